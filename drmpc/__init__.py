@@ -1,0 +1,1 @@
+"""Distributionally robust model predictive control with proven risk bounds."""

@@ -1,0 +1,1 @@
+"""Controllers and models from other tools."""

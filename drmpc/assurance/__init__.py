@@ -1,0 +1,1 @@
+"""Certifying and tightening a controller: where risk and control meet."""

@@ -1,0 +1,1 @@
+"""The drmpc command."""

@@ -1,0 +1,1 @@
+"""The controller protocol, plans, and scenario MPC with its solvers."""

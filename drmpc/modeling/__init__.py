@@ -1,0 +1,1 @@
+"""Models, control problems, uncertainty and their batched evaluation."""

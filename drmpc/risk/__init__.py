@@ -1,0 +1,1 @@
+"""Worst-case risk from samples. Knows no CasADi and no control."""

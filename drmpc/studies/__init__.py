@@ -1,0 +1,1 @@
+"""Closed-loop simulation of any controller."""
