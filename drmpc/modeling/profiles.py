@@ -1,0 +1,34 @@
+"""Known parameter values over time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from drmpc._checks import Array, finite_array
+from drmpc.modeling.layout import spread
+
+Profile = Array | Callable[[float], Any]
+
+
+def as_profile(argument: str, value: Any, size: int) -> Profile:
+    """A function of time as it is, and anything else as a (step, size) array of its own."""
+    if callable(value):
+        return value
+    array = finite_array(argument, value)
+    if array.ndim == 0 or (array.ndim == 1 and size > 1 and len(array) == size):
+        return np.full((1, size), array)
+    if array.size and (array.shape[1:] == (size,) or (array.ndim == 1 and size == 1)):
+        return array.reshape(-1, size).copy()
+    shapes = "(step,)" if size == 1 else f"({size},) or (step, {size})"
+    raise ValueError(f"{argument} must be a number, a function of time or of shape {shapes}, got {array.shape}")
+
+
+def look_up(argument: str, profile: Profile, steps: np.ndarray, dt: float, size: int) -> Array:
+    """The values at these steps, (step, size). An array keeps its last value past its end."""
+    if not callable(profile):
+        return profile.take(steps, axis=0, mode="clip")
+    values = [profile(time) for time in (steps * dt).tolist()]
+    if size == 1 and all(isinstance(value, int | float) for value in values):
+        return finite_array(argument, values)[:, None]
+    return finite_array(argument, [spread(argument, value, size) for value in values])
