@@ -1,1 +1,15 @@
 """Distributionally robust model predictive control with proven risk bounds."""
+
+from drmpc.control import Controller, Plan, SolverError, Status
+from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
+
+__all__ = [
+    "Constraint",
+    "ControlProblem",
+    "Controller",
+    "Model",
+    "Plan",
+    "SolverError",
+    "Status",
+    "Uncertainty",
+]

@@ -69,8 +69,8 @@ class Plan:
         **fields: Any,
     ) -> "Plan":
         """A plan from (H, nu) inputs, or None for a failure. `previous`, `parameters` and `backoff` are as in
-        `Controller.plan`; `known` gives the (H + 1, np) parameters directly, and `fields` sets any other field.
-        Unless given, `states` and `cost` come from a nominal rollout.
+        `Controller.plan`; `known` gives the (H + 1, np) parameters directly, and `fields` sets any other
+        field. Unless given, `states` and `cost` come from a nominal rollout.
         """
         model, shape = problem.model, (problem.horizon, problem.model.nu)
         step, last_input = clock(problem, previous)
@@ -137,7 +137,10 @@ class Plan:
 
 
 def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:
-    """The step that follows `previous`, and the input applied before it. A failed plan holds its last input."""
+    """The step that follows `previous`, and the input applied before it.
+
+    A failed plan holds its last input.
+    """
     if previous is None:
         return 0, problem.initial_input
     if not isinstance(previous, Plan):

@@ -7,7 +7,8 @@ import casadi as ca
 from drmpc.modeling import _interpreter as ops
 
 _PLAIN_NAMES = (
-    "SQRT SIN COS EXP LOG POW TANH TAN ASIN ACOS ATAN ATAN2 SINH COSH ASINH ACOSH ATANH LT LE EQ NE NOT AND OR "
+    "SQRT SIN COS EXP LOG POW TANH TAN ASIN ACOS ATAN ATAN2 SINH COSH ASINH ACOSH ATANH LT LE EQ NE NOT "
+    "AND OR "
     "IF_ELSE_ZERO FABS SIGN COPYSIGN FLOOR CEIL FMOD ERF LOG1P EXPM1 HYPOT FMAX"
 )
 _PLAIN = {getattr(ca, f"OP_{name}"): getattr(ops, name) for name in _PLAIN_NAMES.split()}
@@ -104,7 +105,11 @@ def _trace(function: ca.Function, graph: _Graph) -> list[int]:
     """Add the function's instructions to the graph, and return the nodes of its results."""
     values: dict[int, Value] = {}
     results = [_NONE] * function.nnz_out(0)
-    operation, reads, writes = function.instruction_id, function.instruction_input, function.instruction_output
+    operation, reads, writes = (
+        function.instruction_id,
+        function.instruction_input,
+        function.instruction_output,
+    )
     for index in range(function.n_instructions()):
         op = operation(index)
         if op == ca.OP_CALL:

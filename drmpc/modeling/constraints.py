@@ -14,11 +14,13 @@ from drmpc.modeling.symbols import UserFunction, call, column
 
 @dataclass(frozen=True)
 class Constraint:
-    """A constraint with options. `function` returns comparisons, or an expression between `lower` and `upper`.
+    """A constraint with options.
 
-    `soft` is the cost of each unit of violation at each step; risk is still measured against the limit itself.
-    `terminal` keeps only the last step, and `steps` any chosen ones. `tolerance` is the overshoot, in the
-    constraint's own units, that counts as round-off.
+    `function` returns comparisons, or an expression between `lower` and `upper`.
+
+    `soft` is the cost of each unit of violation at each step; risk is still measured against the limit
+    itself. `terminal` keeps only the last step, and `steps` any chosen ones. `tolerance` is the overshoot, in
+    the constraint's own units, that counts as round-off.
     """
 
     function: UserFunction

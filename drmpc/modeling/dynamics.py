@@ -19,7 +19,7 @@ class Dynamics:
 
     def __init__(self, f: ca.Function, g: ca.Function, guess: np.ndarray, dt: float, method: str) -> None:
         self.f, self.guess, self.dt, self.method = f, guess, dt, method
-        x, u, p, z = symbols = f.sx_in()
+        x, u, _, z = symbols = f.sx_in()
         rate, residual = f(*symbols), g(*symbols)
         jacobian = ca.jacobian(rate, x)
         self.algebraic_inputs = np.zeros(len(guess), dtype=bool)
@@ -27,7 +27,8 @@ class Dynamics:
             slope = ca.jacobian(residual, z)
             if ca.sprank(slope.sparsity()) < len(guess):
                 raise ValueError(
-                    "the algebraic equations do not determine the algebraic variables, so the model's index is "
+                    "the algebraic equations do not determine the algebraic variables, so the model's "
+                    "index is "
                     "above 1. Differentiate the equations that hold no algebraic variable"
                 )
             self._newton = ca.Function("newton", symbols, [z - ca.solve(slope, residual)])
@@ -94,7 +95,15 @@ class Dynamics:
 def has_no_jumps(function: ca.Function) -> bool:
     """Whether no operation can jump. A jump has a zero derivative, so derivatives alone would miss it."""
     jumps = {ca.OP_SIGN, ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_NOT, ca.OP_AND, ca.OP_OR}
-    jumps |= {ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER, ca.OP_COPYSIGN, ca.OP_IF_ELSE_ZERO, ca.OP_CALL}
+    jumps |= {
+        ca.OP_FLOOR,
+        ca.OP_CEIL,
+        ca.OP_FMOD,
+        ca.OP_REMAINDER,
+        ca.OP_COPYSIGN,
+        ca.OP_IF_ELSE_ZERO,
+        ca.OP_CALL,
+    }
     return not any(function.instruction_id(index) in jumps for index in range(function.n_instructions()))
 
 

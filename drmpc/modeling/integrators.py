@@ -23,7 +23,7 @@ def runge_kutta(rate: Rate, x: ca.SX, h: ca.SX) -> ca.SX:
 
 
 def rosenbrock(rate: Rate, jacobian: ca.SX, x: ca.SX, h: ca.SX) -> ca.SX:
-    """RODAS3: linearly implicit, L-stable, stiffly accurate, of order 3. It has no iteration that could fail."""
+    """RODAS3: linearly implicit, L-stable, stiffly accurate, of order 3, and free of iterations."""
     inverse = 1 / h
     solve = _factorise(2 * inverse * ca.SX.eye(x.numel()) - jacobian)
     start = rate(x)
@@ -35,7 +35,10 @@ def rosenbrock(rate: Rate, jacobian: ca.SX, x: ca.SX, h: ca.SX) -> ca.SX:
 
 
 def _factorise(matrix: ca.SX) -> Rate:
-    """Sparse LU on the diagonal, which dominates as the substep shrinks. Unlike QR it ignores the states' units."""
+    """Sparse LU on the diagonal, which dominates as the substep shrinks.
+
+    Unlike QR it ignores the states' units.
+    """
     size = matrix.size1()
     rows: list[dict[int, ca.SX]] = [{} for _ in range(size)]
     for i, j, entry in zip(*matrix.sparsity().get_triplet(), matrix.nonzeros(), strict=True):

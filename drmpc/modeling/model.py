@@ -64,7 +64,10 @@ class Model:
             sizes = {name: values[name].numel() for name in (*self.states, *self.algebraic)}
             layout = Layout("states and algebraic variables" if len(guess) else "states", sizes)
             both = stack("the model", call("the model", equations, values), layout)
-        f, g = (closed_function("the model", symbols, part) for part in ca.vertsplit(both, [0, self.nx, both.numel()]))
+        f, g = (
+            closed_function("the model", symbols, part)
+            for part in ca.vertsplit(both, [0, self.nx, both.numel()])
+        )
         self.dynamics = Dynamics(f, g, guess, self.dt, method)
         self.dynamics.choose_method(self.nominal)
         self.method = self.dynamics.method
@@ -167,7 +170,10 @@ class Model:
         return self._tape("outputs")
 
     def step_function(self, substeps: int | None = None) -> ca.Function:
-        """The CasADi function (x, u, p) -> next state. `substeps_for` tells how many substeps a point needs."""
+        """The CasADi function (x, u, p) -> next state.
+
+        `substeps_for` tells how many substeps a point needs.
+        """
         return self.step_tape.function(substeps or self.substeps)
 
     def rhs_function(self) -> ca.Function | None:
@@ -176,21 +182,30 @@ class Model:
 
     def batch(self, x: Any, u: Any, p: Any = None) -> list[Array]:
         """The arguments of `step` as checked arrays. `p` defaults to the nominal parameters."""
-        given = {"x": (x, self.states), "u": (u, self.inputs), "p": (self.nominal if p is None else p, self.parameters)}
+        given = {
+            "x": (x, self.states),
+            "u": (u, self.inputs),
+            "p": (self.nominal if p is None else p, self.parameters),
+        }
         arrays = []
         for name, (value, layout) in given.items():
             if isinstance(value, Mapping):
                 value = layout.flatten(name, value, default=self.nominal if name == "p" else None)
             array = np.atleast_1d(as_array(name, value))
             if array.ndim > 2 or len(array) != layout.size:
-                raise ValueError(f"{name} must have shape ({layout.size},) or ({layout.size}, n), got {array.shape}")
+                raise ValueError(
+                    f"{name} must have shape ({layout.size},) or ({layout.size}, n), got {array.shape}"
+                )
             arrays.append(array)
         return arrays
 
     def step(self, x: Any, u: Any, p: Any = None, *, substeps: int | None = None) -> Array:
-        """The next state. Each argument is (size,) or (size, n); a sample's result does not depend on the others.
+        """The next state.
 
-        Pass a plan's `substeps` to start from its discretisation, so that an undisturbed plant follows it exactly.
+        Each argument is (size,) or (size, n); a sample's result does not depend on the others.
+
+        Pass a plan's `substeps` to start from its discretisation, so that an undisturbed plant follows it
+        exactly.
         """
         arguments = self.batch(x, u, p)
         if not self.refines:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import casadi as ca
@@ -23,11 +24,12 @@ _ZERO_LIMIT_TOLERANCE = 1e-12
 class ControlProblem:
     """Minimise Σ stage_cost(x_k, u_k) over k = 0..H-1, plus terminal_cost(x_H), subject to constraints.
 
-    A constraint on states alone holds at steps 1..H, and one that involves inputs at steps 0..H-1. Constraints
-    are flattened to scalar `rows`; entry j of a row is at step j + `offsets[row]` and holds where `enforced`.
-    `profiles` gives parameters known values: an array by step, or a function of time. `v.previous` holds the
-    inputs of the step before; `initial_input` is their value before the first step, by default 0 or the
-    nearest bound. `input_rate_costs` weighs the squared change per step and `input_rate_bounds` limits it.
+    A constraint on states alone holds at steps 1..H, and one that involves inputs at steps 0..H-1.
+    Constraints are flattened to scalar `rows`; entry j of a row is at step j + `offsets[row]` and holds where
+    `enforced`. `profiles` gives parameters known values: an array by step, or a function of time.
+    `v.previous` holds the inputs of the step before; `initial_input` is their value before the first step, by
+    default 0 or the nearest bound. `input_rate_costs` weighs the squared change per step and
+    `input_rate_bounds` limits it.
     """
 
     def __init__(
@@ -54,7 +56,9 @@ class ControlProblem:
             "terminal_cost": terminal_cost,
             "constraints": self.constraints,
             "input_bounds": _named("input_bounds", input_bounds, model.inputs),
-            "state_bounds": _named("state_bounds", state_bounds, [*model.states, *model.algebraic, *model.outputs]),
+            "state_bounds": _named(
+                "state_bounds", state_bounds, [*model.states, *model.algebraic, *model.outputs]
+            ),
             "input_rate_costs": _named("input_rate_costs", input_rate_costs, model.inputs),
             "input_rate_bounds": _named("input_rate_bounds", input_rate_bounds, model.inputs),
             "profiles": _named("profiles", profiles, model.parameters),
@@ -67,7 +71,9 @@ class ControlProblem:
         self.input_lower, self.input_upper = np.full(model.nu, -np.inf), np.full(model.nu, np.inf)
         for name, bounds in self.arguments["input_bounds"].items():
             place, size = model.inputs[name], model.inputs.width(name)
-            self.input_lower[place], self.input_upper[place] = interval(f"input_bounds[{name!r}]", bounds, size)
+            self.input_lower[place], self.input_upper[place] = interval(
+                f"input_bounds[{name!r}]", bounds, size
+            )
         rest = np.clip(0.0, self.input_lower, self.input_upper)
         given = {} if initial_input is None else initial_input
         self.initial_input = model.inputs.flatten("initial_input", given, default=rest)
@@ -79,8 +85,12 @@ class ControlProblem:
         acting = ca.vertcat(u, before, *(z[i] for i in np.flatnonzero(model.dynamics.algebraic_inputs)))
         self._set_costs(values, symbols, acting)
         self._set_rows(self._flatten(values), values, symbols, acting)
-        self.uses_previous = depends(ca.vertcat(self.stage_function(*symbols), self.row_function(*symbols)), before)
-        self.tapes: dict[Any, Any] = {}  # What other layers compile for this problem, so that it is done once.
+        self.uses_previous = depends(
+            ca.vertcat(self.stage_function(*symbols), self.row_function(*symbols)), before
+        )
+        self.tapes: dict[
+            Any, Any
+        ] = {}  # What other layers compile for this problem, so that it is done once.
         self.parameters_at(0)
 
     def _set_costs(self, values: dict[str, Any], symbols: list[ca.SX], acting: ca.SX) -> None:
@@ -89,7 +99,9 @@ class ControlProblem:
             for name in ("stage_cost", "terminal_cost")
         )
         if depends(terminal, acting):
-            raise ValueError("terminal_cost involves an input, but the last step has none; move it to stage_cost")
+            raise ValueError(
+                "terminal_cost involves an input, but the last step has none; move it to stage_cost"
+            )
         for name, weight in self.arguments["input_rate_costs"].items():
             argument = f"input_rate_costs[{name!r}]"
             weights = spread(argument, finite_array(argument, weight), values[name].numel())
@@ -106,7 +118,8 @@ class ControlProblem:
             for name, bounds in self.arguments[argument].items():
                 value = values[name] - values["previous"][name] if suffix else values[name]
                 lower, upper = interval(f"{argument}[{name!r}]", bounds, value.numel())
-                rows += flatten(name + suffix, Constraint(lambda _, e=value: e, lower=lower, upper=upper), values)  # type: ignore[misc]
+                limited = Constraint(attrgetter("value"), lower=lower, upper=upper)
+                rows += flatten(name + suffix, limited, {"value": value})
         names = [row.name for row in rows]
         if len(set(names)) < len(names):
             raise ValueError(f"two constraints are both named {max(names, key=names.count)!r}; rename one")
@@ -131,7 +144,10 @@ class ControlProblem:
         self.tolerances = np.empty(len(rows))
         for index, row in enumerate(rows):
             limits = [abs(float(side)) for side in (row.left, row.right) if side.is_constant()]
-            size = min([sizes[index], *(limit for limit in limits if limit)]) or sizes[stems == stems[index]].max()
+            size = (
+                min([sizes[index], *(limit for limit in limits if limit)])
+                or sizes[stems == stems[index]].max()
+            )
             default = _RELATIVE_TOLERANCE * size or _ZERO_LIMIT_TOLERANCE
             self.tolerances[index] = default if row.options.tolerance is None else row.options.tolerance
 
@@ -139,12 +155,17 @@ class ControlProblem:
         return f"ControlProblem({self.model!r}, horizon={self.horizon}, rows={list(self.rows)})"
 
     def replace(self, **changes: Any) -> "ControlProblem":
-        """A copy with other arguments. To add a constraint: `constraints={**problem.constraints, name: ...}`."""
+        """A copy with other arguments.
+
+        To add a constraint: `constraints={**problem.constraints, name: ...}`.
+        """
         arguments = {"model": self.model, "horizon": self.horizon, **self.arguments}
         known_names("replace", changes, arguments)
         return ControlProblem(**arguments | changes)
 
-    def parameters_at(self, step: int, length: int | None = None, overrides: Mapping[str, Any] | None = None) -> Array:
+    def parameters_at(
+        self, step: int, length: int | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> Array:
         """The known parameters at `length` steps from `step` on, (length, np); by default H + 1 steps.
 
         Profiles run on the clock. An array in `overrides` starts at `step`, and a function gets the time.
@@ -164,7 +185,9 @@ class ControlProblem:
                 if not callable(profile):
                     steps = ahead
                     if 1 < len(profile) < length - 1:
-                        raise ValueError(f"{argument} must cover the {length - 1} steps ahead, got {len(profile)}")
+                        raise ValueError(
+                            f"{argument} must cover the {length - 1} steps ahead, got {len(profile)}"
+                        )
             known[:, model.parameters[name]] = look_up(argument, profile, steps, model.dt, size)
         return known
 
@@ -194,17 +217,31 @@ class ControlProblem:
 
     @cached_property
     def _margin_tape(self) -> Tape:
-        program, (x, u, p, _), (x_next, before, p_next, _) = Program(), self.model.symbols(), self.model.symbols()
+        program, (x, u, p, _), (x_next, before, p_next, _) = (
+            Program(),
+            self.model.symbols(),
+            self.model.symbols(),
+        )
         start = [x, u, p, self.model.dynamics.algebraic(program, x, u, p), before]
-        return Tape([x, u, p, x_next, before, p_next], self.transition_margins(program, start, x_next, p_next), program)
+        return Tape(
+            [x, u, p, x_next, before, p_next],
+            self.transition_margins(program, start, x_next, p_next),
+            program,
+        )
 
     @cached_property
     def _cost_tape(self) -> Tape:
         program, (x, u, p, _), before = Program(), self.model.symbols(), ca.SX.sym("previous", self.model.nu)
         point = [x, u, p, self.model.dynamics.algebraic(program, x, u, p), before]
-        return Tape([x, u, p, before], ca.vertcat(self.stage_function(*point), self.terminal_function(*point)), program)
+        return Tape(
+            [x, u, p, before],
+            ca.vertcat(self.stage_function(*point), self.terminal_function(*point)),
+            program,
+        )
 
-    def margins(self, x: Any, u: Any, x_next: Any, p: Any = None, p_next: Any = None, last_input: Any = None) -> Array:
+    def margins(
+        self, x: Any, u: Any, x_next: Any, p: Any = None, p_next: Any = None, last_input: Any = None
+    ) -> Array:
         """The margins of one transition, (row,) or (row, n). NaN becomes +inf. `p_next` defaults to `p`."""
         before = self.initial_input if last_input is None else last_input
         end = self.model.batch(x_next, before, p if p_next is None else p_next)
@@ -212,7 +249,10 @@ class ControlProblem:
         return np.where(np.isfinite(margins), margins, np.inf)
 
     def stage_cost(self, x: Any, u: Any, p: Any = None, last_input: Any = None) -> Array:
-        """The cost of one step, input rates included, as a number or (n,). Soft penalties are no part of it."""
+        """The cost of one step, input rates included, as a number or (n,).
+
+        Soft penalties are no part of it.
+        """
         before = self.model.batch(x, self.initial_input if last_input is None else last_input, p)[1]
         return self._cost_tape(*self.model.batch(x, u, p), before)[0]
 

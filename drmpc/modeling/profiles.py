@@ -21,7 +21,9 @@ def as_profile(argument: str, value: Any, size: int) -> Profile:
     if array.size and (array.shape[1:] == (size,) or (array.ndim == 1 and size == 1)):
         return array.reshape(-1, size).copy()
     shapes = "(step,)" if size == 1 else f"({size},) or (step, {size})"
-    raise ValueError(f"{argument} must be a number, a function of time or of shape {shapes}, got {array.shape}")
+    raise ValueError(
+        f"{argument} must be a number, a function of time or of shape {shapes}, got {array.shape}"
+    )
 
 
 def look_up(argument: str, profile: Profile, steps: np.ndarray, dt: float, size: int) -> Array:

@@ -32,8 +32,8 @@ class Policy:
 class Rollout:
     """`margins` is (row, step, sample). A sample that diverged or gave NaN has +inf from then on.
 
-    `states` (step + 1, nx, sample), `inputs` (step, nu, sample) and `costs` (sample,) are computed on first use.
-    `known` is (step + 1, np). `checked=False` skips the test of the discretisation on these draws.
+    `states` (step + 1, nx, sample), `inputs` (step, nu, sample) and `costs` (sample,) are computed on first
+    use. `known` is (step + 1, np). `checked=False` skips the test of the discretisation on these draws.
     """
 
     def __init__(
@@ -64,7 +64,9 @@ class Rollout:
             self.margins = self._everything[model.nx + model.nu :]
 
     def _scan(self, draws: Draws, stored: int) -> tuple[Array, Array]:
-        """The last `stored` of (next state, input, margins) at each step, and the per-sample values at the end."""
+        """The last `stored` of (next state, input, margins) at each step, and the per-sample values at the
+        end.
+        """
         model = self.problem.model
         carried = model.nx + model.nu
         tape, sources = _bind(self.problem, self.policy.gain is not None, draws)
@@ -73,12 +75,21 @@ class Rollout:
         per_sample[model.nx : carried] = self.last_input[:, None]
         per_sample[carried:] = draws.constant
         out = np.empty((stored, len(self._per_step), draws.count))
-        per_both = np.require(draws.per_step, float, "CW")
-        tape.scan(sources, self._per_step, per_sample, per_both, out, substeps=self.substeps, carried=carried, guarded=True)
+        per_both = np.require(draws.per_step, float, ["C", "W"])
+        tape.scan(
+            sources,
+            self._per_step,
+            per_sample,
+            per_both,
+            out,
+            substeps=self.substeps,
+            carried=carried,
+            guarded=True,
+        )
         return out, per_sample
 
     def _is_accurate(self, final: Array) -> bool:
-        """Whether twice the substeps change nothing for the samples that end furthest out, and a few others."""
+        """Whether the substeps suit the samples that end furthest out, and a few others."""
         model, steps = self.problem.model, len(self._per_step)
         picked = np.concatenate([final.argmin(axis=1), final.argmax(axis=1), _PROBES[: self.draws.count]])
         draws = self.draws.select(picked)
@@ -119,7 +130,9 @@ class Rollout:
     @cached_property
     def states(self) -> Array:
         later = self._everything[: self.problem.model.nx].transpose(1, 0, 2)
-        return np.ascontiguousarray(np.concatenate([(self.x[:, None] + self.draws.initial_state)[None], later]))
+        return np.ascontiguousarray(
+            np.concatenate([(self.x[:, None] + self.draws.initial_state)[None], later])
+        )
 
     @cached_property
     def inputs(self) -> Array:
@@ -129,7 +142,9 @@ class Rollout:
     @cached_property
     def costs(self) -> Array:
         steps = len(self.inputs)
-        total = self.problem.terminal_cost(self.states[-1], self.draws.parameters(self.known[steps], steps - 1))
+        total = self.problem.terminal_cost(
+            self.states[-1], self.draws.parameters(self.known[steps], steps - 1)
+        )
         with np.errstate(all="ignore"):
             for step, before in enumerate([self.last_input, *self.inputs[:-1]]):
                 p = self.draws.parameters(self.known[step], step)
@@ -149,7 +164,9 @@ def fill_parameters(target: Array, known: Array, draws: Draws) -> None:
 def _check_fit(problem: ControlProblem, draws: Draws, steps: int) -> None:
     """The interpreter does not check bounds, so shapes are checked here."""
     if not isinstance(draws, Draws):
-        raise TypeError(f"draws must come from uncertainty.draw(model, count, steps), got {type(draws).__name__}")
+        raise TypeError(
+            f"draws must come from uncertainty.draw(model, count, steps), got {type(draws).__name__}"
+        )
     if draws.steps < steps:
         raise ValueError(f"the draws cover {draws.steps} steps, but {steps} are needed")
     if (
@@ -158,7 +175,9 @@ def _check_fit(problem: ControlProblem, draws: Draws, steps: int) -> None:
         or draws.per_step.shape[1:] != (len(draws.per_step_index), draws.count)
         or max(draws.constant_index + draws.per_step_index, default=-1) >= problem.model.np
     ):
-        raise ValueError("the draws do not fit this model; draw them with uncertainty.draw(problem.model, ...)")
+        raise ValueError(
+            "the draws do not fit this model; draw them with uncertainty.draw(problem.model, ...)"
+        )
 
 
 def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> tuple[Tape, Integers]:

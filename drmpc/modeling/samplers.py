@@ -10,14 +10,19 @@ import numpy as np
 from drmpc._checks import Array, finite_array
 
 Sampler = Callable[[np.random.Generator, int, int, int], Array]
-_DIRECT = {"norm_gen": "standard_normal", "uniform_gen": "random"}  # SciPy's argument handling costs more than these.
+_DIRECT = {
+    "norm_gen": "standard_normal",
+    "uniform_gen": "random",
+}  # SciPy's argument handling costs more than these.
 
 
 def as_sampler(label: str, source: Any) -> Sampler | None:
     """A function (rng, steps, size, count) that draws from `source`, or None if it is data."""
     if hasattr(source, "rvs"):
         if callable(source):
-            raise TypeError(f"{label} is a family of distributions; give its parameters, as in stats.norm(0, 1)")
+            raise TypeError(
+                f"{label} is a family of distributions; give its parameters, as in stats.norm(0, 1)"
+            )
         return _Univariate(label, source) if hasattr(source, "dist") else _Function(label, source, "rvs")
     if hasattr(source, "sample") and hasattr(source, "icdf"):
         return _Function(label, source, "sample")
@@ -33,7 +38,10 @@ def as_sampler(label: str, source: Any) -> Sampler | None:
 
 
 class _Univariate:
-    """A frozen SciPy distribution. The entries of a vector are independent, and may have their own parameters."""
+    """A frozen SciPy distribution.
+
+    The entries of a vector are independent, and may have their own parameters.
+    """
 
     def __init__(self, label: str, distribution: Any) -> None:
         self.label, self.distribution = label, distribution

@@ -17,7 +17,8 @@ def call_casadi(function: ca.Function, symbols: list[ca.SX]) -> ca.SX:
     wanted = [symbol.numel() for symbol in symbols][: 4 if z.numel() else max(2, min(len(sizes), 3))]
     if sizes != wanted:
         raise ValueError(
-            f"the CasADi function must take ({', '.join('xupz'[: len(wanted)])}) with sizes {wanted}, got {sizes}. "
+            f"the CasADi function must take ({', '.join('xupz'[: len(wanted)])}) with sizes {wanted}, got "
+            f"{sizes}. "
             "For another signature, call it yourself: lambda v: {'x': function(v.x, ...)}"
         )
     if function.is_a("MXFunction"):
@@ -95,14 +96,19 @@ def from_matrices(
 
 def _grouped(labels: list[str], default: str) -> Names:
     """python-control's default labels "x[0]", "x[1]" as one vector."""
-    return {default: len(labels)} if labels and labels == [f"{default}[{i}]" for i in range(len(labels))] else labels
+    return (
+        {default: len(labels)}
+        if labels and labels == [f"{default}[{i}]" for i in range(len(labels))]
+        else labels
+    )
 
 
 def system_matrices(system: Any, dt: float | None, disturbances: Names) -> dict[str, Any]:
     """The arguments of `Model.linear` for a python-control state-space system."""
     if not all(hasattr(system, name) for name in ("A", "B", "C", "D", "dt", "input_labels")):
         raise TypeError(
-            f"system must be a python-control StateSpace, got {type(system).__name__}. Convert it with control.ss"
+            f"system must be a python-control StateSpace, got {type(system).__name__}. Convert it with "
+            "control.ss"
         )
     own_dt = None if system.dt is True else system.dt
     if own_dt and dt is not None and not np.isclose(dt, own_dt, rtol=1e-9, atol=0):

@@ -27,7 +27,10 @@ class _Loop:
 
 
 class Program:
-    """The loops that expressions depend on. `fraction` is the share of a time step that one substep covers."""
+    """The loops that expressions depend on.
+
+    `fraction` is the share of a time step that one substep covers.
+    """
 
     def __init__(self) -> None:
         self.fraction = ca.SX.sym("fraction")
@@ -97,7 +100,9 @@ class Tape:
             segments.append((len(lines), len(lines) + len(code), turns))
             lines += code
             self._rows = max(self._rows, rows + 1)
-        table = np.array([(line.op, target, line.a, line.b, line.c) for target, line in lines], dtype=np.int64)
+        table = np.array(
+            [(line.op, target, line.a, line.b, line.c) for target, line in lines], dtype=np.int64
+        )
         table = table.reshape(-1, 5)
         shifted = np.flatnonzero(table[:, 0] == ops.SCALE_SHIFT)
         table[shifted, 4] = len(lines) + shifted
@@ -150,7 +155,8 @@ class Tape:
             spare = np.empty(self._rows * block + 8)
             start = -spare.ctypes.data % 64 // 8  # Vector loads that straddle cache lines take twice as long.
             work = spare[start : start + self._rows * block].reshape(-1, block)
-            ops.run(*self._code, work, substeps, share / substeps, *data)
+            code, constants, segments, results = self._code
+            ops.run(code, constants, segments, results, work, substeps, share / substeps, *data)
 
     def function(self, substeps: int = 1, share: float = 1.0) -> ca.Function:
         """The same map as one CasADi function, with its loops written out."""
@@ -175,8 +181,8 @@ class Tape:
         out = np.empty((len(given), self.size))
         buffer, trigger = self._mapped[key].buffer()
         for start in range(0, count, block):
-            buffer.set_arg(0, memoryview(given[start : start + block]))
-            buffer.set_res(0, memoryview(out[start : start + block]))
+            buffer.set_arg(0, given[start : start + block].data)
+            buffer.set_res(0, out[start : start + block].data)
             trigger()
         return out[:count].T
 

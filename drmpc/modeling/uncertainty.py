@@ -22,7 +22,10 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Samples of everything uncertain. The sample axis is last. A drawn parameter replaces its known value."""
+    """Samples of everything uncertain.
+
+    The sample axis is last. A drawn parameter replaces its known value.
+    """
 
     initial_state: Array  # (nx, count): the true state minus the one that the controller is given
     constant: Array  # (len(constant_index), count)
@@ -50,7 +53,9 @@ class Draws:
     def select(self, samples: Any) -> "Draws":
         """The samples that a slice or an array of indices picks."""
         picked = np.arange(self.count)[samples] if isinstance(samples, slice) else samples
-        initial, constant, per_step = (a.take(picked, axis=-1) for a in (self.initial_state, self.constant, self.per_step))
+        initial, constant, per_step = (
+            a.take(picked, axis=-1) for a in (self.initial_state, self.constant, self.per_step)
+        )
         rows = {kind: used.take(picked, axis=-1) for kind, used in self.rows.items()}
         return Draws(initial, constant, per_step, self.constant_index, self.per_step_index, rows)
 
@@ -81,7 +86,9 @@ class Uncertainty:
         for kind, table in self._tables.items():
             if len({len(data) for data in table.values()}) > 1:
                 counts = ", ".join(f"{_label(key)} has {len(data)}" for key, data in table.items())
-                raise ValueError(f"recorded data with one row per {kind} must have equally many rows: {counts}")
+                raise ValueError(
+                    f"recorded data with one row per {kind} must have equally many rows: {counts}"
+                )
 
     def _add(self, key: Key, source: Any) -> None:
         if sampler := as_sampler(_label(key), source):
@@ -143,7 +150,9 @@ class Uncertainty:
         """
         count, steps = _checks.count("count", count), _checks.count("steps", steps, least=0)
         if count * (steps * model.np + model.nx) > MAX_VALUES:
-            raise ValueError(f"draws are limited to {MAX_VALUES:,} values; {count:,} samples of {steps} steps is more")
+            raise ValueError(
+                f"draws are limited to {MAX_VALUES:,} values; {count:,} samples of {steps} steps is more"
+            )
         rng = np.random.default_rng(rng)
         used = self._rows({SCENARIO: (count,), STEP: (steps, count)}, rng, rows or {})
         initial = np.zeros((model.nx, count))
@@ -163,7 +172,10 @@ class Uncertainty:
             else:
                 blocks[group].append(values)
                 index[group] += range(layout[name].start, layout[name].stop)
-        constant, per_step = _joined(blocks["constant"], 1, count)[0], _joined(blocks["per_step"], steps, count)
+        constant, per_step = (
+            _joined(blocks["constant"], 1, count)[0],
+            _joined(blocks["per_step"], steps, count),
+        )
         return Draws(initial, constant, per_step, tuple(index["constant"]), tuple(index["per_step"]), used)
 
     def _rows(
@@ -176,7 +188,11 @@ class Uncertainty:
                 used[kind] = choose_rows(total, shapes[kind], rng)
                 continue
             rows = used[kind] = np.asarray(given[kind])
-            if rows.shape != shapes[kind] or rows.dtype.kind not in "iu" or ((rows < 0) | (rows >= total)).any():
+            if (
+                rows.shape != shapes[kind]
+                or rows.dtype.kind not in "iu"
+                or ((rows < 0) | (rows >= total)).any()
+            ):
                 raise ValueError(f"rows[{kind!r}] must hold indices below {total} in shape {shapes[kind]}")
         return used
 
