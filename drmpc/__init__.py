@@ -2,6 +2,7 @@
 
 from drmpc.control import Controller, Plan, SolverError, Status
 from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
+from drmpc.studies.tables import read_table
 
 __all__ = [
     "Constraint",
@@ -12,4 +13,5 @@ __all__ = [
     "SolverError",
     "Status",
     "Uncertainty",
+    "read_table",
 ]

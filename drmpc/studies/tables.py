@@ -1,0 +1,265 @@
+"""The one reader of text tables, as loggers and spreadsheets save them."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from drmpc._checks import unknown_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_BYTES = 2_000_000_000
+_HEAD_LINES = 200
+_CHUNK_CELLS = 500_000
+_SEPARATORS = ("\t", ";", ",", "|", " ")  # On a tie the earlier wins: a comma may be a decimal mark.
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a fraction or a thousand.
+_FRACTION = re.compile(r"[-+]?(?:0?|[1-9]\d*|\d{1,3}(?:([.,])\d{3})+)(?!\1)([.,])\d+(?:[eE][-+]?\d+)?")
+
+
+def read_table(
+    path: str | PathLike[str],
+    columns: Sequence[str] | None = None,
+    *,
+    labels: Sequence[str] = (),
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+) -> "pd.DataFrame":
+    """The `columns` of a CSV file as finite floats and its `labels` as text, indexed by line number.
+
+    The separator, the decimal mark and a title above the header are recognised, empty rows are skipped, and
+    names match in any letter case. `columns` defaults to all that are not `labels`. A cell that is missing or
+    no number is an error that names its line. `decimal` settles files in which 1,234 could mean either.
+    """
+    if isinstance(columns, str) or isinstance(labels, str):
+        raise TypeError("columns and labels must be lists of names, not one string")
+    table = TextTable(path, [*(columns or ()), *labels], decimal=decimal, encoding=encoding)
+    if columns is None:
+        taken = {table.position(label) for label in labels}
+        columns = [name for index, name in enumerate(table.names) if name and index not in taken]
+    return table.read(columns, labels)
+
+
+def folded(name: str) -> str:
+    """A name without its letter case and with one kind of gap."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def matches(name: str, names: Sequence[str]) -> list[int]:
+    """Where `name` stands among `names`. An exact spelling wins, since T and t can both be columns."""
+    exact = [index for index, other in enumerate(names) if other == name]
+    return exact or [index for index, other in enumerate(names) if folded(other) == folded(name)]
+
+
+class TextTable:
+    """A file whose header has been found. `expected` names help to tell the header from a title."""
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        expected: Iterable[str] = (),
+        *,
+        decimal: str | None = None,
+        encoding: str = "utf-8-sig",
+    ) -> None:
+        if decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
+        self.path, self.decimal, self.encoding = Path(path), decimal, encoding
+        check_size(self.path)
+        with self._explained(), self.path.open(encoding=encoding) as file:
+            lines = list(islice(file, _HEAD_LINES))
+            wanted = {folded(name) for name in expected}
+            layouts = [_layout(lines, separator, wanted) for separator in _SEPARATORS]
+        _, self.separator, self._header_line, self.names = max(layouts, key=lambda layout: layout[0])
+        if not self.names:
+            raise ValueError(f"{self.path} is empty")
+        if all(_NUMBER.fullmatch(name) for name in self.names):
+            raise ValueError(f"{self.path} has no header: add a first row that names the columns")
+
+    def position(self, name: str) -> int:
+        """The index of the one column with this name."""
+        found = matches(name, self.names)
+        if len(found) > 1:
+            raise ValueError(f"{self.path}: {len(found)} columns are named {name!r}; rename all but one")
+        if not found:
+            problem = unknown_name(name, [name for name in self.names if name][:30])
+            raise ValueError(f"{self.path}, header on line {self._header_line}: {problem}")
+        return found[0]
+
+    def read(self, columns: Sequence[str], labels: Sequence[str] = ()) -> "pd.DataFrame":
+        """See `read_table`."""
+        import pandas as pd
+
+        places = {name: self.position(name) for name in (*labels, *columns)}
+        parts, last = [], None
+        with self._explained():
+            decimal = self.decimal or self._decimal_mark([places[name] for name in columns])
+            text = {places[label]: object for label in labels}
+            for chunk in self._chunks(dtype=text, decimal=decimal):
+                part = {name: self._labels(name, chunk[places[name]]) for name in labels}
+                part |= {name: self._numbers(name, chunk[places[name]], decimal) for name in columns}
+                parts.append(pd.DataFrame(part, index=chunk.index))
+                last = chunk.iloc[-1] if len(chunk) else last
+        if last is None:
+            raise ValueError(f"{self.path} has no rows under its header")
+        if folded(str(last[0])).rstrip(":") in ("total", "totals", "sum", "mean", "average"):
+            raise self._refusal(last.name, f"{last[0]!r} looks like a summary, not a record; delete that row")
+        table = pd.concat(parts).rename_axis("line")
+        gaps = np.flatnonzero(np.diff(table.index) > 1)
+        if len(self.names) == 1 and len(gaps):
+            raise self._refusal(
+                table.index[gaps[0]] + 1, "an empty row in a single column is a missing value"
+            )
+        return table
+
+    def _chunks(self, **options: Any) -> Iterator["pd.DataFrame"]:
+        """The rows that are not empty, with columns by position."""
+        import pandas as pd
+
+        width = len(self.names)
+        with self.path.open(encoding=self.encoding) as file:
+            for _ in range(self._header_line):
+                file.readline()
+            for chunk in pd.read_csv(
+                file,
+                sep=r"\s+" if self.separator == " " else self.separator,
+                names=range(width + 1),  # The spare column catches cells that have slipped to the right.
+                index_col=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=[""],
+                engine="c",
+                low_memory=False,
+                chunksize=max(1, _CHUNK_CELLS // width),
+                **options,
+            ):
+                chunk.index += self._header_line + 1
+                if (line := chunk[width].first_valid_index()) is not None:
+                    raise self._refusal(line, self._too_wide)
+                yield chunk.dropna(how="all")
+
+    def _decimal_mark(self, places: list[int]) -> str:
+        """The mark of the first numbers that can be read in one way only."""
+        doubt = None
+        for chunk in self._chunks(dtype=object):
+            for place in (*places, *(other for other in chunk if other not in places)):
+                for line, cell in chunk[place].dropna().drop_duplicates().items():
+                    cell = re.sub(r"[\s'’−]", "", cell)
+                    if _EITHER.fullmatch(cell) and not (self.separator == "," and "." in cell):
+                        doubt = doubt or ((line, cell) if place in places else None)
+                    elif fraction := _FRACTION.fullmatch(cell):
+                        return fraction[2]
+        if doubt:
+            raise self._refusal(
+                doubt[0], f"{doubt[1]!r} could be a fraction or a thousand; set decimal to '.' or ','"
+            )
+        return "."
+
+    def _labels(self, name: str, cells: "pd.Series") -> "pd.Series":
+        if cells.isna().any():
+            raise self._refusal(cells.isna().idxmax(), f"{name!r} has no value")
+        return cells.map({cell: cell.strip() for cell in cells.unique()})
+
+    def _numbers(self, name: str, cells: "pd.Series", decimal: str) -> "pd.Series":
+        values = cells.astype(float) if cells.dtype.kind in "fiu" else _parsed(cells, decimal)
+        if np.isfinite(values).all():
+            return values
+        line = (~np.isfinite(values)).idxmax()
+        if cells.isna()[line]:
+            raise self._refusal(line, f"{name!r} has no value. A gap could hide a violation, so fill it in")
+        raise self._refusal(
+            line,
+            f"{name!r} holds {str(cells[line])!r}, which is no finite number with decimal mark {decimal!r}",
+        )
+
+    @property
+    def _too_wide(self) -> str:
+        hint = ". Decimal commas need quotes or another separator" if self.separator == "," else ""
+        return f"more cells than the {len(self.names)} of the header{hint}"
+
+    def _refusal(self, line: int, problem: str) -> ValueError:
+        return ValueError(f"{self.path}, line {line}: {problem}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from pandas.errors import ParserError, ParserWarning
+
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", ParserWarning)
+                yield
+        except UnicodeError:
+            raise ValueError(
+                f"{self.path} is not {self.encoding.removesuffix('-sig')} text. Save it as CSV in UTF-8, or "
+                "set encoding, such as cp1252 or utf-16"
+            ) from None
+        except (ParserError, ParserWarning, csv.Error) as error:
+            if place := re.search(r"fields in line (\d+)", str(error)):
+                raise self._refusal(int(place[1]) + self._header_line, self._too_wide) from None
+            if isinstance(error, ParserWarning):
+                raise ValueError(f"{self.path}: a row has {self._too_wide}") from None
+            raise ValueError(f"{self.path} is no CSV table: {str(error).strip()}") from None
+
+
+def check_size(path: Path) -> None:
+    """Refuse a file that is missing or past the size limit."""
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} is a folder, not a file" if path.is_dir() else f"no such file: {path}"
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} has {path.stat().st_size:,} bytes; files are limited to {MAX_BYTES:,}")
+
+
+def _layout(
+    lines: list[str], separator: str, wanted: set[str]
+) -> tuple[tuple[int, ...], str, int, list[str]]:
+    """How well this separator fits, the separator, the header's last line, and its names."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = {}
+    for cells in reader:
+        cells = [cell.strip() for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows[reader.line_num] = cells
+    if not rows:
+        return (0, 0), separator, 0, []
+    # The body is the longest run of rows with one width; on a tie the later, since titles come first.
+    width = Counter(len(cells) for cells in reversed(rows.values())).most_common(1)[0][0]
+
+    def rank(line: int) -> tuple[int, bool]:
+        names = {folded(cell) for cell in rows[line]}
+        return len(wanted & names), len(rows[line]) >= width
+
+    line = max(rows, key=rank)
+    regular = sum(len(cells) == len(rows[line]) > 1 for at, cells in rows.items() if at > line)
+    if line > min(rows) and all(_NUMBER.fullmatch(cell) for cell in rows[line]):
+        regular = -1  # One column with decimal commas, cut at those commas.
+    return (rank(line)[0], regular), separator, line, rows[line]
+
+
+def _parsed(cells: "pd.Series", decimal: str) -> "pd.Series":
+    """Numbers with padding, a typeset minus or grouped digits. Anything else becomes NaN."""
+    group = f"[{',' if decimal == '.' else '.'}'’\\s]"
+    mark = re.escape(decimal)
+    valid = re.compile(rf"[-+]?(?=.*\d)(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)({mark}\d*)?([eE][-+]?\d+)?")
+
+    def parse(cell: Any) -> float:
+        text = str(cell).strip().replace("−", "-")
+        if not valid.fullmatch(text) or text.lstrip("+-" + decimal)[:1] in "eE":
+            return np.nan
+        return float(re.sub(group, "", text).replace(decimal, "."))
+
+    return cells.map(parse).astype(float)
