@@ -1,7 +1,7 @@
 """Distributionally robust model predictive control with proven risk bounds."""
 
-from drmpc.control import Controller, Plan, SolverError, Status
-from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
+from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count, scenario_risk
+from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty
 from drmpc.studies.tables import read_table
 
 __all__ = [
@@ -10,8 +10,12 @@ __all__ = [
     "Controller",
     "Model",
     "Plan",
+    "Riccati",
+    "ScenarioMPC",
     "SolverError",
     "Status",
     "Uncertainty",
     "read_table",
+    "scenario_count",
+    "scenario_risk",
 ]

@@ -37,3 +37,4 @@ def uncertainty():
 
 
 x0 = [0.5, 0.0]
+region = ([-0.2, -3.0], [1.45, 3.0])  # Where cold starts are drawn from.

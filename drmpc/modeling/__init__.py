@@ -3,7 +3,8 @@
 from drmpc.modeling.constraints import Constraint
 from drmpc.modeling.model import Model
 from drmpc.modeling.problem import ControlProblem
+from drmpc.modeling.regulator import Riccati
 from drmpc.modeling.rollout import Policy, Rollout
 from drmpc.modeling.uncertainty import Draws, Uncertainty
 
-__all__ = ["Constraint", "ControlProblem", "Draws", "Model", "Policy", "Rollout", "Uncertainty"]
+__all__ = ["Constraint", "ControlProblem", "Draws", "Model", "Policy", "Riccati", "Rollout", "Uncertainty"]

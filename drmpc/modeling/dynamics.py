@@ -9,6 +9,7 @@ from drmpc.modeling.tape import SUBSTEPS, Program
 METHODS = ("auto", "rk4", "implicit")
 _STIFF = 20.0  # Fastest rate × dt from which the implicit method is cheaper than explicit substeps.
 _NEWTON_TURNS = 20
+_GRADING = 3
 
 
 class Dynamics:
@@ -18,7 +19,7 @@ class Dynamics:
     """
 
     def __init__(self, f: ca.Function, g: ca.Function, guess: np.ndarray, dt: float, method: str) -> None:
-        self.f, self.guess, self.dt, self.method = f, guess, dt, method
+        self.f, self.g, self.guess, self.dt, self.method = f, g, guess, dt, method
         x, u, _, z = symbols = f.sx_in()
         rate, residual = f(*symbols), g(*symbols)
         jacobian = ca.jacobian(rate, x)
@@ -52,7 +53,9 @@ class Dynamics:
         if not len(self.guess):
             return ca.SX(0, 1)
         guess = ca.SX(self.guess)
-        root = program.loop(guess, lambda z: self._newton(x, u, p, z), _NEWTON_TURNS, differentiable=False)
+        root = program.loop(
+            guess, lambda z: self._newton(x, u, p, z), _NEWTON_TURNS, constant=len(self.guess)
+        )
         # At a root, one more Newton step has the derivative of the implicit function.
         z = self._newton(x, u, p, root)
         converged = ca.fabs(z - root) <= 1e-7 * (ca.fabs(z) + ca.fabs(guess)) + 1e-14
@@ -70,10 +73,10 @@ class Dynamics:
 
     def integrate(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
         """The state after the program's substeps."""
-        size, h = x.numel(), self.dt * program.fraction
+        size, implicit = x.numel(), self.method == "implicit"
 
-        def substep(both: ca.SX) -> ca.SX:
-            start, near = ca.vertsplit(both, [0, size, both.numel()])
+        def substep(carried: ca.SX) -> ca.SX:
+            start, near, done = ca.vertsplit(carried, [0, size, size + z.numel(), carried.numel()])
 
             def follow(state: ca.SX) -> ca.SX:
                 if state is start or not near.numel():
@@ -83,13 +86,22 @@ class Dynamics:
             def rate(state: ca.SX) -> ca.SX:
                 return self.f(state, u, p, follow(state))
 
-            if self.method == "rk4":
-                end = integrators.runge_kutta(rate, start, h)
-            else:
-                end = integrators.rosenbrock(rate, self._jacobian(start, u, p, near), start, h)
-            return ca.vertcat(end, follow(end))
+            if not implicit:
+                end = integrators.runge_kutta(rate, start, self.dt * program.fraction)
+                return ca.vertcat(end, follow(end))
+            # Fast modes are excited when the input jumps, so substeps start short and grow.
+            later = done + program.fraction
+            h = self.dt * (later**_GRADING - done**_GRADING)
+            end = integrators.rosenbrock(rate, self._jacobian(start, u, p, near), start, h)
+            return ca.vertcat(end, follow(end), later)
 
-        return program.loop(ca.vertcat(x, z), substep, SUBSTEPS)[:size]
+        return program.loop(
+            ca.vertcat(x, z, ca.SX.zeros(int(implicit))), substep, SUBSTEPS, constant=int(implicit)
+        )[:size]
+
+    def share(self, time: float) -> float:
+        """The tape's `share` that ends after this part of a time step."""
+        return time ** (1 / _GRADING) if self.method == "implicit" else time
 
 
 def has_no_jumps(function: ca.Function) -> bool:

@@ -155,8 +155,11 @@ class Model:
     def _tape(self, kind: str) -> Tape:
         program, (x, u, p, _) = Program(), self.symbols()
         z = self.dynamics.algebraic(program, x, u, p)
-        if kind == "step":
-            return Tape([x, u, p], self.dynamics.advance(program, x, u, p, z), program)
+        if kind in ("step", "jacobian"):
+            end = self.dynamics.advance(program, x, u, p, z)
+            return Tape(
+                [x, u, p], end if kind == "step" else program.jacobian(end, ca.vertcat(x, u)), program
+            )
         result = self.dynamics.f(x, u, p, z) if kind == "rate" else ca.vertcat(self._outputs(x, u, p, z), z)
         return Tape([x, u, p], result, program)
 
@@ -164,6 +167,11 @@ class Model:
     def step_tape(self) -> Tape:
         """(x, u, p) -> the next state, at any number of substeps and with no check."""
         return self._tape("step")
+
+    @cached_property
+    def jacobian_tape(self) -> Tape:
+        """(x, u, p) -> the step's Jacobian by (x, u), column after column."""
+        return self._tape("jacobian")
 
     @cached_property
     def _output_tape(self) -> Tape:

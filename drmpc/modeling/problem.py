@@ -13,6 +13,7 @@ from drmpc.modeling.constraints import Constraint, Row, flatten
 from drmpc.modeling.layout import by_name, entry_labels, interval, spread
 from drmpc.modeling.model import Model
 from drmpc.modeling.profiles import as_profile, look_up
+from drmpc.modeling.regulator import Riccati, riccati_cost
 from drmpc.modeling.symbols import Quantities, UserFunction, call, closed_function, column, depends, split
 from drmpc.modeling.tape import Program, Tape
 
@@ -38,7 +39,7 @@ class ControlProblem:
         horizon: int,
         *,
         stage_cost: UserFunction | None = None,
-        terminal_cost: UserFunction | None = None,
+        terminal_cost: UserFunction | Riccati | None = None,
         constraints: Mapping[str, Constraint | UserFunction] | None = None,
         input_bounds: Mapping[str, Any] | None = None,
         state_bounds: Mapping[str, Any] | None = None,
@@ -94,14 +95,7 @@ class ControlProblem:
         self.parameters_at(0)
 
     def _set_costs(self, values: dict[str, Any], symbols: list[ca.SX], acting: ca.SX) -> None:
-        stage, terminal = (
-            ca.SX(0) if (cost := self.arguments[name]) is None else column(name, call(name, cost, values), 1)
-            for name in ("stage_cost", "terminal_cost")
-        )
-        if depends(terminal, acting):
-            raise ValueError(
-                "terminal_cost involves an input, but the last step has none; move it to stage_cost"
-            )
+        stage = _cost("stage_cost", self.arguments["stage_cost"], values)
         for name, weight in self.arguments["input_rate_costs"].items():
             argument = f"input_rate_costs[{name!r}]"
             weights = spread(argument, finite_array(argument, weight), values[name].numel())
@@ -110,6 +104,15 @@ class ControlProblem:
             stage = stage + ca.dot(ca.SX(weights), (values[name] - values["previous"][name]) ** 2)
         # CasADi functions of (x, u, p, z, previous input).
         self.stage_function = closed_function("stage_cost", symbols, stage)
+        given = self.arguments["terminal_cost"]
+        if isinstance(given, Riccati):
+            terminal = riccati_cost(given, self.model, self.stage_function, symbols, values)
+        else:
+            terminal = _cost("terminal_cost", given, values)
+        if depends(terminal, acting):
+            raise ValueError(
+                "terminal_cost involves an input, but the last step has none; move it to stage_cost"
+            )
         self.terminal_function = closed_function("terminal_cost", symbols, terminal)
 
     def _flatten(self, values: dict[str, Any]) -> list[Row]:
@@ -259,6 +262,10 @@ class ControlProblem:
     def terminal_cost(self, x: Any, p: Any = None) -> Array:
         """The cost of the last state, as a number or (n,)."""
         return self._cost_tape(*self.model.batch(x, self.initial_input, p), self.initial_input)[1]
+
+
+def _cost(argument: str, function: UserFunction | None, values: Mapping[str, Any]) -> ca.SX:
+    return ca.SX(0) if function is None else column(argument, call(argument, function, values), 1)
 
 
 def _named(argument: str, value: Any, known: Any) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class _Loop:
     start: ca.SX
     update: ca.SX
     count: int
-    differentiable: bool
+    varying: int
 
 
 class Program:
@@ -36,12 +36,10 @@ class Program:
         self.fraction = ca.SX.sym("fraction")
         self.loops: list[_Loop] = []
 
-    def loop(
-        self, start: ca.SX, update: Callable[[ca.SX], ca.SX], count: int, *, differentiable: bool = True
-    ) -> ca.SX:
-        """Symbols for the value after `count` updates."""
+    def loop(self, start: ca.SX, update: Callable[[ca.SX], ca.SX], count: int, *, constant: int = 0) -> ca.SX:
+        """Symbols for the value after `count` updates. Its last `constant` entries have no derivative."""
         symbols = ca.SX.sym("loop", start.numel())
-        self.loops.append(_Loop(symbols, start, update(symbols), count, differentiable))
+        self.loops.append(_Loop(symbols, start, update(symbols), count, start.numel() - constant))
         return symbols
 
     def jacobian(self, expression: ca.SX, variables: ca.SX) -> ca.SX:
@@ -49,15 +47,15 @@ class Program:
         size = variables.numel()
         seeds = ca.SX.eye(size)
         for index, loop in enumerate(self.loops):
-            if loop.differentiable:
-                start = ca.jacobian(loop.start, variables) @ seeds
-                tangent = ca.SX.sym("tangent", loop.symbols.numel(), size)
-                variables, seeds = ca.vertcat(variables, loop.symbols), ca.vertcat(seeds, tangent)
+            if varying := loop.varying:
+                start = ca.jacobian(loop.start[:varying], variables) @ seeds
+                tangent = ca.SX.sym("tangent", varying, size)
+                variables, seeds = ca.vertcat(variables, loop.symbols[:varying]), ca.vertcat(seeds, tangent)
                 self.loops[index] = replace(
                     loop,
                     symbols=ca.veccat(loop.symbols, tangent),
                     start=ca.veccat(loop.start, start),
-                    update=ca.veccat(loop.update, ca.jtimes(loop.update, variables, seeds)),
+                    update=ca.veccat(loop.update, ca.jtimes(loop.update[:varying], variables, seeds)),
                 )
         return ca.jacobian(expression, variables) @ seeds
 

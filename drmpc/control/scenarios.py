@@ -1,0 +1,72 @@
+"""The scenarios that a controller plans with."""
+
+from typing import Any
+
+import numpy as np
+
+from drmpc._checks import Array, count, finite_array
+from drmpc.modeling import ControlProblem, Draws, Uncertainty
+from drmpc.modeling._interpreter import Integers
+from drmpc.modeling.uncertainty import SCENARIO
+
+MAX_SCENARIOS = 100_000
+_FRESH_SHARE = 3  # Fresh draws take one in this many recorded rows, which leaves the others for certificates.
+
+
+class Scenarios:
+    """`total` weighted scenarios: the same at every step, or if `fresh` drawn from the seed and the clock."""
+
+    def __init__(
+        self,
+        problem: ControlProblem,
+        uncertainty: Uncertainty,
+        total: int,
+        weights: Any,
+        fresh: bool,
+        seed: Any,
+    ) -> None:
+        self.problem, self.fresh = problem, fresh
+        self.count = count("scenarios", total, most=MAX_SCENARIOS)
+        self.weights = _weights(weights, self.count, uncertainty)
+        if isinstance(seed, np.random.Generator):
+            seed = int(seed.integers(2**63))
+        self.entropy = np.random.SeedSequence(None if seed is None else count("seed", seed, least=0)).entropy
+        rng = self._generator()
+        self.source, self.rows = uncertainty, {}
+        if fresh:
+            for kind, rows in uncertainty.row_counts.items():
+                needed = self.count * (1 if kind == SCENARIO else problem.horizon)
+                self.rows[kind] = np.sort(rng.permutation(rows)[: max(needed, rows // _FRESH_SHARE)])
+            self.source = uncertainty.take(self.rows)
+        self._first = self.source.draw(problem.model, self.count, problem.horizon, rng)
+        if not fresh:
+            self.rows = {kind: np.unique(used) for kind, used in self._first.rows.items()}
+
+    rows: dict[str, Integers]  # Every recorded row that can ever be drawn.
+
+    def _generator(self, *step: int) -> np.random.Generator:
+        # The key keeps this stream apart from a certifier's or a simulator's that was given the same seed.
+        return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=(0x5CE7A, *step)))
+
+    def at(self, step: int) -> Draws:
+        """The scenarios of the plan at `step`."""
+        if not self.fresh or not step:
+            return self._first
+        return self.source.draw(self.problem.model, self.count, self.problem.horizon, self._generator(step))
+
+
+def _weights(weights: Any, total: int, uncertainty: Uncertainty) -> Array:
+    if weights is None:
+        return np.full(total, 1 / total)
+    array = finite_array("weights", weights)
+    if array.shape != (total,):
+        raise ValueError(
+            f"weights must have one entry for each of the {total} scenarios, got shape {array.shape}"
+        )
+    if (array < 0).any() or not array.any():
+        raise ValueError("weights must not be negative, nor all zero")
+    if (rows := uncertainty.row_counts.get(SCENARIO, total)) != total:
+        raise ValueError(
+            f"weights belong to recorded rows in their order, so give {rows} of them, got {total}"
+        )
+    return array / array.sum()

@@ -1,0 +1,153 @@
+"""The SQP subproblem for policies with one decision per step: shared inputs, and feedback."""
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf
+
+from drmpc._checks import Array
+from drmpc.control.solvers import _condensing as kernels
+from drmpc.control.solvers._kernels import accumulate
+from drmpc.control.solvers.iterate import Hessian, Iterate, Step
+from drmpc.control.solvers.qp import QPFailure, Result, ScreenedQP
+from drmpc.control.solvers.task import Task
+from drmpc.modeling._interpreter import Integers
+
+_PROXIMAL = 1e-7  # Relative to the gradient. It makes a linear cost definite, and vanishes with the step.
+_NO_KEYS = np.empty(0, dtype=np.int64)
+
+
+class Condensed:
+    """Proposes steps from a QP in the inputs alone."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.stages, self.count = task, task.stages, task.count
+        stages = task.stages
+        self.gain = np.empty((stages.nu, 0)) if task.gain is None else task.gain
+        self.patterns = stages.patterns
+        self.last: Result | None = None
+        self._input = np.arange(stages.horizon * stages.nu) % stages.nu
+        self._zero = np.zeros(len(self._input))
+
+    def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
+        """The largest relative gap and violation, which is the norm that an elastic step reduces."""
+        relative = (iterate.largest / scale).tolist()
+        return max(relative[: self.stages.n]), max(relative[self.stages.n :], default=0.0)
+
+    def costate(self, iterate: Iterate, step: Step) -> Array:
+        seed = iterate.row_gradient(step, iterate.values)
+        kernels.backward(
+            iterate.values, self.patterns.dynamics_t, self.gain, self.count, 0, seed, self._zero.copy()
+        )
+        return seed
+
+    def worst(self, d: Array) -> tuple[Array, Integers]:
+        iterate, groups = self.iterate, len(self.present) * (self.stages.horizon + 1)
+        self.change, self.rows = (
+            np.empty((self.stages.m, self.present.shape[1])),
+            np.empty(self.present.shape),
+        )
+        worst, keys = np.empty(groups), np.empty(groups, dtype=np.int64)
+        kernels.forward(
+            iterate.values, self.patterns.dynamics, self.gain, iterate.point, d, self.count, 0, self.change
+        )
+        kernels.screen(
+            iterate.values, self.patterns.rows, self.present, self.change, self.count, self.rows, worst, keys
+        )
+        return worst, keys
+
+    def gather(self, keys: Integers) -> tuple[Array, Array]:
+        gradients, patterns = np.zeros((len(keys), len(self._zero))), self.patterns
+        kernels.row_gradients(
+            self.iterate.values,
+            patterns.dynamics,
+            patterns.rows,
+            self.gain,
+            self.count,
+            keys,
+            self.stages.m,
+            gradients,
+        )
+        return gradients, self.rows_at_zero[keys]
+
+    def step(self, iterate: Iterate, hessian: Hessian, room: Array | None, damping: float) -> Step:
+        """The QP's step, with rows tightened by `room` (row,), or else the one that violates them least."""
+        stages, problem = self.stages, self.stages.problem
+        self.iterate, self.scale = iterate, iterate.scale[stages.n :]
+        self.present = np.fmax(iterate.values[stages.rows] + iterate.shift, -np.inf)
+        if room is not None:
+            self.present += room[:, None]
+        start = self.worst(self._zero)
+        self.rows_at_zero = self.rows.ravel()
+        matrix, gradient = self._condense(hessian)
+        if self.task.gain is None:
+            inputs = iterate.point[stages.n : stages.m, : -self.count : self.count].T
+            lower, upper = (problem.input_lower - inputs).ravel(), (problem.input_upper - inputs).ravel()
+        else:
+            lower, upper = self._zero - np.inf, self._zero + np.inf
+        unit = np.maximum(iterate.size[stages.n :], stages.input_reach)[self._input]
+        keys = _NO_KEYS if self.last is None else self.last.keys
+        program = ScreenedQP(self, lower, upper, unit, start, keys)
+        matrix, gradient = self._convexify(matrix, gradient, program, damping)
+        result = self.last = program.solve(matrix, gradient)
+        if result is None:
+            unit = unit * np.where(stages.input_reach > 0, 3.0, 1e3)[self._input]
+            result = ScreenedQP(self, lower, upper, unit, start, program.keys).least_violation(1e-6 + damping)
+        return Step(
+            self.change, result.keys, result.multipliers, float(result.d @ matrix @ result.d), result.slack
+        )
+
+    def _condense(self, hessian: Hessian) -> tuple[Array, Array]:
+        values, patterns, size = self.iterate.values, self.patterns, len(self._zero)
+        matrix, gradient, seed = np.empty((size, size)), np.empty(size), values[self.stages.gradient].copy()
+        accumulate(*hessian, 0, self.change, 0, seed, 0, values.shape[1])
+        kernels.backward(values, patterns.dynamics_t, self.gain, self.count, 0, seed, gradient)
+        kernels.condense(
+            values,
+            patterns.dynamics,
+            patterns.dynamics_t,
+            self.gain,
+            *hessian,
+            self.count,
+            self.change,
+            seed,
+            matrix,
+        )
+        return matrix, gradient
+
+    def _convexify(
+        self, matrix: Array, gradient: Array, program: ScreenedQP, damping: float
+    ) -> tuple[Array, Array]:
+        """A positive definite Hessian that, where it can, gives the same step on the last active set."""
+        unit, diagonal = program.unit, matrix.ravel()[:: len(matrix) + 1]
+        pull = float(np.abs(gradient * unit).max())
+        if not np.isfinite(pull + diagonal.sum()):
+            raise QPFailure("the derivatives are not finite")
+        floor = _PROXIMAL * pull or 1e-12 * np.abs(diagonal * unit**2).max() or 1.0
+        diagonal += (floor + damping * pull) / unit**2 + 1e-13 * np.abs(diagonal)
+        if not dpotrf(matrix, lower=True)[1]:
+            return matrix, gradient
+        units = unit * unit[:, None]
+        matrix, gradient = matrix * units, gradient * unit
+        if self.last is not None:
+            # Penalising the distance from the active rows adds curvature only where they block the step
+            # anyway.
+            active, pinned = (
+                np.isin(program.keys, self.last.keys),
+                np.flatnonzero(self.last.bound_multipliers),
+            )
+            active &= self.stages.hard[program.keys // self.present.shape[1]]
+            normals = np.concatenate([program.matrix[active], np.eye(len(unit))[pinned]])
+            ends = np.where(self.last.bound_multipliers > 0, program.upper, program.lower)[pinned]
+            lengths = np.linalg.norm(normals, axis=1) + 1e-300
+            normals, targets = (
+                normals / lengths[:, None],
+                np.concatenate([program.bound[active], ends]) / lengths,
+            )
+            blocked, lowest = normals.T @ normals, -np.linalg.eigvalsh(matrix)[0]
+            for weight in lowest * np.array([2.0, 20.0, 200.0]):
+                if not dpotrf(matrix + weight * blocked, lower=True)[1]:
+                    return (matrix + 2 * weight * blocked) / units, (
+                        gradient - 2 * weight * targets @ normals
+                    ) / unit
+        spectrum, vectors = np.linalg.eigh(matrix)
+        spectrum = np.maximum(np.abs(spectrum), max(floor, 1e-10 * np.abs(spectrum).max()))
+        return (vectors * spectrum) @ vectors.T / units, gradient / unit

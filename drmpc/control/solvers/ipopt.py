@@ -1,0 +1,175 @@
+"""IPOPT on plain multiple shooting: the fallback, and a reference."""
+
+import time
+
+import casadi as ca
+import numpy as np
+
+from drmpc._checks import Array
+from drmpc.control.plan import Status
+from drmpc.control.solvers.iterate import ROUND_OFF, Iterate, Step
+from drmpc.control.solvers.task import Solution, Task
+
+_OPTIONS = {
+    "print_time": False,
+    "show_eval_warnings": False,
+    "calc_lam_p": False,
+    "ipopt.print_level": 0,
+    "ipopt.sb": "yes",
+    "ipopt.tol": 1e-10,
+    "ipopt.constr_viol_tol": 1e-10,
+    "ipopt.acceptable_constr_viol_tol": 1e-10,
+    "ipopt.bound_relax_factor": 0.0,
+    "ipopt.max_iter": 500,
+}
+
+
+class Ipopt:
+    """Builds its program on first use, and keeps the last one."""
+
+    def __init__(self) -> None:
+        self._built: tuple[tuple, ca.Function, ca.Function] | None = None
+
+    def __reduce__(self) -> tuple:
+        return Ipopt, ()
+
+    def solve(self, task: Task, start: Iterate) -> Solution:
+        stages, problem, count, budget = task.stages, task.stages.problem, task.count, task.budget
+        key = (start.substeps, None if task.gain is None else task.gain.tobytes())
+        built = self._built
+        if built is None or built[0] != key or budget.limited:
+            built = self._built = (key, *_build(task, start.substeps))
+        _, solver, expand = built
+
+        unit = np.where(start.size > 1e-20, start.size, 1.0)
+        reach = np.where(np.isfinite(stages.input_range), stages.input_range, np.inf)
+        unit[stages.n :] = np.maximum(
+            unit[stages.n :], np.minimum(0.1 * reach, 1e5 * unit[stages.n :]) * (reach < np.inf)
+        )
+        unit[: stages.n] = np.maximum(unit[: stages.n], _response(start, unit))
+        row_unit = start.scale[stages.n :]
+        w = start.point[: stages.m] / unit[:, None]
+        inputs = _decisions(task, start.point[: stages.m]) / unit[stages.n :, None]
+        slacks = _slack_count(task)
+        limits = [
+            np.concatenate(
+                [
+                    np.full(stages.n * stages.horizon * count, free),
+                    np.tile(bound / unit[stages.n :], inputs.shape[1]),
+                    np.full(slacks, slack),
+                ]
+            )
+            for free, bound, slack in (
+                (-np.inf, problem.input_lower, 0.0),
+                (np.inf, problem.input_upper, np.inf),
+            )
+        ]
+        if task.policy != "shared":
+            for limit, free in zip(limits, (-np.inf, np.inf), strict=True):
+                limit[: len(limit) - slacks] = free
+        gaps = np.zeros(stages.n * stages.horizon * count)
+        ceiling = (-start.shift / row_unit[:, None]).ravel(order="F")
+        data = np.concatenate(
+            [start.point[: stages.n, :count].T.ravel(), start.point[stages.m :].T.ravel(), unit, row_unit]
+        )
+        found = solver(
+            x0=np.concatenate([w[: stages.n, count:].T.ravel(), inputs.T.ravel(), np.zeros(slacks)]),
+            p=data,
+            lbx=limits[0],
+            ubx=limits[1],
+            lbg=np.concatenate([gaps, np.full(len(ceiling), -np.inf)]),
+            ubg=np.concatenate([gaps, ceiling]),
+        )
+        statistics = solver.stats()
+        budget.used += statistics.get("iter_count", 0)
+        end = start.moved(expand(found["x"], data).full() - start.point[: stages.m])
+        if statistics["success"] and end.is_feasible(1e-7, ROUND_OFF):
+            duals = found["lam_g"].full().ravel()[len(gaps) :].reshape(start.shift.shape, order="F")
+            with np.errstate(invalid="ignore"):
+                keys = np.flatnonzero(end.values[stages.rows] + end.shift > -1e-6 * row_unit[:, None])
+            multipliers = np.abs(duals / row_unit[:, None]).ravel()[keys]
+            return end.solution(Status.SOLVED, "ipopt", Step(w, keys, multipliers, 0.0))
+        reason = statistics["return_status"]
+        status = Status.INFEASIBLE if reason == "Infeasible_Problem_Detected" else Status.FAILED
+        if budget.limited and not budget.allows():
+            status = Status.OUT_OF_BUDGET
+        return end.solution(status, "ipopt", message=f"IPOPT ended with {reason}")
+
+
+def _response(start: Iterate, unit: Array) -> Array:
+    """How far one step of every variable moves each state."""
+    entry, row, column = start.task.stages.patterns.dynamics.T
+    reach = np.nan_to_num(np.abs(start.values[entry, 0]), posinf=0.0) * unit[column]
+    return np.bincount(row, reach, start.task.stages.n).astype(float)
+
+
+def _decisions(task: Task, w: Array) -> Array:
+    """The free inputs in `w`, (nu, decision)."""
+    stages, count = task.stages, task.count
+    if task.policy == "recourse":
+        return w[stages.n :, count - 1 : -count]
+    inputs = w[stages.n :, :-count:count].copy()
+    if task.gain is not None:
+        inputs[:, 1:] -= task.gain @ w[: stages.nx, count:-count:count]
+    return inputs
+
+
+def _slack_count(task: Task) -> int:
+    soft = int((~task.stages.hard).sum())
+    return soft * (task.stages.horizon + 1) * (task.count if task.policy == "recourse" else 1)
+
+
+def _build(task: Task, substeps: int) -> tuple[ca.Function, ca.Function]:
+    """The solver, and the function from its variables to w at every node."""
+    stages, count, horizon, n = task.stages, task.count, task.stages.horizon, task.stages.n
+    nodes, separate = (horizon + 1) * count, task.policy == "recourse"
+    scaled_states = ca.MX.sym("states", n, nodes - count)
+    scaled_inputs = ca.MX.sym("inputs", stages.nu, 1 + (horizon - 1) * count if separate else horizon)
+    soft = np.flatnonzero(~stages.hard).tolist()
+    slacks = ca.MX.sym("slacks", len(soft), nodes if separate else horizon + 1)
+    first, data = ca.MX.sym("first", n, count), ca.MX.sym("data", stages.value_tape.sizes[1], nodes)
+    unit, row_unit = ca.MX.sym("unit", stages.m), ca.MX.sym("row_unit", len(stages.names))
+
+    node = np.arange(nodes - count)
+    states = ca.horzcat(first, ca.diag(unit[:n]) @ scaled_states)
+    decision = np.maximum(node - count + 1, 0) if separate else node // count
+    inputs = (ca.diag(unit[n:]) @ scaled_inputs)[:, decision.tolist()]
+    if task.gain is not None and horizon > 1:
+        inputs += ca.horzcat(
+            ca.MX(stages.nu, count), ca.DM(task.gain) @ states[: stages.nx, count : nodes - count]
+        )
+    w = ca.vertcat(states, ca.horzcat(inputs, inputs[:, nodes - 2 * count :]))
+
+    # Each part is mapped over just the nodes where it is defined, so that nothing unused can give NaN.
+    whole, ends = stages.value_tape.function(substeps), []
+    point = whole.sx_in()
+    result = whole(*point)
+    for steps, keep in (
+        (slice(0, count), 0),
+        (slice(count, nodes - count), None),
+        (slice(nodes - count, nodes), 1),
+    ):
+        if steps.start < steps.stop:
+            rows = [
+                result[n + row] if keep in (None, offset) else 0 for row, offset in enumerate(stages.offsets)
+            ]
+            following, cost = (ca.SX.zeros(n), result[-1]) if keep == 1 else (result[:n], result[-2])
+            part = ca.Function("part", point, [ca.vertcat(following, *rows, cost)])
+            ends.append(part.map(steps.stop - steps.start)(w[:, steps], data[:, steps]))
+    values = ca.horzcat(*ends)
+    gaps = ca.diag(1 / unit[:n]) @ values[:n, : nodes - count] - scaled_states
+    rows, cost = ca.diag(1 / row_unit) @ values[stages.rows, :], ca.sum2(values[-1, :])
+    if soft:
+        spread = slacks if separate else slacks[:, (np.arange(nodes) // count).tolist()]
+        rows[soft, :] -= spread
+        amount = slacks @ data[-1, :].T if separate else ca.sum2(slacks)
+        cost += ca.dot(stages.penalties[soft] * row_unit[soft], amount)
+
+    variables, given = ca.veccat(scaled_states, scaled_inputs, slacks), ca.veccat(first, data, unit, row_unit)
+    options: dict[str, object] = dict(_OPTIONS)
+    if task.budget.iterations < np.inf:
+        options["ipopt.max_iter"] = max(int(task.budget.iterations) - task.budget.used, 0)
+    if task.budget.deadline < np.inf:
+        options["ipopt.max_wall_time"] = max(task.budget.deadline - time.perf_counter(), 1e-6)
+    program = {"x": variables, "p": given, "f": cost, "g": ca.densify(ca.veccat(gaps, rows))}
+    return ca.nlpsol("fallback", "ipopt", program, options), ca.Function("expand", [variables, given], [w])

@@ -1,0 +1,125 @@
+"""An evaluated guess, and the step from it that a subproblem proposes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from drmpc._checks import Array
+from drmpc.control.plan import Status
+from drmpc.control.solvers._kernels import accumulate, measure
+from drmpc.control.solvers.task import Culprit, Solution, Task
+from drmpc.modeling._interpreter import Integers
+
+ROUND_OFF = 1e-9  # Relative to a row's scale.
+_DIFFERENCE = 1e-6
+
+Hessian = tuple[Array, Integers]  # Entries by node, and their pattern.
+
+
+@dataclass(eq=False)
+class Step:
+    change: Array  # (m, node)
+    keys: Integers  # The rows with a multiplier, as flat indices into (row, node).
+    multipliers: Array
+    curvature: float  # changeᵀ H change
+    remaining: float = (
+        0.0  # Above 0 if no step meets the linearised rows: the infeasibility that this one leaves.
+    )
+    costate: Array | None = None
+    exact: bool = False  # The QP was solved without any regularisation left in it.
+
+
+class Iterate:
+    """Values and derivatives at `point`, which stacks w and the nodes' data."""
+
+    def __init__(self, task: Task, point: Array, shift: Array, substeps: int) -> None:
+        stages = task.stages
+        self.task, self.point, self.shift, self.substeps = task, point, shift, substeps
+        self.values = stages.evaluate(point, task.count, substeps)
+        summary, self.size = np.empty((3, stages.rows.stop)), np.empty(stages.m)
+        patterns, separate = stages.patterns, task.policy == "recourse"
+        self.cost = measure(
+            *(self.values, point, shift, patterns.dynamics, patterns.rows, stages.penalties),
+            *(stages.input_floor, task.count, separate, summary, self.size),
+        )
+        # Gaps come first and rows follow.
+        self.largest, self.total, self.scale = summary[0], summary[1], summary[2]
+
+    @classmethod
+    def at(cls, task: Task, w: Array, substeps: int) -> "Iterate":
+        point = np.concatenate([w, task.node_data])
+        return cls(task, point.reshape(len(point), -1), task.node_shift(), substeps)
+
+    @property
+    def w(self) -> Array:
+        return self.point[: self.task.stages.m].reshape(self.task.stages.m, -1, self.task.count)
+
+    def moved(self, change: Array) -> "Iterate":
+        point = self.point.copy()
+        point[: len(change)] += change
+        return Iterate(self.task, point, self.shift, self.substeps)
+
+    def is_feasible(self, gaps: float, round_off: float = 0.0) -> bool:
+        """Whether the relative gaps are below `gaps`, and rows within their tolerance or relative
+        `round_off`.
+        """
+        stages = self.task.stages
+        allowed = self.scale * round_off
+        allowed[: stages.n] = gaps * self.scale[: stages.n]
+        allowed[stages.n :] += stages.tolerances
+        return bool((self.largest <= allowed).all()) and self.cost - self.cost == 0
+
+    def row_gradient(self, step: Step, values: Array) -> Array:
+        """The gradient of cost + multipliers × rows at each node."""
+        stages = self.task.stages
+        multipliers = np.zeros(self.shift.shape)
+        multipliers.ravel()[step.keys] = step.multipliers
+        gradient = values[stages.gradient].copy()
+        accumulate(values, stages.patterns.rows_t, 0, multipliers, 0, gradient, 0, values.shape[1])
+        return gradient
+
+    def exact_hessian(self, step: Step, costate: Array) -> Hessian:
+        """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape."""
+        stages, count, m = self.task.stages, self.task.count, self.task.stages.m
+
+        def gradient(values: Array) -> Array:
+            result = self.row_gradient(step, values)
+            accumulate(
+                values, stages.patterns.dynamics_t, 0, costate, count, result, 0, values.shape[1] - count
+            )
+            return result
+
+        base, point = gradient(self.values), self.point.copy()
+        columns = np.empty((m, *base.shape))
+        with np.errstate(all="ignore"):
+            for j in range(m):
+                distance = _DIFFERENCE * (self.size[j] or 1.0)
+                point[j] += distance
+                columns[j] = (gradient(stages.evaluate(point, count, self.substeps)) - base) / distance
+                point[j] = self.point[j]
+            entries = (0.5 * (columns + columns.transpose(1, 0, 2))).reshape(m * m, -1)
+        entries[~np.isfinite(entries)] = 0.0
+        used = np.flatnonzero(entries.any(axis=1))
+        return entries, np.column_stack([used, used // m, used % m])
+
+    def solution(self, status: Status, solver: str, step: Step | None = None, message: str = "") -> Solution:
+        """This iterate as an outcome. The multipliers of `step` tell which scenarios and rows matter."""
+        task, stages = self.task, self.task.stages
+        result = Solution(status, solver, self.w, self.substeps, message=message)
+        nodes = self.shift.shape[1]
+        if result.usable:
+            result.cost, result.margins = self.cost, task.worst_margins(self.values[stages.rows])
+            if step is not None:
+                rows = step.keys // nodes
+                weight = step.multipliers * self.scale[stages.n + rows] * (rows < len(task.backoff))
+                result.pressure = np.bincount(step.keys % task.count, weight, task.count).astype(float)
+        elif self.largest[stages.n :].any() and np.isfinite(self.cost):
+            excess = np.where(
+                stages.hard[:, None] & (self.shift > -np.inf), self.values[stages.rows] + self.shift, 0
+            )
+            blame = (excess / self.scale[stages.n :, None]).ravel()
+            if step is not None and step.remaining and (blame[step.keys] > 0).any():
+                blame[step.keys] *= 1 + 10 * step.multipliers / step.multipliers.max()
+            row, node = divmod(int(blame.argmax()), nodes)
+            result.culprit = Culprit(row, node // task.count, node % task.count, float(excess[row, node]))
+        return result
