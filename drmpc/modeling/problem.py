@@ -144,6 +144,7 @@ class ControlProblem:
         sizes = ca.Function("sizes", symbols, [sides])(0, 0, self.parameters_at(0, 1)[0], 0, 0).full().ravel()
         sizes = np.where(np.isfinite(sizes), sizes, 0.0)
         stems = np.array([name.replace("_lower", "_upper") for name in self.rows])
+        self.tolerance_given = np.array([row.options.tolerance is not None for row in rows], dtype=bool)
         self.tolerances = np.empty(len(rows))
         for index, row in enumerate(rows):
             limits = [abs(float(side)) for side in (row.left, row.right) if side.is_constant()]
