@@ -1,21 +1,89 @@
 """Distributionally robust model predictive control with proven risk bounds."""
 
+from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.verdict import Verdict
 from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count, scenario_risk
 from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty
+from drmpc.risk.ambiguity import AmbiguitySet
+from drmpc.risk.certificate import Certificate, certify
+from drmpc.risk.classical import (
+    cantelli_bound,
+    clopper_pearson_bound,
+    scenario_posterior_bound,
+    scenario_prior_bound,
+)
+from drmpc.risk.divergence import KLBall, TotalVariationBall
+from drmpc.risk.kernels import (
+    CustomKernel,
+    GaussianKernel,
+    Kernel,
+    LaplaceKernel,
+    MaternKernel,
+    PolynomialKernel,
+)
+from drmpc.risk.mmd_ball import MMDBall
+from drmpc.risk.moment_set import MomentSet
+from drmpc.risk.radius import (
+    bootstrap_radius,
+    concentration_radius,
+    covering_radius,
+    explain_radius,
+    mmd,
+    risk_curve,
+)
+from drmpc.risk.regions import Box, Ellipsoid, Polytope
+from drmpc.risk.result import WorstCase
+from drmpc.risk.tails import worst_case_cvar, worst_case_quantile
+from drmpc.risk.wasserstein import WassersteinBall
+from drmpc.risk.worst_case import worst_case_expectation, worst_case_probability
 from drmpc.studies.tables import read_table
 
 __all__ = [
+    "AmbiguitySet",
+    "Box",
+    "Certificate",
+    "CertifiedMPC",
     "Constraint",
     "ControlProblem",
     "Controller",
+    "CustomKernel",
+    "Ellipsoid",
+    "GaussianKernel",
+    "KLBall",
+    "Kernel",
+    "LaplaceKernel",
+    "MMDBall",
+    "MaternKernel",
     "Model",
+    "MomentSet",
     "Plan",
+    "PolynomialKernel",
+    "Polytope",
     "Riccati",
     "ScenarioMPC",
     "SolverError",
     "Status",
+    "TotalVariationBall",
     "Uncertainty",
+    "Verdict",
+    "WassersteinBall",
+    "WorstCase",
+    "bootstrap_radius",
+    "cantelli_bound",
+    "certify",
+    "clopper_pearson_bound",
+    "concentration_radius",
+    "covering_radius",
+    "explain_radius",
+    "mmd",
     "read_table",
+    "risk_curve",
     "scenario_count",
+    "scenario_posterior_bound",
+    "scenario_prior_bound",
     "scenario_risk",
+    "worst_case_cvar",
+    "worst_case_expectation",
+    "worst_case_probability",
+    "worst_case_quantile",
 ]

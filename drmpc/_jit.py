@@ -8,12 +8,20 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _compile(function: Function, **options: Any) -> Function:
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", **options))
+
+
 def jit(function: Function) -> Function:
-    """Compile on first use and cache on disk. Arithmetic follows IEEE 754, NaN and infinity included."""
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    """Compile on first use and cache on disk. NaN and infinity behave as IEEE 754 says."""
+    return _compile(function, fastmath={"contract"})
 
 
 def jit_sums(function: Function) -> Function:
-    """As `jit`, and sums may be reordered and fused so that they vectorise."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return cast(Function, numba.njit(function, **options))
+    """As `jit`, and sums may be reordered so that they vectorise."""
+    return _compile(function, fastmath={"contract", "reassoc"})
+
+
+def jit_inline(function: Function) -> Function:
+    """As `jit`, for a scalar helper that must be inlined before the loop around it can vectorise."""
+    return _compile(function, fastmath={"contract"}, forceinline=True)

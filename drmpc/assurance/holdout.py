@@ -1,0 +1,155 @@
+"""Keeps the samples that plan, those that tighten and those that certify apart."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from drmpc._checks import Array
+from drmpc.control import Plan
+from drmpc.modeling import Draws, Model, Uncertainty
+from drmpc.modeling.uncertainty import SCENARIO, STEP
+from drmpc.risk.active_set import Indices
+
+PlanningData = Iterable[tuple[Uncertainty, Mapping[str, Any]]]
+
+LEAST_SAMPLES = 10
+_STRONG_CORRELATION = 0.3
+_SPLITTING, _TUNING, _CERTIFYING = range(7_000_001, 7_000_004)  # Streams that no controller's seed shares
+
+
+@dataclass(frozen=True)
+class SampleSet:
+    uncertainty: Uncertainty
+    draws: Draws
+    strides: Indices  # For each step, every so-manyth sample is independent of the others taken.
+
+
+class Holdout:
+    """Samples of `uncertainty` for `steps` steps that had no part in a controller's plans."""
+
+    def __init__(
+        self,
+        uncertainty: Uncertainty,
+        model: Model,
+        steps: int,
+        samples: int,
+        seed: int,
+        planning_data: PlanningData,
+        tighten: bool,
+    ) -> None:
+        self.uncertainty, self.model, self.steps, self.samples = uncertainty, model, steps, samples
+        planning_data = tuple(planning_data)
+        self._key = [seed, len(planning_data)]
+        self.tuning_rows: dict[str, Indices] = {}
+        self._certifying_rows: dict[str, Indices] = {}
+        for kind, total in uncertainty.row_counts.items():
+            free = np.flatnonzero(~_used_rows(uncertainty, kind, planning_data))
+            free = np.random.default_rng([_SPLITTING, *self._key]).permutation(free)
+            needed = LEAST_SAMPLES * (steps if kind == STEP else 1) * (1 + tighten)
+            if len(free) < needed:
+                raise ValueError(
+                    f"the recorded data has {total} rows and the controller plans with {total - len(free)} of them, "
+                    f"but certifying needs at least {needed} others, and hundreds to be useful. "
+                    "Use fewer scenarios, or record more"
+                )
+            half = len(free) // 2 if tighten else 0
+            self.tuning_rows[kind], self._certifying_rows[kind] = free[:half], free[half:]
+
+    @property
+    def renewable(self) -> bool:
+        """Whether every certificate can have new samples."""
+        return not self._certifying_rows
+
+    @cached_property
+    def tuning(self) -> SampleSet:
+        """The same at every step, so that back-offs move only when the plan does."""
+        return self._draw(self.tuning_rows, [_TUNING])
+
+    @cached_property
+    def _recorded(self) -> SampleSet:
+        return self._draw(self._certifying_rows, [_CERTIFYING])
+
+    def certifying(self, plan: Plan, attempt: int) -> SampleSet:
+        """New for each step, state and attempt. Recorded rows are always the same: no plan depends on them."""
+        if not self.renewable:
+            return self._recorded
+        return self._draw({}, [_CERTIFYING, plan.step, zlib.crc32(plan.x.tobytes()), attempt])
+
+    def _draw(self, free: Mapping[str, Indices], key: list[int]) -> SampleSet:
+        count, strides, rows = self.samples, np.ones(self.steps, np.int64), {}
+        if STEP in free:
+            # Overlapping windows of the rows: the early steps, which use few rows each, get many samples.
+            total = len(free[STEP])
+            spacing = min(max(total // count, 1), self.steps)
+            count = total // spacing if spacing < self.steps else min(total // spacing, count)
+            strides = np.arange(self.steps) // spacing + 1
+        if SCENARIO in free:
+            count = min(count, len(free[SCENARIO]))
+            rows[SCENARIO] = free[SCENARIO][:count]
+            if count < 2 * strides[-1] * LEAST_SAMPLES and STEP in free:
+                spacing, strides = self.steps, np.ones(self.steps, np.int64)
+                count = min(count, total // spacing)
+                rows[SCENARIO] = rows[SCENARIO][:count]
+        if STEP in free:
+            rows[STEP] = free[STEP][(np.arange(self.steps)[:, None] + spacing * np.arange(count)) % total]
+        rng = np.random.default_rng([*key, *self._key])
+        return SampleSet(
+            self.uncertainty, self.uncertainty.draw(self.model, count, self.steps, rng, rows=rows), strides
+        )
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """A sentence for each recorded series whose neighbouring rows are plainly not independent."""
+        found = []
+        for table in self.uncertainty.tables.values():
+            for (group, name), data in table.items():
+                flat = data.reshape(len(data), -1)
+                correlation = max((_correlation(flat[:-1, last], flat[1:, 0]) for last in (0, -1)), key=abs)
+                if abs(correlation) > max(_STRONG_CORRELATION, 4 / math.sqrt(len(data))):
+                    found.append(
+                        f"Neighbouring rows of {group}[{name!r}] have a correlation of {correlation:.2f}, but the "
+                        "bounds assume independent rows. Model the series as a state and pass its innovations, "
+                        "or thin it out; if the rows are merely sorted, shuffle them."
+                    )
+        return tuple(found)
+
+
+def _correlation(a: Array, b: Array) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
+
+
+def _used_rows(uncertainty: Uncertainty, kind: str, planning_data: PlanningData) -> Any:
+    """Which rows of a table some controller plans with, be it from this object, a copy or a part of the data."""
+    table = uncertainty.tables[kind]
+    used = np.zeros(uncertainty.row_counts[kind], bool)
+    for other, rows_by_kind in planning_data:
+        for other_kind, rows in rows_by_kind.items():
+            theirs, rows = other.tables[other_kind], np.unique(rows)
+            shared = [key for key in table if key in theirs]
+            if any(np.array_equal(table[key], theirs[key]) for key in shared):
+                used[rows] = True
+                continue
+            for key in shared:
+                used |= _matching_rows(table[key], theirs[key], rows, used)
+    return used
+
+
+def _matching_rows(mine: Array, theirs: Array, rows: Indices, taken: Any) -> Any:
+    values, counts = np.unique(mine, return_counts=True)
+    if len(values) > 0.99 * mine.size:  # Unrounded numbers are equal only if they are the same measurement.
+        seen = np.intersect1d(values[counts == 1], theirs[rows])
+        return np.isin(mine, seen).reshape(len(mine), -1).any(axis=1)
+    # Rounded numbers also agree by chance. Only if one table lies within the other is it the same data.
+    found, own = np.zeros(len(mine), bool), [row.tobytes() for row in mine]
+    if (Counter(own) & Counter(row.tobytes() for row in theirs)).total() == min(len(mine), len(theirs)):
+        wanted = Counter(row.tobytes() for row in theirs[rows])
+        for index in np.argsort(~taken, kind="stable"):
+            found[index] = wanted[own[index]] > 0
+            wanted[own[index]] -= 1
+    return found

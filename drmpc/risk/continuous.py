@@ -1,0 +1,177 @@
+"""The kernel moment problem on a box, which may be unbounded."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from drmpc._checks import Array
+from drmpc.risk import gram
+from drmpc.risk.ambiguity import Witness
+from drmpc.risk.compression import coarse, faithful, kernel_scales
+from drmpc.risk.exchange import Program, Round, exchange
+from drmpc.risk.expansion import ROUNDING, Expansion
+from drmpc.risk.finite import MOST_ATOMS, Atoms, Ball, shrink
+from drmpc.risk.kernels import Kernel
+from drmpc.risk.losses import FunctionLoss, Loss
+from drmpc.risk.peak import Peak, directions
+from drmpc.risk.proof import prove_excess
+from drmpc.risk.regions import Box
+from drmpc.risk.samples import Samples
+
+# By dimension: the gap aimed for, as a share of the loss's range, and the points that shape the dual function
+_TOLERANCE = {1: 2e-5, 2: 6e-4, 3: 4e-3}
+_CENTRES = {1: 1000, 2: 1500, 3: 2500}
+_CLOUD = 1000
+_MOST_PROVEN = 6  # In more dimensions branch and bound ends with nothing to show.
+
+
+class Cloud(NamedTuple):
+    """Real points that stand for the far atom: far from the samples, and from each other."""
+
+    points: Array
+    loss: float
+    norm: float  # Of their mean embedding, squared
+
+
+class KernelProgram(Program):
+    def __init__(self, ball: Ball, loss: Loss, gap: float, far: tuple[float, float] = (-np.inf, 0.0)) -> None:
+        self.ball, self.loss, self.gap, self.far = ball, loss, gap, far
+        self.anchors, self.scales = ball.centre.points, kernel_scales(ball.kernel, ball.centre)
+        self._kept = self.anchors[:: len(self.anchors) // MOST_ATOMS + 1]
+        self._embedding = ball.embedding(self._kept)
+
+    def solve(self, fresh: Array, previous: Round | None) -> Round:
+        if previous is None or not len(previous.atoms.points):
+            start = self.ball.seeds()
+            held = self.anchors[start.chosen]
+            start = Atoms(np.arange(len(held)), start.weights)
+        else:
+            held, weights = previous.atoms
+            start = Atoms(np.arange(len(held)), weights + 1e-300, gain=1.0)
+        added = np.concatenate([held, fresh])
+        points = np.concatenate([added, self._kept])
+        if self.far[0] > -np.inf:
+            rest = max(1 - start.weights.sum(), 0.0) if start.gain else 0.0
+            start = Atoms(
+                np.append(start.chosen[: MOST_ATOMS - 1], len(points)),
+                np.append(start.weights[: MOST_ATOMS - 1], rest),
+                start.gain,
+            )
+        losses, embedding = self.loss(points), np.concatenate([self.ball.embedding(added), self._embedding])
+        found = self.ball.solve(points, embedding, losses, start, self.gap, self.far)
+
+        real = (found.chosen < len(points)) & (found.weights > 0)
+        atoms, losses = Samples(points[found.chosen[real]], found.weights[real]), losses[found.chosen[real]]
+        far_value = found.weights[found.chosen == len(points)].sum() * max(self.far[0], -1e300)
+        value = float(atoms.weights @ losses + far_value)
+        dual = self.ball.dual(atoms, found.gain, self.scales)
+        return Round(atoms, dual, value - float(atoms.weights @ dual(atoms.points)), value)
+
+
+def solve_continuous(
+    kernel: Kernel, samples: Samples, loss: Loss, support: Box, peak: Peak, radius: float, slack: float
+) -> tuple[Witness, Samples]:
+    """A witness, and a distribution in the ball. With `slack` the distribution is just the samples."""
+    dimension, scales = samples.dimension, kernel_scales(kernel, samples)
+    fine, error = faithful(kernel, samples, 1e-3 * (radius + slack))
+    centre = coarse(fine, scales, _CENTRES.get(dimension, 10_000) // (5 if slack else 1))
+    centre = Samples(support.clip(centre.points), centre.weights)
+    inner = max(radius + slack - error, 0.5 * radius) * (
+        1 if len(centre.points) == len(fine.points) else 0.999
+    )
+    ball = Ball(kernel, centre, inner, float(centre.weights @ kernel.expand(centre.points, *centre)))
+
+    span = peak.value - loss(centre.points).min()
+    gap = max(_TOLERANCE.get(dimension, 5e-3), 3e-4 if slack else 0)
+    gap *= min(1.0, max(ball.radius / math.sqrt(ball.norm) / 0.015, 0.1))  # A small risk needs a small gap.
+    prove = (
+        kernel.table(dimension) is not None
+        and loss.provable
+        and dimension <= _MOST_PROVEN
+        and peak.upper < np.inf
+    )
+    witness, distribution = Witness.constant(peak.upper), samples
+    upper, lower = peak.upper, float(samples.weights @ loss(samples.points))
+    cloud = _far_cloud(kernel, centre, loss, support, peak)
+    # The far atom stands in for the many atoms that a large support needs. On a bounded one they can do better.
+    for far in [cloud] if cloud is None or not support.bounded else [cloud, None]:
+        if slack and not prove:
+            break
+        if upper - lower <= 10 * gap * span and (witness.price > 0 or upper <= lower):
+            break
+        program = KernelProgram(ball, loss, 0.03 * gap, (-np.inf if far is None else far.loss, 0.0))
+        answer = exchange(program, loss, support, gap * span, peak.point[None], prove)
+        assert answer is not None
+        last, dual, offset = answer
+        if isinstance(dual, Expansion) and offset < np.inf:
+            proven = _witness(dual, offset, support, radius)
+            bound = proven.bound(samples)
+            if bound < upper:
+                witness, upper = proven, bound
+        if slack:
+            break
+        found = _realise(program, last, far)
+        found = shrink(samples, found, distance(kernel, found, fine) + error, radius)
+        value = float(found.weights @ loss(found.points))
+        if value > lower:
+            distribution, lower = found, value
+    return witness, distribution
+
+
+def distance(kernel: Kernel, a: Samples, b: Samples, *, rounded_up: bool = True) -> float:
+    """The MMD between two distributions."""
+    both = Samples(np.concatenate([a.points, b.points]), np.concatenate([a.weights, -b.weights])).merged()
+    difference = Expansion(kernel, *both, a.scales)
+    return difference.norm if rounded_up else math.sqrt(difference.squared_norm)
+
+
+def _witness(dual: Expansion, offset: float, support: Box, radius: float) -> Witness:
+    def ceiling() -> float:
+        highest = dual(dual.centres).max()
+        zero = FunctionLoss(lambda points: 0 * points[:, 0])
+        return offset + min(prove_excess(zero, dual.negated(), support, 0.1, highest)[0], dual.highest)
+
+    return Witness(lambda points: offset + dual(points), radius * dual.norm, ceiling)
+
+
+def _realise(program: KernelProgram, last: Round, cloud: Cloud | None) -> Samples:
+    """The worst distribution with real points in place of the far atom, which take up some of the radius."""
+    if cloud is None or last.atoms.weights.sum() > 1 - 1e-12:
+        return Samples(last.atoms.points, last.atoms.weights / last.atoms.weights.sum())
+    program.far = (cloud.loss, cloud.norm)
+    atoms = program.solve(last.atoms.points[:0], last).atoms
+    kept = atoms.weights.sum()
+    return Samples(atoms.points, atoms.weights / kept).mixed(Samples.even(cloud.points), max(1 - kept, 0.0))
+
+
+def _far_cloud(kernel: Kernel, centre: Samples, loss: Loss, support: Box, peak: Peak) -> Cloud | None:
+    table = kernel.table(centre.dimension)
+    if table is None:
+        return None
+    clearance, spacing = gram.reach(table, 1e-9), gram.reach(table, 1e-3)
+    near = Box(centre.points.min(axis=0) - clearance, centre.points.max(axis=0) + clearance)
+    extent = float(np.linalg.norm((near.upper - near.lower) / spacing))
+    steps = np.append(np.arange(_CLOUD), min(extent, 1e12) + _CLOUD + np.arange(_CLOUD))[:, None] * spacing
+    rays = directions(centre.dimension)
+    options = [
+        origin + steps * ray for origin in (peak.point, centre.mean) for ray in rays[:: len(rays) // 24 + 1]
+    ]
+    if support.bounded:
+        options.append(
+            np.random.default_rng(0).uniform(support.lower, support.upper, (4 * _CLOUD, centre.dimension))
+        )
+
+    floor, best = peak.value - 1e-3 * (peak.value - loss(centre.points).min()), centre.points[:0]
+    for option in options:
+        points = option[support.contains(option) & ~near.contains(option)]
+        points = points[loss(points) >= floor][:_CLOUD]
+        best = max(best, points, key=len)
+        if len(best) == _CLOUD:
+            break
+    if len(best) < 20:
+        return None
+    spread = Samples.even(best)
+    return Cloud(
+        best, float(loss(best).mean()), float(spread.weights @ kernel.expand(best, *spread)) + ROUNDING
+    )

@@ -1,0 +1,126 @@
+"""Sampled margins as a flat list of entries, one for each constraint and step."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drmpc._checks import Array
+from drmpc._jit import jit_sums
+from drmpc.risk.active_set import Indices
+from drmpc.risk.ambiguity import AmbiguitySet, MarginBounds
+from drmpc.risk.confidence import split
+
+DIVERGED = 1e100  # Stands for +inf, and keeps squares finite.
+
+
+class Summary(NamedTuple):
+    """Of each entry. `mean`, `spread` and `top` leave out diverged samples."""
+
+    mean: Array
+    spread: Array
+    top: Array
+    bottom: Array
+    violated: Array  # As a share of the samples
+    diverged: Array
+
+
+@jit_sums
+def _summarise(values: Array, out: Array) -> None:
+    count = values.shape[1]
+    for entry in range(len(values)):
+        row = values[entry]
+        origin = row[0] if row[0] < DIVERGED else 0.0  # Makes the spread of equal values exactly 0.
+        total, square, violated, diverged = 0.0, 0.0, 0.0, 0.0
+        for i in range(count):
+            offset = row[i] - origin if row[i] < DIVERGED else 0.0
+            total, square = total + offset, square + offset * offset
+            violated, diverged = violated + (row[i] > 0), diverged + (not row[i] < DIVERGED)
+        kept = max(count - diverged, 1.0)
+        out[0, entry] = origin + total / kept
+        out[1, entry] = math.sqrt(max(square / kept - (total / kept) ** 2, 0.0))
+        out[4, entry], out[5, entry] = violated / count, diverged / count
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    values: Array  # (entry, sample); +inf where a rollout diverged
+    ends: Array  # (entry, 2): the support
+    strides: Indices  # Every so-manyth sample of an entry is independent of the others taken.
+    certain: NDArray[np.bool_]  # No shift can move these: their risk is what was observed.
+
+    @cached_property
+    def summary(self) -> Summary:
+        out = np.empty((6, len(self.values)))
+        _summarise(self.values, out)
+        out[2], out[3] = self.values.max(axis=1), self.values.min(axis=1)
+        for entry in np.flatnonzero(out[5]):
+            out[2, entry] = self.values[entry].max(where=self.values[entry] < DIVERGED, initial=out[0, entry])
+        return Summary(*out)
+
+    @property
+    def counts(self) -> Indices:
+        """The number of independent samples of each entry."""
+        return self.values.shape[1] // self.strides
+
+    def independent(self, stride: int) -> slice:
+        return slice(0, self.values.shape[1] // stride * stride, stride)
+
+    def bounds(
+        self, ambiguity: AmbiguitySet, chosen: Indices, shifts: Array, surprise: float | None
+    ) -> MarginBounds:
+        """The risk of the `chosen` entries if their margins were lower by `shifts`."""
+        summary, strides, certain = self.summary, self.strides[chosen], self.certain[chosen]
+        seen = (summary.top[chosen] > shifts) | (summary.diverged[chosen] > 0)
+        bounds = MarginBounds(seen.astype(float), np.full(len(chosen), np.nan))
+        for stride in set(strides[~certain].tolist()):
+            group = (strides == stride) & ~certain
+            found = self._uncertain_bounds(
+                ambiguity, chosen[group], self.independent(stride), shifts[group], surprise
+            )
+            bounds.risk[group], bounds.bandwidth[group] = found
+        return bounds
+
+    def _uncertain_bounds(
+        self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, surprise: float | None
+    ) -> MarginBounds:
+        everything = len(chosen) == len(self.values)
+        values = self.values[:, samples] if everything else self.values[chosen, samples]
+        if self.summary.diverged.any():
+            values = np.minimum(values, DIVERGED)
+        # The support belongs to the margin, so it does not move down with the samples.
+        ends = self.ends[chosen]
+        ends[:, 0] += np.minimum(shifts, 0)
+        ends[:, 1] += np.maximum(shifts, 0)
+        return ambiguity.margin_bounds(values, shifts, ends, surprise)
+
+    def floors(self, ambiguity: AmbiguitySet, chosen: Indices, surprise: float | None) -> Array:
+        """The risk that is left when the limit is far beyond every sample."""
+        top, spread = self.summary.top[chosen], self.summary.spread[chosen]
+        clearance = 5 * ambiguity.clearance(spread, np.full(len(chosen), 1e-4))
+        return self.bounds(ambiguity, chosen, np.maximum(top + clearance, 0), surprise).risk
+
+    def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, surprise: float | None) -> float:
+        """The risk that any of the `chosen` is violated, from the largest of their normalised margins."""
+        chosen = chosen[~self.certain[chosen] & (self.ends[chosen, 1] > 0)]
+        if not len(chosen):
+            return 0.0
+        values = self.values[:, self.independent(self.strides[chosen].max())]
+        units = np.ones(len(chosen))
+        if ambiguity.scale_free:
+            # The units are part of the function that is fitted, so the samples that test it have no say.
+            fitting = slice(None) if surprise is None else split(values.shape[1])[0][:500]
+            units = replace(self, values=np.ascontiguousarray(values[:, fitting])).summary.spread[chosen]
+        largest = np.full(values.shape[1], -np.inf)
+        for entry, unit in zip(chosen, units, strict=True):
+            row = values[entry]
+            np.maximum(
+                largest, row * (1 / unit) if unit > 0 else np.where(row > 0, np.inf, -np.inf), out=largest
+            )
+        largest = np.where(largest == -np.inf, -1.0, np.clip(largest, -DIVERGED, DIVERGED))
+        return ambiguity.margin_bounds(
+            largest[None], np.zeros(1), np.array([[-np.inf, np.inf]]), surprise
+        ).risk[0]
