@@ -1,5 +1,6 @@
 """Distributionally robust model predictive control with proven risk bounds."""
 
+from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.verdict import Verdict
 from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count, scenario_risk
@@ -75,7 +76,10 @@ __all__ = [
     "concentration_radius",
     "covering_radius",
     "explain_radius",
+    "from_do_mpc",
+    "from_policy",
     "mmd",
+    "problem_from_do_mpc",
     "read_table",
     "risk_curve",
     "scenario_count",
