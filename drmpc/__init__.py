@@ -37,6 +37,7 @@ from drmpc.risk.result import WorstCase
 from drmpc.risk.tails import worst_case_cvar, worst_case_quantile
 from drmpc.risk.wasserstein import WassersteinBall
 from drmpc.risk.worst_case import worst_case_expectation, worst_case_probability
+from drmpc.studies import Design, Interval, Simulation, Study, load, load_design, option, shift, simulate
 from drmpc.studies.tables import read_table
 
 __all__ = [
@@ -48,8 +49,10 @@ __all__ = [
     "ControlProblem",
     "Controller",
     "CustomKernel",
+    "Design",
     "Ellipsoid",
     "GaussianKernel",
+    "Interval",
     "KLBall",
     "Kernel",
     "LaplaceKernel",
@@ -62,8 +65,10 @@ __all__ = [
     "Polytope",
     "Riccati",
     "ScenarioMPC",
+    "Simulation",
     "SolverError",
     "Status",
+    "Study",
     "TotalVariationBall",
     "Uncertainty",
     "Verdict",
@@ -78,7 +83,10 @@ __all__ = [
     "explain_radius",
     "from_do_mpc",
     "from_policy",
+    "load",
+    "load_design",
     "mmd",
+    "option",
     "problem_from_do_mpc",
     "read_table",
     "risk_curve",
@@ -86,6 +94,8 @@ __all__ = [
     "scenario_posterior_bound",
     "scenario_prior_bound",
     "scenario_risk",
+    "shift",
+    "simulate",
     "worst_case_cvar",
     "worst_case_expectation",
     "worst_case_probability",

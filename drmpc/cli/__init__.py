@@ -1,1 +1,38 @@
-"""The drmpc command."""
+"""The command line: parses, calls the public API, sets the exit code."""
+
+import os
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from drmpc.cli.exits import Exit, complain, explain
+from drmpc.cli.simulate import report, simulate
+from drmpc.control import SolverError
+
+app = App(
+    name="drmpc",
+    help="Distributionally robust model predictive control.",
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+app.command(simulate)
+app.command(report)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. Setting DRMPC_TRACEBACK shows an error's traceback."""
+    try:
+        return int(app(arguments, exit_on_error=False, print_error=False) or 0)
+    except CycloptsError as error:
+        complain(str(error))
+        return Exit.BAD_INPUT
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return Exit.INTERRUPTED
+    except (
+        Exception
+    ) as error:  # A design is the user's code and may raise anything. Exit 1 has its own meaning.
+        if os.environ.get("DRMPC_TRACEBACK"):
+            raise
+        complain(explain(error))
+        return Exit.SOLVER_FAILED if isinstance(error, SolverError) else Exit.BAD_INPUT

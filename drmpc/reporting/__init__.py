@@ -1,1 +1,30 @@
-"""Tables and plots. Computes nothing."""
+"""Tables, plots and the HTML report. Computes nothing, and loads Matplotlib only to draw."""
+
+from drmpc.reporting.figures import overview, trajectories
+from drmpc.reporting.html import audit_report, study_fragment, study_report
+from drmpc.reporting.plots import (
+    plot_backoffs,
+    plot_certificate,
+    plot_cost_against_risk,
+    plot_fan,
+    plot_risk_by_step,
+    plot_risk_over_horizon,
+    plot_times,
+)
+from drmpc.reporting.tables import study_text
+
+__all__ = [
+    "audit_report",
+    "overview",
+    "plot_backoffs",
+    "plot_certificate",
+    "plot_cost_against_risk",
+    "plot_fan",
+    "plot_risk_by_step",
+    "plot_risk_over_horizon",
+    "plot_times",
+    "study_fragment",
+    "study_report",
+    "study_text",
+    "trajectories",
+]

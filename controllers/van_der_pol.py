@@ -1,0 +1,23 @@
+"""Nominal, scenario and tightened MPC on the Van der Pol oscillator, when outliers appear that none has seen.
+
+drmpc simulate controllers/van_der_pol.py --out out/
+"""
+
+import drmpc as dr
+from models import van_der_pol
+
+problem, modelled = van_der_pol.problem(), van_der_pol.uncertainty()
+scenario = dr.ScenarioMPC(problem, modelled, scenarios=10, fresh=True)
+controllers = {
+    "nominal": dr.ScenarioMPC(problem),
+    "scenario": scenario,
+    "tightened": dr.CertifiedMPC(
+        scenario, modelled, ambiguity=dr.MMDBall(radius=0.01), max_risk=0.05, tighten=True, seed=1
+    ),
+}
+
+# Outliers with a share p move a distribution by an MMD of at most p√2, so these lie inside the ball.
+uncertainty = dr.shift(modelled, outliers=0.007, outlier_size=8)
+x0 = van_der_pol.x0
+steps = 20
+episodes = 150

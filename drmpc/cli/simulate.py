@@ -1,0 +1,105 @@
+"""`drmpc simulate` and `drmpc report`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import drmpc as dr
+from drmpc.cli.exits import Exit, complain
+from drmpc.cli.options import Data, Settings, open_design
+from drmpc.reporting.figures import png
+from drmpc.studies.files import check_free, write_atomically
+from drmpc.studies.storage import STUDY_FILE
+
+Flag = Annotated[bool, Parameter(negative=())]
+REPORT, PLOT = "report.html", "overview.png"
+
+
+def simulate(
+    design: Path,
+    /,
+    *,
+    out: Path | None = None,
+    data: Data = None,
+    settings: Settings = None,
+    episodes: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    workers: int = 1,
+    overwrite: Flag = False,
+) -> Exit:
+    """Run a design's controllers in closed loop, and report their violations and cost.
+
+    Parameters
+    ----------
+    design
+        A Python file that defines controllers, uncertainty, x0, steps and episodes.
+    out
+        A folder for the results, a plot and the report. The same command resumes an interrupted study.
+    episodes
+        Replaces the design's number of episodes.
+    steps
+        Replaces the design's number of steps.
+    seed
+        Replaces the design's seed, which is 0 by default.
+    workers
+        The number of processes, or -1 for one per core. The results do not depend on it.
+    overwrite
+        Replace other results in the folder.
+    """
+    if out is not None and not (out / STUDY_FILE).exists():
+        for name in (REPORT, PLOT):
+            check_free(out / name, overwrite)
+    loaded = open_design(design, data, settings)
+    given: dict[str, Any] = {
+        k: v for k, v in {"episodes": episodes, "steps": steps, "seed": seed}.items() if v is not None
+    }
+    command = ["drmpc", "simulate", str(design), *([] if data is None else ["--data", str(data)])]
+    command += [word for setting in settings or () for word in ("--set", setting)]
+    command += [word for name, value in given.items() for word in (f"--{name}", str(value))]
+    origin = {"command": command, "design": {"file": design.name, "sha256": loaded.digest}}
+    try:
+        study = dr.simulate(
+            loaded.controllers,
+            loaded.uncertainty,
+            **loaded.arguments | given,
+            workers=workers,
+            out=out,
+            overwrite=overwrite,
+            origin=origin,
+        )
+    except KeyboardInterrupt:
+        kept = (
+            "Pass --out to keep episodes as they end" if out is None else "The same command resumes the study"
+        )
+        complain(f"interrupted. {kept}.")
+        return Exit.INTERRUPTED
+    print(study)
+    if out is not None:
+        # Whatever stands here shows this same study: another would have been refused above.
+        plot = write_atomically(out / PLOT, png(study.plot()), overwrite=True)
+        print(f"\nPlot: {plot}\nReport: {study.report(out / REPORT, overwrite=True)}")
+    if stranded := [name for name, simulation in study.items() if simulation.stranded.any()]:
+        complain(f"a solve failed with no plan to fall back on, for {', '.join(map(repr, stranded))}")
+        return Exit.SOLVER_FAILED
+    return Exit.DONE
+
+
+def report(study: Path, /, *, out: Path | None = None, overwrite: Flag = False) -> Exit:
+    """Print a saved study, and write its report.
+
+    Parameters
+    ----------
+    study
+        The folder or file of a saved study.
+    out
+        The HTML file to write.
+    overwrite
+        Replace that file if it exists.
+    """
+    loaded = dr.load(study)
+    print(loaded)
+    if out is not None:
+        print(f"\nReport: {loaded.report(out, overwrite=overwrite)}")
+    return Exit.DONE

@@ -1,0 +1,98 @@
+"""What a study says about how it was run, and what tells one study from another."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import astuple
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.studies.loop import Loop
+
+_SETTINGS = ("ambiguity", "samples", "confidence", "tighten", "scope", "scenarios", "policy", "seed")
+
+
+def text(value: Any) -> str:
+    """A description that is the same in every run, so without memory addresses."""
+    if hasattr(value, "dist") and hasattr(value, "kwds"):
+        arguments = [*map(str, value.args), *(f"{key}={entry}" for key, entry in value.kwds.items())]
+        return f"{value.dist.name}({', '.join(arguments)})"
+    if isinstance(value, np.ndarray) and value.size > 8:
+        return f"recorded data {value.shape}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name}: {text(entry)}" for name, entry in value.items())
+    if type(value) is Uncertainty:
+        groups = {"constant": value.constant, "per step": value.per_step, "state error": value.initial_state}
+        return "; ".join(f"{group} {text(sources)}" for group, sources in groups.items() if sources) or "none"
+    shown = f"function {value.__name__}" if callable(value) and hasattr(value, "__name__") else str(value)
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", shown)
+
+
+def by_row(max_risk: Any, problem: ControlProblem) -> dict[str, float]:
+    """The allowed risk of each row, from one number or a mapping by row or constraint."""
+    if not isinstance(max_risk, Mapping):
+        return dict.fromkeys(problem.rows, float(max_risk))
+    pairs = zip(problem.rows, problem.groups, strict=True)
+    return {row: float(risk) for row, group in pairs if (risk := max_risk.get(row, max_risk.get(group)))}
+
+
+def _controller_settings(controller: Any) -> dict[str, Any]:
+    settings: dict[str, Any] = {"type": type(controller).__name__, "horizon": controller.problem.horizon}
+    if (max_risk := getattr(controller, "max_risk", None)) is not None:
+        settings["max_risk"] = by_row(max_risk, controller.problem)
+    for name in (*_SETTINGS, "uncertainty"):
+        value = getattr(controller, name, None)
+        if isinstance(value, bool | str):
+            settings[name] = value
+        elif isinstance(value, Real):
+            settings[name] = int(value) if isinstance(value, Integral) else float(value)
+        elif value is not None:
+            settings[name] = text(value)
+    if hasattr(inner := getattr(controller, "controller", None), "problem"):
+        settings["wraps"] = _controller_settings(inner)
+    return settings
+
+
+def describe(name: str, loop: Loop) -> dict[str, Any]:
+    """The fields of a `Simulation` that are known before it runs."""
+    problem, judged, planned = loop.plant.problem, loop.plant.judged, loop.controller.problem
+    rows = [problem.rows[row] for row in judged]
+    bounds = np.column_stack([problem.input_lower, problem.input_upper]).tolist()
+    settings = _controller_settings(loop.controller)
+    if loop.lottery.sensor is not None and "ambiguity" in settings:
+        settings["state_error"] = "covariance" if loop.pilot is None else "trial episodes"
+    return {
+        "name": name,
+        "dt": problem.model.dt,
+        "state_names": list(problem.model.states.labels),
+        "input_names": list(problem.model.inputs.labels),
+        "rows": rows,
+        "tolerances": (problem.tolerances * problem.tolerance_given)[judged].tolist(),
+        "limits": {row: list(problem.limits[row]) for row in rows if row in problem.limits},
+        "input_bounds": [[end if np.isfinite(end) else None for end in pair] for pair in bounds],
+        "settings": settings,
+        "reuses_records": loop.lottery.reuses_records,
+        "planned_rows": list(planned.rows),
+        "planned_offsets": planned.offsets.tolist(),
+    }
+
+
+def identity(loops: Mapping[str, Loop], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Studies that differ in any of these must not be mixed. The keys are shown to the user."""
+    lottery = next(iter(loops.values())).lottery
+    digest = hashlib.sha256()
+    recorded = [data for table in lottery.uncertainty.tables.values() for data in table.values()]
+    for array in (
+        lottery.starts,
+        *recorded,
+        *astuple(lottery.take(range(min(lottery.episodes, 1_000_000 // lottery.steps + 1)))),
+    ):
+        digest.update(np.ascontiguousarray(array).tobytes())
+    shared = ("steps", "episodes", "seed", "plant", "measure", "estimator", "on_failure")
+    return {key: settings[key] for key in shared} | {
+        "controllers": [describe(name, loop) for name, loop in loops.items()],
+        "uncertainty or x0": digest.hexdigest(),
+    }

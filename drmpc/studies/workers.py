@@ -1,0 +1,111 @@
+"""Runs the missing episodes in batches, here or on joblib's workers."""
+
+import hashlib
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from time import perf_counter
+
+import casadi as ca
+import numpy as np
+
+from drmpc.studies.actors import Records
+from drmpc.studies.loop import Loop
+
+_BATCH_SECONDS = 0.25  # The most work that a crash can cost, unless one episode takes longer.
+_BATCH_STEPS = 250_000  # Bounds a batch's memory.
+_BATCH_PLANS = 64  # Each episode of a batch keeps its last plan and certificate alive.
+_FIRST_REFLEX_BATCH = 256
+_unpacked = threading.local()  # Dask runs several tasks in one process, and solvers are not for sharing.
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    name: str
+    first: int
+    records: Records
+    seconds: float
+
+
+class Schedule:
+    """Cuts the missing episodes into batches whose size follows the pace seen so far."""
+
+    def __init__(self, loops: Mapping[str, Loop], done: Mapping[str, np.ndarray], workers: int) -> None:
+        self.loops, self.workers = loops, workers
+        self.missing = {name: np.flatnonzero(~done[name]) for name in loops}
+        self.sizes = {name: _FIRST_REFLEX_BATCH if loop.is_reflex else 1 for name, loop in loops.items()}
+
+    def __iter__(self) -> Iterator[tuple[str, range]]:
+        while waiting := [name for name, missing in self.missing.items() if len(missing)]:
+            name = max(waiting, key=lambda name: len(self.missing[name]))
+            loop, missing = self.loops[name], self.missing[name]
+            most = _BATCH_STEPS // loop.lottery.steps if loop.is_reflex else _BATCH_PLANS
+            share = len(missing) if self.workers == 1 else len(missing) // (2 * self.workers)
+            size = max(1, min(self.sizes[name], most, share))
+            size = int((missing[:size] == missing[0] + np.arange(size)).sum())  # Up to the first gap.
+            self.missing[name] = missing[size:]
+            yield name, range(missing[0], missing[0] + size)
+
+    def learn(self, batch: Batch) -> None:
+        size = len(batch.records["states"])
+        # The plant's cost per call outweighs a plain policy's, so a smaller batch would hardly end sooner.
+        least = _FIRST_REFLEX_BATCH if self.loops[batch.name].is_reflex else 1
+        self.sizes[batch.name] = max(least, int(size * _BATCH_SECONDS / max(batch.seconds, 1e-6)))
+
+
+def run_batches(
+    loops: Mapping[str, Loop], done: Mapping[str, np.ndarray], workers: int | None
+) -> Iterator[Batch]:
+    """Each batch as it ends. `workers` is joblib's `n_jobs`: None follows an active `parallel_config`."""
+    import joblib
+    from threadpoolctl import threadpool_limits
+
+    jobs = joblib.effective_n_jobs(workers)
+    schedule = Schedule(loops, done, jobs)
+    if all(finished.all() for finished in done.values()):
+        return
+    if jobs == 1:
+        with threadpool_limits(1):
+            for name, episodes in schedule:
+                schedule.learn(batch := _timed(loops[name], name, episodes))
+                yield batch
+        return
+    parcels = {name: _pack(name, loop) for name, loop in loops.items()}
+    tasks = (joblib.delayed(_work)(parcels[name], name, episodes) for name, episodes in schedule)
+    with joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None) as parallel:
+        for batch in parallel(tasks):
+            schedule.learn(batch)
+            yield batch
+
+
+def _timed(loop: Loop, name: str, episodes: range) -> Batch:
+    started = perf_counter()
+    return Batch(name, episodes.start, loop.run(episodes), perf_counter() - started)
+
+
+def _pack(name: str, loop: Loop) -> bytes:
+    import cloudpickle
+
+    try:
+        with ca.global_pickle_context():
+            return cloudpickle.dumps(loop)
+    except Exception as error:  # Any object may refuse, each in its own way.
+        raise TypeError(
+            f"the controller {name!r}, its plant or its estimator cannot be sent to a worker: {error}. "
+            "Run with workers=1"
+        ) from error
+
+
+def _work(parcel: bytes, name: str, episodes: range) -> Batch:
+    """Runs on a worker, which unpacks each loop once."""
+    import cloudpickle
+    from threadpoolctl import ThreadpoolController
+
+    digest, cache = hashlib.sha256(parcel).digest(), _unpacked.__dict__
+    if name not in cache or cache[name][0] != digest:
+        with ca.global_unpickle_context():
+            cache[name] = digest, cloudpickle.loads(parcel), ThreadpoolController()
+    _, loop, pools = cache[name]
+    # The last bits of a matrix product depend on the number of threads.
+    with pools.limit(limits=1):
+        return _timed(loop, name, episodes)
