@@ -1,6 +1,6 @@
 """Distributionally robust model predictive control with proven risk bounds."""
 
-from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc
+from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_do_mpc
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.verdict import Verdict
 from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count, scenario_risk
@@ -96,6 +96,7 @@ __all__ = [
     "scenario_risk",
     "shift",
     "simulate",
+    "watch_do_mpc",
     "worst_case_cvar",
     "worst_case_expectation",
     "worst_case_probability",

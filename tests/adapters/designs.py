@@ -1,5 +1,6 @@
 """Small do-mpc designs of our own, one option for each trap."""
 
+import itertools
 import warnings
 
 import casadi as ca
@@ -126,3 +127,27 @@ def by_hand(mpc):
     mpc.nlp_cons.append(mpc.opt_x["_u", 0, 0])
     mpc.nlp_cons_lb.append(np.array([-np.inf]))
     mpc.nlp_cons_ub.append(np.array([0.5]))
+
+
+def drifting(source):
+    """An edit that installs a p_fun with a memory."""
+
+    def edit(mpc):
+        template, calls, generator = mpc.get_p_template(1), [], (1 + 0.01 * k for k in itertools.count(1))
+
+        def counting(now):
+            calls.append(now)
+            return fill(1 + 0.01 * len(calls))
+
+        def fill(value):
+            template["_p", 0, "gain"] = value
+            return template
+
+        functions = {
+            "list": counting,
+            "generator": lambda now: fill(next(generator)),
+            "random": lambda now: fill(1 + 0.1 * np.random.rand()),  # noqa: NPY002
+        }
+        mpc.set_p_fun(functions[source])
+
+    return edit

@@ -1,5 +1,7 @@
 """Which constraints are found, where they hold, and how they are tightened."""
 
+import ast
+
 import casadi as ca
 import numpy as np
 import pytest
@@ -121,28 +123,30 @@ def test_a_design_that_keeps_its_distance_is_judged_at_the_real_limit():
 
 
 @pytest.mark.parametrize(
-    ("edit", "options"), [(None, {}), (None, {"use_terminal_bounds": True}), (terminal(80), {"n_robust": 1})]
+    ("build", "name", "x"),
+    [
+        (oven, "T_upper", X0),
+        (lambda: oven(terminal(79), n_robust=1), "T_upper", X0),
+        (lambda: oven(hot(), limit=np.inf), "hot", X0),
+        (lambda: oven(hot(soft_constraint=True, penalty_term_cons=1e3), limit=np.inf, n_robust=2), "hot", X0),
+        (drain, "flow_upper[0]", np.array([1.0, 0.5])),
+    ],
 )
-def test_pasted_code_is_what_was_validated(edit, options):
-    controller = dr.from_do_mpc(oven(edit, **options))
-    code = controller.backoff_code({"T_upper": 0.75})
+def test_pasted_code_does_what_the_back_off_does(build, name, x):
+    controller = dr.from_do_mpc(mpc := build())
+    code, expected = controller.backoff_code({name: 0.0625}), controller.plan(x, backoff={name: 0.0625})
+    exec(code, {"mpc": mpc})  # noqa: S102
+    assert expected.u != controller.plan(x).u
+    assert mpc.make_step(x).ravel() == pytest.approx(expected.u, abs=1e-6)
 
-    def paste(mpc):
-        if edit:
-            edit(mpc)
-        exec(code, {"mpc": mpc})  # noqa: S102
-
-    pasted = dr.from_do_mpc(oven(paste, **options)).plan(X0)
-    assert np.array_equal(controller.backed_off({"T_upper": 0.75}).plan(X0).inputs, pasted.inputs)
-    assert controller.plan(X0).margins[0, :5].max() == pytest.approx(0, abs=1e-5)
+    again = dr.from_do_mpc(mpc, limits=ast.literal_eval(code.rpartition("limits=")[2][:-1]))
+    values = [{limit.value for limit in each.constraints.values()} for each in (again, controller)]
+    assert values[0] == values[1]
 
 
-def test_code_for_an_nl_cons():
-    controller = dr.from_do_mpc(oven(hot(), limit=np.inf))
-    assert "mpc.set_nl_cons('hot', ..., ub=59.25)" in controller.backoff_code({"hot": 0.75})
-    assert controller.backed_off({"hot": 0.75}).plan(X0).margins[0, :5].max() == pytest.approx(
-        -0.75, abs=1e-5
-    )
+def test_a_terminal_bound_set_after_set_up_is_not_enforced():
+    terminal(79)(mpc := oven())
+    assert found(mpc)["T_upper_terminal"] == (79, (), (6,))
 
 
 def test_discretisation_error_is_told_apart_and_shrinks_with_the_collocation():

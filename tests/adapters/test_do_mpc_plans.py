@@ -1,6 +1,5 @@
 """The adapter's plans and rollouts against do-mpc's own `make_step` and `Simulator`."""
 
-import itertools
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ import pytest
 from scipy import stats
 
 import drmpc as dr
-from tests.adapters.designs import DT, X0, do_mpc, drain, hot, linear_design, oven, simulator, start
+from tests.adapters.designs import DT, X0, do_mpc, drain, drifting, hot, linear_design, oven, simulator, start
 
 DESIGNS = {
     "SX": {},
@@ -140,30 +139,6 @@ def test_given_parameters_replace_the_designs_functions():
     assert np.array_equal(dr.from_do_mpc(oven(), profiles={"target": 77.0, "gain": 1.3}).plan(X0).u, plan.u)
     with pytest.raises(ValueError, match="holds 'gain' constant"):
         controller.plan(X0, parameters={"gain": np.linspace(1, 2, 7)})
-
-
-def drifting(source):
-    """An edit that installs a p_fun with a memory."""
-
-    def edit(mpc):
-        template, calls, generator = mpc.get_p_template(1), [], (1 + 0.01 * k for k in itertools.count(1))
-
-        def counting(now):
-            calls.append(now)
-            return fill(1 + 0.01 * len(calls))
-
-        def fill(value):
-            template["_p", 0, "gain"] = value
-            return template
-
-        functions = {
-            "list": counting,
-            "generator": lambda now: fill(next(generator)),
-            "random": lambda now: fill(1 + 0.1 * np.random.rand()),  # noqa: NPY002
-        }
-        mpc.set_p_fun(functions[source])
-
-    return edit
 
 
 @pytest.mark.parametrize("source", ["list", "random"])

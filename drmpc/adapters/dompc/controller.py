@@ -1,13 +1,13 @@
 """A do-mpc MPC behind the `Controller` protocol."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array, known_names, number
-from drmpc.adapters.dompc import listing
+from drmpc._checks import Array
+from drmpc.adapters.dompc import listing, notes
 from drmpc.adapters.dompc.design import ACCURACY, Additions, Design
 from drmpc.adapters.dompc.limits import Limit
 from drmpc.adapters.dompc.model import built, flat
@@ -56,7 +56,6 @@ class DoMPCController:
         self._tvp = Schedule(mpc, "tvp_fun", last[program.tvp])
         self._p = Schedule(mpc, "p_fun", last[program.p])
         self.design = Design(mpc, program, np.r_[self._tvp.first[0], self._p.first[0]], additions)
-        self._lower, self._upper = program.lower, program.upper
         self._overriding = copy(self.problem)  # It has only the profiles that the user gave.
         self._attach_profiles()
 
@@ -104,12 +103,7 @@ class DoMPCController:
         x, (step, before) = problem.model.states.flatten("x", x), clock(problem, previous)
         given, known = self._parameters(x, before, step, by_name("parameters", parameters))
         backoff = problem.backoff_array(backoff)
-        lower, upper = self._lower.copy(), self._upper.copy()
-        for limit in self.design.limits:
-            amounts = backoff[problem.rows.index(limit.name)]
-            for at in limit.judged if amounts.any() else ():
-                if amounts[at - limit.offset] and at in limit.places:
-                    limit.move(lower, upper, limit.places[at], amounts[at - limit.offset])
+        lower, upper = self.design.bounds(backoff)
         if (lower > upper).any():
             fields: dict[str, Any] = {
                 "known": known,
@@ -123,7 +117,7 @@ class DoMPCController:
         return self.design.plan(solution, known, previous=previous, backoff=backoff)
 
     def _fits(self, solution: Solution) -> bool:
-        return sum(map(len, solution.multipliers.values())) == len(self._lower)
+        return sum(map(len, solution.multipliers.values())) == len(self.design.program.lower)
 
     def _parameters(
         self, x: Array, before: Array, step: int, overrides: dict[str, Any]
@@ -156,30 +150,19 @@ class DoMPCController:
 
     def notes(self, plan: Plan) -> list[str]:
         """What a reader of this plan's certificate should know."""
-        return self.design.notes(plan)
+        return notes.notes(self.design, [plan])
 
-    def backed_off(self, backoff: Mapping[str, float]) -> "DoMPCController":
-        """The design as it would be with `backoff_code` pasted in, judged against the original limits."""
-        other, limits = copy(self), self.constraints
-        other._lower, other._upper = self._lower.copy(), self._upper.copy()
-        known_names("backoff", backoff, self.problem.rows)
-        for name, amount in backoff.items():
-            if number(f"backoff[{name!r}]", amount, least=0) and name in limits:
-                limits[name].move(other._lower, other._upper, limits[name].everywhere, amount)
-        return other
+    def episode_notes(self, plans: Sequence[Plan]) -> list[str]:
+        """The same for the steps that were applied in one closed-loop episode."""
+        return notes.notes(self.design, plans, 1)
 
-    def backoff_code(self, backoff: Mapping[str, float]) -> str:
-        """Fixed back-offs as lines for the user's own design."""
-        return listing.code(self.design.limits, backoff)
-
-    def __copy__(self) -> "DoMPCController":
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
-        return other
+    def backoff_code(self, backoff: Any) -> str:
+        """Lines for the user's own script that have the effect of `plan(x, backoff=backoff)`."""
+        return listing.code(self.design, self.problem.backoff_array(backoff))
 
     def __getstate__(self) -> dict[str, Any]:
         if self._recipe and not (self._tvp.copyable and self._p.copyable):
-            return {"_recipe": self._recipe, "_lower": self._lower, "_upper": self._upper}
+            return {"_recipe": self._recipe}
         return self.__dict__ | {"_recipe": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -191,4 +174,6 @@ class DoMPCController:
         paths = f", {program.counts[-1]} scenarios" if program.counts[-1] > 1 else ""
         scope = "first-step" if program.has_recourse else "plan"
         title = f"do-mpc design: horizon {program.horizon}{paths}, certified on {scope} risk"
-        return "\n".join([title, listing.table(self.design.limits, self.problem), *self.design.caveats()])
+        return "\n".join(
+            [title, listing.table(self.design.limits, self.problem), *notes.caveats(self.design)]
+        )

@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 
 from drmpc._checks import Array, known_names
-from drmpc.adapters.dompc.limits import by_entry, find_limits
+from drmpc.adapters.dompc.limits import by_entry, find_limits, names_of
 from drmpc.adapters.dompc.model import Variables, convert_model, flat, interior, scalar_form
 from drmpc.adapters.dompc.program import Program, Solution
 from drmpc.control import Plan, Status
@@ -55,9 +55,7 @@ class Design:
 
     def _problem(self, mpc: Any, model: Model, additions: Additions) -> ControlProblem:
         variables, tolerances = self.variables, by_name("tolerances", additions.tolerances)
-        known_names(
-            "tolerances", tolerances, dict.fromkeys(n for x in self.limits for n in (x.group, x.name))
-        )
+        known_names("tolerances", tolerances, names_of(self.limits))
         found = {x.name: x.constraint(by_entry("tolerances", tolerances, x)) for x in self.limits}
         added = by_name("constraints", additions.constraints)
         if twice := sorted(found.keys() & added.keys()):
@@ -181,41 +179,9 @@ class Design:
         predicted = self._margins(self._transitions(plan.warm_start, plan.parameters))[:, :steps, 0]
         return np.where(self.problem.enforced[:, :steps], accurate - predicted, 0.0)
 
-    def notes(self, plan: Plan) -> list[str]:
-        """What a reader of this plan's certificate should know."""
-        return [*self._discretisation_note(plan), *self.caveats()]
-
-    def caveats(self) -> list[str]:
-        """What the design does not enforce, and what it enforces that is not certified."""
-        notes, enforced = [], {limit.name for limit in self.limits if set(limit.enforced) & set(limit.judged)}
-        if loose := [name for name in self.problem.rows if name not in enforced]:
-            notes.append(f"The design does not enforce {', '.join(loose)}.")
-        if count := self.program.extra_rows:
-            notes.append(
-                f"Not certified: {count} rows added to nlp_cons by hand. State them in constraints=."
-            )
-        return notes
-
-    def _discretisation_note(self, plan: Plan) -> list[str]:
-        problem = self.problem
-        if problem.model.method == "discrete" or not problem.rows or plan.margins is None:
-            return []
-        error = self.discretisation(plan)
-        steps = error.shape[1]
-        # The error matters most where it takes up the largest share of the room that the plan has left.
-        room = np.maximum(problem.tolerances[:, None] - plan.margins[:, :steps], problem.tolerances[:, None])
-        with np.errstate(all="ignore"):
-            share = np.nan_to_num(np.where(error > 0, error / room, 0.0))
-        row, step = np.unravel_index(share.argmax(), share.shape)
-        if not share[row, step]:
-            return ["Discretisation, apart from uncertainty: the design's own error is on the safe side."]
-        found = (
-            f"Discretisation, apart from uncertainty: the design's prediction of {problem.rows[row]} is "
-            f"{error[row, step]:.2g} too hopeful at step {step + problem.offsets[row]}"
-        )
-        if share[row, step] <= 1:
-            return [f"{found}, which by itself breaks no limit."]
-        return [
-            f"{found}, which by itself breaks the limit. The risk includes that: refine the collocation, "
-            "tighten, or allow for it in tolerances=."
-        ]
+    def bounds(self, backoff: Array) -> tuple[Array, Array]:
+        """The program's lower and upper bounds under a (row, H) back-off."""
+        lower, upper = self.program.lower.copy(), self.program.upper.copy()
+        for limit, amounts in zip(self.limits, backoff, strict=False):  # Added constraints come last.
+            limit.move(upper if limit.sign > 0 else lower, amounts)
+        return lower, upper

@@ -1,5 +1,6 @@
 """The constraints that a design declares, and where its program really enforces them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
@@ -16,7 +17,6 @@ from drmpc.modeling.layout import entry_labels, spread
 from drmpc.modeling.symbols import UserFunction
 
 _SIGNS = {"lower": -1.0, "upper": 1.0}
-_NOWHERE = np.empty(0, dtype=np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +36,8 @@ class Limit:
     offset: int = field(default=1, repr=False)
     scale: float = field(default=1.0, repr=False)
     places: Mapping[int, Indices] = field(default_factory=dict, repr=False)  # Step -> the program's bounds.
-    # The bounds that change with the declaration, and its (do-mpc key, name, entry, size).
-    everywhere: Indices = field(default_factory=_NOWHERE.copy, repr=False)
-    source: tuple[str, str, int, int] = field(default=("", "", 0, 1), repr=False)
-    own_terminal: bool = field(default=False, repr=False)  # The terminal bound repeats the declaration.
+    source: tuple[str, str, int, int] = field(default=("", "", 0, 1), repr=False)  # Key, name, entry, size
+    terminal: float = field(default=np.inf, repr=False)  # The declared terminal bound of the same state.
 
     @property
     def sign(self) -> float:
@@ -55,16 +53,22 @@ class Limit:
         """How far a solve may end past the limit: IPOPT relaxes a scaled bound by 1e-8, or by that share."""
         return min(2e-8 * max(self.scale, abs(self.value)), 1e-3 * abs(self.value) or np.inf)
 
+    def renamed(self, suffix: str) -> "Limit":
+        return replace(self, name=self.name.replace(self.group, self.group + suffix, 1))
+
     def constraint(self, tolerance: float | None) -> Constraint:
         """The same limit for a `ControlProblem`."""
         side: dict[str, Any] = {self.side: self.value}
         return Constraint(self.function, **side, soft=self.penalty, steps=self.judged, tolerance=tolerance)
 
-    def move(self, lower: Array, upper: Array, places: Indices, backoff: float) -> None:
-        """Back these bounds of the program off from the limit. A positive back-off never relaxes them."""
-        bounds, new = upper if self.sign > 0 else lower, (self.value - self.sign * backoff) / self.scale
-        keep = (self.sign * bounds[places] < self.sign * new) & (backoff > 0 or self.value != self.declared)
-        bounds[places] = np.where(keep, bounds[places], new)
+    def move(self, bounds: Array, backoff: Array) -> None:
+        """Back the program's bounds on this side off from the limit. A positive back-off never relaxes them."""
+        for step in self.judged:
+            if (amount := backoff[step - self.offset]) and step in self.places:
+                new, places = (self.value - self.sign * amount) / self.scale, self.places[step]
+                tighter = self.sign * bounds[places] < self.sign * new
+                keep = tighter & (amount > 0 or self.value != self.declared)
+                bounds[places] = np.where(keep, bounds[places], new)
 
 
 def find_limits(
@@ -73,17 +77,23 @@ def find_limits(
     """Every finite limit. `values` gives the real limit by name, where the design has another or none."""
     declared = [*_bounds(mpc, program, variables, model), *_nonlinear(mpc, program, variables, model)]
     taken = {limit.name for limit in declared if limit.kind == "bound" and np.isfinite(limit.value)}
-    named: dict[str, Limit] = {}
+    candidates: list[Limit] = []
     for limit in declared:
         if limit.kind == "nl_cons" and limit.name in taken:
-            limit = replace(limit, name=limit.name.replace(limit.group, f"{limit.group}_nl_cons", 1))
-        named[limit.name] = limit
-    known_names("limits", values, dict.fromkeys(n for one in named.values() for n in (one.group, one.name)))
-    found: list[Limit] = []
-    for limit in named.values():
+            limit = limit.renamed("_nl_cons")
+        candidates += [limit, *_edited(program, limit)]
+    known_names("limits", values, names_of(candidates))
+    found = []
+    for limit in candidates:
         value = by_entry("limits", values, limit)
-        found += _as_enforced(program, limit if value is None else replace(limit, value=value))
+        if np.isfinite(value := limit.value if value is None else value):
+            found.append(_with_steps(program, replace(limit, value=value)))
     return found
+
+
+def names_of(limits: list[Limit]) -> dict[str, None]:
+    """The names of the limits and of their vectors, in order."""
+    return dict.fromkeys(name for limit in limits for name in (limit.group, limit.name))
 
 
 def by_entry(argument: str, values: Mapping[str, Any], limit: Limit) -> float | None:
@@ -97,40 +107,38 @@ def by_entry(argument: str, values: Mapping[str, Any], limit: Limit) -> float | 
     return float(spread(label, array, size)[entry])
 
 
-def _as_enforced(program: Program, limit: Limit) -> Iterator[Limit]:
-    """The limit with its steps, then one more for each other value that the program has at some steps."""
-    bounds = limit.sign * (program.upper if limit.sign > 0 else program.lower) * limit.scale
-    actual = {step: bounds[places].max() for step, places in limit.places.items() if len(places)}
-    if limit.penalty == 0:
-        actual, limit = {}, replace(limit, penalty=None)
-    first, last = limit.offset, limit.offset + program.horizon - 1
-    if np.isfinite(limit.value):
-        enforced = [k for k, v in actual.items() if v <= limit.sign * limit.value + 1e-12 * abs(limit.value)]
-        # A limit that is declared is judged even where the design lets go of it, except at the last state.
-        judged = [k for k in range(first, last + 1) if k < max(program.horizon, 2) or k in enforced]
-        kind = limit.kind if np.isfinite(limit.declared) else "added"
-        yield replace(limit, kind=kind, enforced=tuple(enforced), judged=tuple(judged))
-    others: dict[float, list[int]] = {}
-    for step, value in actual.items():
-        if (
-            step >= first
-            and np.isfinite(value)
-            and not np.isclose(value, limit.sign * limit.declared, 1e-12, 0)
-        ):
-            others.setdefault(float(f"{limit.sign * value:.15g}"), []).append(step)
+def _actual(program: Program, limit: Limit) -> dict[int, float]:
+    """By step, the loosest value that the program has for this quantity, as an upper bound."""
+    bounds = program.upper if limit.sign > 0 else program.lower
+    steps = limit.places.items() if limit.penalty != 0 else ()
+    return {step: (limit.sign * bounds[places]).max() * limit.scale for step, places in steps if len(places)}
+
+
+def _with_steps(program: Program, limit: Limit) -> Limit:
+    level = limit.sign * limit.value + 1e-12 * abs(limit.value)
+    enforced = tuple(step for step, value in _actual(program, limit).items() if value <= level)
+    # A limit is judged even where the design lets go of it, except at the last state.
+    steps = range(limit.offset, limit.offset + program.horizon)
+    judged = limit.judged or tuple(k for k in steps if k < max(program.horizon, 2) or k in enforced)
+    if limit.judged:
+        enforced = tuple(step for step in enforced if step in judged)
+    kind = limit.kind if np.isfinite(limit.declared) else "added"
+    return replace(limit, kind=kind, enforced=enforced, judged=judged, penalty=limit.penalty or None)
+
+
+def _edited(program: Program, limit: Limit) -> Iterator[Limit]:
+    """One more limit for each other value that the same quantity has at some steps."""
+    actual, others = _actual(program, limit), defaultdict(list)
+    if limit.source[0] == "_x" and np.isfinite(limit.terminal):  # One set after set-up is not in the program.
+        actual[program.horizon] = min(actual[program.horizon], limit.sign * limit.terminal)
+    for step, level in actual.items():
+        value = float(f"{limit.sign * level:.15g}")
+        if step >= limit.offset and np.isfinite(value) and not np.isclose(value, limit.declared, 1e-12, 0):
+            others[value].append(step)
     for value, steps in others.items():
-        terminal = steps == [program.horizon] and limit.source[0] == "_x"
-        suffix = "_terminal" if terminal else f"_at_{steps[0]}"
-        yield replace(
-            limit,
-            name=limit.name.replace(limit.group, limit.group + suffix, 1),
-            kind="terminal bound" if terminal else "step bound",
-            value=value,
-            declared=value,
-            enforced=tuple(steps),
-            judged=tuple(steps),
-            everywhere=limit.places[program.horizon] if terminal else _NOWHERE,
-        )
+        last = steps == [program.horizon]
+        suffix, kind = ("_terminal", "terminal bound") if last else (f"_at_{steps[0]}", "step bound")
+        yield replace(limit.renamed(suffix), kind=kind, value=value, declared=value, judged=tuple(steps))
 
 
 def _offsets(model: Model, function: UserFunction) -> list[int]:
@@ -139,7 +147,7 @@ def _offsets(model: Model, function: UserFunction) -> list[int]:
 
 
 def _bounds(mpc: Any, program: Program, variables: Variables, model: Model) -> Iterator[Limit]:
-    horizon, between = program.horizon, program.settings["cons_check_colloc_points"]
+    horizon = program.horizon
     for kind in ("x", "z"):
         for name, place in variables.layouts[kind].items():
             offsets = _offsets(model, itemgetter(name)) if kind == "z" else [1] * (place.stop - place.start)
@@ -147,18 +155,13 @@ def _bounds(mpc: Any, program: Program, variables: Variables, model: Model) -> I
                 stage, terminal = getattr(mpc, f"_{kind}_{short}"), getattr(mpc, f"_x_terminal_{short}")
                 values = flat(stage)[place]
                 for entry, label in enumerate(entry_labels(f"{name}_{side}", len(values))):
-                    index, repeated = place.start + entry, False
+                    index = place.start + entry
                     if kind == "x":
                         at = program.x[..., index]
                         places = {k: at[k, : program.counts[k], -1] for k in range(1, horizon + 1)}
-                        everywhere = (at[1:-1] if between else at[1:-1, :, -1]).ravel()
-                        repeated = np.isfinite(values[entry]) and flat(terminal)[index] == values[entry]
-                        if repeated or terminal is stage:
-                            everywhere = np.r_[everywhere, at[-1, :, -1]]
                     else:
                         at = program.z[..., index]
                         places = {k: at[k, : program.counts[k + 1], 0] for k in range(horizon)}
-                        everywhere = (at if between else at[..., 0]).ravel()
                     yield Limit(
                         label,
                         "bound",
@@ -169,9 +172,8 @@ def _bounds(mpc: Any, program: Program, variables: Variables, model: Model) -> I
                         offset=offsets[entry],
                         scale=program.scaling[at.flat[0]],
                         places=places,
-                        everywhere=everywhere,
                         source=(f"_{kind}", variables.original[name], entry, len(values)),
-                        own_terminal=repeated and terminal is not stage,
+                        terminal=flat(terminal)[index] if kind == "x" else np.inf,
                     )
 
 
@@ -202,6 +204,5 @@ def _nonlinear(mpc: Any, program: Program, variables: Variables, model: Model) -
                 function=part(function, entry),
                 offset=offset,
                 places=places,
-                everywhere=np.concatenate([_NOWHERE, *(at.ravel() for at in rows)]),
                 source=("nl_cons", name, entry, size),
             )

@@ -1,18 +1,26 @@
 """A design's constraints as a table, and back-offs as lines of do-mpc code."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from drmpc._checks import Array
+from drmpc.adapters.dompc.design import Design
 from drmpc.adapters.dompc.limits import Limit
 from drmpc.modeling import ControlProblem
 
 
 def spans(steps: Iterable[int]) -> str:
     """Steps as ranges, such as "1..4, 7"."""
+    return (
+        ", ".join(f"{run[0]}..{run[-1]}" if len(run) > 1 else str(run[0]) for run in _runs(steps)) or "none"
+    )
+
+
+def _runs(steps: Iterable[int]) -> list[Array]:
     array = np.array(sorted(steps))
-    runs = np.split(array, np.flatnonzero(np.diff(array) > 1) + 1) if len(array) else []
-    return ", ".join(f"{run[0]}..{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs) or "none"
+    return np.split(array, np.flatnonzero(np.diff(array) > 1) + 1) if len(array) else []
 
 
 def table(limits: Sequence[Limit], problem: ControlProblem) -> str:
@@ -40,31 +48,38 @@ def _compared(side: str, value: float) -> str:
     return f"{'<=' if side == 'upper' else '>='} {value:.10g}"
 
 
-def moved(limit: Limit, backoff: float) -> float:
-    """The value to declare. It is never looser than the design's own."""
-    return limit.sign * min(limit.sign * limit.value - backoff, limit.sign * limit.declared)
+def code(design: Design, backoff: Array) -> str:
+    """Lines that give the user's own MPC the bounds that a fixed (row, H) back-off leads to."""
+    program, lines, real = design.program, [], {}
+    moved = dict(zip(("lower", "upper"), design.bounds(backoff), strict=True))
+    for limit, amounts in zip(design.limits, backoff, strict=False):
+        new, old = moved[limit.side], getattr(program, limit.side)
+        by_value = defaultdict(list)
+        for step in limit.judged if amounts.any() else ():
+            if (places := limit.places.get(step)) is not None and (new[places] != old[places]).any():
+                by_value[f"{new[places[0]] * limit.scale:.12g}"].append(step)
+        for value, steps in by_value.items():
+            lines += _assignments(limit, steps, value, len(program.scaling))
+            terminal = steps == [program.horizon]
+            real[limit.renamed("_terminal" if terminal else f"_at_{steps[0]}").name] = limit.value
+    if not lines:
+        return ""
+    heading = "# After mpc.setup() and any mpc.bounds[...] = ..., which would undo these lines:"
+    return "\n".join(
+        [heading, *dict.fromkeys(lines), f"# To certify it then: from_do_mpc(mpc, limits={real})"]
+    )
 
 
-def code(limits: Sequence[Limit], backoff: Mapping[str, float]) -> str:
-    """The declarations that change."""
-    lines = []
-    for limit in limits:
-        key, name, entry, size = limit.source
-        if not backoff.get(limit.name) or not len(limit.everywhere):
-            continue
-        if key == "nl_cons":
-            values = np.full(size, np.inf)
-            for other in limits:
-                if other.source[:2] == (key, name) and len(other.everywhere):
-                    values[other.source[2]] = moved(other, backoff.get(other.name, 0.0))
-            numbers = ", ".join(f"{value:.12g}".replace("inf", "np.inf") for value in values)
-            bound = numbers if size == 1 else f"np.array([{numbers}])"
-            lines.append(f"mpc.set_nl_cons({name!r}, ..., ub={bound})  # your own call, with this ub")
-            continue
-        index = repr(name) if size == 1 else f"{name!r}, {entry}"
-        value = f"{moved(limit, backoff[limit.name]):.12g}"
-        if limit.kind != "terminal bound":
-            lines.append(f"mpc.bounds[{limit.side!r}, {key!r}, {index}] = {value}")
-        if limit.kind == "terminal bound" or limit.own_terminal:
-            lines.append(f"mpc.terminal_bounds[{limit.side!r}, {index}] = {value}")
-    return "\n".join(["# Before mpc.setup():", *dict.fromkeys(lines)]) if lines else ""
+def _assignments(limit: Limit, steps: list[int], value: str, variables: int) -> list[str]:
+    """Only sampling instants are moved: a collocation point just after a disturbance cannot get away in time."""
+    key, name, entry, size = limit.source
+    if key == "nl_cons":
+        rows = (np.concatenate([limit.places[step] for step in steps]) - variables).tolist()
+        gaps = set(np.diff(rows).tolist()) or {1}
+        index = f"{rows[0]}:{rows[-1] + 1}:{gaps.pop()}" if len(gaps) == 1 else str(rows)
+        return [f"mpc.nlp_cons_ub[{index}] = {value}  # {limit.name!r}, for this horizon and tree"]
+    bounds, point = "ub_opt_x" if limit.sign > 0 else "lb_opt_x", -1 if key == "_x" else 0
+    quantity = repr(name) if size == 1 else f"{name!r}, {entry}"
+    return [
+        f"mpc.{bounds}[{key!r}, {r[0]}:{r[-1] + 1}, :, {point}, {quantity}] = {value}" for r in _runs(steps)
+    ]
