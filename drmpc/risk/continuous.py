@@ -19,10 +19,8 @@ from drmpc.risk.proof import prove_excess
 from drmpc.risk.regions import Box
 from drmpc.risk.samples import Samples
 
-# By dimension: the gap aimed for, as a share of the loss's range, and the points that shape the dual function
-_TOLERANCE = {1: 2e-5, 2: 6e-4, 3: 4e-3}
-_CENTRES = {1: 1000, 2: 1500, 3: 2500}
 _CLOUD = 1000
+_LEAST_RADIUS = 1e-5  # A smaller one is solved as this, and the answers are scaled back.
 _MOST_PROVEN = 6  # In more dimensions branch and bound ends with nothing to show.
 
 
@@ -73,50 +71,55 @@ def solve_continuous(
     kernel: Kernel, samples: Samples, loss: Loss, support: Box, peak: Peak, radius: float, slack: float
 ) -> tuple[Witness, Samples]:
     """A witness, and a distribution in the ball. With `slack` the distribution is just the samples."""
-    dimension, scales = samples.dimension, kernel_scales(kernel, samples)
-    fine, error = faithful(kernel, samples, 1e-3 * (radius + slack))
-    centre = coarse(fine, scales, _CENTRES.get(dimension, 10_000) // (5 if slack else 1))
-    centre = Samples(support.clip(centre.points), centre.weights)
-    inner = max(radius + slack - error, 0.5 * radius) * (
-        1 if len(centre.points) == len(fine.points) else 0.999
-    )
-    ball = Ball(kernel, centre, inner, float(centre.weights @ kernel.expand(centre.points, *centre)))
-
-    span = peak.value - loss(centre.points).min()
-    gap = max(_TOLERANCE.get(dimension, 5e-3), 3e-4 if slack else 0)
-    gap *= min(1.0, max(ball.radius / math.sqrt(ball.norm) / 0.015, 0.1))  # A small risk needs a small gap.
-    prove = (
-        kernel.table(dimension) is not None
-        and loss.provable
-        and dimension <= _MOST_PROVEN
-        and peak.upper < np.inf
-    )
-    witness, distribution = Witness.constant(peak.upper), samples
+    table, witness, distribution = kernel.table(samples.dimension), Witness.constant(peak.upper), samples
+    prove = table is not None and loss.provable and samples.dimension <= _MOST_PROVEN and peak.upper < np.inf
     upper, lower = peak.upper, float(samples.weights @ loss(samples.points))
-    cloud = _far_cloud(kernel, centre, loss, support, peak)
+    if upper <= lower or (slack and not prove):
+        return witness, distribution
+
+    gap, most = _effort(table, samples.dimension, bool(slack))
+    fine, error = faithful(kernel, samples, 1e-3 * (radius + slack))
+    centre = coarse(fine, kernel_scales(kernel, samples), most)
+    centre = Samples(support.clip(centre.points), centre.weights)
+    norm = float(centre.weights @ kernel.expand(centre.points, *centre))
+    spare = 0.999 if len(centre.points) < len(fine.points) else 1.0
+    inner = max(spare * (radius + slack - error), 0.5 * radius, _LEAST_RADIUS * math.sqrt(norm))
+    ball = Ball(kernel, centre, inner, norm)
+    if table is not None and not table[:, gram.RATE].any() and samples.dimension == 1:
+        gap *= np.clip(inner / math.sqrt(norm) / 0.015, 0.1, 1.0)  # A small risk needs a small gap.
+    tolerance = gap * (peak.value - loss(centre.points).min())
+
     # The far atom stands in for the many atoms that a large support needs. On a bounded one they can do better.
+    cloud = _far_cloud(kernel, centre, loss, support, peak)
     for far in [cloud] if cloud is None or not support.bounded else [cloud, None]:
-        if slack and not prove:
-            break
-        if upper - lower <= 10 * gap * span and (witness.price > 0 or upper <= lower):
-            break
         program = KernelProgram(ball, loss, 0.03 * gap, (-np.inf if far is None else far.loss, 0.0))
-        answer = exchange(program, loss, support, gap * span, peak.point[None], prove)
+        answer = exchange(program, loss, support, tolerance, peak.point[None], prove)
         assert answer is not None
         last, dual, offset = answer
         if isinstance(dual, Expansion) and offset < np.inf:
             proven = _witness(dual, offset, support, radius)
-            bound = proven.bound(samples)
-            if bound < upper:
+            if (bound := proven.bound(samples)) < upper:
                 witness, upper = proven, bound
         if slack:
             break
         found = _realise(program, last, far)
         found = shrink(samples, found, distance(kernel, found, fine) + error, radius)
-        value = float(found.weights @ loss(found.points))
-        if value > lower:
+        if (value := float(found.weights @ loss(found.points))) > lower:
             distribution, lower = found, value
+        if upper - lower <= 10 * tolerance or not prove:
+            break
     return witness, distribution
+
+
+def _effort(table: Array | None, dimension: int, for_fresh_samples: bool) -> tuple[float, int]:
+    """The gap to aim for, as a share of the loss's range, and the number of points that shape the dual."""
+    gap, most = {1: (2e-5, 1000), 2: (6e-4, 1500), 3: (4e-3, 2500)}.get(dimension, (5e-3, 10_000))
+    if for_fresh_samples:
+        gap, most = max(gap, 3e-4), most // 5
+    if table is not None and (table[:, gram.RATE] > table[:, gram.LINEAR]).any():
+        # Under a kernel with a cusp every sample stays an atom, and the rest of the worst case is a density.
+        gap, most = max(gap, 2e-3 if for_fresh_samples else 5e-4), min(most // 2, 600)
+    return gap, most
 
 
 def distance(kernel: Kernel, a: Samples, b: Samples, *, rounded_up: bool = True) -> float:

@@ -13,7 +13,7 @@ from drmpc.risk.samples import Samples
 
 _MOST_ROUNDS = 60
 _MOST_PROOFS = 4
-_MOST_SPREAD = 500  # Atoms besides the anchors, in more than three dimensions
+_MOST_SPREAD = 600  # Atoms besides the anchors. More cost much and add little.
 _STRIDES = (0.6, 0.2, 0.06, 0.02)  # Of the local search, in the dual's length scales
 
 
@@ -45,6 +45,7 @@ def exchange(
         return None
     best, least_gap, leads = (current.dual, np.inf), np.inf, hints
     for _ in range(_MOST_PROOFS):
+        tolerance = max(tolerance, 10 * current.dual.rounding)
         current, attained = _search(program, current, loss, support, tolerance, leads, rng)
         if not prove:
             break
@@ -79,7 +80,7 @@ def _search(
         # In many dimensions the search never runs dry, and only the attained value is of use.
         patience, progress = (8, 0.002) if len(program.scales) <= 3 else (3, 0.1)
         stalled = len(values) > patience and values[-1] - values[-1 - patience] < progress * tolerance
-        stalled |= len(program.scales) > 3 and len(current.atoms.points) > len(program.anchors) + _MOST_SPREAD
+        stalled |= len(current.atoms.points) > len(program.anchors) + _MOST_SPREAD
         if calm == 2 or stalled or turn == _MOST_ROUNDS:
             break
         ranked = np.argsort(-excess)

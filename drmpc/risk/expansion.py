@@ -24,6 +24,9 @@ class Expansion(Dual):
     def __init__(self, kernel: Kernel, centres: Array, coefficients: Array, scales: Array) -> None:
         self.kernel, self.centres, self.coefficients, self.scales = kernel, centres, coefficients, scales
         self.cost = len(centres) * len(kernel.parts) + 1
+        lengths = np.sqrt(kernel.diagonal(centres))
+        self._size = float(np.abs(coefficients) @ lengths)  # Rounding errors scale with it.
+        self.rounding = (4 + len(centres) / 200) * ROUNDING * self._size * lengths.max()
 
     def __call__(self, points: Array) -> Array:
         return self.kernel.expand(points, self.centres, self.coefficients)
@@ -33,11 +36,6 @@ class Expansion(Dual):
         table = self.kernel.table(len(self.scales))
         assert table is not None
         return table
-
-    @cached_property
-    def _size(self) -> float:
-        """Σ |c_i| √k(x_i, x_i), which rounding errors scale with."""
-        return float(np.abs(self.coefficients) @ np.sqrt(self.kernel.diagonal(self.centres)))
 
     @cached_property
     def squared_norm(self) -> float:
@@ -66,8 +64,9 @@ class Expansion(Dual):
         return [partial(self._model, taylor) for taylor in ((True, False) if smooth else (False,))]
 
     def _model(self, taylor: bool, centres: Array, half: Array) -> Quadratic:
-        rounding = 64 * ROUNDING * self._size * math.sqrt(self.table[:, WEIGHT].sum())
-        model = Quadratic(np.full(len(centres), rounding), np.zeros_like(centres), np.zeros_like(centres))
+        model = Quadratic(
+            np.full(len(centres), self.rounding), np.zeros_like(centres), np.zeros_like(centres)
+        )
         columns = gram.by_axis(self.centres)
         for term in self.table:
             signed = -term[WEIGHT] * self.coefficients

@@ -121,7 +121,8 @@ def _bound(
 
     # Nodes are numbered from the window's left end. The support is rounded outwards.
     offset = np.floor(ordered[left] / spacing) - _PADDING
-    count = int(np.floor(ordered[right] / spacing) - offset) + _PADDING + 2
+    end = upper if upper <= median + _REACH * spacing else ordered[right]  # A near end tightens the bound.
+    count = int(np.floor(end / spacing) - offset) + _PADDING + 2
     origin, limit = offset * spacing, -offset
     first, last = np.floor(lower / spacing - 1e-6) - offset, np.ceil(upper / spacing + 1e-6) - offset
     fitted = _histogram(ordered, origin, width, _PADDING - 0.5, count - _PADDING - 0.5, count)

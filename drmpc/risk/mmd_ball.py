@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from drmpc._checks import Array
 from drmpc.risk.ambiguity import AmbiguitySet, MarginBounds, RadiusBall, Solution, Support, Witness
-from drmpc.risk.compression import faithful
+from drmpc.risk.compression import faithful, kernel_scales
 from drmpc.risk.continuous import distance, solve_continuous
 from drmpc.risk.finite import shrink, solve_finite
 from drmpc.risk.kernels import (
@@ -24,24 +24,14 @@ from drmpc.risk.kernels import (
 from drmpc.risk.lattice import SMALLEST_RADIUS, lattice_bounds
 from drmpc.risk.losses import Loss, Violation
 from drmpc.risk.moment_set import check_bounded
-from drmpc.risk.peak import Peak, find_peak
+from drmpc.risk.peak import find_peak
+from drmpc.risk.pointwise import NO_SPREAD, PointKernel, solve_pointwise
 from drmpc.risk.polynomials import solve_polynomial
 from drmpc.risk.projection import bump_witnesses
 from drmpc.risk.regions import Box
 from drmpc.risk.samples import Samples
 
-_NO_SPREAD = "The samples are all equal, so the bandwidth is 0: the kernel tells all points apart."
 _OWN_KERNEL = "Nothing is known of this kernel between points. Give an array of points as the support."
-
-
-class _PointKernel(Kernel):
-    """1 for equal points and else 0: the limit of a radial kernel as its bandwidth vanishes."""
-
-    def matrix(self, a: Array, b: Array) -> Array:
-        return (a[:, None] == b).all(axis=2).astype(float)
-
-    def __repr__(self) -> str:
-        return "(bandwidth 0)"
 
 
 @dataclass(frozen=True, init=False)
@@ -62,7 +52,7 @@ class MMDBall(RadiusBall):
     @property
     def is_point(self) -> bool:
         return self.radius == 0 and any(
-            isinstance(part, RadialKernel | _PointKernel) for _, part in self.kernel.parts
+            isinstance(part, RadialKernel | PointKernel) for _, part in self.kernel.parts
         )
 
     @property
@@ -82,7 +72,7 @@ class MMDBall(RadiusBall):
     def line_bandwidth(self) -> float:
         if isinstance(self.kernel, RadialKernel) and isinstance(self.kernel.bandwidth, float):
             return self.kernel.bandwidth
-        return 0.0 if isinstance(self.kernel.parts[0][1], _PointKernel) else np.nan
+        return 0.0 if isinstance(self.kernel.parts[0][1], PointKernel) else np.nan
 
     def clearance(self, spread: Array, risk: Array) -> Array:
         widths = [
@@ -102,14 +92,22 @@ class MMDBall(RadiusBall):
             kernel, faithful(kernel, reference, 1e-7)[0], faithful(kernel, shifted, 1e-7)[0], rounded_up=False
         )
 
+    def _gaussian(self) -> tuple[GaussianKernel, float] | None:
+        """If the kernel is a multiple of a Gaussian one: that kernel, and the radius in its MMD."""
+        (weight, kernel), *others = self.kernel.parts
+        return (
+            (kernel, self.radius / math.sqrt(weight))
+            if isinstance(kernel, GaussianKernel) and not others
+            else None
+        )
+
     def margin_bounds(
         self, margins: Array, limits: Array, ends: Array, surprise: float | None
     ) -> MarginBounds:
-        (weight, kernel), *others = self.kernel.parts
-        radius = self.radius / math.sqrt(weight)
-        coarse_enough = radius >= SMALLEST_RADIUS or (radius > 0 and surprise is not None)
-        if others or not isinstance(kernel, GaussianKernel) or not coarse_enough:
+        gaussian = self._gaussian()
+        if not gaussian or gaussian[1] == 0 or (gaussian[1] < SMALLEST_RADIUS and surprise is None):
             return super().margin_bounds(margins, limits, ends, surprise)
+        kernel, radius = gaussian
         width = None if kernel.is_open else 1 / kernel.table(1)[0, -1]
         bounds = MarginBounds(*lattice_bounds(margins, limits, radius, width, kernel.scale, ends, surprise))
         bounds.risk[ends[:, 1] <= limits] = 0.0
@@ -127,7 +125,7 @@ class MMDBall(RadiusBall):
 
     def fit(self, samples: Samples) -> "MMDBall":
         if self.scale_free and not samples.spread.any():
-            return replace(self, kernel=sum(weight for weight, _ in self.kernel.parts) * _PointKernel())
+            return replace(self, kernel=sum(weight for weight, _ in self.kernel.parts) * PointKernel())
         return replace(self, kernel=self.kernel.fit(samples))
 
     def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Solution:
@@ -146,47 +144,46 @@ class MMDBall(RadiusBall):
             upper, distribution, witness = solve_finite(kernel, merged, points, loss(points), radius, slack)
             return Solution(upper, distribution, fitted, witness)
 
-        peak = find_peak(loss, samples, support)
-        if isinstance(kernel.parts[0][1], _PointKernel):
-            return fitted._solve_pointwise(samples, loss, support, peak)
-        if peak.unbounded:
+        return fitted._solve_on_box(samples, loss, support, slack)
+
+    def _solve_on_box(self, samples: Samples, loss: Loss, support: Box, slack: float) -> Solution:
+        kernel, radius, peak = self.kernel, self.radius, find_peak(loss, samples, support)
+        (weight, first), note = kernel.parts[0], ""
+        if isinstance(first, PointKernel):
+            witness, distribution = solve_pointwise(samples, loss, support, peak, radius / math.sqrt(weight))
+            note = NO_SPREAD
+        elif peak.unbounded:
             outlier = Samples.even(peak.point[None])
-            distribution = shrink(
-                samples,
-                outlier,
-                math.sqrt(kernel.diagonal(outlier.points)[0])
-                + math.sqrt(samples.weights @ kernel.diagonal(samples.points)),
-                radius,
+            longest = sum(
+                math.sqrt(part.weights @ kernel.diagonal(part.points)) for part in (outlier, samples)
             )
-            witness = Witness.constant(np.inf)
+            witness, distribution = Witness.constant(np.inf), shrink(samples, outlier, longest, radius)
         else:
             witness, distribution = solve_continuous(kernel, samples, loss, support, peak, radius, slack)
-        witnesses = [witness, *fitted._further_witnesses(samples, loss, support, slack)]
+        witnesses = [
+            witness,
+            Witness.constant(peak.upper),
+            *self._further_witnesses(samples, loss, support, slack),
+        ]
         bounds = [witness.bound(samples) for witness in witnesses]
-        upper, note = min(bounds), peak.note(loss)
-        if any(isinstance(part, CustomKernel) for part in parts):
-            note = _OWN_KERNEL
-        return Solution(upper, distribution, fitted, witnesses[bounds.index(upper)], note)
+        upper = min(bounds)
+        if upper >= peak.upper:
+            own = any(isinstance(part, CustomKernel) for _, part in kernel.parts)
+            note = peak.note(loss) or (_OWN_KERNEL if own else note)
+        return Solution(upper, distribution, self, witnesses[bounds.index(upper)], note)
 
     def _further_witnesses(self, samples: Samples, loss: Loss, support: Box, slack: float) -> list[Witness]:
         """For cases in which branch and bound cannot work."""
         found: list[Witness | None] = []
-        (weight, part), *others = self.kernel.parts
-        if (
-            samples.dimension > 3
-            and isinstance(part, GaussianKernel)
-            and not others
-            and isinstance(loss, Violation)
-        ):
-            radius = self.radius / math.sqrt(weight)
+        gaussian = self._gaussian()
+        if gaussian and samples.dimension > 3 and isinstance(loss, Violation):
+            kernel, radius = gaussian
 
             def solve_line(line: Samples, limit: float, factor: float) -> Witness | None:
                 ball = MMDBall(radius * factor, GaussianKernel(1.0))
                 return ball.solve(line, Violation.above(limit, Box()), Box(), slack).witness
 
-            found += bump_witnesses(
-                samples, loss.region, np.asarray(part.bandwidth) + 0 * samples.mean, radius, solve_line
-            )
+            found += bump_witnesses(samples, loss.region, kernel_scales(kernel, samples), radius, solve_line)
         # Leaving terms out of a kernel makes the ball larger.
         for kind in (RadialKernel, PolynomialKernel):
             terms = tuple(term for term in self.kernel.parts if isinstance(term[1], kind))
@@ -195,30 +192,6 @@ class MMDBall(RadiusBall):
                     MMDBall(self.radius, KernelSum(terms)).solve(samples, loss, support, slack).witness
                 )
         return [witness for witness in found if witness is not None]
-
-    def _solve_pointwise(self, samples: Samples, loss: Loss, support: Box, peak: Peak) -> Solution:
-        """Mass that leaves the commonest point, and spreads out, costs as much MMD as it weighs."""
-        share, (points, weights) = self.radius / math.sqrt(self.kernel.parts[0][0]), samples.merged()
-        common = int(weights.argmax())
-        point, value = points[common], loss(points)[common]
-        cloud = support.clip(peak.point + np.linspace(0, 1e-3, 1000)[:, None] * (peak.point - point))
-        cloud = np.unique(cloud[loss(cloud) >= peak.value], axis=0)
-        moved = min(share / math.sqrt(1 + 1 / len(cloud)), weights[common])
-        weights[common] -= moved
-        weights = np.append(weights, np.full(len(cloud), moved / len(cloud)))
-        distribution = Samples(np.concatenate([points, cloud])[weights > 0], weights[weights > 0])
-        witness = Witness(
-            lambda where: np.where((where == point).all(axis=1), value, peak.upper),
-            min(share, 1.0) * (peak.upper - value),
-            lambda: peak.upper,
-        )
-        return Solution(
-            min(witness.bound(samples), peak.upper),
-            distribution,
-            self,
-            witness,
-            peak.note(loss) or _NO_SPREAD,
-        )
 
 
 def _coefficients(kernel: Kernel) -> Array:

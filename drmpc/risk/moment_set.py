@@ -1,7 +1,7 @@
 """All distributions that share their first moments with the samples."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -73,7 +73,12 @@ class MomentSet(AmbiguitySet):
                     lambda: np.inf,
                 )
             return Solution(1 / (1 + room**2), distribution, self, witness)
-        return solve_polynomial(self, samples, loss, support, np.ones(self.order + 1), 0.0)
+        solution = solve_polynomial(self, samples, loss, support, np.ones(self.order + 1), 0.0)
+        if self.order % 2 and self.order > 1 and isinstance(support, Box) and support.whole:
+            # A trace of mass far out sets an odd moment to anything, so the order below is as sharp.
+            even = MomentSet(self.order - 1).solve(samples, loss, support)
+            return replace(solution, upper=even.upper, witness=even.witness)
+        return solution
 
     def _is_cantelli(self, samples: Samples, support: Support) -> bool:
         return self.order == 2 and samples.dimension == 1 and isinstance(support, Box) and support.whole

@@ -12,6 +12,7 @@ from drmpc._checks import Array
 from drmpc.risk.ambiguity import AmbiguitySet, Solution, Support, Witness
 from drmpc.risk.conic import solve_conic
 from drmpc.risk.exchange import Program, Round, exchange
+from drmpc.risk.finite import shrink
 from drmpc.risk.losses import FunctionLoss, Loss, Quadratic, Violation
 from drmpc.risk.peak import directions, find_peak
 from drmpc.risk.proof import Dual, Model, prove_excess
@@ -147,6 +148,13 @@ class MomentProgram(Program):
         )
         return Round(atoms, dual, level, float(weights @ losses))
 
+    def admissible(self, samples: Samples, found: Samples) -> Samples:
+        """`found` if it is in the set, to the solver's accuracy at radius 0; else a step back to the samples."""
+        shift = found.weights @ self.monomials(found.points) - self.centre
+        if self.metric is None:
+            return found if (np.abs(shift) <= 1e-7 * (1 + np.abs(self.centre))).all() else samples
+        return shrink(samples, found, float(np.linalg.norm(self.metric @ shift)), self.radius)
+
     def _bounded_below(self, coefficients: Array) -> Array:
         if not isinstance(self.support, Box) or self.support.bounded or len(self.scales) > 1:
             return coefficients
@@ -193,7 +201,7 @@ def solve_polynomial(
         answer = only and (only, only.dual, float((loss(points) - only.dual(points)).max()))
     if answer:
         last, dual, offset = answer
-        distribution = last.atoms
+        distribution = program.admissible(samples, last.atoms)
         if isinstance(dual, PolynomialDual) and offset < np.inf:
             witness = min(witness, _witness(program, dual, offset), key=lambda w: w.bound(samples))
     upper = witness.bound(samples)

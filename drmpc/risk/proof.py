@@ -11,8 +11,9 @@ from drmpc.risk.losses import Loss, Quadratic
 from drmpc.risk.regions import Box
 from drmpc.risk.samples import Samples
 
-_WORK = 1.5e9  # Limits boxes × cost on one level. Past it the bound gets looser, never wrong.
-_MOST_BOXES = 400_000
+_WORK = 5e9  # Limits boxes × cost. Past it the bound gets looser, never wrong.
+_MOST_VALUES = 1_500_000  # Boxes × dimension on one level
+_MOST_LEVELS = 60
 _LEADS = 48
 
 Model = Callable[[Array, Array], Quadratic]
@@ -23,6 +24,7 @@ class Dual(ABC):
 
     scales: Array  # Lengths over which it changes
     cost: int  # Of one evaluation, in kernel values
+    rounding: float = 0.0  # What its models allow for rounding errors
 
     @abstractmethod
     def __call__(self, points: Array) -> Array: ...
@@ -72,58 +74,53 @@ def prove_excess(
 
     The work ends once the bound is within `tolerance` of a value that is known to be `attained`.
     """
-    window = dual.window()
+    window, tolerance = dual.window(), max(tolerance, 2 * dual.rounding)
     root = Box(support.clip(window.lower), support.clip(window.upper))
-    bound = max((dual.beyond(loss, slab) for slab in _slabs(root, support)), default=-np.inf)
+    settled = max((dual.beyond(loss, slab) for slab in _slabs(root, support)), default=-np.inf)
     half = (root.upper - root.lower) / 2
-    centres, leads = (root.lower + half)[None], [np.empty((0, len(half)))]
-    centres, half = _subdivide(centres, half, dual.scales, 8)
-    most = int(min(_MOST_BOXES, _WORK / (dual.cost * (2 + len(half))), 4e6 / len(half)))
-    last_level = 40 * len(half) if len(half) <= 3 else 24
+    centres, half = _subdivide((root.lower + half)[None], half, dual.scales, 8)
+    cuts, leads = min(len(half), 3), [centres[:0]]
+    budget = _WORK / ((dual.cost + 100) * (2 + len(half)))
 
-    for level in range(last_level + 1):
-        bounds, offsets = np.full(len(centres), np.inf), np.zeros_like(centres)
-        open_ = np.arange(len(centres))
-        for model in dual.models():
-            some = centres[open_]
-            values, where = loss.bound(model(some, half), some, half)
+    for level in range(_MOST_LEVELS + 1):
+        bounds, offsets = _bound_boxes(loss, dual, centres, half, max(attained + tolerance, settled))
+        budget -= len(centres)
+        open_ = np.flatnonzero(bounds > max(attained + tolerance, settled))
+        if len(open_):
+            open_ = open_[np.argsort(-bounds[open_])]
+            tried = np.append(open_[: _LEADS // 2], open_[:: len(open_) // _LEADS + 1])
+            points = support.clip(centres[tried] + offsets[tried])
+            points = np.concatenate([points, loss.attract(points, support)])
+            excess = loss(points) - dual(points)
+            leads.append(points[excess > attained - tolerance])
+            attained = max(attained, excess.max())
+            # If not all can be refined, the worst are.
+            room = int(min(budget / 3, _MOST_VALUES / len(half))) >> cuts
+            open_ = open_[bounds[open_] > attained + tolerance][: max(room, 0)]
+        if not len(open_) or level == _MOST_LEVELS or (half <= 1e-12 * np.abs(centres[open_]).min(0)).all():
+            break
+        bounds[open_] = -np.inf
+        settled = max(settled, bounds.max())
+        centres, half = _subdivide(centres[open_], half, dual.scales, max(cuts, 8 - len(open_).bit_length()))
+    return max(settled, bounds.max()), np.concatenate(leads)
+
+
+def _bound_boxes(loss: Loss, dual: Dual, centres: Array, half: Array, enough: float) -> tuple[Array, Array]:
+    """Bounds on loss − f, and the offsets at which they may be reached. Each model takes what is still open."""
+    bounds, offsets, open_ = np.full(len(centres), np.inf), np.zeros_like(centres), np.arange(len(centres))
+    for model in dual.models():
+        if len(open_):
+            values, where = loss.bound(model(centres[open_], half), centres[open_], half)
             better = values < bounds[open_]
             bounds[open_[better]], offsets[open_[better]] = values[better], where[better]
-            open_ = open_[bounds[open_] > max(attained + tolerance, bound)]
-            if not len(open_):
-                return max(bound, bounds.max()), np.concatenate(leads)
-
-        open_ = open_[np.argsort(-bounds[open_])]
-        tried = np.append(open_[: _LEADS // 2], open_[:: len(open_) // _LEADS + 1])
-        points = support.clip(centres[tried] + offsets[tried])
-        points = np.concatenate([points, loss.attract(points, support)])
-        excess = loss(points) - dual(points)
-        leads.append(points[excess > attained - tolerance])
-        attained = max(attained, excess.max())
-
-        open_ = open_[bounds[open_] > attained + tolerance][: most // 2 ** min(len(half), 3)]
-        if (
-            level == last_level
-            or not len(open_)
-            or (half <= 1e-11 * np.abs(centres[open_]).min(axis=0)).all()
-        ):
-            break
-        settled = np.ones(len(centres), bool)
-        settled[open_] = False
-        bound = max(bound, bounds[settled].max(initial=-np.inf))
-        centres, half = _subdivide(
-            centres[open_],
-            half,
-            dual.scales,
-            max(3, int(np.log2(256 / len(open_)))) if len(open_) < 32 else 0,
-        )
-    return max(bound, bounds.max()), np.concatenate(leads)
+            open_ = open_[bounds[open_] > enough]
+    return bounds, offsets
 
 
 def _subdivide(centres: Array, half: Array, scales: Array, cuts: int) -> tuple[Array, Array]:
-    """Halve the longest sides: `cuts` times, or by default once for each of up to three axes."""
+    """Halve the longest sides `cuts` times."""
     pieces = np.ones(len(half), int)
-    for _ in range(cuts or min(len(half), 3)):
+    for _ in range(cuts):
         pieces[np.argmax(half / pieces / scales)] *= 2
     pieces[half == 0] = 1
     steps = np.array(list(itertools.product(*(range(1 - count, count, 2) for count in pieces))))

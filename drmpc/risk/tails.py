@@ -59,7 +59,7 @@ def worst_case_quantile(
     best = max(solutions, key=lambda solution: solution.distribution.quantile(risk))
     upper = centred if upper is None else upper
     if upper == np.inf:
-        note = (
+        note = best.note or (
             f"A risk of {risk:g} is under the floor: so much mass may lie beyond any level. "
             "Give a bounded support, a smaller radius or, with a confidence, more samples."
         )
@@ -148,13 +148,18 @@ def worst_case_cvar(
 def _search_cvar(question: Question, risk: float) -> Solution:
     """Bisect on t by the worst distribution's mass above it, and mix the two distributions that bracket it."""
     data, support = question.samples, question.support
-    fitted, upper = question.ambiguity.fit(data), np.inf
+    fitted, upper, gap = question.ambiguity.fit(data), np.inf, 0.0
 
     def solve(level: float) -> tuple[Solution, float]:
-        nonlocal upper
-        solution = fitted.solve(data, FunctionLoss(lambda x: np.maximum(x[:, 0] - level, 0.0)), support)
-        upper = min(upper, level + solution.upper / risk)
-        return solution, float(solution.distribution.weights @ (solution.distribution.points[:, 0] > level))
+        nonlocal upper, gap
+        loss = FunctionLoss(lambda x: np.maximum(x[:, 0] - level, 0.0))
+        solution = fitted.solve(data, loss, support)
+        points, weights = solution.distribution
+        upper, gap = (
+            min(upper, level + solution.upper / risk),
+            (solution.upper - weights @ loss(points)) / risk,
+        )
+        return solution, float(weights @ (points[:, 0] > level))
 
     def mixture() -> Samples:
         share = np.clip((risk - above[1]) / (below[1] - above[1]), 0, 1) if below[1] > above[1] else 0.0
@@ -162,9 +167,15 @@ def _search_cvar(question: Question, risk: float) -> Solution:
 
     unit = data.scales[0]
     low, high = data.points.min() - unit, data.points.max()
-    below, above = solve(low), solve(high)
+    above = solve(high)
+    if upper == np.inf:
+        return above[0]
+    below = solve(low)
     for _ in range(40):
-        if upper == np.inf or upper - mixture().cvar(risk) <= 1e-6 * unit or 0 <= high - low <= 1e-7 * unit:
+        if (
+            upper - mixture().cvar(risk) <= 1e-6 * unit + min(2 * gap, 0.01 * unit)
+            or high - low <= 1e-7 * unit
+        ):
             break
         if above[1] > risk:
             (low, below), high = (high, above), high + 2 * (high - low)
