@@ -157,7 +157,7 @@ def _search_cvar(question: Question, risk: float) -> Solution:
         points, weights = solution.distribution
         upper, gap = (
             min(upper, level + solution.upper / risk),
-            (solution.upper - weights @ loss(points)) / risk,
+            (solution.upper - float(weights @ loss(points))) / risk,
         )
         return solution, float(weights @ (points[:, 0] > level))
 
