@@ -38,10 +38,14 @@ from drmpc.risk.tails import worst_case_cvar, worst_case_quantile
 from drmpc.risk.wasserstein import WassersteinBall
 from drmpc.risk.worst_case import worst_case_expectation, worst_case_probability
 from drmpc.studies import Design, Interval, Simulation, Study, load, load_design, option, shift, simulate
+from drmpc.studies.audits.design import audit
+from drmpc.studies.audits.result import Audit
+from drmpc.studies.logs import certify_log
 from drmpc.studies.tables import read_table
 
 __all__ = [
     "AmbiguitySet",
+    "Audit",
     "Box",
     "Certificate",
     "CertifiedMPC",
@@ -74,9 +78,11 @@ __all__ = [
     "Verdict",
     "WassersteinBall",
     "WorstCase",
+    "audit",
     "bootstrap_radius",
     "cantelli_bound",
     "certify",
+    "certify_log",
     "clopper_pearson_bound",
     "concentration_radius",
     "covering_radius",

@@ -84,6 +84,7 @@ class PolicyController:
         self.function, self.problem = function, problem
         self.factory, self.batched, self.scope = factory, batched, scope
         self._extras = _extra_arguments(policy)
+        self.follows_backoff = "backoff" in self._extras
 
     def plan(
         self,

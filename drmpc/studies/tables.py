@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 2_000_000_000
 _HEAD_LINES = 200
+_LONGEST_CELL = 10_000
 _CHUNK_CELLS = 500_000
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # On a tie the earlier wins: a comma may be a decimal mark.
+_BLANKS = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf"}
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a fraction or a thousand.
 _FRACTION = re.compile(r"[-+]?(?:0?|[1-9]\d*|\d{1,3}(?:([.,])\d{3})+)(?!\1)([.,])\d+(?:[eE][-+]?\d+)?")
@@ -32,6 +34,7 @@ def read_table(
     columns: Sequence[str] | None = None,
     *,
     labels: Sequence[str] = (),
+    blanks: bool = False,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> "pd.DataFrame":
@@ -40,6 +43,7 @@ def read_table(
     The separator, the decimal mark and a title above the header are recognised, empty rows are skipped, and
     names match in any letter case. `columns` defaults to all that are not `labels`. A cell that is missing or
     no number is an error that names its line. `decimal` settles files in which 1,234 could mean either.
+    With `blanks`, a cell that is empty or holds NaN, NA, null or inf is NaN instead.
     """
     if isinstance(columns, str) or isinstance(labels, str):
         raise TypeError("columns and labels must be lists of names, not one string")
@@ -47,7 +51,7 @@ def read_table(
     if columns is None:
         taken = {table.position(label) for label in labels}
         columns = [name for index, name in enumerate(table.names) if name and index not in taken]
-    return table.read(columns, labels)
+    return table.read(columns, labels, blanks=blanks)
 
 
 def folded(name: str) -> str:
@@ -85,10 +89,13 @@ class TextTable:
             raise ValueError(f"{self.path} is empty")
         if all(_NUMBER.fullmatch(name) for name in self.names):
             raise ValueError(f"{self.path} has no header: add a first row that names the columns")
+        self._exact: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            self._exact.setdefault(name, []).append(index)
 
     def position(self, name: str) -> int:
         """The index of the one column with this name."""
-        found = matches(name, self.names)
+        found = self._exact.get(name) or matches(name, self.names)
         if len(found) > 1:
             raise ValueError(f"{self.path}: {len(found)} columns are named {name!r}; rename all but one")
         if not found:
@@ -96,7 +103,15 @@ class TextTable:
             raise ValueError(f"{self.path}, header on line {self._header_line}: {problem}")
         return found[0]
 
-    def read(self, columns: Sequence[str], labels: Sequence[str] = ()) -> "pd.DataFrame":
+    def is_text(self, name: str) -> bool:
+        """Whether the column starts with something other than a number."""
+        with self._explained():
+            cells = next(self._chunks(dtype=object, nrows=_HEAD_LINES))[self.position(name)].dropna()
+        return len(cells) > 0 and not _NUMBER.fullmatch(cells.iloc[0].strip())
+
+    def read(
+        self, columns: Sequence[str], labels: Sequence[str] = (), *, blanks: bool = False
+    ) -> "pd.DataFrame":
         """See `read_table`."""
         import pandas as pd
 
@@ -107,20 +122,19 @@ class TextTable:
             text = {places[label]: object for label in labels}
             for chunk in self._chunks(dtype=text, decimal=decimal):
                 part = {name: self._labels(name, chunk[places[name]]) for name in labels}
-                part |= {name: self._numbers(name, chunk[places[name]], decimal) for name in columns}
-                parts.append(pd.DataFrame(part, index=chunk.index))
+                numbers = self._numbers(chunk[[places[name] for name in columns]], columns, decimal, blanks)
+                parts.append(pd.concat([pd.DataFrame(part, index=chunk.index), numbers], axis=1))
                 last = chunk.iloc[-1] if len(chunk) else last
         if last is None:
             raise ValueError(f"{self.path} has no rows under its header")
         if folded(str(last[0])).rstrip(":") in ("total", "totals", "sum", "mean", "average"):
             raise self._refusal(last.name, f"{last[0]!r} looks like a summary, not a record; delete that row")
         table = pd.concat(parts).rename_axis("line")
-        gaps = np.flatnonzero(np.diff(table.index) > 1)
-        if len(self.names) == 1 and len(gaps):
-            raise self._refusal(
-                table.index[gaps[0]] + 1, "an empty row in a single column is a missing value"
-            )
-        return table
+        if len(self.names) > 1:
+            return table
+        if len(jumps := np.flatnonzero(np.diff(table.index) > 1)) and not blanks:
+            raise self._refusal(table.index[jumps[0]] + 1, "an empty row in one column is a missing value")
+        return table.reindex(range(table.index[0], table.index[-1] + 1))
 
     def _chunks(self, **options: Any) -> Iterator["pd.DataFrame"]:
         """The rows that are not empty, with columns by position."""
@@ -153,7 +167,7 @@ class TextTable:
         """The mark of the first numbers that can be read in one way only."""
         doubt = None
         for chunk in self._chunks(dtype=object):
-            for place in (*places, *(other for other in chunk if other not in places)):
+            for place in dict.fromkeys([*places, *chunk]):
                 for line, cell in chunk[place].dropna().drop_duplicates().items():
                     cell = re.sub(r"[\s'’−]", "", cell)
                     if _EITHER.fullmatch(cell) and not (self.separator == "," and "." in cell):
@@ -171,17 +185,31 @@ class TextTable:
             raise self._refusal(cells.isna().idxmax(), f"{name!r} has no value")
         return cells.map({cell: cell.strip() for cell in cells.unique()})
 
-    def _numbers(self, name: str, cells: "pd.Series", decimal: str) -> "pd.Series":
-        values = cells.astype(float) if cells.dtype.kind in "fiu" else _parsed(cells, decimal)
-        if np.isfinite(values).all():
-            return values
-        line = (~np.isfinite(values)).idxmax()
-        if cells.isna()[line]:
+    def _numbers(
+        self, cells: "pd.DataFrame", names: Sequence[str], decimal: str, blanks: bool
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        plain = np.array([kind.kind in "fiu" for kind in cells.dtypes], dtype=bool)
+        values = np.empty(cells.shape)
+        values[:, plain] = cells.iloc[:, plain].to_numpy(float)
+        for column in np.flatnonzero(~plain):
+            values[:, column] = _parsed(cells.iloc[:, column], decimal)
+        wrong = ~np.isfinite(values)
+        values[wrong] = np.nan
+        for column in np.flatnonzero(wrong.any(axis=0)) if blanks else ():
+            at = wrong[:, column].copy()
+            wrong[at, column] = [
+                str(cell).strip().casefold() not in _BLANKS for cell in cells.iloc[at, column]
+            ]
+        if not wrong.any():
+            return pd.DataFrame(values, cells.index, list(names))
+        row, column = np.argwhere(wrong)[0]
+        line, name, cell = cells.index[row], names[column], cells.iloc[row, column]
+        if pd.isna(cell):
             raise self._refusal(line, f"{name!r} has no value. A gap could hide a violation, so fill it in")
-        raise self._refusal(
-            line,
-            f"{name!r} holds {str(cells[line])!r}, which is no finite number with decimal mark {decimal!r}",
-        )
+        problem = f"{name!r} holds {str(cell)!r}, which is no finite number with decimal mark {decimal!r}"
+        raise self._refusal(line, problem)
 
     @property
     def _too_wide(self) -> str:
@@ -226,6 +254,8 @@ def _layout(
     lines: list[str], separator: str, wanted: set[str]
 ) -> tuple[tuple[int, ...], str, int, list[str]]:
     """How well this separator fits, the separator, the header's last line, and its names."""
+    # In a wide table the wrong separator makes one cell of a line, which is more than the csv module takes.
+    lines = [line if separator in line else line[:_LONGEST_CELL] for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = {}
     for cells in reader:

@@ -93,3 +93,10 @@ def test_chunks_keep_every_bit_and_line_number(read, monkeypatch):
     values = np.r_[np.arange(20), np.random.default_rng(0).normal(size=30)].tolist()
     text = "a;b\n" + "".join(f"{value:.17g};1\n".replace(".", ",") for value in values)
     assert read(text)["a"].to_dict() == dict(enumerate(values, start=2))
+
+
+def test_blanks_become_nan_only_when_asked_and_other_text_never(read):
+    table = read("a,b\n1,\nNaN,2\nn/a,3\n", blanks=True)
+    np.testing.assert_array_equal(table, [[1, np.nan], [np.nan, 2], [np.nan, 3]])
+    with pytest.raises(ValueError, match="line 3: 'a' holds 'high'"):
+        read("a,b\n,1\nhigh,2\n", blanks=True)

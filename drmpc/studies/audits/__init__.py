@@ -1,0 +1,1 @@
+"""Audits: where a finished design is weakest, and the fixed back-offs that would mend it."""

@@ -1,0 +1,104 @@
+"""The operating range as states to start from, and one record for each place that was audited."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from drmpc._checks import Array, finite_array
+from drmpc.control import Plan
+from drmpc.modeling.layout import Layout
+from drmpc.risk.certificate import Certificate
+from drmpc.risk.regions import Box
+from drmpc.studies.simulation import Simulation
+
+_STATES = 100
+
+
+def sampler(x0: Any, layout: Layout) -> Any:
+    """`x0` for `simulate`. Starts are drawn at random, which makes the episodes samples of one distribution."""
+    if isinstance(x0, Box):
+        _check_bounded(x0)
+        return lambda rng: rng.uniform(x0.lower, x0.upper)
+    rows = _rows(x0, layout.size)
+    return x0 if rows is None else lambda rng: rows[rng.integers(len(rows))]
+
+
+def spread_over(x0: Any, layout: Layout, count: int | None, seed: int) -> list[Array]:
+    """States that cover the range. Those of a box are a Latin hypercube and, while they are few, its corners."""
+    rng = np.random.default_rng(seed)
+    if callable(x0):
+        states = [x0(rng) for _ in range(count or _STATES)]
+    elif isinstance(x0, Box):
+        _check_bounded(x0)
+        total, varying = count or _STATES, np.flatnonzero(x0.upper > x0.lower)
+        corners = 2 ** len(varying) if 2 ** len(varying) <= total // 2 else 0
+        inner = total - corners
+        shares = np.zeros((total, len(x0.lower)))
+        for bit, axis in enumerate(varying):
+            shares[:corners, axis] = np.arange(corners) >> min(bit, 62) & 1
+            shares[corners:, axis] = (rng.permutation(inner) + rng.random(inner)) / inner
+        states = list(x0.lower + shares * (x0.upper - x0.lower))
+    else:
+        rows = _rows(x0, layout.size)
+        states = [x0] if rows is None else list(rows)
+        if count not in (None, len(states)):
+            raise ValueError(
+                f"{count} states need a range as x0, a dr.Box or a function, but it has {len(states)}"
+            )
+    return [layout.flatten("x0", state) for state in states]
+
+
+def _check_bounded(box: Box) -> None:
+    if not box.bounded:
+        raise ValueError(f"x0 must be a bounded box, got {box!r}")
+
+
+def _rows(x0: Any, size: int) -> Array | None:
+    """Several states as rows, or None for anything else. do-mpc's column vector is one state."""
+    if callable(x0) or isinstance(x0, Mapping):
+        return None
+    array = finite_array("x0", x0)
+    if not array.size:
+        raise ValueError("x0 is empty")
+    return array if array.ndim == 2 and array.shape != (size, 1) else None
+
+
+def strain(certificate: Certificate) -> float:
+    """The highest risk as a share of what is allowed."""
+    name, _, risk = certificate.worst
+    return risk / certificate.allowed[name]
+
+
+def state_row(plan: Plan) -> dict[str, Any]:
+    """A failed solve has None for its figures."""
+    name, step, risk = plan.certificate.worst if plan.solved else (None, None, None)
+    return {
+        "status": plan.status.value,
+        "holds": plan.certificate.holds if plan.solved else None,
+        "constraint": name,
+        "step": step,
+        "risk": risk,
+        "x0": dict(zip(plan.problem.model.states.labels, plan.x.tolist(), strict=True)),
+    }
+
+
+def episode_rows(simulation: Simulation, constraint: str) -> list[dict[str, Any]]:
+    """The episodes, from the one that goes furthest on this constraint."""
+    margins = simulation.margins[:, :, simulation.rows.index(constraint)]
+    peaks, violations, failures = (
+        margins.max(axis=1),
+        simulation.violated().sum(axis=1),
+        simulation.failed.sum(axis=1),
+    )
+    return [
+        {
+            "episode": episode,
+            "largest_margin": float(peaks[episode]),
+            "step": int(margins[episode].argmax()) + 1,
+            "violating_steps": int(violations[episode]),
+            "failed_solves": int(failures[episode]),
+            "x0": dict(zip(simulation.state_names, simulation.states[episode, 0].tolist(), strict=True)),
+        }
+        for episode in np.argsort(-peaks, kind="stable").tolist()
+    ]

@@ -1,0 +1,81 @@
+import json
+
+import numpy as np
+import pytest
+
+from drmpc.cli import main
+
+ASKED = ["--radius", "0.01", "--max-risk", "0.1"]
+DESIGN = """
+from scipy import stats
+import drmpc as dr
+
+print("building")
+model = dr.Model.discrete(lambda v: {"x": v.x + v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0.0})
+problem = dr.ControlProblem(model, 2, constraints={"top": lambda v: v.x <= 1})
+controllers = {
+    "calm": dr.from_policy(lambda x: -x, problem),
+    "bold": dr.from_policy(lambda x: 1 - x, problem),
+    "broken": dr.from_policy(lambda x: float("nan"), problem),
+}
+uncertainty = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+x0, steps, region = [0.0], 3, ([-1.0], [1.0])
+ambiguity, max_risk = dr.MMDBall(radius=0.01), 0.1
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    values = np.random.default_rng(0).normal(135, 1, (400, 3))
+    lines = [f"{run},{step},{value:.2f}" for (run, step), value in np.ndenumerate(values)]
+    (tmp_path / "runs.csv").write_text("\n".join(["run,step,temperature", *lines]))
+    (tmp_path / "design.py").write_text(DESIGN)
+
+
+@pytest.mark.parametrize(("limit", "code"), [("-5 <= temperature <= 140", 0), ("temperature <= 135", 1)])
+def test_a_log_gates(limit, code, capsys):
+    assert main(["certify", "runs.csv", "--limit", limit, *ASKED]) == code
+    assert "Closed-loop risk" in capsys.readouterr().out
+
+
+def test_results_are_written_and_never_replaced_unasked(tmp_path, capsys):
+    command = ["certify", "runs.csv", "--limit", "temperature <= 140", *ASKED, "--out", "out", "--json"]
+    assert main(command) == 0
+    assert json.loads(capsys.readouterr().out) == json.loads((tmp_path / "out/audit.json").read_text())
+    assert "temperature &lt;= 140" in (tmp_path / "out/report.html").read_text()
+    assert (main(command), main([*command, "--overwrite"])) == (2, 0)
+
+
+@pytest.mark.parametrize("mode", [[], ["--states", "4"]])
+@pytest.mark.parametrize(("name", "code"), [("calm", 0), ("bold", 1), ("broken", 3)])
+def test_a_design_gates(name, code, mode, capsys):
+    assert main(["certify", "design.py", "--controller", name, "--seed", "4", "--json", *mode]) == code
+    (audit,) = json.loads(capsys.readouterr().out)["audits"]
+    assert (audit["name"], audit["holds"], audit["settings"]["seed"]) == (name, code == 0, 4)
+    assert audit["limits"]["top"]["value"] == 1
+
+
+def test_every_controller_is_audited_by_default(tmp_path):
+    assert main(["certify", "design.py", "--out", "out"]) == 3
+    assert len(list((tmp_path / "out").glob("report*.html"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["runs.csv", *ASKED], "at least one --limit"),
+        (["runs.csv", "--limit", "temperature <= 1"], "give --radius"),
+        (["runs.csv", "--limit", "temprature <= 1", *ASKED], "Did you mean 'temperature'"),
+        (["runs.csv", "--limit", "temperature <= 1", "--radius", "-1", "--max-risk", "0.1"], "radius"),
+        (["runs.csv", "--limit", "temperature <= 1", "--radius", "0", "--max-risk", "5"], "write 5% as 0.05"),
+        (["runs.csv", "--limit", "temperature <= 1", *ASKED, "--episodes", "3"], "--episodes is for designs"),
+        (["absent.csv", "--limit", "x <= 1", *ASKED], "no such file"),
+        (["design.py", "--limit", "x <= 1"], "--limit is for logs"),
+        (["design.py", "--controller", "clam"], "Did you mean 'calm'"),
+    ],
+)
+def test_bad_input_is_one_line(arguments, message, capsys):
+    assert main(["certify", *arguments]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line

@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import drmpc as dr
+
+MODEL = dr.Model.discrete(lambda v: {"x": v.x + v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0.0})
+NOISE = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+ASKED = {"ambiguity": dr.KLBall(0.001), "max_risk": 0.1}
+
+
+def problem(top=1.0, **options):
+    constraints = {"top": dr.Constraint(lambda v: v.x, upper=top, **options)}
+    cost = lambda v: (v.x - 2) ** 2  # noqa: E731
+    return dr.ControlProblem(MODEL, 2, stage_cost=cost, constraints=constraints, input_bounds={"u": (-1, 1)})
+
+
+def test_states_find_the_weakest_and_the_unsolvable():
+    idle = dr.from_policy(lambda x: 0 * x, problem(), batched=True)
+    audit = dr.audit(idle, NOISE, x0=dr.Box(0, 0.9), states=12, **ASKED)
+    weakest = audit.places[0]
+    assert (weakest["x0"], weakest["step"], audit.holds, len(audit.to_frame())) == ({"x": 0.9}, 2, False, 12)
+    assert 0 < weakest["risk"] - stats.norm.sf(0.1, scale=0.1 * np.sqrt(2)) < 0.06
+    assert "from x = 0.9: the plan risk" in audit.verdict
+
+    audit = dr.audit(dr.ScenarioMPC(problem()), NOISE, x0=[[-3.0], [5.0]], **ASKED)
+    assert (audit.certificate.holds, audit.holds, audit.failed_solves) == (True, False, 1)
+    assert audit.places[0]["x0"] == {"x": 5.0}
+    assert "infeasible" in str(audit)
+
+
+def test_proposed_back_offs_mend_the_design_at_their_stated_cost(tmp_path):
+    audit = dr.audit(dr.ScenarioMPC(problem()), NOISE, x0=dr.Box(0.2, 0.8), steps=3, **ASKED)
+    proposal = audit.proposal
+    assert (audit.holds, audit.certificate.scope, proposal.verdict) == (False, "closed_loop", "met")
+    assert proposal.study.settings["seed"] != audit.study.settings["seed"]
+    # The state is the limit less the back-off plus the noise, so both risk and cost have closed forms.
+    distance = proposal.backoff["top"]
+    assert 0.001 < stats.norm.sf(distance / 0.1) < 0.1
+    assert proposal.cost.lower - 0.01 < 2 * ((1 + distance) ** 2 - 1) < proposal.cost.upper + 0.01
+    assert f"x <= {1 - distance:.10g}" in proposal.code
+    assert (
+        json.loads(audit.save(tmp_path / "a.json").read_text())["audits"][0]["proposal"]["verdict"] == "met"
+    )
+    assert "Proposed back-offs" in audit.report(tmp_path / "a.html").read_text()
+
+
+def test_a_safe_design_holds_and_needs_no_proposal():
+    audit = dr.audit(dr.from_policy(lambda x: -x, problem()), NOISE, x0=[0.0], steps=3, **ASKED)
+    assert (audit.holds, audit.proposal) == (True, None)
+
+
+def narrow():
+    return problem().replace(state_bounds={"x": (0.95, None)})
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"), [(lambda: problem(soft=1e-3), "no effect"), (narrow, "infeasible")]
+)
+def test_what_back_offs_cannot_mend_gets_a_verdict_and_no_code(build, expected):
+    audit = dr.audit(dr.ScenarioMPC(build()), NOISE, x0=[0.97], steps=2, episodes=100, **ASKED)
+    assert (audit.proposal.verdict, audit.proposal.code) == (expected, "")
+
+
+def test_too_few_episodes_are_said_to_be_so():
+    audit = dr.audit(dr.ScenarioMPC(problem()), NOISE, x0=[0.5], steps=2, episodes=10, **ASKED)
+    assert audit.proposal is None
+    assert "under the floor" in str(audit)
+
+
+def test_recorded_rows_serve_one_purpose_each():
+    recorded = dr.Uncertainty(constant={"w": (data := np.random.default_rng(0).normal(0, 0.1, 403))})
+    controller = dr.ScenarioMPC(problem(), recorded, scenarios=3)
+    audit = dr.audit(controller, recorded, x0=[0.5], steps=1, **ASKED)
+    runs = audit.study["design"], audit.proposal.study["as it is"]
+    met = [run.states[:, 1, 0] - 0.5 - run.inputs[:, 0, 0] for run in runs]
+    assert np.sort(np.concatenate([*met, controller.draws().constant[0]])) == pytest.approx(np.sort(data))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"x0": dr.Box(0)}, "bounded box"),
+        ({"x0": [1, 2]}, "must have 1 entries"),
+        ({"episodes": 5}, "episodes goes with steps"),
+        ({"states": 5}, "need a range"),
+        ({"steps": 2, "worker": 2}, "Did you mean 'workers'"),
+        ({"max_risk": {"tip": 0.1}}, "Did you mean 'top'"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        dr.audit(dr.ScenarioMPC(problem()), NOISE, **{"x0": [0.0]} | ASKED | options)
