@@ -6,8 +6,12 @@ drmpc simulate controllers/van_der_pol.py --out out/
 import drmpc as dr
 from models import van_der_pol
 
-problem, modelled = van_der_pol.problem(), van_der_pol.uncertainty()
-scenario = dr.ScenarioMPC(problem, modelled, scenarios=10, fresh=True)
+modelled, hard = van_der_pol.uncertainty(), van_der_pol.problem()
+# A soft wall lets a controller come back after an outlier has carried it too far for any plan.
+problem = hard.replace(
+    constraints=hard.constraints | {"wall": dr.Constraint(hard.constraints["wall"], soft=1e3)}
+)
+scenario = dr.ScenarioMPC(problem, modelled, scenarios=3, fresh=True)
 controllers = {
     "nominal": dr.ScenarioMPC(problem),
     "scenario": scenario,
@@ -20,4 +24,4 @@ controllers = {
 uncertainty = dr.shift(modelled, outliers=0.007, outlier_size=8)
 x0 = van_der_pol.x0
 steps = 20
-episodes = 150
+episodes = 120

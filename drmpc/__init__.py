@@ -1,6 +1,7 @@
 """Distributionally robust model predictive control with proven risk bounds."""
 
 from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_do_mpc
+from drmpc.adapters.estimators import from_do_mpc_estimator
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.verdict import Verdict
 from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count, scenario_risk
@@ -37,11 +38,26 @@ from drmpc.risk.result import WorstCase
 from drmpc.risk.tails import worst_case_cvar, worst_case_quantile
 from drmpc.risk.wasserstein import WassersteinBall
 from drmpc.risk.worst_case import worst_case_expectation, worst_case_probability
-from drmpc.studies import Design, Interval, Simulation, Study, load, load_design, option, shift, simulate
+from drmpc.studies import (
+    Design,
+    Estimator,
+    ExtendedKalmanFilter,
+    Interval,
+    ShiftMonitor,
+    Simulation,
+    Study,
+    load,
+    load_design,
+    option,
+    shift,
+    simulate,
+    sweep,
+    worst_case_shift,
+)
 from drmpc.studies.audits.design import audit
 from drmpc.studies.audits.result import Audit
 from drmpc.studies.logs import certify_log
-from drmpc.studies.tables import read_table
+from drmpc.studies.tables import TextTable, read_table
 
 __all__ = [
     "AmbiguitySet",
@@ -55,6 +71,8 @@ __all__ = [
     "CustomKernel",
     "Design",
     "Ellipsoid",
+    "Estimator",
+    "ExtendedKalmanFilter",
     "GaussianKernel",
     "Interval",
     "KLBall",
@@ -69,10 +87,12 @@ __all__ = [
     "Polytope",
     "Riccati",
     "ScenarioMPC",
+    "ShiftMonitor",
     "Simulation",
     "SolverError",
     "Status",
     "Study",
+    "TextTable",
     "TotalVariationBall",
     "Uncertainty",
     "Verdict",
@@ -88,6 +108,7 @@ __all__ = [
     "covering_radius",
     "explain_radius",
     "from_do_mpc",
+    "from_do_mpc_estimator",
     "from_policy",
     "load",
     "load_design",
@@ -102,9 +123,11 @@ __all__ = [
     "scenario_risk",
     "shift",
     "simulate",
+    "sweep",
     "watch_do_mpc",
     "worst_case_cvar",
     "worst_case_expectation",
     "worst_case_probability",
     "worst_case_quantile",
+    "worst_case_shift",
 ]

@@ -69,7 +69,7 @@ class Loop:
             margins, (x[:, :-1], p), (told, np.broadcast_to(known[:-1].T[:, :, None], p.shape)), u
         )
         records = {"states": x.T, "inputs": u.T, "margins": margins.T, "stage_costs": costs.T}
-        if lottery.sensor is not None or lottery.uncertainty.initial_state:
+        if lottery.sensor is not None or lottery.has_errors:
             records["estimates"] = given.T
         return records | actor.records()
 

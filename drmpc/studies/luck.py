@@ -55,6 +55,7 @@ class Lottery:
         self._rows = {kind: self._order(kind, total) for kind, total in uncertainty.row_counts.items()}
         probe = uncertainty.draw(model, 1, steps, 0)
         self.constant_index, self.per_step_index = probe.constant_index, probe.per_step_index
+        self.has_errors = bool(uncertainty.initial_state) or isinstance(probe, JointDraws)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_latest": None}
