@@ -11,12 +11,13 @@ modelled, hard = van_der_pol.uncertainty(), van_der_pol.problem()
 problem = hard.replace(
     constraints=hard.constraints | {"wall": dr.Constraint(hard.constraints["wall"], soft=1e3)}
 )
-scenario = dr.ScenarioMPC(problem, modelled, scenarios=3, fresh=True)
+# With so few scenarios the violation rate is a matter of the seed. benchmarks/outliers.py averages over seeds.
+scenario = dr.ScenarioMPC(problem, modelled, scenarios=3, fresh=True, seed=1)
 controllers = {
     "nominal": dr.ScenarioMPC(problem),
     "scenario": scenario,
     "tightened": dr.CertifiedMPC(
-        scenario, modelled, ambiguity=dr.MMDBall(radius=0.01), max_risk=0.05, tighten=True, seed=1
+        scenario, modelled, ambiguity=dr.MMDBall(radius=0.01), max_risk=0.05, tighten=True
     ),
 }
 
