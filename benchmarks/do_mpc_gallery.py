@@ -12,6 +12,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import casadi as ca
 import numpy as np
 from scipy import stats
 
@@ -54,7 +55,7 @@ EXAMPLES = {
         between(m1=(0.19, 0.21), m2=(0.19, 0.21)),
         model_arguments=([{"x": 0.0, "y": 0.6, "r": 0.3}],),
     ),
-    "kite": Example([0.6, 0.3, 0.0], 200, between(v_0=(8, 12)), mpc_arguments=(10.0, 6.0)),
+    "kite": Example([0.7, 0.4, 0.8], 200, between(v_0=(8, 12)), mpc_arguments=(10.0, 6.0)),
     "Lotka_Volterra": Example([0.5, 0.7], 50, measured(x_0=0.01, x_1=0.01)),
     "kinematic_bicycle_model": Example([0, 0, 0, 0.1], 200, measured(Psi=0.01, V=0.02)),
     "dynamic_bicycle_model": Example([0, 0, 0, 0.1, 0, 0], 100, measured(Psi=0.01, Y_p=0.02)),
@@ -102,6 +103,10 @@ def build(checkout, name):
         model = template("model")(*example.model_arguments)
     with quiet():
         mpc = template("mpc")(model, *example.mpc_arguments)
+    if name.startswith("rotating"):
+        # Its tvp_fun calls int() on do-mpc's one-element time, which NumPy 2.4 refuses, so its own loop needs
+        # this help. from_do_mpc passes a scalar and needs none.
+        mpc.tvp_fun = lambda now, own=mpc.tvp_fun: own(np.ravel(now)[0])
     mpc.x0 = np.array(example.x0, dtype=float)
     mpc.set_initial_guess()
     return mpc
@@ -114,9 +119,11 @@ class Plant:
         model = mpc.model
         self.simulator = simulator = do_mpc.simulator.Simulator(model)
         simulator.set_param(t_step=mpc.settings.t_step)
-        if model.model_type == "continuous":
-            tool = "idas" if model.n_z else "cvodes"
-            simulator.set_param(integration_tool=tool, abstol=tolerance, reltol=tolerance)
+        if model.model_type == "continuous" and model.n_z:  # IDAS often fails to start after the input jumps.
+            options = {"number_of_finite_elements": 20, "interpolation_order": 4}
+            simulator.set_param(integration_tool="collocation", integration_opts=options)
+        elif model.model_type == "continuous":
+            simulator.set_param(abstol=tolerance, reltol=tolerance)
         self.tvp, self.p = simulator.get_tvp_template(), simulator.get_p_template()
         simulator.set_tvp_fun(lambda now: self.tvp)
         simulator.set_p_fun(lambda now: self.p)
@@ -128,10 +135,10 @@ class Plant:
         simulator.reset_history()
         simulator.x0 = np.array(x)
         for u, values in zip(inputs, parameters, strict=False):
-            self.tvp, self.p = model.tvp(values[: model.n_tvp]), model.p(values[model.n_tvp :][: model.n_p])
-            if model.n_z and model.model_type == "continuous":
-                simulator.u0 = u
-                simulator.init_algebraic_variables()
+            self.tvp.master, self.p.master = (
+                ca.DM(values[: model.n_tvp]),
+                ca.DM(values[model.n_tvp :][: model.n_p]),
+            )
             simulator.make_step(u[:, None])
             states.append(simulator.x0.cat.full().ravel())
         return np.array(states)

@@ -131,6 +131,15 @@ def test_a_silent_failure_is_reported(options, x, status, message):
         _ = plan.u
 
 
+def test_an_optimum_under_an_unreachable_tolerance_is_no_failure():
+    mpc = oven(nlpsol_opts={"ipopt.tol": 1e-20, "ipopt.acceptable_iter": 0})
+    controller = dr.from_do_mpc(mpc)
+    plan, _ = controller.plan(X0), mpc.make_step(X0)
+    assert not mpc.solver_stats["success"]
+    assert plan.u == pytest.approx(oven().make_step(X0).ravel(), abs=1e-5)
+    assert "out of reach" in controller.notes(plan)[-1]
+
+
 def test_given_parameters_replace_the_designs_functions():
     controller = dr.from_do_mpc(oven())
     plan = controller.plan(X0, parameters={"target": 77.0, "gain": 1.3})

@@ -15,7 +15,7 @@ from drmpc.control import Plan, Status
 from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.modeling.layout import by_name
 
-ACCURACY = 1e-7  # Fine enough that what is left between prediction and rollout is the design's own error.
+ACCURACY = 1e-6  # Fine enough that what is left between prediction and rollout is the design's own error.
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,13 @@ _TOPIC = "Discretisation, apart from uncertainty:"
 
 def notes(design: Design, plans: Sequence[Plan], steps: int | None = None) -> list[str]:
     """For the first `steps` steps of these plans; by default all that their scope covers."""
-    return [*_discretisation(design, [plan for plan in plans if plan.solved], steps), *caveats(design)]
+    solved = [plan for plan in plans if plan.solved]
+    found = [*_discretisation(design, solved, steps), *caveats(design)]
+    if any(plan.warm_start.stats["at_precision"] for plan in solved):
+        found.append(
+            "do-mpc calls this solve a failure, but it is optimal to 1e-8: ipopt.tol is out of reach."
+        )
+    return found
 
 
 def caveats(design: Design) -> list[str]:

@@ -11,6 +11,7 @@ from drmpc.adapters.dompc.model import flat, is_do_mpc
 from drmpc.control import Status
 
 Indices = NDArray[np.int64]
+_USUAL_TOLERANCE = 1e-8
 _BUDGETS = ("Maximum_", "LIMIT_EXCEEDED")
 
 
@@ -27,7 +28,7 @@ class Solution:
     @property
     def status(self) -> Status:
         outcome = str(self.stats.get("return_status"))
-        if self.stats["success"] and np.isfinite(self.variables).all():
+        if (self.stats["success"] or self.stats["at_precision"]) and np.isfinite(self.variables).all():
             return Status.SOLVED
         if "infeasible" in outcome.lower():
             return Status.INFEASIBLE
@@ -164,4 +165,8 @@ def last_solution(mpc: Any) -> Solution:
 
 
 def _brief(stats: dict[str, Any]) -> dict[str, Any]:
-    return {key: stats[key] for key in ("success", "return_status", "iter_count") if key in stats}
+    """Under a tolerance below round-off, IPOPT reports failure at the optimum itself: `at_precision`."""
+    brief = {key: stats[key] for key in ("success", "return_status", "iter_count") if key in stats}
+    stalled = stats.get("return_status") == "Search_Direction_Becomes_Too_Small"
+    residuals = (stats["iterations"][key][-1] for key in ("inf_pr", "inf_du", "mu"))
+    return brief | {"at_precision": stalled and all(value <= _USUAL_TOLERANCE for value in residuals)}

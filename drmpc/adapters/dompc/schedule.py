@@ -74,11 +74,11 @@ class Schedule:
 
         return value
 
-    def _call(self, function: Callable[[Array], Any], step: int) -> Array:
+    def _call(self, function: Callable[[float], Any], step: int) -> Array:
         # do-mpc sums its time, and users' int(t / t_step) is sensitive to the last bit.
         while len(self._times) <= step:
             self._times.append(self._times[-1] + self._dt)
-        values = flat(function(np.array([self._times[step]])))
+        values = flat(function(np.float64(self._times[step])))
         return finite_array(f"{self.name} at step {step}", values).reshape(self.first.shape)
 
     def __getstate__(self) -> dict[str, Any]:
