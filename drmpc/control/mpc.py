@@ -222,6 +222,7 @@ class ScenarioMPC:
         )
         return WarmStart(self.policy, None, model.substeps, False, gain)
 
+    @np.errstate(all="ignore")  # Overflow and NaN end in a status.
     def _solve(self, task: Task, w: Array | None, start: WarmStart, persist: bool) -> Solution:
         if self._linear is not None and (solution := self._linear.solve(task, w)):
             return solution

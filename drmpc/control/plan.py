@@ -15,7 +15,7 @@ class Status(Enum):
     """How a solve ended. Only SOLVED and FEASIBLE plans have inputs."""
 
     SOLVED = "solved"
-    FEASIBLE = "feasible"  # The budget ran out. The plan meets every constraint but may not be optimal.
+    FEASIBLE = "feasible"  # The plan meets every constraint, but the solver stopped short of the optimum.
     INFEASIBLE = "infeasible"
     OUT_OF_BUDGET = "out of budget"  # The budget ran out before any plan met the constraints.
     FAILED = "failed"

@@ -66,7 +66,9 @@ def regulator(
 
     def gain(P: Array) -> Array:
         curvature, slope = R + effect.T @ P @ effect, effect.T @ P @ transition + S.T
-        return -np.linalg.lstsq(curvature, slope, rcond=None)[0].astype(float)
+        root = np.sqrt(np.abs(curvature.diagonal()))[:, None]
+        root[root == 0] = 1.0
+        return -np.linalg.lstsq(curvature / root / root.T, slope / root, rcond=None)[0] / root
 
     try:
         P = solve_discrete_are(transition, effect, Q, R, s=S)

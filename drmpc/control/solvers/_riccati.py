@@ -137,43 +137,54 @@ def aim(
     direction: Array,
     target: float,
     rows: Array,
-    softness: Array,
+    scale: Array,
+    unit: float,
     stiffness: Array,
     force: Array,
 ) -> None:
-    """Eliminate the rows' own variables, so that multiplier⁺ = force + stiffness × the change of the row's
-    value.
+    """Eliminate the rows' own variables, so that multiplier⁺ = force + stiffness × the change of the row.
 
-    `direction` holds the predictor's step, and its slack and excess become their parts that do not depend on
-    that change.
+    `direction` holds the predictor's step. It becomes the parts of the corrector's that do not depend on that
+    change.
     """
     for i in range(len(rows)):
         slack, multiplier, excess, spare = state[0, i], state[1, i], state[2, i], state[3, i]
         a = (target - direction[0, i] * direction[1, i]) / multiplier - slack
         b = (target + direction[2, i] * direction[1, i]) / spare - excess
         direction[0, i], direction[2, i] = a, b
-        stiffness[i] = 1.0 / (slack / multiplier + excess / spare + softness[i])
-        force[i] = multiplier + stiffness[i] * (rows[i] + slack - excess + a - b)
+        # Without a cap on the stiffness, the recursion would lose every digit as the slack vanishes.
+        softness = 1e-11 * scale[i] * scale[i] / (unit + multiplier * scale[i])
+        stiffness[i] = 1.0 / (slack / multiplier + excess / spare + softness)
+        direction[1, i] = stiffness[i] * (rows[i] + slack - excess + a - b)
+        force[i] = multiplier + direction[1, i]
 
 
 @jit_sums
 def recover(
-    state: Array, direction: Array, stiffness: Array, force: Array, moved: Array
+    state: Array, direction: Array, stiffness: Array, scratch: Array, moved: Array
 ) -> tuple[float, float, float, float]:
-    """Complete `direction`.
-
-    Return the step length to the boundary, and the complementarity as a quadratic in it.
+    """Complete `direction`, and return the step length to the boundary and the complementarity's coefficients
+    in it.
     """
     worst = constant = linear = square = 0.0
     for i in range(len(moved)):
         slack, multiplier, excess, spare = state[0, i], state[1, i], state[2, i], state[3, i]
-        pull = force[i] + stiffness[i] * moved[i] - multiplier
+        pull = direction[1, i] + stiffness[i] * moved[i]
         a, b = direction[0, i] - slack * pull / multiplier, direction[2, i] + excess * pull / spare
         direction[0, i], direction[1, i], direction[2, i], direction[3, i] = a, pull, b, -pull
-        moved[i] = max(max(-a / slack, -b / excess), max(-pull / multiplier, pull / spare))
+        scratch[i] = max(max(-a / slack, -b / excess), max(-pull / multiplier, pull / spare))
         constant += slack * multiplier + excess * spare
         linear += a * multiplier + b * spare + pull * (slack - excess)
         square += pull * (a - b)
     for i in range(len(moved)):
-        worst = max(worst, moved[i])
+        if scratch[i] > worst:
+            worst = scratch[i]
     return 1.0 / worst, constant, linear, square
+
+
+@jit
+def advance(array: Array, direction: Array, length: float) -> None:
+    """array += length × direction, without a temporary."""
+    for i in range(array.shape[0]):
+        for j in range(array.shape[1]):
+            array[i, j] += length * direction[i, j]

@@ -1,5 +1,7 @@
 """The SQP subproblem for policies with one decision per step: shared inputs, and feedback."""
 
+import functools
+
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
@@ -7,7 +9,7 @@ from drmpc._checks import Array
 from drmpc.control.solvers import _condensing as kernels
 from drmpc.control.solvers._kernels import accumulate
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
-from drmpc.control.solvers.qp import QPFailure, Result, ScreenedQP
+from drmpc.control.solvers.qp import MAX_GROWTH, QPFailure, Result, ScreenedQP, amplification
 from drmpc.control.solvers.task import Task
 from drmpc.modeling._interpreter import Integers
 
@@ -111,7 +113,18 @@ class Condensed:
             seed,
             matrix,
         )
+        first, last = matrix.diagonal()[: self.stages.nu], matrix.diagonal()[size // 2 :][: self.stages.nu]
+        if np.abs(first).max() > 1e3 * np.abs(last).max() and self._growth() > MAX_GROWTH:
+            raise QPFailure("the plant is too unstable to be condensed over this horizon")
         return matrix, gradient
+
+    def _growth(self) -> float:
+        """How much a deviation grows along the first scenario."""
+        stages, (entry, row, column) = self.stages, self.patterns.dynamics.T
+        steps = np.zeros((stages.horizon, stages.n, stages.m))
+        steps[:, row, column] = self.iterate.values[entry, : -self.count : self.count].T
+        steps[1:, :, : self.gain.shape[1]] += steps[1:, :, stages.n :] @ self.gain
+        return amplification(functools.reduce(np.matmul, steps[::-1, :, : stages.n]))
 
     def _convexify(
         self, matrix: Array, gradient: Array, program: ScreenedQP, damping: float

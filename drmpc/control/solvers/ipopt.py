@@ -48,6 +48,8 @@ class Ipopt:
         )
         unit[: stages.n] = np.maximum(unit[: stages.n], _response(start, unit))
         row_unit = start.scale[stages.n :]
+        # IPOPT's tolerances are absolute, so the cost is scaled to have slopes near 1.
+        cost_unit = np.nan_to_num(np.abs(start.values[stages.gradient]).max(axis=1) @ unit, posinf=0.0) or 1.0
         w = start.point[: stages.m] / unit[:, None]
         inputs = _decisions(task, start.point[: stages.m]) / unit[stages.n :, None]
         slacks = _slack_count(task)
@@ -70,7 +72,13 @@ class Ipopt:
         gaps = np.zeros(stages.n * stages.horizon * count)
         ceiling = (-start.shift / row_unit[:, None]).ravel(order="F")
         data = np.concatenate(
-            [start.point[: stages.n, :count].T.ravel(), start.point[stages.m :].T.ravel(), unit, row_unit]
+            [
+                start.point[: stages.n, :count].T.ravel(),
+                start.point[stages.m :].T.ravel(),
+                unit,
+                row_unit,
+                [cost_unit],
+            ]
         )
         found = solver(
             x0=np.concatenate([w[: stages.n, count:].T.ravel(), inputs.T.ravel(), np.zeros(slacks)]),
@@ -87,7 +95,7 @@ class Ipopt:
             duals = found["lam_g"].full().ravel()[len(gaps) :].reshape(start.shift.shape, order="F")
             with np.errstate(invalid="ignore"):
                 keys = np.flatnonzero(end.values[stages.rows] + end.shift > -1e-6 * row_unit[:, None])
-            multipliers = np.abs(duals / row_unit[:, None]).ravel()[keys]
+            multipliers = np.abs(cost_unit * duals / row_unit[:, None]).ravel()[keys]
             return end.solution(Status.SOLVED, "ipopt", Step(w, keys, multipliers, 0.0))
         reason = statistics["return_status"]
         status = Status.INFEASIBLE if reason == "Infeasible_Problem_Detected" else Status.FAILED
@@ -130,6 +138,7 @@ def _build(task: Task, substeps: int) -> tuple[ca.Function, ca.Function]:
     first, data = ca.MX.sym("first", n, count), ca.MX.sym("data", stages.value_tape.sizes[1], nodes)
     unit, row_unit = ca.MX.sym("unit", stages.m), ca.MX.sym("row_unit", len(stages.names))
 
+    cost_unit = ca.MX.sym("cost_unit")
     node = np.arange(nodes - count)
     states = ca.horzcat(first, ca.diag(unit[:n]) @ scaled_states)
     decision = np.maximum(node - count + 1, 0) if separate else node // count
@@ -165,11 +174,14 @@ def _build(task: Task, substeps: int) -> tuple[ca.Function, ca.Function]:
         amount = slacks @ data[-1, :].T if separate else ca.sum2(slacks)
         cost += ca.dot(stages.penalties[soft] * row_unit[soft], amount)
 
-    variables, given = ca.veccat(scaled_states, scaled_inputs, slacks), ca.veccat(first, data, unit, row_unit)
+    variables, given = (
+        ca.veccat(scaled_states, scaled_inputs, slacks),
+        ca.veccat(first, data, unit, row_unit, cost_unit),
+    )
     options: dict[str, object] = dict(_OPTIONS)
     if task.budget.iterations < np.inf:
         options["ipopt.max_iter"] = max(int(task.budget.iterations) - task.budget.used, 0)
     if task.budget.deadline < np.inf:
         options["ipopt.max_wall_time"] = max(task.budget.deadline - time.perf_counter(), 1e-6)
-    program = {"x": variables, "p": given, "f": cost, "g": ca.densify(ca.veccat(gaps, rows))}
+    program = {"x": variables, "p": given, "f": cost / cost_unit, "g": ca.densify(ca.veccat(gaps, rows))}
     return ca.nlpsol("fallback", "ipopt", program, options), ca.Function("expand", [variables, given], [w])

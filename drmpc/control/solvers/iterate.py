@@ -78,6 +78,12 @@ class Iterate:
         accumulate(values, stages.patterns.rows_t, 0, multipliers, 0, gradient, 0, values.shape[1])
         return gradient
 
+    def lagrangian(self, step: Step, costate: Array) -> float:
+        stages, count = self.task.stages, self.task.count
+        gaps = self.values[: stages.n, :-count] - self.point[: stages.n, count:]
+        rows = self.values[stages.rows].ravel()[step.keys] @ step.multipliers
+        return float(self.values[stages.cost].sum() + np.vdot(costate[: stages.n, count:], gaps) + rows)
+
     def exact_hessian(self, step: Step, costate: Array) -> Hessian:
         """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape."""
         stages, count, m = self.task.stages, self.task.count, self.task.stages.m

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf
 
 from drmpc._checks import Array
 from drmpc.control.plan import Status
-from drmpc.control.solvers.qp import QPFailure, Result, ScreenedQP
+from drmpc.control.solvers.qp import MAX_GROWTH, UNBOUNDED, QPFailure, Result, ScreenedQP, amplification
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Culprit, Solution, Task
 from drmpc.modeling._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP, Integers
@@ -31,6 +31,7 @@ class _Condensed(NamedTuple):
     decision_rows: Array
     reach: Array  # (row, m): the sizes of the rows' slopes
     definite: bool
+    growth: float
 
 
 class _Offsets(NamedTuple):
@@ -79,7 +80,7 @@ class Linear:
             if step and gain is not None:
                 nodes[step, n:] += gain @ nodes[step, : stages.nx]
             nodes[step + 1, :n] = dynamics @ nodes[step]
-        size = nodes.shape[2]
+        size, growth = nodes.shape[2], amplification(nodes[-1, :n, :n])
         weighted = np.concatenate([stage @ nodes[:-1], terminal @ nodes[-1:]])
         hessian = nodes.reshape(-1, size).T @ weighted.reshape(-1, size)
         rows = (slopes @ nodes).transpose(1, 0, 2).reshape(-1, size)
@@ -87,7 +88,7 @@ class Linear:
         definite = not failed and (factor.diagonal() ** 2 * _MAX_CONDITION > hessian.diagonal()[n:]).all()
         flat = nodes.transpose(1, 0, 2).reshape(-1, size)
         self._condensed = known = _Condensed(
-            key, flat, rows, hessian, rows[:, n:].copy(), np.abs(slopes), bool(definite)
+            key, flat, rows, hessian, rows[:, n:].copy(), np.abs(slopes), bool(definite), growth
         )
         return known
 
@@ -122,6 +123,8 @@ class Linear:
         `guess` is (m, H + 1, 1).
         """
         condensed = self._condense(task.gain)
+        if condensed.growth > MAX_GROWTH:
+            return None
         try:
             return _Program(task, condensed, self._simulate(task, condensed), guess).solve()
         except QPFailure:
@@ -177,7 +180,7 @@ class _Program:
             condensed.hessian[n:, n:],
             self.offsets.gradient[n:] + condensed.hessian[n:] @ self.z,
         )
-        if not np.isfinite(gradient.sum() + self.scale.sum()):
+        if not np.isfinite(gradient.sum() + self.scale.sum()) or size.max() > UNBOUNDED:
             raise QPFailure
         if not condensed.definite:
             hessian = hessian + np.diag(

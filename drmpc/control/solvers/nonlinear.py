@@ -1,6 +1,7 @@
 """Solves a task with every safeguard: a checked discretisation, other starts, and at last IPOPT."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from drmpc._checks import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.ipopt import Ipopt
 from drmpc.control.solvers.iterate import Iterate
-from drmpc.control.solvers.sqp import SQP
+from drmpc.control.solvers.sqp import ROUGH, SQP
+from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Solution, Task
 from drmpc.modeling.integrators import MAX_SUBSTEPS
 
@@ -46,6 +48,10 @@ class Nonlinear:
             if first is None or (first.status is Status.FAILED and solution.status is Status.INFEASIBLE):
                 first = solution
         assert first is not None
+        if first.status is Status.FAILED and task.count == 1 and task.policy != "recourse":
+            # With one scenario the policies coincide, and a Riccati recursion stands any instability.
+            tree = replace(task, stages=Stages.of(task.stages.problem, True), policy="recourse", gain=None)
+            return self.solve(tree, guess, substeps, curved, persist)
         if self.method == "sqp" or task.budget.limited:
             return first
         last = by_ipopt(None)
@@ -77,13 +83,13 @@ def _refined(
         return solve(Iterate.at(task, w, substeps))
     if cold:
         # A guess only has to be integrated stably. The result decides how many substeps accuracy takes.
-        substeps = _enough(task, w, substeps, 100 * model.accuracy) or substeps
+        substeps = _enough(task, w, substeps, ROUGH * model.accuracy) or substeps
     while True:
         solution = solve(Iterate.at(task, w, substeps))
         if solution.status is Status.OUT_OF_BUDGET:
             return solution
         solution.error = task.discretisation_error(solution.w, substeps)
-        if solution.error <= (1 if solution.usable else 100) * model.accuracy:
+        if solution.error <= (1 if solution.usable else ROUGH) * model.accuracy:
             return solution
         finer = _enough(task, solution.w, 2 * substeps, model.accuracy)
         if finer is None:

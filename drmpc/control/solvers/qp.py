@@ -15,6 +15,8 @@ from drmpc.control.solvers.stages import Stages
 from drmpc.modeling._interpreter import Integers
 
 INSIDE = 1e-12  # Rows are met with this relative room, so that round-off does not show as a violation.
+UNBOUNDED = 1e30
+MAX_GROWTH = 1e5  # Of a deviation over the horizon. Condensing squares it, and loses that many digits.
 _PRIMAL_TOLERANCE = 1e-11
 _IMMOVABLE = 1e-12
 _NEAR = 0.01
@@ -215,3 +217,8 @@ def _dense(program: tuple[Array, ...], bound: Array) -> tuple[Array, Array] | No
         x[free] -= np.linalg.lstsq(matrix[active][:, free], matrix[active] @ x - bound[active], rcond=1e-9)[0]
         x = np.minimum(np.maximum(x, lower), upper)
     return x, duals
+
+
+def amplification(transition: Array) -> float:
+    """The spectral radius, which unlike a norm does not depend on the states' units."""
+    return float(np.abs(np.linalg.eigvals(transition)).max()) if np.isfinite(transition).all() else np.inf

@@ -9,7 +9,7 @@ from drmpc._checks import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.condensed import Condensed
 from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
-from drmpc.control.solvers.qp import QPFailure
+from drmpc.control.solvers.qp import UNBOUNDED, QPFailure
 from drmpc.control.solvers.recourse import Recourse
 from drmpc.control.solvers.task import Solution, Task
 
@@ -17,6 +17,9 @@ _MAX_ITERATIONS = 150
 _STEP_TOLERANCE = 1e-5  # On the inputs' remaining error, relative to their size.
 _GAP_TOLERANCE = 1e-10
 _SHORTEST = 1e-4
+_NEAR = 1e-2
+_CHECKS = (5, 20)
+ROUGH = 100.0  # This many times the model's accuracy is good enough for a guess, but no more.
 
 
 class Subproblem(Protocol):
@@ -43,7 +46,7 @@ class SQP:
     def run(self) -> Solution:
         try:
             solution = self._iterate()
-        except QPFailure as failure:
+        except (QPFailure, np.linalg.LinAlgError) as failure:
             solution = self._end(Status.FAILED, str(failure))
         solution.curved = self.curved
         return solution
@@ -59,6 +62,8 @@ class SQP:
         for turn in range(_MAX_ITERATIONS):
             if not budget.allows(1, seconds):
                 return self._out_of_budget()
+            if turn in _CHECKS and self._is_rough():
+                return self._end(Status.FAILED, "the discretisation is too coarse")
             began = time.perf_counter()
             # Curvature leaves each iterate a little outside the limits. The last one must be inside.
             room = 2 * self.iterate.largest[stages.n :] if turn and not budget.allows(2, seconds) else None
@@ -67,6 +72,7 @@ class SQP:
             if step.remaining and (verdict := self._infeasible(step)):
                 return verdict
             moves = np.abs(step.change[stages.n :]).max(axis=1)
+            cost = self.iterate.cost
             length = self._search(step, (moves / self.iterate.size[stages.n :]).max())
             size = float((moves / self.iterate.size[stages.n :]).max())
             if not length:
@@ -74,10 +80,18 @@ class SQP:
                     return self._end(Status.FAILED, "the line search stalled")
                 self.damping = max(100 * self.damping, 1e-2)
                 continue
+            if self.iterate.size[stages.n :].max() > UNBOUNDED:
+                return self._end(
+                    Status.FAILED, "the cost falls without end; bound the inputs or give them a cost"
+                )
             if budget.limited:
                 self.history.append(self.iterate)
             tightened = room is not None and room.any()
-            if not step.remaining and not tightened and self._converged(step, size, before):
+            if not step.remaining and not tightened and self._converged(step, size, before, cost):
+                if self.damping > 0.1:
+                    return self._end(
+                        Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax"
+                    )
                 return self._end(Status.SOLVED)
             slow = before < np.inf and size > (0.1 if self.expects_curvature else 0.4) * before
             self.curved = self.curved or (slow and not step.remaining and stages.matrices is None)
@@ -91,6 +105,14 @@ class SQP:
             before, seconds = np.inf if step.remaining else size, time.perf_counter() - began
         return self._end(Status.FAILED, f"no convergence in {_MAX_ITERATIONS} iterations")
 
+    def _is_rough(self) -> bool:
+        """Whether slow progress may be due to a discretisation that will have to be refined anyway."""
+        model, iterate = self.task.stages.problem.model, self.iterate
+        return (
+            model.refines
+            and self.task.discretisation_error(iterate.w, iterate.substeps) > ROUGH * model.accuracy
+        )
+
     def _propose(self, room: Array | None) -> Step:
         iterate = self.iterate
         if self.curved and self.step is not None and not self.step.remaining:
@@ -103,11 +125,13 @@ class SQP:
             iterate, (iterate.values, self.task.stages.patterns.hessian), room, self.damping
         )
 
-    def _converged(self, step: Step, size: float, before: float) -> bool:
+    def _converged(self, step: Step, size: float, before: float, cost: float) -> bool:
         if step.exact and self.task.stages.matrices is not None and not self.damping:
             size = 0.0  # The subproblem was the problem itself.
         rate = min(size / before, 0.9) if 0 < before < np.inf else 0.5
-        settled = size < 1e-9 or abs(step.curvature) <= 1e-15 * abs(self.iterate.cost)
+        settled = size < 1e-9 or max(abs(step.curvature), 0.1 * abs(self.iterate.cost - cost)) <= 1e-15 * abs(
+            cost
+        )
         if not settled and size * max(rate / (1 - rate), 0.03) > _STEP_TOLERANCE:
             return False
         return (
@@ -155,9 +179,16 @@ class SQP:
         before, after = sum(measure(start, scale)), sum(measure(trial, scale))
         if after > max(0.1, (1 - 0.01 * length) * before):
             return False
-        cheaper = trial.cost <= start.cost - 1e-4 * length * abs(step.curvature) + 1e-14 * abs(start.cost)
+        decrease = 1e-4 * length * abs(step.curvature) - 1e-14 * abs(start.cost)
+        cheaper = trial.cost <= start.cost - decrease
         if not cheaper and not (before > 1e-11 and after <= (1 - 0.1 * length) * before):
-            return False
+            # Near a solution, curvature can make a good step look worse on both counts. The Lagrangian sees
+            # through it.
+            costate = self.subproblem.costate(start, step)
+            if after > _NEAR or trial.lagrangian(step, costate) > start.lagrangian(
+                step, costate
+            ) - 0.1 * length * abs(step.curvature):
+                return False
         if any(trial.cost > cost and after > earlier for earlier, cost in self.filter):
             return False
         if not cheaper:
