@@ -6,15 +6,13 @@ python -m benchmarks.cold_starts [--plants reactor vehicle] [--policies shared] 
 
 import argparse
 import importlib
-import time
 from collections import Counter
 
 import numpy as np
 
 import drmpc as dr
+from benchmarks.plants import PLANTS, POLICIES, header, line, timed
 
-PLANTS = ("van_der_pol", "reactor", "cart_pole", "vehicle", "motor", "masses", "building")
-POLICIES = ("shared", "feedback", "recourse")
 COLUMNS = ("IPOPT solves", "we solve", "we miss", "fallback", "worse", "better")
 SAME_COST = 1e-5
 
@@ -27,9 +25,8 @@ def compare(plant, policy, starts, scenarios, seed):
     ipopt = dr.ScenarioMPC(problem, module.uncertainty(), **options, solver="ipopt")
     counts, seconds = Counter(), {True: [], False: []}
     for x in np.random.default_rng(seed).uniform(*module.region, (starts, problem.model.nx)):
-        began = time.perf_counter()
-        plan = ours.plan(x)
-        seconds[plan.solved].append(time.perf_counter() - began)
+        plan, taken = timed(ours.plan, x)
+        seconds[plan.solved].append(taken)
         reference = ipopt.plan(x)
         excess = (plan.cost - reference.cost) / (abs(reference.cost) + 1e-9)
         outcomes = (reference.solved, plan.solved, reference.solved and not plan.solved)
@@ -46,13 +43,12 @@ def main():
     parser.add_argument("--scenarios", type=int, default=10)
     parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args()
-    header = ("plant", "policy", *COLUMNS, "ms if solved", "ms if not")
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    header("plant", "policy", *COLUMNS, "ms if solved", "ms if not")
     for plant in options.plants:
         for policy in options.policies:
             counts, seconds = compare(plant, policy, options.starts, options.scenarios, options.seed)
             times = [f"{1e3 * value:.1f}" if np.isfinite(value) else "" for value in seconds]
-            print("| " + " | ".join([plant, policy, *map(str, counts), *times]) + " |", flush=True)
+            line(plant, policy, *counts, *times)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import numpy as np
 
 from drmpc._checks import Array, count, finite_array
 from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
+from drmpc.modeling.peaks import peak_margins
 
 
 class Status(Enum):
@@ -129,6 +130,18 @@ class Plan:
         if steps < horizon:
             policy = replace(policy, inputs=policy.inputs[:steps])
         return Rollout(self.problem, self.x, policy, draws, self.parameters, self.last_input, self.substeps)
+
+    def peaks(self, draws: Draws | None = None, *, points: int = 10) -> Array:
+        """The largest margins when `points` instants inside each step count too, (row, H, sample).
+
+        Without `draws` it follows the nominal plant.
+        """
+        if draws is None:
+            draws = Uncertainty().draw(self.problem.model, 1, self.problem.horizon, 0)
+        rollout = self.rollout(draws)
+        if not isinstance(rollout, Rollout):
+            raise TypeError("peaks need a plan with a fixed sequence of inputs, with or without a gain")
+        return peak_margins(rollout, points)
 
     def __repr__(self) -> str:
         outcome = f"u={self.u}, cost={self.cost:.6g}" if self.solved else f"message={self.message!r}"

@@ -99,10 +99,6 @@ class Dynamics:
             ca.vertcat(x, z, ca.SX.zeros(int(implicit))), substep, SUBSTEPS, constant=int(implicit)
         )[:size]
 
-    def share(self, time: float) -> float:
-        """The tape's `share` that ends after this part of a time step."""
-        return time ** (1 / _GRADING) if self.method == "implicit" else time
-
 
 def has_no_jumps(function: ca.Function) -> bool:
     """Whether no operation can jump. A jump has a zero derivative, so derivatives alone would miss it."""

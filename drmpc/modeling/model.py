@@ -1,5 +1,6 @@
 """A plant's equations, with named states, inputs, parameters and outputs."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -138,6 +139,16 @@ class Model:
     def __repr__(self) -> str:
         names = (f"{layout.kind}={list(layout)}" for layout in (self.states, self.inputs, self.parameters))
         return f"Model({', '.join(names)}, dt={self.dt:g}, method={self.method!r})"
+
+    def resampled(self, dt: float) -> "Model":
+        """The same continuous plant with another sampling time."""
+        if self.method == "discrete":
+            raise ValueError("a discrete model says nothing about the time between its steps")
+        model = copy.copy(self)
+        model.__dict__ = {name: value for name, value in vars(self).items() if not isinstance(value, Tape)}
+        model.dynamics = copy.copy(self.dynamics)
+        model.dt = model.dynamics.dt = number("dt", dt, above=0)
+        return model
 
     def symbols(self) -> list[ca.SX]:
         """Fresh symbols for x, u, p and the algebraic variables z."""

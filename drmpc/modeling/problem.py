@@ -10,7 +10,8 @@ import numpy as np
 
 from drmpc._checks import Array, count, finite_array, known_names
 from drmpc.modeling.constraints import Constraint, Row, flatten
-from drmpc.modeling.layout import by_name, entry_labels, interval, spread
+from drmpc.modeling.layout import by_name, interval, spread
+from drmpc.modeling.limits import plain_limits, tolerances
 from drmpc.modeling.model import Model
 from drmpc.modeling.profiles import as_profile, look_up
 from drmpc.modeling.regulator import Riccati, riccati_cost
@@ -18,8 +19,6 @@ from drmpc.modeling.symbols import Quantities, UserFunction, call, closed_functi
 from drmpc.modeling.tape import Program, Tape
 
 MAX_HORIZON = 1_000
-_RELATIVE_TOLERANCE = 1e-8
-_ZERO_LIMIT_TOLERANCE = 1e-12
 
 
 class ControlProblem:
@@ -137,23 +136,11 @@ class ControlProblem:
         masks = [r.options.enforced(r.name, self.horizon, k) for r, k in zip(rows, self.offsets, strict=True)]
         self.enforced = np.array(masks, dtype=bool).reshape(len(rows), self.horizon)
         self.penalties = np.array([row.options.soft or np.inf for row in rows])  # Infinite for a hard row.
-        self.limits = _limits(rows, {name: value for name, value in values.items() if name != "previous"})
-
-        # A row's scale is its limit, or the other limit of the same quantity when its own is 0.
-        sides = ca.vertcat(ca.SX(0, 1), *(ca.fmax(ca.fabs(row.left), ca.fabs(row.right)) for row in rows))
-        sizes = ca.Function("sizes", symbols, [sides])(0, 0, self.parameters_at(0, 1)[0], 0, 0).full().ravel()
-        sizes = np.where(np.isfinite(sizes), sizes, 0.0)
-        stems = np.array([name.replace("_lower", "_upper") for name in self.rows])
+        self.limits = plain_limits(
+            rows, {name: value for name, value in values.items() if name != "previous"}
+        )
         self.tolerance_given = np.array([row.options.tolerance is not None for row in rows], dtype=bool)
-        self.tolerances = np.empty(len(rows))
-        for index, row in enumerate(rows):
-            limits = [abs(float(side)) for side in (row.left, row.right) if side.is_constant()]
-            size = (
-                min([sizes[index], *(limit for limit in limits if limit)])
-                or sizes[stems == stems[index]].max()
-            )
-            default = _RELATIVE_TOLERANCE * size or _ZERO_LIMIT_TOLERANCE
-            self.tolerances[index] = default if row.options.tolerance is None else row.options.tolerance
+        self.tolerances = tolerances(rows, symbols, self.parameters_at(0, 1)[0])
 
     def __repr__(self) -> str:
         return f"ControlProblem({self.model!r}, horizon={self.horizon}, rows={list(self.rows)})"
@@ -273,17 +260,3 @@ def _named(argument: str, value: Any, known: Any) -> dict[str, Any]:
     named = by_name(argument, value)
     known_names(argument, named, known)
     return named
-
-
-def _limits(rows: list[Row], values: Mapping[str, ca.SX]) -> dict[str, tuple[str, str, float]]:
-    """Row name -> (label, side, value), for the rows that are a constant bound on one quantity."""
-    labels: dict[int, str] = {}
-    for name, value in values.items():
-        for label, entry in zip(entry_labels(name, value.numel()), value.nonzeros(), strict=True):
-            labels.setdefault(entry.element_hash(), label)
-    limits = {}
-    for row in rows:
-        for side, quantity, limit in (("upper", row.left, row.right), ("lower", row.right, row.left)):
-            if limit.is_constant() and quantity.element_hash() in labels:
-                limits[row.name] = (labels[quantity.element_hash()], side, float(limit))
-    return limits

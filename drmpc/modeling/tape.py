@@ -81,7 +81,7 @@ class Tape:
         self._segments.append((function(outputs), None, 1))
         self._fixed = row
         self._plain = np.column_stack([np.full(sum(self.sizes), PER_SAMPLE), np.arange(sum(self.sizes))])
-        self._mapped: dict[tuple[int, float, int], ca.Function] = {}
+        self._mapped: dict[tuple[int, int], ca.Function] = {}
         self._code: tuple[Integers, Array, Integers, Integers] | None
         try:
             self._assemble()
@@ -108,9 +108,9 @@ class Tape:
         self._code = (table, constants, np.array(segments, dtype=np.int64), np.array(results, dtype=np.int64))
         self._block = int(np.clip(_CACHE_DOUBLES // self._rows // 32 * 32, 96, 256))
 
-    def __call__(self, *arguments: Array, substeps: int = 1, share: float = 1.0) -> Array:
+    def __call__(self, *arguments: Array, substeps: int = 1) -> Array:
         """Each argument is (size,) or (size, n). The result is (output, n), or (output,) without samples."""
-        out = self.evaluate(self.stack(*arguments), substeps, share)
+        out = self.evaluate(self.stack(*arguments), substeps)
         return out if any(argument.ndim == 2 for argument in arguments) else out[:, 0]
 
     def stack(self, *arguments: Array) -> Array:
@@ -125,10 +125,10 @@ class Tape:
             row += size
         return stacked
 
-    def evaluate(self, stacked: Array, substeps: int = 1, share: float = 1.0) -> Array:
+    def evaluate(self, stacked: Array, substeps: int = 1) -> Array:
         """The outputs for all inputs in one contiguous (input, n) array."""
         out = np.empty((self.size, 1, stacked.shape[1]))
-        self.scan(self._plain, _NO_STEPS, stacked, _NO_BOTH, out, substeps=substeps, share=share)
+        self.scan(self._plain, _NO_STEPS, stacked, _NO_BOTH, out, substeps=substeps)
         return out[:, 0]
 
     def scan(
@@ -140,40 +140,39 @@ class Tape:
         out: Array,
         *,
         substeps: int = 1,
-        share: float = 1.0,
         carried: int = 0,
         guarded: bool = False,
     ) -> None:
         """Run over the steps of `out`; see `_interpreter.run`. `sources` has (kind, row) for each input."""
         data = (sources, per_step, per_sample, per_both, carried, guarded, out)
         if self._code is None:
-            self._scan_in_casadi(substeps, share, *data)
+            self._scan_in_casadi(substeps, *data)
         elif out.size or carried:
             block = min(self._block, -(-out.shape[2] // 8) * 8)
             spare = np.empty(self._rows * block + 8)
             start = -spare.ctypes.data % 64 // 8  # Vector loads that straddle cache lines take twice as long.
             work = spare[start : start + self._rows * block].reshape(-1, block)
             code, constants, segments, results = self._code
-            ops.run(code, constants, segments, results, work, substeps, share / substeps, *data)
+            ops.run(code, constants, segments, results, work, substeps, 1 / substeps, *data)
 
-    def function(self, substeps: int = 1, share: float = 1.0) -> ca.Function:
+    def function(self, substeps: int = 1) -> ca.Function:
         """The same map as one CasADi function, with its loops written out."""
         inputs = [ca.SX.sym("input", size) for size in self.sizes]
-        memory = ca.vertcat(share / substeps, *inputs, ca.SX.zeros(self._fixed - 1 - sum(self.sizes)))
+        memory = ca.vertcat(1 / substeps, *inputs, ca.SX.zeros(self._fixed - 1 - sum(self.sizes)))
         for function, first, turns in self._segments[:-1]:
             assert first is not None
             for _ in range(turns or substeps):
                 memory[first : first + function.numel_out(0)] = function(memory)
         return ca.Function("tape", inputs, [ca.densify(self._segments[-1][0](memory))])
 
-    def _evaluate_in_casadi(self, stacked: Array, substeps: int, share: float) -> Array:
+    def _evaluate_in_casadi(self, stacked: Array, substeps: int) -> Array:
         count = stacked.shape[1]
         block = min(_MAP_BLOCK, 1 << (count - 1).bit_length())
-        key = (substeps, share, block)
+        key = (substeps, block)
         if key not in self._mapped:
             flat = ca.SX.sym("flat", len(stacked))
             parts = ca.vertsplit(flat, np.cumsum([0, *self.sizes]).tolist())
-            single = ca.Function("single", [flat], [ca.densify(self.function(substeps, share)(*parts))])
+            single = ca.Function("single", [flat], [ca.densify(self.function(substeps)(*parts))])
             self._mapped[key] = single.map(block)
         given = np.pad(stacked, ((0, 0), (0, -count % block)), mode="edge").T.copy()
         out = np.empty((len(given), self.size))
@@ -187,7 +186,6 @@ class Tape:
     def _scan_in_casadi(
         self,
         substeps: int,
-        share: float,
         sources: Integers,
         per_step: Array,
         per_sample: Array,
@@ -202,7 +200,7 @@ class Tape:
             origin = {PER_STEP: per_step, PER_BOTH: per_both}
             for index, (kind, row) in enumerate(sources):
                 stacked[index] = per_sample[row] if kind == PER_SAMPLE else origin[kind][step, row]
-            results = self._evaluate_in_casadi(stacked, substeps, share)
+            results = self._evaluate_in_casadi(stacked, substeps)
             if guarded:
                 lost |= ~np.isfinite(results).all(axis=0)
             out[:, step] = np.where(lost, np.inf, results[self.size - len(out) :])

@@ -45,6 +45,8 @@ class Nonlinear:
                 return solution
             if solution.status is Status.INFEASIBLE and not persist:
                 return solution
+            if first is not None and _agree(task, first, solution):
+                return first
             if first is None or (first.status is Status.FAILED and solution.status is Status.INFEASIBLE):
                 first = solution
         assert first is not None
@@ -60,6 +62,16 @@ class Nonlinear:
         if first.status is Status.FAILED and last.message != first.message:
             first.message += f"; {last.message}"
         return first
+
+
+def _agree(task: Task, first: Solution, second: Solution) -> bool:
+    """Whether two starts found the same least violation of limits that leave no other side to try."""
+    if not (first.status is second.status is Status.INFEASIBLE and first.culprit and second.culprit):
+        return False
+    return (
+        task.stages.rows_are_linear
+        and abs(first.culprit.size - second.culprit.size) < 0.1 * first.culprit.size
+    )
 
 
 def _starts(task: Task, guess: Array | None, substeps: int) -> Iterator[Array]:
