@@ -21,6 +21,7 @@ from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.risk.ambiguity import AmbiguitySet
 from drmpc.risk.certificate import MOST_MARGINS, Certificate, Standard
 from drmpc.risk.entries import Entries
+from drmpc.risk.radius import covering_radius
 from drmpc.risk.regions import Box
 
 # For each attempt: its share of the chance of a false certificate, and the caution with which it tightens.
@@ -182,6 +183,28 @@ class CertifiedMPC:
     def certify(self, plan: Plan) -> Certificate:
         """The certificate of a solved plan, as it stands."""
         return self._certificate(plan, 0, 1.0)
+
+    def covering_radius(self, plan: Plan, shifted: Uncertainty, *, confidence: float | None = None) -> float:
+        """The radius that covers a change from our uncertainty to `shifted`, as the margins of `plan` feel it.
+
+        It is the largest `dr.covering_radius` over the constraints and steps.
+        """
+        scope, other = self.scope or plan.scope, self.replace(uncertainty=shifted, seed=self.seed + 1)
+        before, after = (
+            side._entries(plan, side._holdout(scope).certifying(plan, 0)) for side in (self, other)
+        )
+        steps = self._holdout(scope).steps
+        chosen = np.flatnonzero(self.problem.enforced[:, :steps].ravel() & ~(before.certain & after.certain))
+        radii = (
+            covering_radius(
+                before.outcomes(entry),
+                after.outcomes(entry),
+                before.on_outcomes(self.ambiguity),
+                confidence=confidence,
+            )
+            for entry in chosen
+        )
+        return max(radii, default=0.0)
 
     def _tightened(self, solve: Any, start: Tightness | None) -> Plan:
         def observe(plan: Plan) -> Entries:

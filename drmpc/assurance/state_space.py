@@ -119,11 +119,11 @@ class StateEntries(Entries):
     def _uncertain_bounds(
         self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, surprise: float | None
     ) -> MarginBounds:
-        ambiguity, space = _per_axis(ambiguity), Box().sized(self.states.shape[1], "support")
+        ambiguity, space = self.on_outcomes(ambiguity), Box().sized(self.states.shape[1], "support")
         risk = np.empty(len(chosen))
         for place, entry in enumerate(chosen):
             row, step = divmod(entry, len(self.states))
-            points = np.ascontiguousarray(self.states[step, :, samples].T)
+            points = self.outcomes(entry)
             loss = Violation(self.rows[row].region(self.known[step], shifts[place], points).on(space))
             if surprise is None:
                 risk[place] = ambiguity.solve(Samples.even(points), loss, space).upper
@@ -137,16 +137,22 @@ class StateEntries(Entries):
         on_margins = MMDBall(ambiguity.radius) if isinstance(ambiguity, MMDBall) else ambiguity
         return super().joint_risk(on_margins, chosen, surprise)
 
-
-def _per_axis(ambiguity: AmbiguitySet) -> AmbiguitySet:
-    """States have unlike units, so a median bandwidth is taken for each on its own."""
-    if not isinstance(ambiguity, MMDBall):
-        return ambiguity
-    terms = tuple(
-        (
-            weight,
-            replace(part, bandwidth="per_axis") if isinstance(part, RadialKernel) and part.is_open else part,
+    def outcomes(self, entry: int) -> Array:
+        return np.ascontiguousarray(
+            self.states[entry % len(self.states), :, self.independent(self.strides[entry])].T
         )
-        for weight, part in ambiguity.kernel.parts
-    )
-    return replace(ambiguity, kernel=KernelSum(terms))
+
+    def on_outcomes(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
+        """States have unlike units, so a median bandwidth is taken for each on its own."""
+        if not isinstance(ambiguity, MMDBall):
+            return ambiguity
+        terms = tuple(
+            (
+                weight,
+                replace(part, bandwidth="per_axis")
+                if isinstance(part, RadialKernel) and part.is_open
+                else part,
+            )
+            for weight, part in ambiguity.kernel.parts
+        )
+        return replace(ambiguity, kernel=KernelSum(terms))

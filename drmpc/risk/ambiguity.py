@@ -101,6 +101,8 @@ class AmbiguitySet(ABC):
         self, points: Array, loss: Violation, support: Support, surprise: float
     ) -> tuple[float, "AmbiguitySet"]:
         """A bound for the set around the unknown source of `points`, which fails with odds exp(−surprise)."""
+        if isinstance(support, Box) and not loss.region.reaches(support):
+            return 0.0, self
         if self.is_point:
             return float(binomial_bound(loss(points).sum(), len(points), surprise)), self
         first, second = (Samples.even(points[rows]) for rows in split(len(points)))

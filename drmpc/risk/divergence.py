@@ -58,8 +58,9 @@ class TotalVariationBall(DivergenceBall):
         peak, order = find_peak(loss, samples, support), np.argsort(values)
         kept = np.clip(np.cumsum(samples.weights[order]) - share, 0, samples.weights[order])
         points, weights = np.concatenate([samples.points[order], peak.point[None]]), np.append(kept, share)
+        note = peak.note(loss) if peak.upper > peak.value else ""
         upper = float(kept @ values[order]) + share * peak.upper
-        return Solution(upper, Samples(points[weights > 0], weights[weights > 0]), self, note=peak.note(loss))
+        return Solution(upper, Samples(points[weights > 0], weights[weights > 0]), self, note=note)
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,14 @@ class Entries:
     def independent(self, stride: int) -> slice:
         return slice(0, self.values.shape[1] // stride * stride, stride)
 
+    def outcomes(self, entry: int) -> Array:
+        """The independent samples of what the ambiguity set is on."""
+        return np.minimum(self.values[entry, self.independent(self.strides[entry])], DIVERGED)
+
+    def on_outcomes(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
+        """The set as it applies to `outcomes`."""
+        return ambiguity
+
     def bounds(
         self, ambiguity: AmbiguitySet, chosen: Indices, shifts: Array, surprise: float | None
     ) -> MarginBounds:

@@ -33,7 +33,7 @@ class Peak(NamedTuple):
         """Why a bound that rests on this peak may be poor."""
         if self.unbounded:
             return UNBOUNDED
-        if not loss.provable and self.upper > self.value:
+        if not loss.provable:
             return BLACK_BOX
         return UNPROVEN if self.upper == np.inf else ""
 

@@ -33,7 +33,8 @@ class Samples(NamedTuple):
     def spread(self) -> Array:
         """The standard deviation on each axis, exactly 0 where all samples agree."""
         offsets = self.points - self.points[0]
-        return np.sqrt(self.weights @ (offsets - self.weights @ offsets) ** 2)
+        unit = np.abs(offsets).max(axis=0) + 1e-300  # Keeps the squares in range.
+        return unit * np.sqrt(self.weights @ ((offsets - self.weights @ offsets) / unit) ** 2)
 
     @property
     def scales(self) -> Array:

@@ -83,7 +83,7 @@ class WassersteinBall(RadiusBall):
         # F = (1 − cost / reach)₊ gains at most budget / reach, whatever the centre.
         reach = min(float(least[order[min(int(last), len(order) - 1)]]), 1e300)
         witness = Witness.constant(1.0)
-        if budget == 0:
+        if budget == 0 or least.min() == np.inf:
             witness = Witness(loss, 0.0, lambda: 1.0)
         elif last < len(order) and reach > 0:
             witness = Witness(lambda x: np.maximum(1 - costs(x)[0] / reach, 0), budget / reach, lambda: 1.0)

@@ -1,0 +1,80 @@
+"""Recorded rows serve one purpose each: planning, tightening or certifying."""
+
+import numpy as np
+import pytest
+
+import drmpc as dr
+from tests.assurance.plants import SPREAD, certified, problem
+
+RNG = np.random.default_rng(0)
+STEPS, TRAJECTORIES = RNG.normal(0, SPREAD, 3000), RNG.normal(0, SPREAD, (900, 3))
+
+
+def recorded(data):
+    return dr.Uncertainty(per_step={"w": data})
+
+
+def certifying_draws(plan):
+    """The disturbances, (step, sample), worked back from the certificate's margins."""
+    return np.diff(plan.certificate.entries.values + 1, axis=0, prepend=plan.x[0]) - plan.inputs
+
+
+def holds_any(values, among):
+    return np.abs(np.ravel(values)[:, None] - np.ravel(among)).min() < 1e-13
+
+
+@pytest.mark.parametrize(
+    ("planning", "certifying"),
+    [
+        (STEPS, STEPS),
+        (TRAJECTORIES, TRAJECTORIES),
+        (STEPS[:500], STEPS),
+        (STEPS[::-1], STEPS),
+        (TRAJECTORIES.ravel(), TRAJECTORIES),
+    ],
+    ids=["steps", "trajectories", "part", "reordered", "reshaped"],
+)
+def test_rows_that_plan_never_certify(planning, certifying):
+    mpc = dr.ScenarioMPC(problem(), recorded(planning), scenarios=30, seed=0)
+    plan = certified(mpc, recorded(certifying), tighten=False).plan([0.0])
+    assert holds_any(certifying_draws(plan), certifying)
+    assert not holds_any(certifying_draws(plan), mpc.draws().per_step)
+
+
+def test_rounded_rows_are_held_out_by_count():
+    rounded = np.round(STEPS, 1)
+    mpc = dr.ScenarioMPC(problem(1), recorded(rounded[:100]), scenarios=100)
+    left = certifying_draws(certified(mpc, recorded(rounded), tighten=False).plan([0.0]))
+    np.testing.assert_allclose(np.sort(left[0]), np.sort(rounded[100:]), atol=1e-12)
+
+
+def test_rows_that_certify_have_no_say_in_the_plan():
+    plan = certified(uncertainty=recorded(STEPS), max_risk=0.1).plan([0.0])
+    certifying = np.abs(STEPS[:, None] - certifying_draws(plan)[0]).min(axis=1) < 1e-13
+    other = certified(uncertainty=recorded(np.where(certifying, STEPS + 0.3, STEPS)), max_risk=0.1).plan(
+        [0.0]
+    )
+    assert certifying.sum() == 1500
+    np.testing.assert_array_equal(other.inputs, plan.inputs)
+    assert (plan.verdict, other.certificate.holds) == ("met", False)
+
+
+def test_later_steps_count_only_samples_that_share_no_row():
+    plan = certified(uncertainty=recorded(STEPS), tighten=False).plan([0.0])
+    entries, draws = plan.certificate.entries, certifying_draws(plan)
+    assert entries.counts.tolist() == [3000, 1500, 1000]
+    for step, stride in enumerate(entries.strides):
+        used = np.sort(draws[: step + 1, entries.independent(stride)].ravel())
+        assert np.diff(used).min() > 1e-13
+
+
+def test_no_rows_left_is_an_error():
+    data = recorded(TRAJECTORIES[:50])
+    with pytest.raises(ValueError, match="plans with 50 of them"):
+        certified(dr.ScenarioMPC(problem(), data, scenarios=50), data)
+
+
+def test_a_correlated_series_is_called_out():
+    with pytest.warns(UserWarning, match="correlation"):
+        safe = certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10)) / 3))
+    assert "independent rows" in " ".join(str(safe.plan([0.0]).certificate).split())

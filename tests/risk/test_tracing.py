@@ -1,0 +1,44 @@
+"""Bounds found by calling a NumPy function on intervals hold at points sampled in the boxes."""
+
+import numpy as np
+import pytest
+
+from drmpc.risk.losses import FunctionLoss
+
+MATRIX = np.array([[1.0, -2.0], [0.5, 3.0]])
+FUNCTIONS = [
+    lambda x: x[:, 0] * x[:, 1] - x[:, 0] ** 3 / (1 + x[:, 1] ** 2),
+    lambda x: np.linalg.norm(x @ MATRIX - 1, axis=1) - np.abs(x).max(axis=1),
+    lambda x: np.sin(3 * x[:, 0]) * np.cos(x[:, 1]) + np.exp(-np.square(x).sum(axis=1)),
+    lambda x: np.where(x[:, 0] > x[:, 1], np.tanh(x[:, 0]), -np.arctan(x[:, 1])),
+    lambda x: np.clip(x.mean(axis=1), -0.5, 1) + np.minimum(x[:, 0], 0.3) - np.hypot(x[:, 0], x[:, 1]),
+    lambda x: ((x[:, 0] >= 1) | (x[:, 1] < 0)) * 2.0 - (x > 0).all(axis=1),
+    lambda x: np.log(2 + np.sqrt(np.abs(x[:, 0]))) - 1 / (x[:, 1] - 10),
+    lambda x: np.min(np.stack([x[:, 0], -x[:, 1], x.dot(MATRIX[1])], axis=1), axis=1),
+]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+@pytest.mark.parametrize("size", [2.0, 0.1, 1e-3])
+def test_bounds_hold_and_shrink_with_the_box(function, size):
+    rng = np.random.default_rng(0)
+    centres, half = rng.uniform(-3, 3, (300, 2)), size * np.array([1.0, 0.6])
+    loss = FunctionLoss.checked(function, "loss", centres)
+    highest, value, slope = loss.linear_bound(centres, half)
+    assert loss.provable
+    for offset in [*(half * rng.uniform(-1, 1, (40, 2))), half, -half]:
+        assert (function(centres + offset) <= np.minimum(highest, value + slope @ offset) + 1e-10).all()
+    assert np.median(value - function(centres)) <= 30 * size**2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.floor(x[:, 0]),
+        lambda x: np.asarray(x)[:, 0],
+        lambda x: np.sort(x, axis=1)[:, 0],
+        lambda x: x[:, 0].astype(int),
+    ],
+)
+def test_what_cannot_be_followed_is_a_black_box(function):
+    assert not FunctionLoss.checked(function, "loss", np.ones((3, 2))).provable
