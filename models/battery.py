@@ -108,7 +108,9 @@ class Fit:
             )
         memory, bias = np.polyfit(*pairs.T, 1)
         spread = np.std(pairs[:, 1] - memory * pairs[:, 0])
-        return cls(bias, memory, pd.Timedelta(errors.index.freq) / pd.Timedelta(hours=1), spread)
+        return cls(
+            float(bias), float(memory), pd.Timedelta(errors.index.freq) / pd.Timedelta(hours=1), float(spread)
+        )
 
     def innovations(self, errors):
         """What the step before did not foretell. It is NaN at a gap and just after it."""

@@ -58,7 +58,10 @@ def simulate(
     command = ["drmpc", "simulate", str(design), *([] if data is None else ["--data", str(data)])]
     command += [word for setting in settings or () for word in ("--set", setting)]
     command += [word for name, value in given.items() for word in (f"--{name}", str(value))]
-    origin = {"command": command, "design": {"file": design.name, "sha256": loaded.digest}}
+    origin = {
+        "command": command,
+        "design": {"file": design.name, "sha256": loaded.digest, "options": sorted(settings or ())},
+    }
     try:
         study = dr.simulate(
             loaded.controllers,

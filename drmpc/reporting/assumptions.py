@@ -22,7 +22,7 @@ def assumptions(study: Study) -> list[str]:
     lines = [
         f"The true uncertainty is: {settings['uncertainty']}. Every controller meets the same draws.",
         f"The true plant is {settings['plant'] or 'the model that the controllers were designed on'}.",
-        "Episodes are independent, and steps within one may depend on each other in any way. The intervals of "
+        "Episodes are taken to be independent; steps within one may depend on each other. The intervals of "
         "violation rates hold for any number of episodes; those of costs are Student's.",
         "Constraints are checked at the sampling instants. Terminal constraints are not counted.",
         _RULES.get(

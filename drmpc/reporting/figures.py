@@ -12,6 +12,7 @@ from drmpc.reporting import plots
 from drmpc.studies.study import Study
 
 MOST_PANELS = 6  # Of a larger plant, the quantities nearest to their limits are drawn.
+_ROUND_OFF = 1e-11
 Panel = Callable[[Any], Any]
 
 
@@ -21,10 +22,22 @@ def _figure(width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _legend(axes: Any) -> None:
-    handles, labels = axes.get_legend_handles_labels()
-    if unique := dict(zip(labels, handles, strict=True)):
-        axes.legend(unique.values(), unique, fontsize="small", framealpha=0.7, edgecolor="none")
+def _legend(figure: Any) -> None:
+    """One legend for all panels, outside them."""
+    unique: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        unique = dict(zip(labels, handles, strict=True)) | unique
+    if unique:
+        columns = min(len(unique), 4)
+        figure.legend(
+            unique.values(),
+            unique,
+            loc="outside lower center",
+            ncols=columns,
+            fontsize="small",
+            frameon=False,
+        )
 
 
 def constraints_by_risk(study: Study) -> list[str]:
@@ -57,7 +70,7 @@ def _fans(figure: Any, study: Study, quantities: Sequence[str]) -> None:
             plots.plot_fan(study, name, quantity, axes).label_outer()
     for axes, name in zip(grid[0], study, strict=True):
         axes.set_title(plots.literal(name))
-    _legend(grid[0, 0])
+    _legend(figure)
 
 
 def trajectories(study: Study) -> Any:
@@ -71,14 +84,15 @@ def trajectories(study: Study) -> Any:
 
 def _fill(figure: Any, panels: Sequence[Panel], columns: int) -> None:
     for index, panel in enumerate(panels):
-        _legend(panel(figure.add_subplot(-(-len(panels) // columns), columns, index + 1)))
+        panel(figure.add_subplot(-(-len(panels) // columns), columns, index + 1))
+    _legend(figure)
 
 
 def grid(panels: Sequence[Panel]) -> Any:
     """The panels two abreast, or None if there are none."""
     if not panels:
         return None
-    figure = _figure(9.0, 3.1 * -(-len(panels) // 2))
+    figure = _figure(9.0, 0.5 + 2.9 * -(-len(panels) // 2))
     _fill(figure, panels, min(2, len(panels)))
     return figure
 
@@ -90,9 +104,18 @@ def certified_constraints(study: Study, field: str = "horizon_risk") -> list[str
         for simulation in study.values()
         if (values := getattr(simulation, field)) is not None
         for index, row in enumerate(simulation.planned_rows)
-        if (values[:, index] > 0).any()
+        if (values[:, index] > _ROUND_OFF).any()
     }
     return [row for row in constraints_by_risk(study) if row in found][:MOST_PANELS]
+
+
+def risky_constraints(study: Study) -> list[str]:
+    """Those that were violated or had a certified risk; failing that, the one that came closest."""
+    ranked, certified = constraints_by_risk(study), certified_constraints(study)
+    violated = {
+        row for simulation in study.values() for row in simulation.rows if simulation.violated(row).any()
+    }
+    return [row for row in ranked if row in violated or row in certified] or ranked[:1]
 
 
 def overview(study: Study) -> Any:
@@ -102,7 +125,7 @@ def overview(study: Study) -> Any:
     ]
     panels += [partial(plots.plot_risk_over_horizon, study, row) for row in certified_constraints(study)[:1]]
     panels.append(partial(plots.plot_cost_against_risk, study))
-    figure = _figure(max(11.0, 2.6 * len(study)), 6.6)
+    figure = _figure(max(11.0, 2.6 * len(study)), 7.2)
     top, bottom = figure.subfigures(2, 1)
     if quantities := _quantities(study)[:1]:
         _fans(top, study, quantities)

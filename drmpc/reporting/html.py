@@ -45,7 +45,7 @@ def _grid(plot: Any, subject: Any, rows: list[str]) -> Any:
 
 
 def _study_sections(study: Study) -> list[Section]:
-    tables, constraints = study_tables(study), figures.constraints_by_risk(study)
+    tables, constraints = study_tables(study), figures.risky_constraints(study)
     shown = f" The {figures.MOST_PANELS} most critical are drawn." * (len(constraints) > figures.MOST_PANELS)
     return [
         Section(

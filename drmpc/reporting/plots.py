@@ -138,6 +138,7 @@ def plot_backoffs(study: Study, constraint: str, axes: Any = None) -> Any:
     axes = _prepared(axes, "steps ahead", f"back-off of {constraint}")
     for name, curve in _over_horizon(study, constraint, "horizon_backoff").items():
         axes.plot(*curve, "o-", color=colour(study, name), markersize=4, label=literal(name))
+    axes.set_ylim(min(0.0, axes.dataLim.ymin), 1.1 * max(0.0, axes.dataLim.ymax) or None)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     return axes
 

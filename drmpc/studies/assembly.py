@@ -77,6 +77,8 @@ def assemble(
         lottery = Lottery(model, uncertainty or Uncertainty(), sensor, x0, **sizes)
         _check_drawn(plants[name].problem, lottery.uncertainty)
         loops[name] = Loop(controller, plants[name], lottery, estimator, on_failure)
+    if callable(plant):
+        _check_no_memory(next(iter(loops.values())))
     if plant is None and problem is None:
         _check_one_plant(loops)
     return {name: _with_pilot(loop) for name, loop in loops.items()}
@@ -114,6 +116,17 @@ def _probe(loop: Loop) -> tuple[Array, Array, Array]:
     x = luck.x0 + 0.05 * rng.uniform(size=(len(luck.x0), 4)) * np.where(luck.x0, luck.x0, 1.0)
     u = problem.initial_input[:, None]
     return x, u + 0.05 * rng.uniform(size=(len(u), 4)) * np.where(u, u, 1.0), p
+
+
+def _check_no_memory(loop: Loop) -> None:
+    """Episodes take turns in calling the function, so a state or a generator of its own would mix them up."""
+    x, u, p = loop.lottery.starts[:, :1], loop.plant.problem.initial_input[:, None], _probe(loop)[2][:, None]
+    first, again = (loop.plant.step(x, u, p, None) for _ in range(2))
+    if not np.allclose(first, again, rtol=1e-12, atol=0, equal_nan=True):
+        raise ValueError(
+            f"plant gave {first[:, 0]} and then {again[:, 0]} for the same arguments. Keep its memory in the "
+            "state, and take its noise from the third argument, the drawn parameters"
+        )
 
 
 def _check_one_plant(loops: dict[str, Loop]) -> None:

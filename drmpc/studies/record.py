@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import astuple
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.studies.loop import Loop
 
+_DIGESTED_STEPS = 50_000
 _SETTINGS = ("ambiguity", "samples", "confidence", "tighten", "scope", "scenarios", "policy", "seed")
 
 
@@ -80,19 +80,26 @@ def describe(name: str, loop: Loop) -> dict[str, Any]:
     }
 
 
+def _digest(*arrays: Any) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).tobytes())
+    return digest.hexdigest()
+
+
+def _problem_digest(problem: ControlProblem, steps: int) -> str:
+    profiles = problem.parameters_at(0, min(steps, _DIGESTED_STEPS) + problem.horizon)
+    return _digest(problem.penalties, problem.enforced, problem.input_lower, problem.input_upper, profiles)
+
+
 def identity(loops: Mapping[str, Loop], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Studies that differ in any of these must not be mixed. The keys are shown to the user."""
     lottery = next(iter(loops.values())).lottery
-    digest = hashlib.sha256()
     recorded = [data for table in lottery.uncertainty.tables.values() for data in table.values()]
-    for array in (
-        lottery.starts,
-        *recorded,
-        *astuple(lottery.take(range(min(lottery.episodes, 1_000_000 // lottery.steps + 1)))),
-    ):
-        digest.update(np.ascontiguousarray(array).tobytes())
-    shared = ("steps", "episodes", "seed", "plant", "measure", "estimator", "on_failure")
-    return {key: settings[key] for key in shared} | {
+    luck = lottery.take(range(min(lottery.episodes, _DIGESTED_STEPS // lottery.steps + 1)))
+    shared = ("design", "steps", "episodes", "seed", "plant", "measure", "estimator", "on_failure")
+    return {key: settings[key] for key in shared if key in settings} | {
         "controllers": [describe(name, loop) for name, loop in loops.items()],
-        "uncertainty or x0": digest.hexdigest(),
+        "problems": [_problem_digest(loop.controller.problem, lottery.steps) for loop in loops.values()],
+        "uncertainty or x0": _digest(lottery.starts, *recorded, *vars(luck).values()),
     }

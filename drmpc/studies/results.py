@@ -18,6 +18,7 @@ class Results:
     def __init__(self, loops: Mapping[str, Loop], folder: Path | None, identity: dict[str, Any]) -> None:
         self.loops, self.folder, self.identity = loops, folder, json.loads(json.dumps(identity))
         self.journal = None if folder is None else storage.Journal(folder)
+        self.was_finished = False  # Whether the folder held the whole study.
         self.clear()
 
     def clear(self) -> None:
@@ -47,7 +48,8 @@ class Results:
         assert self.folder is not None and self.journal is not None
         self.folder.mkdir(parents=True, exist_ok=True)
         difference = self._take_up(self._saved()) if not overwrite else None
-        if difference is None and not self.finished:
+        self.was_finished = self.finished > 0
+        if difference is None and not self.was_finished:
             difference = self._take_up(self.journal.batches())
         if difference is None:
             return

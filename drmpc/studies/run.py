@@ -85,7 +85,7 @@ def simulate(
         fields: dict[str, Any] = {**record.describe(name, loop), **results.records[name]}
         simulations[name] = Simulation(**fields, cost_class=classes[name])
     study = Study(simulations, settings, loops)
-    if out is not None and results.journal is not None and results.journal.path.exists():
+    if out is not None and results.journal is not None and not results.was_finished:
         study.save(out, overwrite=overwrite)
         results.journal.remove()
     return study

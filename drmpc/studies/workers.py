@@ -1,10 +1,12 @@
 """Runs the missing episodes in batches, here or on joblib's workers."""
 
 import hashlib
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -16,7 +18,8 @@ _BATCH_SECONDS = 0.25  # The most work that a crash can cost, unless one episode
 _BATCH_STEPS = 250_000  # Bounds a batch's memory.
 _BATCH_PLANS = 64  # Each episode of a batch keeps its last plan and certificate alive.
 _FIRST_REFLEX_BATCH = 256
-_unpacked = threading.local()  # Dask runs several tasks in one process, and solvers are not for sharing.
+_unpacked: dict[str, tuple[bytes, Loop, Any]] = {}
+_one_at_a_time = threading.Lock()  # Dask may run tasks in threads, and CasADi's symbols are not for sharing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,7 @@ def run_batches(
                 yield batch
         return
     parcels = {name: _pack(name, loop) for name, loop in loops.items()}
-    tasks = (joblib.delayed(_work)(parcels[name], name, episodes) for name, episodes in schedule)
+    tasks = (joblib.delayed(_work)(parcels[name], sys.path, name, episodes) for name, episodes in schedule)
     with joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None) as parallel:
         for batch in parallel(tasks):
             schedule.learn(batch)
@@ -96,16 +99,18 @@ def _pack(name: str, loop: Loop) -> bytes:
         ) from error
 
 
-def _work(parcel: bytes, name: str, episodes: range) -> Batch:
-    """Runs on a worker, which unpacks each loop once."""
+def _work(parcel: bytes, path: list[str], name: str, episodes: range) -> Batch:
+    """Runs on a worker, which unpacks each loop once. `path` finds the user's modules."""
     import cloudpickle
     from threadpoolctl import ThreadpoolController
 
-    digest, cache = hashlib.sha256(parcel).digest(), _unpacked.__dict__
-    if name not in cache or cache[name][0] != digest:
-        with ca.global_unpickle_context():
-            cache[name] = digest, cloudpickle.loads(parcel), ThreadpoolController()
-    _, loop, pools = cache[name]
-    # The last bits of a matrix product depend on the number of threads.
-    with pools.limit(limits=1):
-        return _timed(loop, name, episodes)
+    digest = hashlib.sha256(parcel).digest()
+    with _one_at_a_time:
+        if name not in _unpacked or _unpacked[name][0] != digest:
+            sys.path += [folder for folder in path if folder not in sys.path]
+            with ca.global_unpickle_context():
+                _unpacked[name] = digest, cloudpickle.loads(parcel), ThreadpoolController()
+        _, loop, pools = _unpacked[name]
+        # The last bits of a matrix product depend on the number of threads.
+        with pools.limit(limits=1):
+            return _timed(loop, name, episodes)

@@ -208,6 +208,7 @@ def test_unlike_models_or_costs_are_not_compared_in_silence():
         ({"plant": dr.Model.discrete(lambda v: {"x": v.x}, states=["x"], inputs=["u"], dt=2)}, "dt is 2"),
         ({"controllers": {"f": lambda x: 0}}, "from_policy"),
         ({"controllers": {}}, "empty"),
+        ({"plant": lambda x, u: x + np.random.default_rng().normal()}, "for the same arguments"),
         ({"uncertainty": dr.Uncertainty(per_step={"ww": stats.norm()})}, "Did you mean 'w'"),
     ],
 )

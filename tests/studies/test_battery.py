@@ -1,0 +1,81 @@
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal
+
+import drmpc as dr
+from models import battery
+
+HOURS = 1200
+
+
+@pytest.fixture
+def table():
+    innovations = np.random.default_rng(0).normal(0, 50, HOURS)
+    errors = signal.lfilter([1], [1, -0.9], innovations).round(1)
+    times = pd.date_range("2020-01-01", periods=HOURS, freq="h")
+    return pd.DataFrame({"time": times, "forecast": 6000.5, "actual": 6000.5 + errors})
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "load.csv").write_text(text, encoding="utf-8")
+    return battery.read_errors(tmp_path / "load.csv", **options)
+
+
+def test_files_as_users_save_them_give_the_same_errors(table, tmp_path):
+    clean = read(tmp_path, table.to_csv(index=False))
+    np.testing.assert_allclose(clean, table.actual - table.forecast)
+    renamed = table.set_axis(["Date", "Load Forecast (MW)", "Load (MW)"], axis=1)
+    zoned = table.assign(time=table.time.dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin"))
+    for text in (
+        "\ufeffHourly load\n\n" + renamed.to_csv(index=False, sep=";", decimal=","),
+        table[::-1].to_csv(index=False, sep="\t").replace("\n", "\n\n"),
+        zoned[["actual", "time", "forecast"]].to_csv(index=False),
+    ):
+        pd.testing.assert_series_equal(read(tmp_path, text), clean, check_names=False)
+    dotted = table.to_csv(index=False, date_format="%d.%m.%Y %H:%M")
+    with pytest.raises(ValueError, match=r"line 2.*time_format"):
+        read(tmp_path, dotted)
+    np.testing.assert_array_equal(read(tmp_path, dotted, time_format="%d.%m.%Y %H:%M"), clean)
+    with pytest.raises(ValueError, match="appears twice"):
+        read(tmp_path, pd.concat([table, table[:1]]).to_csv(index=False))
+
+
+def test_gaps_and_blanks_create_no_innovation_and_no_episode_spans_them(table, tmp_path):
+    whole = read(tmp_path, table.to_csv(index=False))
+    fit = battery.Fit.of(whole)
+    assert (fit.memory, fit.spread) == pytest.approx((0.9, 50), rel=0.04)
+    table.loc[100, "actual"] = np.nan
+    holed = read(tmp_path, table.drop(range(300, 340)).to_csv(index=False))
+    found, true = fit.innovations(holed).dropna(), fit.innovations(whole)
+    assert len(found) == HOURS - 1 - 2 - 41
+    np.testing.assert_allclose(found, true[found.index])
+
+    uncertainty, x0 = battery.replay(fit, holed, 24, charge=1e4)
+    idle = dr.from_policy(lambda x: 0.0, battery.problem(fit, band=200, power=800, energy=2e4))
+    errors = dr.simulate(idle, uncertainty, x0=x0, steps=24, episodes=len(x0))["controller"].states[:, :, 1]
+    windows = np.lib.stride_tricks.sliding_window_view(holed.to_numpy(), 25)
+    assert all(np.isclose(windows, episode).all(axis=1).any() for episode in errors)
+
+
+def test_the_design_runs_on_any_file_and_keeps_its_periods_apart(table, tmp_path):
+    table.to_csv(tmp_path / "load.csv", index=False)
+    design = dr.load_design("controllers/battery.py", data=tmp_path / "load.csv", episodes=2, max_risk=0.2)
+    study = dr.simulate(design.controllers, design.uncertainty, **design.arguments)
+    assert study["tightened"].verdict_counts() == {"met": 48}
+    with pytest.raises(ValueError, match="overlap"):
+        dr.load_design("controllers/battery.py", data=tmp_path / "load.csv", run="2020-01")
+
+
+@pytest.mark.skipif(not os.path.isfile(os.environ.get("DRMPC_BPAT", "")), reason="DRMPC_BPAT names no file")
+def test_the_measured_data_shifts_between_the_seasons():
+    """The data is credited in benchmarks/battery.py."""
+    periods = {"calibrate": "2018-06/2018-11", "run": "2018-12/2019-03,2019-10/2019-12"}
+    design = dr.load_design("controllers/battery.py", data=os.environ["DRMPC_BPAT"], **periods, episodes=30)
+    fit = design.module.fit
+    assert (fit.memory, fit.spread) == pytest.approx((0.93, 54), rel=0.03)
+    assert fit.innovations(design.module.after).std() == pytest.approx(70, rel=0.03)
+    study = dr.simulate(design.controllers, design.uncertainty, **design.arguments)
+    assert study["nominal"].violation_rate().value > 0.05 > study["tightened"].violation_rate().value
