@@ -11,9 +11,8 @@ import argparse
 import os
 from pathlib import Path
 
-from benchmarks.plants import header, line
-
 import drmpc as dr
+from benchmarks.plants import header, line
 
 WARM, COLD = "2018-06/2018-11", "2018-12/2019-03,2019-10/2019-12"
 

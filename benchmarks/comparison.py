@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from benchmarks.plants import header, line
 
 import drmpc as dr
 from benchmarks import battery
 from benchmarks.methods import MAX_RISK, METHODS
+from benchmarks.plants import header, line
 from drmpc.studies.actors import VERDICTS
 from drmpc.studies.intervals import mean_share
 

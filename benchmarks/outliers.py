@@ -9,9 +9,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from benchmarks.plants import header, line
 
 import drmpc as dr
+from benchmarks.plants import header, line
 
 
 def main():

@@ -93,10 +93,10 @@ class Planner:
         for row, name in enumerate(problem.rows):
             if name in certificate.risk:
                 at = np.asarray(certificate.steps[name]) - problem.offsets[row]
-                backoff = plan.backoff[name][at]
-                found = certificate.risk[name], certificate.empirical[name], backoff, np.ones(len(at))
-                self._sums[:, episode, row, at] += found
-                if at[0] == 0:
+                backoff, covered = plan.backoff[name][at], problem.enforced[row, at]
+                found = certificate.risk[name], certificate.empirical[name], backoff, covered
+                self._sums[:, episode, row, at] += np.where(covered, found, 0.0)
+                if at[0] == 0 and covered[0]:
                     records["certified"][episode, step, row] = found[0][0]
                     records["backoffs"][episode, step, row] = backoff[0]
 

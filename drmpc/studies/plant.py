@@ -43,7 +43,8 @@ class Plant:
     def step(self, x: Array, u: Array, p: Array, substeps: np.ndarray | None) -> Array:
         """The next states, (nx, n). With each plan's `substeps`, an undisturbed plant follows it exactly."""
         if self.function is not None:
-            return np.column_stack([self._call(*point) for point in zip(x.T, u.T, p.T, strict=True)])
+            with np.errstate(all="ignore"):
+                return np.column_stack([self._call(*point) for point in zip(x.T, u.T, p.T, strict=True)])
         if substeps is None or not self.is_designed:
             return self.model.step(x, u, p)
         result = np.empty_like(x)

@@ -87,7 +87,9 @@ class Finding:
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.3g}%" if share < 0.01 or share > 0.999 else f"{share:.1%}"
+    if 0 < share < 1e-6:
+        return "<0.0001%"
+    return f"{100 * share:.2g}%" if share < 0.01 else "100%" if share == 1 else f"{share:.1%}"
 
 
 def finding(study: "Study", name: str, confidence: float) -> Finding:
@@ -101,11 +103,8 @@ def finding(study: "Study", name: str, confidence: float) -> Finding:
         rank = 0 if allowed is None else 3 if rate.lower > allowed else 2 if rate.upper > allowed else 1
         judged.append((rank, rate.value / (allowed or 1.0), row, rate, allowed or 0.0))
     rank, _, row, rate, allowed = max(judged, key=lambda entry: entry[:2])
-    text = (
-        f"It violates “{row}” at {percent(rate.value)} of steps"
-        if rate.value
-        else "It violates no constraint"
-    )
+    text = f"It violates “{row}” at {percent(rate.value)} of steps"
+    text = text if simulation.violated().any() else "It violates no constraint"
     text += f" ({confidence * 100:g}% interval {percent(rate.lower)} to {percent(rate.upper)})"
     side = "above" if rate.value > allowed else "under"
     text += (

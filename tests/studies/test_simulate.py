@@ -157,6 +157,13 @@ def test_certified_risk_is_recorded_and_the_worst_episode_replays_exactly():
     assert study.allowed("policy", "top") == 0.05
 
 
+def test_a_step_that_no_certificate_covers_is_not_shown_as_free_of_risk():
+    problem = integrator(constraints={"top": dr.Constraint(lambda v: v.x <= 1, steps=[2, 3])})
+    study = dr.simulate(tightened(problem), noise(), x0=[0], steps=2)
+    assert study["controller"].violations.all() and np.isnan(study.to_frame().certified_risk[0])
+    assert np.isnan(study["controller"].horizon_risk[0, 0]).tolist() == [True, False, False]
+
+
 def test_the_closed_loop_certificate_covers_the_true_rate():
     run = dr.simulate(aiming_at(0.8), noise(), x0=[0], steps=3, episodes=3000)["controller"]
     certificate = run.certify(dr.TotalVariationBall(0.01), max_risk=0.05, confidence=0.999)
