@@ -4,8 +4,8 @@ states.
     python -m benchmarks.controller [--kinds linear] [--plants masses] [--policies shared] [--scenarios 10 50]
 
 Our controller drives the plant, and each peer solves the same problem right after it. Times are this
-process's CPU time. Our build time includes the model, the problem and the first plan; do-mpc's is its set-up
-alone.
+process's CPU time. A peer's solve empties the caches, so our steps are also timed alone. Our build time
+includes the model, the problem and the first plan; do-mpc's is its set-up alone.
 """
 
 import argparse
@@ -42,7 +42,7 @@ HEADER = (
 
 class Case(NamedTuple):
     step: np.ndarray  # Mean seconds of ours, default and tuned.
-    tail: float
+    alone: np.ndarray  # Our warm steps in closed loops with no peer in between.
     build: tuple[float, float]
     failed: np.ndarray
 
@@ -62,7 +62,7 @@ def measure(plant, policy, scenarios, steps):
         [t for _, t in closed_loop(module, mpc, steps + 1, seed)][1:] for seed in range(TAIL_EPISODES)
     ]
     failed = np.logical_not(solved).sum(axis=0)
-    return Case(np.mean(times[1:], axis=0), np.percentile(episodes, 99), (our_build, peer_build), failed)
+    return Case(np.mean(times[1:], axis=0), np.ravel(episodes), (our_build, peer_build), failed)
 
 
 def main():
@@ -84,7 +84,13 @@ def main():
             ours, peers = case.step[0], case.step[1:]
             ratios.append(peers / ours)
             line(
-                *(plant, policy, scenarios, f"{1e3 * ours:.2f}", f"{1e3 * case.tail:.2f}"),
+                *(
+                    plant,
+                    policy,
+                    scenarios,
+                    f"{1e3 * ours:.2f}",
+                ),
+                *(f"{1e3 * seconds:.2f}" for seconds in (case.alone.mean(), np.percentile(case.alone, 99))),
                 *(f"{1e3 * seconds:,.0f}" for seconds in peers),
                 *(f"{ratio:,.0f}×" for ratio in ratios[-1]),
                 *(f"{1e3 * case.build[0]:.0f}", f"{case.build[1]:.1f}", ", ".join(map(str, case.failed))),

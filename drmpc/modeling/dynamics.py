@@ -32,6 +32,7 @@ class Dynamics:
                     "index is "
                     "above 1. Differentiate the equations that hold no algebraic variable"
                 )
+            self._linear_in_z = not ca.depends_on(slope, z) and has_no_jumps(g)
             self._newton = ca.Function("newton", symbols, [z - ca.solve(slope, residual)])
             jacobian -= ca.jacobian(rate, z) @ ca.solve(slope, ca.jacobian(residual, x))
             reach = ca.solve(slope, ca.jacobian(residual, u))
@@ -41,18 +42,22 @@ class Dynamics:
             self.method = "exact"
             self.matrix = ca.evalf(jacobian).full()
 
-    def choose_method(self, nominal: np.ndarray) -> None:
+    def choose_method(self, nominal: np.ndarray, accuracy: float) -> None:
         """Settle "auto" from the stiffness at two probes. Either choice is refined until it is accurate."""
         if self.method == "auto":
             probes = [self._jacobian(level, level, nominal, self.guess).full() for level in (0.0, 1.0)]
             rates = [np.abs(np.linalg.eigvals(probe)).max() for probe in probes if np.isfinite(probe).all()]
-            self.method = "implicit" if min(rates, default=0.0) * self.dt > _STIFF else "rk4"
+            # The implicit method has the lower order, so it pays later the more accuracy is asked for.
+            threshold = _STIFF * min(max(1.0, (1e-4 / accuracy) ** 0.5), 25.0)
+            self.method = "implicit" if min(rates, default=0.0) * self.dt > threshold else "rk4"
 
     def algebraic(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
         """The algebraic variables by Newton's method from their guess, or NaN where it does not converge."""
         if not len(self.guess):
             return ca.SX(0, 1)
         guess = ca.SX(self.guess)
+        if self._linear_in_z:
+            return self._newton(x, u, p, ca.SX.zeros(len(self.guess)))
         root = program.loop(
             guess, lambda z: self._newton(x, u, p, z), _NEWTON_TURNS, constant=len(self.guess)
         )
@@ -81,6 +86,8 @@ class Dynamics:
             def follow(state: ca.SX) -> ca.SX:
                 if state is start or not near.numel():
                     return near
+                if self._linear_in_z:
+                    return self.algebraic(program, state, u, p)
                 return self._newton(state, u, p, self._newton(state, u, p, near))
 
             def rate(state: ca.SX) -> ca.SX:

@@ -70,7 +70,7 @@ class Model:
             for part in ca.vertsplit(both, [0, self.nx, both.numel()])
         )
         self.dynamics = Dynamics(f, g, guess, self.dt, method)
-        self.dynamics.choose_method(self.nominal)
+        self.dynamics.choose_method(self.nominal, self.accuracy)
         self.method = self.dynamics.method
         self.refines = substeps is None and self.method in ("rk4", "implicit")
         self.substeps = 1 if substeps is None else count("substeps", substeps, most=MAX_SUBSTEPS)

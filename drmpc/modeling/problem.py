@@ -167,19 +167,17 @@ class ControlProblem:
         known[:] = model.nominal
         if not self.profiles and overrides is None:
             return known
-        overrides, ahead = _named("parameters", overrides, model.parameters), np.arange(length)
-        for name, profile in (self.profiles | overrides).items():
-            argument, size, steps = f"profiles[{name!r}]", model.parameters.width(name), step + ahead
-            if name in overrides:
-                argument = f"parameters[{name!r}]"
-                profile = as_profile(argument, profile, size)
-                if not callable(profile):
-                    steps = ahead
-                    if 1 < len(profile) < length - 1:
-                        raise ValueError(
-                            f"{argument} must cover the {length - 1} steps ahead, got {len(profile)}"
-                        )
-            known[:, model.parameters[name]] = look_up(argument, profile, steps, model.dt, size)
+        steps = np.arange(step, step + length)
+        overrides = {} if overrides is None else _named("parameters", overrides, model.parameters)
+        for name, profile in self.profiles.items():
+            if name not in overrides:
+                look_up(f"profiles[{name!r}]", profile, steps, model.dt, known[:, model.parameters[name]])
+        for name, value in overrides.items():
+            argument, target = f"parameters[{name!r}]", known[:, model.parameters[name]]
+            profile = as_profile(argument, value, target.shape[1])
+            if not callable(profile) and 1 < len(profile) < length - 1:
+                raise ValueError(f"{argument} must cover the {length - 1} steps ahead, got {len(profile)}")
+            look_up(argument, profile, steps if callable(profile) else steps - step, model.dt, target)
         return known
 
     def backoff_array(self, backoff: Any) -> Array:

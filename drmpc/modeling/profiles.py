@@ -26,11 +26,16 @@ def as_profile(argument: str, value: Any, size: int) -> Profile:
     )
 
 
-def look_up(argument: str, profile: Profile, steps: np.ndarray, dt: float, size: int) -> Array:
-    """The values at these steps, (step, size). An array keeps its last value past its end."""
+def look_up(argument: str, profile: Profile, steps: np.ndarray, dt: float, target: Array) -> None:
+    """Write the values at these steps into `target` (step, size).
+
+    An array keeps its last value past its end.
+    """
     if not callable(profile):
-        return profile.take(steps, axis=0, mode="clip")
+        target[:] = profile.take(steps, axis=0, mode="clip")
+        return
     values = [profile(time) for time in (steps * dt).tolist()]
-    if size == 1 and all(isinstance(value, int | float) for value in values):
-        return finite_array(argument, values)[:, None]
-    return finite_array(argument, [spread(argument, value, size) for value in values])
+    if all(isinstance(value, int | float) for value in values):
+        target[:] = finite_array(argument, values)[:, None]
+    else:
+        target[:] = finite_array(argument, [spread(argument, value, target.shape[1]) for value in values])

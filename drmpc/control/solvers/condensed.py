@@ -9,12 +9,17 @@ from drmpc._checks import Array
 from drmpc.control.solvers import _condensing as kernels
 from drmpc.control.solvers._kernels import accumulate
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
-from drmpc.control.solvers.qp import MAX_GROWTH, QPFailure, Result, ScreenedQP, amplification
+from drmpc.control.solvers.qp import (
+    MAX_GROWTH,
+    NO_KEYS,
+    PROXIMAL,
+    QPFailure,
+    Result,
+    ScreenedQP,
+    amplification,
+)
 from drmpc.control.solvers.task import Task
 from drmpc.modeling._interpreter import Integers
-
-_PROXIMAL = 1e-7  # Relative to the gradient. It makes a linear cost definite, and vanishes with the step.
-_NO_KEYS = np.empty(0, dtype=np.int64)
 
 
 class Condensed:
@@ -86,7 +91,7 @@ class Condensed:
         else:
             lower, upper = self._zero - np.inf, self._zero + np.inf
         unit = np.maximum(iterate.size[stages.n :], stages.input_reach)[self._input]
-        keys = _NO_KEYS if self.last is None else self.last.keys
+        keys = NO_KEYS if self.last is None else self.last.keys
         program = ScreenedQP(self, lower, upper, unit, start, keys)
         matrix, gradient = self._convexify(matrix, gradient, program, damping)
         result = self.last = program.solve(matrix, gradient)
@@ -134,7 +139,7 @@ class Condensed:
         pull = float(np.abs(gradient * unit).max())
         if not np.isfinite(pull + diagonal.sum()):
             raise QPFailure("the derivatives are not finite")
-        floor = _PROXIMAL * pull or 1e-12 * np.abs(diagonal * unit**2).max() or 1.0
+        floor = PROXIMAL * pull or 1e-12 * np.abs(diagonal * unit**2).max() or 1.0
         diagonal += (floor + damping * pull) / unit**2 + 1e-13 * np.abs(diagonal)
         if not dpotrf(matrix, lower=True)[1]:
             return matrix, gradient

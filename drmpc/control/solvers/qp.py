@@ -11,14 +11,16 @@ import daqp
 import numpy as np
 
 from drmpc._checks import Array
+from drmpc.control.solvers import _screening as kernels
+from drmpc.control.solvers._screening import INSIDE
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling._interpreter import Integers
 
-INSIDE = 1e-12  # Rows are met with this relative room, so that round-off does not show as a violation.
+PROXIMAL = 1e-7  # Relative to the gradient. It makes a linear cost definite, and vanishes with the step.
 UNBOUNDED = 1e30
 MAX_GROWTH = 1e5  # Of a deviation over the horizon. Condensing squares it, and loses that many digits.
 _PRIMAL_TOLERANCE = 1e-11
-_IMMOVABLE = 1e-12
+NO_KEYS = np.empty(0, dtype=np.int64)
 _NEAR = 0.01
 _INFEASIBLE, _MAX_ROUNDS = -1, 200
 
@@ -39,7 +41,7 @@ class Rows(Protocol):
         ...
 
     def gather(self, keys: Integers) -> tuple[Array, Array]:
-        """The gradients of these rows, and their values at d = 0."""
+        """New arrays of these rows' gradients and their values at d = 0."""
         ...
 
 
@@ -70,56 +72,55 @@ class ScreenedQP:
     ) -> None:
         self.rows, self.unit, self.lower, self.upper = rows, unit, lower / unit, upper / unit
         self.steps = rows.stages.horizon + 1
-        self.group_scale = rows.scale.repeat(self.steps)
         self.start, worst = start
-        near = worst[self.start > -_NEAR * self.group_scale]
-        self.keys = np.array(list({*keys.tolist(), *near.tolist()}), dtype=np.int64) if len(keys) else near
+        self.exactly = np.zeros(len(worst))
+        near = self._pick(self.start, worst, self.exactly, -_NEAR, keys)
+        self.keys = np.concatenate([keys, near]) if len(keys) else near
         self.matrix, self.bound = self._scaled(self.keys)
 
-    def _scaled(self, keys: Integers) -> tuple[Array, Array]:
-        gradients, values = self.rows.gather(keys)
-        row = keys // (self.rows.count * self.steps)
-        scale = self.rows.scale[row]
-        matrix = gradients * (self.unit / scale[:, None])
-        movable = np.abs(matrix).max(axis=1) > _IMMOVABLE
-        if movable.all():
-            return matrix, -INSIDE - values / scale
-        # What the inputs cannot move need only be within its tolerance.
-        room = np.where(movable, -INSIDE, self.rows.stages.tolerances[row] / scale)
-        return matrix * movable[:, None], room - values / scale
+    def _pick(
+        self, values: Array, keys: Integers, allowed: Array, margin: float, taken: Integers
+    ) -> Integers:
+        out = np.empty(len(keys), dtype=np.int64)
+        return out[: kernels.pick(values, keys, allowed, margin, self.rows.scale, taken, out)]
 
-    def _extend(self, d: Array, allowed: Array | float) -> bool:
+    def _scaled(self, keys: Integers) -> tuple[Array, Array]:
+        rows = self.rows
+        matrix, bound = rows.gather(keys)
+        kernels.scale_rows(
+            matrix, bound, keys, rows.count * self.steps, rows.scale, rows.stages.tolerances, self.unit
+        )
+        return matrix, bound
+
+    def _extend(self, d: Array, allowed: Array) -> bool:
         """Add the rows that `d` violates by more than the relative `allowed`.
 
         Return whether there were any.
         """
-        values, keys = self.rows.worst(d)
-        violated = keys[values > (allowed + _PRIMAL_TOLERANCE) * self.group_scale]
-        if not len(violated) or not (new := set(violated.tolist()).difference(self.keys.tolist())):
+        keys = self._pick(*self.rows.worst(d), allowed, _PRIMAL_TOLERANCE, self.keys)
+        if not len(keys):
             return False
-        keys = np.array(sorted(new), dtype=np.int64)
         matrix, bound = self._scaled(keys)
         self.keys = np.concatenate([self.keys, keys])
         self.matrix, self.bound = np.concatenate([self.matrix, matrix]), np.concatenate([self.bound, bound])
         return True
 
-    def _result(self, x: Array, duals: Array, cost_unit: float, slack: float = 0.0) -> Result:
-        size, duals = len(self.unit), duals * cost_unit
-        active = duals[len(x) :].nonzero()[0]
+    def _result(
+        self, d: Array, row_duals: Array, bound_duals: Array, cost_unit: float, slack: float = 0.0
+    ) -> Result:
+        active = row_duals.nonzero()[0]
         keys = self.keys[active]
-        multipliers = duals[len(x) + active] / self.group_scale[keys // self.rows.count]
-        return Result(x[:size] * self.unit, keys, multipliers, duals[:size], slack)
+        multipliers = row_duals[active] * cost_unit / self.rows.scale[keys // (self.rows.count * self.steps)]
+        return Result(d, keys, multipliers, bound_duals, slack)
 
     def solve(self, hessian: Array, gradient: Array) -> Result | None:
         """The minimiser for a positive definite Hessian, or None if the rows cannot be met."""
-        stages = self.rows.stages
-        hessian, gradient = hessian * (self.unit * self.unit[:, None]), gradient * self.unit
-        diagonal = hessian.diagonal()
-        cost_unit = float(np.sqrt(diagonal.min()) * np.sqrt(diagonal.max()))
-        hessian, gradient = hessian / cost_unit, gradient / cost_unit
-        allowed, relaxed = np.zeros(len(self.start)), False
+        stages, size = self.rows.stages, len(gradient)
+        cost = np.empty((size + 1, size))
+        cost_unit = kernels.scale_cost(hessian, gradient, self.unit, cost)
+        allowed, relaxed = self.exactly, False
         for _ in range(_MAX_ROUNDS):
-            program: tuple[Array, ...] = (hessian, gradient, self.matrix, self.lower, self.upper)
+            program: tuple[Array, ...] = (cost[:size], cost[size], self.matrix, self.lower, self.upper)
             if stages.any_soft:
                 program, groups = self._with_soft_slacks(program, cost_unit)
             found = _dense(
@@ -129,21 +130,17 @@ class ScreenedQP:
                 return None
             if found is None:
                 # A plant that rides a limit with saturated inputs may end a round-off beyond it.
-                relaxed, allowed = (
-                    True,
-                    (0.9 * stages.tolerances / self.rows.scale + INSIDE).repeat(self.steps),
-                )
+                allowed = (0.9 * stages.tolerances / self.rows.scale + INSIDE).repeat(self.steps)
+                relaxed = True
                 continue
             x, duals = found
-            room = allowed
+            d, room = x[:size] * self.unit, allowed
             if stages.any_soft:
                 room = allowed.copy()
-                room[groups] += x[len(gradient) :]
-            if not self._extend(x[: len(gradient)] * self.unit, room):
-                result = self._result(x, duals, cost_unit)
-                result.softened = stages.any_soft and bool(
-                    x[len(gradient) :].any() or (self.start[groups] > 0).any()
-                )
+                room[groups] += x[size:]
+            if not self._extend(d, room):
+                result = self._result(d, duals[len(x) :], duals[:size], cost_unit)
+                result.softened = stages.any_soft and bool(x[size:].any() or (self.start[groups] > 0).any())
                 return result
         raise QPFailure("the active rows did not settle")
 
@@ -158,7 +155,7 @@ class ScreenedQP:
         penalties, group = self.rows.stages.penalties, self.keys // self.rows.count
         soft = np.isfinite(penalties[group // self.steps]).nonzero()[0]
         groups, first, column = np.unique(group[soft], return_index=True, return_inverse=True)
-        size, scale = len(gradient), self.group_scale[groups]
+        size, scale = len(gradient), self.rows.scale[groups // self.steps]
         price = penalties[groups // self.steps] * scale / cost_unit
         reach = matrix[soft[first]] ** 2 @ (1 / hessian.diagonal())
         curvature = np.clip(1e-5 / (reach + 1e-300), 1e-8 * price, 1e-3 * price)
@@ -175,7 +172,7 @@ class ScreenedQP:
 
     def least_violation(self, damping: float) -> Result:
         """min t² + damping ‖d / unit‖², where every hard row may be violated by t times its scale."""
-        size, hard = len(self.unit), self.rows.stages.hard.repeat(self.steps)
+        size, hard = len(self.unit), self.rows.stages.group_hard
         hessian = np.diag(np.append(np.full(size, damping), 1.0))
         lower, upper = np.append(self.lower, 0.0), np.append(self.upper, np.inf)
         for _ in range(_MAX_ROUNDS):
@@ -185,35 +182,28 @@ class ScreenedQP:
                 break
             x, duals = found
             if not self._extend(x[:size] * self.unit, np.where(hard, x[size], np.inf)):
-                return self._result(x, duals, 1.0, max(x[size], INSIDE))
+                return self._result(
+                    x[:size] * self.unit, duals[size + 1 :], duals[:size], 1.0, max(x[size], INSIDE)
+                )
         raise QPFailure("the least violation was not found")
 
 
 def _dense(program: tuple[Array, ...], bound: Array) -> tuple[Array, Array] | None:
     """The solution and the multipliers of bounds and rows, or None if there is none."""
     hessian, gradient, matrix, lower, upper = program
-    # DAQP takes a short row for a zero one.
-    stretch = 1 / np.maximum(np.minimum(np.abs(matrix).max(axis=1), 1.0), 1e-4 * _IMMOVABLE)
-    stretch[stretch > 1 / _IMMOVABLE] = 1.0
-    above = np.concatenate([upper, bound * stretch])
-    below = np.full(len(above), -np.inf)
-    below[: len(lower)] = lower
+    stretched, ends = np.empty(matrix.shape), np.empty((3, len(lower) + len(bound)))
+    kernels.pack(matrix, bound, lower, upper, stretched, ends)
     x, cost, flag, info = daqp.solve(
-        hessian, gradient, matrix * stretch[:, None], above, below, primal_tol=_PRIMAL_TOLERANCE, eps_prox=0
+        hessian, gradient, stretched, ends[0], ends[1], primal_tol=_PRIMAL_TOLERANCE, eps_prox=0
     )
     if flag == _INFEASIBLE:
         return None
     if flag < 0 or cost != cost:
         raise QPFailure(f"DAQP ended with flag {flag}")
     duals = info["lam"]
-    duals[len(x) :] *= stretch
-    x = np.minimum(np.maximum(x, lower), upper)
-    error = (matrix @ x - bound)[duals[len(x) :] != 0]
-    if len(error) and np.abs(error).max() > INSIDE:
+    if kernels.unpack(x, duals, matrix, bound, ends) > INSIDE:
         # A nearly linear cost puts the free minimiser far away, and cancellation then blurs the active rows.
-        free = duals[: len(x)] == 0
-        x = np.where(free, x, np.where(duals[: len(x)] > 0, upper, lower))
-        active = duals[len(x) :] != 0
+        free, active = duals[: len(x)] == 0, duals[len(x) :] != 0
         x[free] -= np.linalg.lstsq(matrix[active][:, free], matrix[active] @ x - bound[active], rcond=1e-9)[0]
         x = np.minimum(np.maximum(x, lower), upper)
     return x, duals

@@ -6,9 +6,10 @@ import numpy as np
 
 from drmpc._checks import Array
 from drmpc.control.solvers._kernels import accumulate
+from drmpc.control.solvers._screening import INSIDE
 from drmpc.control.solvers.interior import InteriorPoint, NotConvex, Stalled, TreeQP
 from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
-from drmpc.control.solvers.qp import INSIDE, QPFailure
+from drmpc.control.solvers.qp import QPFailure
 from drmpc.control.solvers.task import Task
 
 _HARD_PRICE = 1e4  # Relative to the whole cost.

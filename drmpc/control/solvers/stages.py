@@ -60,6 +60,7 @@ class Stages:
         self.penalties = np.concatenate([problem.penalties, np.full(extra, np.inf)])
         self.tolerances = np.concatenate([problem.tolerances, [1e-9 * abs(b) for _, _, b in self._bounds]])
         self.hard = np.isinf(self.penalties)
+        self.group_hard = self.hard.repeat(self.horizon + 1)
         self.any_soft = not self.hard.all()
         self.rows = slice(self.n, self.n + len(self.names))
         self.cost = self.rows.stop
@@ -68,11 +69,9 @@ class Stages:
         self.input_floor = np.where(np.isfinite(self.input_range), 1e-6 * self.input_range, 0.0)
         # Inputs that are near 0 now may still have to move by this much.
         self.input_reach = 1e5 * self.input_floor
-        # Where entry j of each of the problem's rows lies in a (row, H + 1) array.
-        self.entries = (
-            np.arange(len(problem.rows))[:, None],
-            problem.offsets[:, None] + np.arange(self.horizon),
-        )
+        # Where entry j of each of the problem's rows lies in a flattened (row, H + 1) array.
+        firsts = np.arange(len(problem.rows)) * (self.horizon + 1) + problem.offsets
+        self.entries = firsts[:, None] + np.arange(self.horizon)
 
     @staticmethod
     def of(problem: ControlProblem, bound_rows: bool) -> "Stages":
@@ -154,19 +153,34 @@ class Stages:
         values[block, -count:] = values[block.start - block.stop :, -count:]
         return values
 
-    @cached_property
-    def matrices(self) -> tuple[Array, ...] | None:
-        """If the problem is linear-quadratic: the Jacobians of dynamics and rows, and both Hessians."""
+    def constant_matrices(self, entries: list[int]) -> tuple[Array, ...] | None:
+        """The Jacobians of dynamics and rows and both Hessians, by w and these entries of the data, if
+        constant.
+        """
         model = self.problem.model
         if model.method not in ("discrete", "exact") or model.algebraic.size:
             return None
         _, w, data, following, rows, costs = self.expressions()
-        matrices = [ca.jacobian(following, w), ca.jacobian(rows, w)]
-        matrices += [ca.substitute(ca.hessian(cost, w)[0], data[-1], ca.SX(1)) for cost in costs]
+        variables = ca.vertcat(w, *(data[entry] for entry in entries))
+        matrices = [ca.jacobian(following, variables), ca.jacobian(rows, variables)]
+        matrices += [ca.substitute(ca.hessian(cost, variables)[0], data[-1], ca.SX(1)) for cost in costs]
         whole = ca.Function("whole", [w, data], [following, rows, *costs])
         if any(ca.symvar(matrix) for matrix in matrices) or not has_no_jumps(whole):
             return None
         return tuple(ca.evalf(matrix).full() for matrix in matrices)
+
+    @cached_property
+    def matrices(self) -> tuple[Array, ...] | None:
+        """`constant_matrices` by w alone. They exist if the problem is linear-quadratic."""
+        return self.constant_matrices([])
+
+    @cached_property
+    def shift(self) -> Array:
+        """(row, H + 1): 0 where a row holds, and -inf where it does not."""
+        shift = np.full((len(self.names), self.horizon + 1), -np.inf)
+        shift.ravel()[self.entries] = np.where(self.problem.enforced, 0.0, -np.inf)
+        shift[len(self.problem.rows) :, :-1] = 0.0
+        return shift
 
     @cached_property
     def rows_are_linear(self) -> bool:

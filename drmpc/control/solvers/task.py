@@ -66,10 +66,8 @@ class Task:
 
     def step_shift(self) -> Array:
         """What is added to the rows, (row, H + 1): the back-off, or -inf where a row does not hold."""
-        stages = self.stages
-        shift = np.full((len(stages.names), stages.horizon + 1), -np.inf)
-        shift[stages.entries] = np.where(stages.problem.enforced, self.backoff, -np.inf)
-        shift[len(self.backoff) :, :-1] = 0.0
+        shift = self.stages.shift.copy()
+        shift.ravel()[self.stages.entries] += self.backoff
         return shift
 
     def node_shift(self) -> Array:
@@ -84,7 +82,7 @@ class Task:
         rows = rows.reshape(len(rows), len(self.known), self.count)
         if self.discarded:
             rows = np.delete(rows, self.discarded, axis=2)
-        return rows.max(axis=2)[self.stages.entries]
+        return rows.max(axis=2).take(self.stages.entries)
 
     def conform(self, w: Array) -> Array:
         """Make a guess (m, H + 1, count) start at the state and follow the policy, in place."""
@@ -161,7 +159,7 @@ class Solution:
     substeps: int = 1
     cost: float = np.nan
     margins: Array | None = None
-    pressure: Array = field(default_factory=lambda: np.empty(0))  # (count,): the multipliers of each scenario
+    pressure: Array = field(default_factory=lambda: np.empty(0))  # The multipliers, summed by scenario.
     culprit: Culprit | None = None
     message: str = ""
     conclusive: bool = False  # Infeasible, and another start or solver would say the same.
