@@ -97,9 +97,15 @@ def random_problem(seed, most=150):
         (dr.LaplaceKernel(width), lambda z: np.exp(-cdist(z, z) / width)),
         (dr.MaternKernel(width, smoothness=2.5), lambda z: matern(z, z, width, 2.5)),
         (dr.PolynomialKernel(2), lambda z: (1 + z @ z.T) ** 2),
-        (dr.GaussianKernel(width) + 0.5 * dr.MaternKernel(2 * width), lambda z: gaussian(z, z, width) + matern(z, z, 2 * width, 1.5) / 2),
-        (lambda a, b: 1 / (1 + cdist(a, b, "sqeuclidean") / width**2), lambda z: 1 / (1 + (cdist(z, z) / width) ** 2)),
-    ][rng.choice(7, p=[0.4, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1])]  # fmt: skip
+        (
+            dr.GaussianKernel(width) + 0.5 * dr.MaternKernel(2 * width),
+            lambda z: gaussian(z, z, width) + matern(z, z, 2 * width, 1.5) / 2,
+        ),
+        (
+            lambda a, b: 1 / (1 + cdist(a, b, "sqeuclidean") / width**2),
+            lambda z: 1 / (1 + (cdist(z, z) / width) ** 2),
+        ),
+    ][rng.choice(7, p=[0.4, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1])]
     direction, smooth = rng.normal(size=dimension), rng.random() < 0.5
 
     def loss(x):

@@ -24,13 +24,11 @@ def main(cases=500):
         else:
             errors.append(max(abs(ours.upper - upper), abs(ours.lower - lower)))
         if ours.gap > 1e-5 or ours.upper < lower - 1e-7 or ours.lower > upper + 1e-7:
-            print(
-                f"seed {seed}: ours [{ours.lower:.8f}, {ours.upper:.8f}], cvxpy [{lower:.8f}, {upper:.8f}], {ours.ambiguity}"
-            )
+            print(f"seed {seed}: ours [{ours.lower:.8f}, {ours.upper:.8f}], cvxpy [{lower:.8f}, {upper:.8f}]")
     print(f"{len(errors)} programs where cvxpy's own gap is under 1e-6: largest difference {max(errors):.1e}")
     print(f"{inaccurate} where it is not; {contradicted} where the two brackets contradict each other")
     print(
-        f"our largest gap {max(gaps):.1e}; median time {1e3 * np.median(times):.2f} ms, longest {1e3 * max(times):.0f} ms"
+        f"our largest gap {max(gaps):.1e}; time: median {np.median(times):.4f} s, longest {max(times):.3f} s"
     )
 
 

@@ -202,7 +202,7 @@ class CertifiedMPC:
                 before.on_outcomes(self.ambiguity),
                 confidence=confidence,
             )
-            for entry in chosen
+            for entry in chosen.tolist()
         )
         return max(radii, default=0.0)
 

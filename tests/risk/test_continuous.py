@@ -9,10 +9,19 @@ from benchmarks.moment_programs import distance, gaussian, matern, normal_quanti
 
 SAFE_SETS = {
     "box": lambda d: (dr.Box(-2.8, 3.0), lambda x: ((x < -2.8) | (x > 3)).any(axis=1)),
-    "polytope": lambda d: (dr.Polytope([np.ones(d), -np.eye(d)[0]], [3.5, 3]), lambda x: (x.sum(axis=1) > 3.5) | (x[:, 0] < -3)),
-    "ellipsoid": lambda d: (dr.Ellipsoid(np.full(d, 0.2), np.diag(8 + 4.0 * np.arange(d))), lambda x: ((x - 0.2) ** 2 / (8 + 4.0 * np.arange(d))).sum(axis=1) > 1),
-    "function": lambda d: (lambda x: np.abs(x).sum(axis=1) - 3 - d / 2, lambda x: np.abs(x).sum(axis=1) > 3 + d / 2),
-}  # fmt: skip
+    "polytope": lambda d: (
+        dr.Polytope([np.ones(d), -np.eye(d)[0]], [3.5, 3]),
+        lambda x: (x.sum(axis=1) > 3.5) | (x[:, 0] < -3),
+    ),
+    "ellipsoid": lambda d: (
+        dr.Ellipsoid(np.full(d, 0.2), np.diag(8 + 4.0 * np.arange(d))),
+        lambda x: ((x - 0.2) ** 2 / (8 + 4.0 * np.arange(d))).sum(axis=1) > 1,
+    ),
+    "function": lambda d: (
+        lambda x: np.abs(x).sum(axis=1) - 3 - d / 2,
+        lambda x: np.abs(x).sum(axis=1) > 3 + d / 2,
+    ),
+}
 
 
 def samples_in(dimension, count=80):
