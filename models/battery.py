@@ -5,10 +5,12 @@ e⁺ = bias + memory · e + innovation. The battery's power is set one step ahea
 imbalance, which should stay inside a band. Time is in hours; power has the unit of the file.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 import drmpc as dr
 
@@ -57,13 +59,20 @@ def _column(table, role, taken):
 
 
 def _times(path, cells, time_format):
-    times = pd.to_datetime(cells, format=time_format or "ISO8601", utc=True, errors="coerce")
+    """Day and month may come in either order, so both are tried. The rows must leave only one."""
+    first = cells.iloc[0]
+    formats = [time_format or "ISO8601"]
+    if not time_format and not first[:4].isdigit():
+        with warnings.catch_warnings(action="ignore"):
+            formats = [guess_datetime_format(first, dayfirst=order) or "ISO8601" for order in (True, False)]
+    readings = [pd.to_datetime(cells, format=form, utc=True, errors="coerce") for form in formats]
+    times = max(readings, key=pd.Series.count)
+    advice = "Give the option time_format, such as '%d.%m.%Y %H:%M'"
     if times.isna().any():
         line = times.isna().idxmax()
-        raise ValueError(
-            f"{path}, line {line}: {cells[line]!r} is no time like {time_format or '2018-06-30 14:00'}. Day and "
-            "month could be in either order, so give the option time_format, such as '%d.%m.%Y %H:%M'"
-        )
+        raise ValueError(f"{path}, line {line}: cannot read {cells[line]!r} as a time. {advice}")
+    if any(other.notna().all() and not other.equals(times) for other in readings):
+        raise ValueError(f"{path}: in times like {first!r}, day and month could be in either order. {advice}")
     if times.duplicated().any():
         line = times.duplicated().idxmax()
         raise ValueError(

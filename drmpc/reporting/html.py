@@ -111,14 +111,19 @@ def audit_report(audit: Any, path: Location, *, overwrite: bool = False) -> Path
     sections += [
         Section(title, tables=[frame_table(title, frame)]) for title, frame in audit.tables().items()
     ]
+    record = audit.to_dict()
+    if record["proposal"]:
+        sections.append(Section("How to apply them", code=record["proposal"]["code"]))
     if audit.study is not None:
         sections += _study_sections(audit.study)
         notes += assumptions.assumptions(audit.study)
-    record = [[key, assumptions.described(value)] for key, value in audit.to_dict().items()]
-    settings = Table("Settings", ["item", "value"], [row for row in record if len(row[1]) < 2_000], labels=2)
+    entries = [[key, assumptions.described(record[key])] for key in ("settings", "limits", "versions")]
+    settings = Table("Settings", ["item", "value"], entries, labels=2)
     sections += [Section("Assumptions", items=notes), Section("How to reproduce it", tables=[settings])]
-    finding = Finding("", "within" if audit.holds else "exceeds", audit.verdict)
-    page = _render("report.html", title="Audit", subtitle="", findings=[finding], sections=sections)
+    finding = Finding("", "holds" if audit.holds else "fails", audit.verdict)
+    page = _render(
+        "report.html", title="Audit", subtitle=record["name"], findings=[finding], sections=sections
+    )
     return write_atomically(path, page.encode(), overwrite=overwrite)
 
 

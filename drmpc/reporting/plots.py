@@ -46,9 +46,10 @@ def _series(simulation: Simulation, quantity: str) -> tuple[Array, list[float]]:
         return simulation.states[:, :, simulation.state_names.index(quantity)], limits
     if quantity in simulation.input_names:
         index = simulation.input_names.index(quantity)
-        return simulation.inputs[:, :, index], limits + [
-            e for e in simulation.input_bounds[index] if e is not None
-        ]
+        held = np.pad(
+            simulation.inputs[:, :, index], ((0, 0), (0, 1)), mode="edge"
+        )  # Until the last step ends.
+        return held, limits + [e for e in simulation.input_bounds[index] if e is not None]
     return simulation.margins[:, :, margins.index(quantity)], [0.0]
 
 

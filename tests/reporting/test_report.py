@@ -76,6 +76,14 @@ def test_a_browser_reads_it_the_same(study, report, tmp_path):
     assert "<title>Closed-loop study</title>" in shown
 
 
+def test_an_audit_has_a_report_too(tmp_path):
+    options = {"ambiguity": dr.TotalVariationBall(0.01), "max_risk": 0.3, "steps": 2, "episodes": 60}
+    audit = dr.audit(dr.ScenarioMPC(integrator(CONSTRAINT)), noise(), x0=[0], **options)
+    page = Page(audit.report(tmp_path / "audit.html").read_text(encoding="utf-8"))
+    assert {"Not certified.", audit.verdict, audit.to_dict()["proposal"]["code"].strip()} <= set(page.texts)
+    assert "b" not in page.tags
+
+
 def test_text_and_notebook_forms_keep_names_as_they_are(study):
     assert CONTROLLER in str(study) and CONSTRAINT in str(study)
     page = Page(study._repr_html_())

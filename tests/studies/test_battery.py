@@ -35,10 +35,12 @@ def test_files_as_users_save_them_give_the_same_errors(table, tmp_path):
         zoned[["actual", "time", "forecast"]].to_csv(index=False),
     ):
         pd.testing.assert_series_equal(read(tmp_path, text), clean, check_names=False)
-    dotted = table.to_csv(index=False, date_format="%d.%m.%Y %H:%M")
-    with pytest.raises(ValueError, match=r"line 2.*time_format"):
-        read(tmp_path, dotted)
-    np.testing.assert_array_equal(read(tmp_path, dotted, time_format="%d.%m.%Y %H:%M"), clean)
+    for form in ("%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M"):
+        np.testing.assert_array_equal(read(tmp_path, table.to_csv(index=False, date_format=form)), clean)
+        first_days = table[:200].to_csv(index=False, date_format=form)
+        with pytest.raises(ValueError, match="either order"):
+            read(tmp_path, first_days)
+        np.testing.assert_array_equal(read(tmp_path, first_days, time_format=form), clean[:200])
     with pytest.raises(ValueError, match="appears twice"):
         read(tmp_path, pd.concat([table, table[:1]]).to_csv(index=False))
 
