@@ -14,10 +14,11 @@ import numpy as np
 from drmpc.studies.actors import Records
 from drmpc.studies.loop import Loop
 
-_BATCH_SECONDS = 0.25  # The most work that a crash can cost, unless one episode takes longer.
+_BATCH_SECONDS = 0.25  # About the work that a crash can cost, unless episodes are long.
+_STEP_SECONDS = 1e-3  # Long episodes get this much per step, so that they still share the calls to the plant.
 _BATCH_STEPS = 250_000  # Bounds a batch's memory.
 _BATCH_PLANS = 64  # Each episode of a batch keeps its last plan and certificate alive.
-_FIRST_REFLEX_BATCH = 256
+_FIXED_BATCH = 256
 _unpacked: dict[str, tuple[bytes, Loop, Any]] = {}
 _one_at_a_time = threading.Lock()  # Dask may run tasks in threads, and CasADi's symbols are not for sharing.
 
@@ -36,24 +37,28 @@ class Schedule:
     def __init__(self, loops: Mapping[str, Loop], done: Mapping[str, np.ndarray], workers: int) -> None:
         self.loops, self.workers = loops, workers
         self.missing = {name: np.flatnonzero(~done[name]) for name in loops}
-        self.sizes = {name: _FIRST_REFLEX_BATCH if loop.is_reflex else 1 for name, loop in loops.items()}
+        self.sizes = dict.fromkeys(loops, 1)
 
     def __iter__(self) -> Iterator[tuple[str, range]]:
         while waiting := [name for name, missing in self.missing.items() if len(missing)]:
             name = max(waiting, key=lambda name: len(self.missing[name]))
-            loop, missing = self.loops[name], self.missing[name]
-            most = _BATCH_STEPS // loop.lottery.steps if loop.is_reflex else _BATCH_PLANS
-            share = len(missing) if self.workers == 1 else len(missing) // (2 * self.workers)
-            size = max(1, min(self.sizes[name], most, share))
-            size = int((missing[:size] == missing[0] + np.arange(size)).sum())  # Up to the first gap.
-            self.missing[name] = missing[size:]
-            yield name, range(missing[0], missing[0] + size)
+            batch = self.missing[name][: self._size(name)]
+            size = int((batch == batch[0] + np.arange(len(batch))).sum())  # Up to the first gap.
+            self.missing[name] = self.missing[name][size:]
+            yield name, range(batch[0], batch[0] + size)
+
+    def _size(self, name: str) -> int:
+        loop, left = self.loops[name], len(self.missing[name])
+        most = _BATCH_STEPS // loop.lottery.steps
+        if getattr(loop.controller, "batched", False):
+            # The last bits of the user's own matrix products may depend on the batch, so it must not vary.
+            return max(1, min(_FIXED_BATCH, most))
+        share = left if self.workers == 1 else left // (2 * self.workers)
+        return max(1, min(self.sizes[name], most, share, most if loop.is_reflex else _BATCH_PLANS))
 
     def learn(self, batch: Batch) -> None:
-        size = len(batch.records["states"])
-        # The plant's cost per call outweighs a plain policy's, so a smaller batch would hardly end sooner.
-        least = _FIRST_REFLEX_BATCH if self.loops[batch.name].is_reflex else 1
-        self.sizes[batch.name] = max(least, int(size * _BATCH_SECONDS / max(batch.seconds, 1e-6)))
+        wanted = max(_BATCH_SECONDS, _STEP_SECONDS * self.loops[batch.name].lottery.steps)
+        self.sizes[batch.name] = int(len(batch.records["states"]) * wanted / max(batch.seconds, 1e-6))
 
 
 def run_batches(

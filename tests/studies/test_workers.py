@@ -23,6 +23,7 @@ def controllers():
             mpc, uncertainty, ambiguity=dr.MMDBall(0.01), max_risk=0.1, samples=500, tighten=True
         ),
         "policy": dr.from_policy(lambda x: 5 - 4 * x[0] - np.tanh(x[1]), problem),
+        "batched": dr.from_policy(lambda x: 5 - np.array([[4.1, 1.3]]) @ x, problem, batched=True),
         "do-mpc": dr.from_do_mpc(do_mpc_peer.controller(dr.ScenarioMPC(problem), van_der_pol.x0)),
     }
 
@@ -34,7 +35,7 @@ def serial(controllers):
 
 def run(controllers, **options):
     """do-mpc's states have other names, so it has a study of its own."""
-    ours = {name: controllers[name] for name in ("safe", "policy")}
+    ours = {name: controllers[name] for name in ("safe", "policy", "batched")}
     study = dr.simulate(ours, van_der_pol.uncertainty(), **SIZES, **options)
     errors = dr.Uncertainty(initial_state={"x": lambda rng, count: rng.normal(0, 0.02, (count, 2))})
     return {
@@ -74,7 +75,7 @@ def test_a_worker_that_dies_loses_nothing(tmp_path):
             os._exit(1)
         return 0.5 * x + u + p["w"]
 
-    arguments = {"plant": plant, "x0": [0], "steps": 5, "episodes": 60}
+    arguments = {"plant": plant, "x0": [0], "steps": 5, "episodes": 600}
     study = dr.simulate(aiming_at(0), noise(), workers=2, **arguments)
     assert mark.exists()
     assert_same(study, dr.simulate(aiming_at(0), noise(), **arguments))
