@@ -6,12 +6,14 @@ python -m benchmarks.do_mpc_examples PATH_OF_A_DO_MPC_CHECKOUT [--only NAME ...]
 import argparse
 import warnings
 from collections import Counter
-from time import perf_counter
+from dataclasses import replace
+from time import process_time
 
 import numpy as np
 
 import drmpc as dr
 from benchmarks.do_mpc_gallery import EXAMPLES, Plant, build, quiet
+from benchmarks.plants import header, line
 from drmpc.risk.certificate_text import percent
 
 SAMPLES = 2000
@@ -23,8 +25,8 @@ COLUMNS = (
 
 
 def timed(function, *arguments):
-    started = perf_counter()
-    return function(*arguments), perf_counter() - started
+    started = process_time()
+    return function(*arguments), process_time() - started
 
 
 def own_loop(mpc, example, steps):
@@ -35,7 +37,8 @@ def own_loop(mpc, example, steps):
         u, solving = timed(mpc.make_step, x)
         plan, certifying = timed(check)
         x = plant.run(x, u.T, plan.parameters)[0]
-        plans.append(plan)
+        # A certificate holds all its samples, so only its worst entry is kept.
+        plans.append(replace(plan, certificate=plan.certificate and plan.certificate.worst))
         times.append((solving, certifying))
     return plans, np.array(times[1:])
 
@@ -85,7 +88,7 @@ def measure(checkout, name, most_steps):
     controller = dr.from_do_mpc(mpc, **example.added)
     plans, times = own_loop(mpc, example, min(example.steps, most_steps))
     solved = [plan for plan in plans if plan.solved]
-    row, _, risk = max((plan.certificate.worst for plan in solved), key=lambda worst: worst[2])
+    row, _, risk = max((plan.certificate for plan in solved), key=lambda worst: worst[2])
     kinds = Counter(("soft " if one.penalty else "") + one.kind for one in controller.constraints.values())
     solving, certifying = times.mean(axis=0)
     return [
@@ -110,14 +113,14 @@ def main():
     parser.add_argument("--steps", type=int, default=1000, help="cut each example's loop to this many")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # Failed solves are counted as "no plan".
-    print(f"| {COLUMNS} |\n{'|---' * (COLUMNS.count('|') + 1)}|")
+    header(*COLUMNS.split(" | "))
     for name in arguments.only:
         try:
             with quiet():
                 cells = measure(arguments.checkout, name, arguments.steps)
         except ModuleNotFoundError as error:
             cells = [name, f"needs {error.name}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        line(*cells)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from scipy import stats
 
 import drmpc as dr
 from benchmarks.do_mpc_gallery import FEED, build, quiet
+from benchmarks.plants import header, line
 
 ASKED = {"ambiguity": dr.MMDBall(radius=0.01), "max_risk": 0.05}
 # Name -> the states with added noise, the uncertainty, the first state, the steps, and the limit at stake.
@@ -50,7 +51,7 @@ def tightening(name, design, uncertainty, limit, **run):
             ", ".join(f"{count} {verdict}" for verdict, count in result.verdict_counts().items()),
             f"{result.cost().value:.4g}",
         ]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        line(*cells)
 
 
 def main():
@@ -63,8 +64,15 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if not arguments.audit:
-        print(
-            "| example | controller | largest certified risk | violations | worst step | any limit | verdicts | cost |"
+        header(
+            "example",
+            "controller",
+            "certified risk",
+            "violations",
+            "worst step",
+            "any limit",
+            "verdicts",
+            "cost",
         )
     for name in arguments.only:
         noise, uncertainty, x0, steps, limit = CASES[name]

@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from drmpc._checks import Array, as_array, known_names
+from drmpc.adapters.replay import ClosedLoop, close_loop
 from drmpc.control import Plan, Status
 from drmpc.control.plan import clock
 from drmpc.modeling import ControlProblem, Draws, Uncertainty
@@ -34,16 +35,6 @@ def from_policy(
     `scope="first_step"` suits a slow policy: it is not replayed, and only that step is certified.
     """
     return PolicyController(function, problem, factory=factory, batched=batched, scope=scope)
-
-
-@dataclass(frozen=True)
-class ClosedLoop:
-    """A policy's run on each sample, in the shapes of `Rollout`."""
-
-    margins: Array
-    states: Array
-    inputs: Array
-    costs: Array
 
 
 class _Memory:
@@ -216,27 +207,13 @@ class PolicyController:
         return values.ravel()
 
     def _replay(self, plan: Plan, draws: Draws, steps: int) -> ClosedLoop:
-        problem, model, known = plan.problem, plan.problem.model, plan.parameters
         policies = list(self._copies(plan.warm_start, draws.count)) if steps > 1 else []
-        backoff = problem.backoff_array(plan.backoff)
-        x, before = plan.x[:, None] + draws.initial_state, plan.last_input
-        u = np.tile(plan.u[:, None], draws.count)
-        states, inputs, margins, costs = [x], [], [], np.zeros(draws.count)
-        for step in range(steps):
-            if step:
-                u = self._act(policies, x, self._arguments(plan.step + step, known[step], backoff))
-            p, p_next = draws.parameters(known[step], step), draws.parameters(known[step + 1], step)
-            x_next = model.step(x, u, p)
-            margins.append(problem.margins(x, u, x_next, p, p_next, before))
-            lost = ~np.isfinite(np.vstack([x, u, x_next])).all(axis=0)
-            margins[-1][:, lost], x_next[:, lost] = np.inf, np.nan
-            costs += problem.stage_cost(x, u, p, before)
-            x, before = x_next, u
-            states.append(x)
-            inputs.append(u)
-        costs += problem.terminal_cost(x, p_next)
-        costs[~np.isfinite(costs)] = np.inf
-        return ClosedLoop(np.stack(margins, axis=1), np.array(states), np.array(inputs), costs)
+        backoff = plan.problem.backoff_array(plan.backoff)
+
+        def act(x: Array, step: int) -> Array:
+            return self._act(policies, x, self._arguments(plan.step + step, plan.parameters[step], backoff))
+
+        return close_loop(plan, act, draws, steps)
 
 
 def _extra_arguments(policy: Callable[..., Any]) -> set[str]:

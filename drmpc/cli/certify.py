@@ -1,7 +1,9 @@
 """`drmpc certify`."""
 
+import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -121,7 +123,7 @@ def certify(
     for path in (out / RECORD, out / REPORT, *out.glob("report-*.html")) if out else ():
         check_free(path, overwrite)
 
-    with redirect_stdout(sys.stderr if json else sys.stdout):  # What a design prints must not spoil the JSON.
+    with _diverted() if json else nullcontext():
         if is_design:
             audits = _audit_design(file, asked, confidence, for_designs)
         else:
@@ -136,6 +138,20 @@ def certify(
     if any(audit.failed_solves for audit in audits):
         return Exit.SOLVER_FAILED
     return Exit.DONE if all(audit.holds for audit in audits) else Exit.DOES_NOT_HOLD
+
+
+@contextmanager
+def _diverted() -> Iterator[None]:
+    """What a design, its solver or a worker prints goes to standard error, and does not spoil the JSON."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import csv
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -14,19 +13,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from drmpc._checks import unknown_name
+from drmpc.studies.table_text import (
+    EITHER,
+    FRACTION,
+    NUMBER,
+    SEPARATORS,
+    fit_separator,
+    folded,
+    matches,
+    parse_numbers,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_BYTES = 2_000_000_000
 _HEAD_LINES = 200
-_LONGEST_CELL = 10_000
 _CHUNK_CELLS = 500_000
-_SEPARATORS = ("\t", ";", ",", "|", " ")  # On a tie the earlier wins: a comma may be a decimal mark.
 _BLANKS = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf"}
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a fraction or a thousand.
-_FRACTION = re.compile(r"[-+]?(?:0?|[1-9]\d*|\d{1,3}(?:([.,])\d{3})+)(?!\1)([.,])\d+(?:[eE][-+]?\d+)?")
 
 
 def read_table(
@@ -54,17 +58,6 @@ def read_table(
     return table.read(columns, labels, blanks=blanks)
 
 
-def folded(name: str) -> str:
-    """A name without its letter case and with one kind of gap."""
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
-
-
-def matches(name: str, names: Sequence[str]) -> list[int]:
-    """Where `name` stands among `names`. An exact spelling wins, since T and t can both be columns."""
-    exact = [index for index, other in enumerate(names) if other == name]
-    return exact or [index for index, other in enumerate(names) if folded(other) == folded(name)]
-
-
 class TextTable:
     """A file whose header has been found. `expected` names help to tell the header from a title."""
 
@@ -83,11 +76,11 @@ class TextTable:
         with self._explained(), self.path.open(encoding=encoding) as file:
             lines = list(islice(file, _HEAD_LINES))
             wanted = {folded(name) for name in expected}
-            layouts = [_layout(lines, separator, wanted) for separator in _SEPARATORS]
+            layouts = [fit_separator(lines, separator, wanted) for separator in SEPARATORS]
         _, self.separator, self._header_line, self.names = max(layouts, key=lambda layout: layout[0])
         if not self.names:
             raise ValueError(f"{self.path} is empty")
-        if all(_NUMBER.fullmatch(name) for name in self.names):
+        if all(NUMBER.fullmatch(name) for name in self.names):
             raise ValueError(f"{self.path} has no header: add a first row that names the columns")
         self._exact: dict[str, list[int]] = {}
         for index, name in enumerate(self.names):
@@ -107,7 +100,7 @@ class TextTable:
         """Whether the column starts with something other than a number."""
         with self._explained():
             cells = next(self._chunks(dtype=object, nrows=_HEAD_LINES))[self.position(name)].dropna()
-        return len(cells) > 0 and not _NUMBER.fullmatch(cells.iloc[0].strip())
+        return len(cells) > 0 and not NUMBER.fullmatch(cells.iloc[0].strip())
 
     def read(
         self, columns: Sequence[str], labels: Sequence[str] = (), *, blanks: bool = False
@@ -170,9 +163,9 @@ class TextTable:
             for place in dict.fromkeys([*places, *chunk]):
                 for line, cell in chunk[place].dropna().drop_duplicates().items():
                     cell = re.sub(r"[\s'’−]", "", cell)
-                    if _EITHER.fullmatch(cell) and not (self.separator == "," and "." in cell):
+                    if EITHER.fullmatch(cell) and not (self.separator == "," and "." in cell):
                         doubt = doubt or ((line, cell) if place in places else None)
-                    elif fraction := _FRACTION.fullmatch(cell):
+                    elif fraction := FRACTION.fullmatch(cell):
                         return fraction[2]
         if doubt:
             raise self._refusal(
@@ -194,7 +187,7 @@ class TextTable:
         values = np.empty(cells.shape)
         values[:, plain] = cells.iloc[:, plain].to_numpy(float)
         for column in np.flatnonzero(~plain):
-            values[:, column] = _parsed(cells.iloc[:, column], decimal)
+            values[:, column] = parse_numbers(cells.iloc[:, column], decimal)
         wrong = ~np.isfinite(values)
         values[wrong] = np.nan
         for column in np.flatnonzero(wrong.any(axis=0)) if blanks else ():
@@ -248,48 +241,3 @@ def check_size(path: Path) -> None:
         )
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} has {path.stat().st_size:,} bytes; files are limited to {MAX_BYTES:,}")
-
-
-def _layout(
-    lines: list[str], separator: str, wanted: set[str]
-) -> tuple[tuple[int, ...], str, int, list[str]]:
-    """How well this separator fits, the separator, the header's last line, and its names."""
-    # In a wide table the wrong separator makes one cell of a line, which is more than the csv module takes.
-    lines = [line if separator in line else line[:_LONGEST_CELL] for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = {}
-    for cells in reader:
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            rows[reader.line_num] = cells
-    if not rows:
-        return (0, 0), separator, 0, []
-    # The body is the longest run of rows with one width; on a tie the later, since titles come first.
-    width = Counter(len(cells) for cells in reversed(rows.values())).most_common(1)[0][0]
-
-    def rank(line: int) -> tuple[int, bool]:
-        names = {folded(cell) for cell in rows[line]}
-        return len(wanted & names), len(rows[line]) >= width
-
-    line = max(rows, key=rank)
-    regular = sum(len(cells) == len(rows[line]) > 1 for at, cells in rows.items() if at > line)
-    if line > min(rows) and all(_NUMBER.fullmatch(cell) for cell in rows[line]):
-        regular = -1  # One column with decimal commas, cut at those commas.
-    return (rank(line)[0], regular), separator, line, rows[line]
-
-
-def _parsed(cells: "pd.Series", decimal: str) -> "pd.Series":
-    """Numbers with padding, a typeset minus or grouped digits. Anything else becomes NaN."""
-    group = f"[{',' if decimal == '.' else '.'}'’\\s]"
-    mark = re.escape(decimal)
-    valid = re.compile(rf"[-+]?(?=.*\d)(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)({mark}\d*)?([eE][-+]?\d+)?")
-
-    def parse(cell: Any) -> float:
-        text = str(cell).strip().replace("−", "-")
-        if not valid.fullmatch(text) or text.lstrip("+-" + decimal)[:1] in "eE":
-            return np.nan
-        return float(re.sub(group, "", text).replace(decimal, "."))
-
-    return cells.map(parse).astype(float)

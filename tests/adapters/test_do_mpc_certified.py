@@ -88,3 +88,14 @@ def test_a_silent_failure_is_announced_and_not_certified():
     with pytest.warns(RuntimeWarning, match="failed solve"):
         plan = check()
     assert (plan.certificate, plan.verdict) == (None, "no plan")
+
+
+def test_an_audit_gives_lines_that_mend_the_users_own_loop():
+    mpc, x0 = oven(n_horizon=3), np.array([79.9, 1.6])
+    asked = {"ambiguity": dr.KLBall(0.001), "max_risk": 0.2}
+    audit = dr.audit(dr.from_do_mpc(mpc), GAIN, x0=x0, steps=1, episodes=60, **asked)
+    assert (audit.holds, audit.proposal.verdict) == (False, "met")
+    assert "Discretisation" in str(audit)
+    exec(audit.proposal.code, {"mpc": mpc})  # noqa: S102
+    unlucky = simulator(mpc.model, x0, gain=1 + 0.05 * stats.norm.ppf(0.8))
+    assert unlucky.make_step(mpc.make_step(x0))[0] < 80

@@ -52,6 +52,16 @@ def test_a_safe_design_holds_and_needs_no_proposal():
     assert (audit.holds, audit.proposal) == (True, None)
 
 
+def test_where_every_risk_is_the_floor_the_least_room_decides():
+    idle = dr.from_policy(lambda x: 0 * x, problem().replace(state_bounds={"x": (-9, None)}), batched=True)
+    audit = dr.audit(idle, NOISE, x0=[[-4.0], [-7.5], [-1.0]], **ASKED)
+    assert [(place["x0"]["x"], place["constraint"], place["step"]) for place in audit.places[:2]] == [
+        (-7.5, "x_lower", 2),
+        (-1.0, "top", 2),
+    ]
+    assert "standard deviations from the limit" in audit.verdict
+
+
 def narrow():
     return problem().replace(state_bounds={"x": (0.95, None)})
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from drmpc._checks import count, known_names
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.holdout import Holdout
-from drmpc.control import Controller, Plan
+from drmpc.control import Controller
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.uncertainty import STEP
 from drmpc.risk.ambiguity import AmbiguitySet
@@ -106,23 +107,19 @@ def _at_states(
     starts = places.spread_over(
         x0, layout, None if states is None else count("states", states, most=MAX_STATES), seed
     )
-    rows: list[dict[str, Any]] = []
-    weakest: Plan | None = None
+    ranked: list[tuple[tuple[float, float], dict[str, Any]]] = []
+    certificate, highest = None, (-np.inf, 0.0)
     for start in starts:  # A certificate holds its samples, so only the weakest is kept.
         plan = certified.plan(start)
-        rows.append(places.state_row(plan))
-        if plan.solved and (
-            weakest is None or places.strain(plan.certificate) > places.strain(weakest.certificate)
-        ):
-            weakest = plan
-    rows.sort(
-        key=lambda row: -np.inf if row["risk"] is None else -row["risk"] / standard.allowed[row["constraint"]]
-    )
+        spot = places.weak_spot(plan.certificate) if plan.solved else None
+        ranked.append((spot.rank if spot else (np.inf, 0.0), places.state_row(plan, spot)))
+        if spot and spot.rank > highest:
+            certificate, highest = plan.certificate, spot.rank
+    rows = [row for _, row in sorted(ranked, key=itemgetter(0), reverse=True)]
     failed, over = (sum(row["holds"] is value for row in rows) for value in (None, False))
     notes = [f"Of {len(rows):,} states, {over:,} have too much risk and {failed:,} have no plan."]
     notes += ["For fixed back-offs, audit the closed loop: give steps."] if over else []
     settings = blank.settings | {"states": len(rows), "samples": certified.samples}
-    certificate = weakest.certificate if weakest else None
     return replace(
         blank, certificate=certificate, places=rows, failed_solves=failed, notes=notes, settings=settings
     )
@@ -178,7 +175,7 @@ def _in_closed_loop(
         kind="episodes",
         certificate=certificate,
         settings=blank.settings | {"steps": steps, "episodes": episodes},
-        places=places.episode_rows(simulation, certificate.worst[0]),
+        places=places.episode_rows(simulation, places.weak_spot(certificate).constraint),
         failed_solves=failed,
         notes=notes,
         study=study,

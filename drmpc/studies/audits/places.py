@@ -1,7 +1,7 @@
 """The operating range as states to start from, and one record for each place that was audited."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from drmpc.risk.regions import Box
 from drmpc.studies.simulation import Simulation
 
 _STATES = 100
+_ABOVE_FLOOR = 1.1  # A risk closer to the floor than this differs from it by chance.
 
 
 def sampler(x0: Any, layout: Layout) -> Any:
@@ -64,15 +65,35 @@ def _rows(x0: Any, size: int) -> Array | None:
     return array if array.ndim == 2 and array.shape != (size, 1) else None
 
 
-def strain(certificate: Certificate) -> float:
-    """The highest risk as a share of what is allowed."""
-    name, _, risk = certificate.worst
-    return risk / certificate.allowed[name]
+class Spot(NamedTuple):
+    """Where a certificate is weakest. A larger `rank` is weaker. `room` is None if the risk decided it."""
+
+    constraint: str
+    step: int
+    risk: float
+    rank: tuple[float, float]
+    room: float | None = None  # Standard deviations between the mean and the limit
 
 
-def state_row(plan: Plan) -> dict[str, Any]:
+def weak_spot(certificate: Certificate) -> Spot:
+    """The highest risk as a share of what is allowed; or, if every risk is just the floor, the least room."""
+    name, step, risk = certificate.worst
+    seen = any(shares.any() for shares in certificate.empirical.values())
+    if seen or not certificate.holds or risk > _ABOVE_FLOOR * certificate.floor:
+        return Spot(name, step, risk, (risk / certificate.allowed[name], 0.0))
+    summary, judged = certificate.entries.summary, certificate.judged
+    with np.errstate(all="ignore"):
+        rooms = np.nan_to_num(-summary.mean / summary.spread, posinf=np.inf)[judged]
+    labels = [(name, index) for name, steps in certificate.steps.items() for index in range(len(steps))]
+    (name, index), room = labels[judged[rooms.argmin()]], float(rooms.min())
+    return Spot(
+        name, int(certificate.steps[name][index]), float(certificate.risk[name][index]), (0.0, -room), room
+    )
+
+
+def state_row(plan: Plan, spot: Spot | None) -> dict[str, Any]:
     """A failed solve has None for its figures."""
-    name, step, risk = plan.certificate.worst if plan.solved else (None, None, None)
+    name, step, risk = spot[:3] if spot else (None, None, None)
     return {
         "status": plan.status.value,
         "holds": plan.certificate.holds if plan.solved else None,

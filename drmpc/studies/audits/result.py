@@ -10,6 +10,7 @@ import numpy as np
 
 from drmpc.risk.certificate import Certificate, Standard
 from drmpc.risk.certificate_text import percent
+from drmpc.studies.audits.places import weak_spot
 from drmpc.studies.audits.proposal import Proposal
 from drmpc.studies.files import Location, versions, write_atomically
 from drmpc.studies.study import Study
@@ -51,18 +52,22 @@ class Audit:
         if self.failed_solves:
             sentences = [f"The design is not certified: {self.failed_solves:,} of its solves failed."]
         if (certificate := self.certificate) is not None:
-            name, step, risk = certificate.worst
+            spot = weak_spot(certificate)
             solved = (place for place in self.places if self.kind == "states" and place["status"] == "solved")
-            start = "".join(f" from {_named(place['x0'])}" for place in list(solved)[:1])
+            where = f"{spot.constraint!r} at step {spot.step}"
+            where += "".join(f" from {_named(place['x0'])}" for place in list(solved)[:1])
+            if spot.room is not None and np.isfinite(spot.room):
+                where += f", {spot.room:.3g} standard deviations from the limit"
             sentences.append(
-                f"It is weakest on {name!r} at step {step}{start}: the {_SCOPES[certificate.scope]} risk is at "
-                f"most {percent(risk)}, and {percent(certificate.allowed[name])} is allowed."
+                f"It is weakest on {where}: the {_SCOPES[certificate.scope]} risk there is at most "
+                f"{percent(spot.risk)}, and {percent(certificate.allowed[spot.constraint])} is allowed."
             )
         return " ".join([*sentences, *([self.proposal.finding] if self.proposal else [])])
 
     def tables(self) -> dict[str, "pd.DataFrame"]:
         """The weakest places and the proposed back-offs, by title."""
-        found = {f"The weakest {self.kind}": self.to_frame().head(_SHOWN)} if self.places else {}
+        shown = self.to_frame().head(_SHOWN).rename(columns=lambda c: c if ":" in c else c.replace("_", " "))
+        found = {f"The weakest {self.kind}": shown} if self.places else {}
         return found | ({"Proposed back-offs": self.proposal.to_frame()} if self.proposal else {})
 
     def to_frame(self) -> "pd.DataFrame":

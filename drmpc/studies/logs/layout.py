@@ -8,7 +8,7 @@ import numpy as np
 
 from drmpc._checks import Array
 from drmpc.studies.logs.sources import Source
-from drmpc.studies.tables import folded, matches
+from drmpc.studies.table_text import folded, matches
 
 MAX_VALUES = 50_000_000
 _NUMBERED = re.compile(r"(.*?)[\s_.]*[\[(]?(\d+)[\])]?")  # T_3, T.3, T3, T[3], T(3) and plain 3

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from drmpc._checks import Array
-from drmpc.studies.tables import matches
+from drmpc.studies.table_text import matches
 
 MAX_LENGTH = 500
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*'|`[^`]*`)""")

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from drmpc._checks import unknown_name
-from drmpc.studies.tables import MAX_BYTES, TextTable, check_size, matches
+from drmpc.studies.table_text import matches
+from drmpc.studies.tables import MAX_BYTES, TextTable, check_size
 
 _BINARY = {".xlsx", ".xls", ".ods", ".parquet", ".h5", ".hdf5"}
 
