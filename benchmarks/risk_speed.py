@@ -1,9 +1,10 @@
 """The risk layer beside cvxpy: python -m benchmarks.risk_speed [entry] [finite] [continuous] [large]"""
 
-import resource
+import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -12,6 +13,11 @@ from scipy.spatial.distance import pdist
 import drmpc as dr
 from benchmarks import moment_programs
 from benchmarks.plants import header, line, timed
+
+
+def peak_megabytes():
+    """Of this process alone; `getrusage` would include that of its parent."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def median_time(function, repeats):
@@ -145,7 +151,7 @@ def large_case(kind, count):
     return (
         f"{seconds:.3f} s",
         "" if gap is None else f"{gap:.0e}",
-        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB",
+        f"{peak_megabytes():.0f} MB",
     )
 
 

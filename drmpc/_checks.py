@@ -1,5 +1,6 @@
 """Argument checks that every layer shares. Each error names the argument, what arrived and the fix."""
 
+import math
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -38,7 +39,9 @@ def number(name: str, value: Any, *, least: float = -np.inf, above: float = -np.
     """`value` as a finite float that is at least `least` and more than `above`."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    result = float(finite_array(name, value))
+    result = float(value)
+    if not math.isfinite(result):
+        finite_array(name, result)
     if result < least:
         raise ValueError(f"{name} must be at least {least:g}, got {result:g}")
     if result <= above:

@@ -13,7 +13,8 @@ from drmpc import _checks
 from drmpc._checks import Array
 from drmpc.assurance import verdict
 from drmpc.assurance.evidence import margin_entries
-from drmpc.assurance.holdout import LEAST_SAMPLES, Holdout, PlanningData, SampleSet
+from drmpc.assurance.holdout import LEAST_SAMPLES, Holdout, SampleSet
+from drmpc.assurance.overlap import PlanningData
 from drmpc.assurance.state_space import StateSpace
 from drmpc.assurance.tightening import Tightener, Tightness
 from drmpc.control import Controller, Plan

@@ -2,21 +2,18 @@
 
 import math
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from drmpc._checks import Array
+from drmpc.assurance.overlap import PlanningData, used_rows
 from drmpc.control import Plan
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.uncertainty import SCENARIO, STEP
 from drmpc.risk.active_set import Indices
-
-PlanningData = Iterable[tuple[Uncertainty, Mapping[str, Any]]]
 
 LEAST_SAMPLES = 10
 _STRONG_CORRELATION = 0.3
@@ -49,7 +46,7 @@ class Holdout:
         self.tuning_rows: dict[str, Indices] = {}
         self._certifying_rows: dict[str, Indices] = {}
         for kind, total in uncertainty.row_counts.items():
-            free = np.flatnonzero(~_used_rows(uncertainty, kind, planning_data))
+            free = np.flatnonzero(~used_rows(uncertainty, kind, planning_data))
             free = np.random.default_rng([_SPLITTING, *self._key]).permutation(free)
             needed = LEAST_SAMPLES * (steps if kind == STEP else 1) * (1 + tighten)
             if len(free) < needed:
@@ -122,34 +119,3 @@ class Holdout:
 
 def _correlation(a: Array, b: Array) -> float:
     return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
-
-
-def _used_rows(uncertainty: Uncertainty, kind: str, planning_data: PlanningData) -> Any:
-    """Which rows of a table some controller plans with, be it from this object, a copy or a part of the data."""
-    table = uncertainty.tables[kind]
-    used = np.zeros(uncertainty.row_counts[kind], bool)
-    for other, rows_by_kind in planning_data:
-        for other_kind, rows in rows_by_kind.items():
-            theirs, rows = other.tables[other_kind], np.unique(rows)
-            shared = [key for key in table if key in theirs]
-            if any(np.array_equal(table[key], theirs[key]) for key in shared):
-                used[rows] = True
-                continue
-            for key in shared:
-                used |= _matching_rows(table[key], theirs[key], rows, used)
-    return used
-
-
-def _matching_rows(mine: Array, theirs: Array, rows: Indices, taken: Any) -> Any:
-    values, counts = np.unique(mine, return_counts=True)
-    if len(values) > 0.99 * mine.size:  # Unrounded numbers are equal only if they are the same measurement.
-        seen = np.intersect1d(values[counts == 1], theirs[rows])
-        return np.isin(mine, seen).reshape(len(mine), -1).any(axis=1)
-    # Rounded numbers also agree by chance. Only if one table lies within the other is it the same data.
-    found, own = np.zeros(len(mine), bool), [row.tobytes() for row in mine]
-    if (Counter(own) & Counter(row.tobytes() for row in theirs)).total() == min(len(mine), len(theirs)):
-        wanted = Counter(row.tobytes() for row in theirs[rows])
-        for index in np.argsort(~taken, kind="stable"):
-            found[index] = wanted[own[index]] > 0
-            wanted[own[index]] -= 1
-    return found

@@ -11,6 +11,7 @@ from drmpc.reporting.plots import (
     plot_risk_over_horizon,
     plot_times,
 )
+from drmpc.reporting.risk_plots import plot_risk_curve, plot_worst_case
 from drmpc.reporting.tables import study_text
 
 __all__ = [
@@ -21,8 +22,10 @@ __all__ = [
     "plot_cost_against_risk",
     "plot_fan",
     "plot_risk_by_step",
+    "plot_risk_curve",
     "plot_risk_over_horizon",
     "plot_times",
+    "plot_worst_case",
     "study_fragment",
     "study_report",
     "study_text",

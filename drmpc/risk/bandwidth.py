@@ -29,6 +29,12 @@ def _pairs_within(ordered: Array, cumulative: Array, distance: float) -> tuple[f
 
 
 @jit
+def half_tolerance(count: int) -> float:
+    """How near to half the pairs the median must be: exactly, unless there are too many for that to matter."""
+    return 1e-14 if count <= 20_000 else 1e-7
+
+
+@jit
 def line_bandwidth(ordered: Array, cumulative: Array, tolerance: float) -> float:
     """The bandwidth of sorted points on the line, or 0 if all are equal, without listing their pairs.
 
@@ -41,9 +47,9 @@ def line_bandwidth(ordered: Array, cumulative: Array, tolerance: float) -> float
     ties, _, low = _pairs_within(ordered, cumulative, 0.0)
     pairs = _pairs_within(ordered, cumulative, high)[0] - ties
     guess = 0.7 * (ordered[3 * count // 4] - ordered[count // 4])
-    turn = 0
+    turn, last_guess, last_share = 0, 0.0, 0.0
     while low < high:
-        if turn > 3 or not low <= guess < high:
+        if (turn > 8 and turn % 2 == 1) or not low <= guess < high:
             guess = math.sqrt(low) * math.sqrt(high)
             guess = guess if low <= guess < high else low
         weight, below, above = _pairs_within(ordered, cumulative, guess)
@@ -54,7 +60,8 @@ def line_bandwidth(ordered: Array, cumulative: Array, tolerance: float) -> float
             high = below
         else:
             low = above
-        guess, turn = guess * (0.5 / share) ** 1.15, turn + 1
+        secant = guess + (0.5 - share) * (guess - last_guess) / (share - last_share)
+        guess, last_guess, last_share, turn = secant, guess, share, turn + 1
     return low / math.sqrt(2)
 
 
@@ -64,7 +71,8 @@ def median_bandwidth(points: Array, weights: Array) -> float:
     weights = weights / weights.max()
     if points.shape[1] == 1:
         order = np.argsort(points[:, 0])
-        return line_bandwidth(points[order, 0], np.append(0.0, np.cumsum(weights[order])), 1e-14)
+        cumulative = np.append(0.0, np.cumsum(weights[order]))
+        return line_bandwidth(points[order, 0], cumulative, half_tolerance(len(order)))
 
     from scipy.spatial.distance import pdist
 

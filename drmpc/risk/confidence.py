@@ -13,16 +13,19 @@ from drmpc.risk.active_set import Indices
 _SPLIT_SEED = 20200414
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def _split(count: int) -> tuple[Indices, Indices]:
-    order = np.random.default_rng(_SPLIT_SEED).permutation(count)
-    first = max(count // 3, 1)
-    return np.sort(order[:first]), np.sort(order[first:])
+    fitting = np.zeros(count, bool)
+    fitting[np.random.default_rng(_SPLIT_SEED).permutation(count)[: max(count // 3, 1)]] = True
+    return np.flatnonzero(fitting), np.flatnonzero(~fitting)
+
+
+_large_split = lru_cache(maxsize=1)(_split.__wrapped__)
 
 
 def split(count: int) -> tuple[Indices, Indices]:
     """Rows that fit the dual function, and rows that test it. A shuffle keeps sorted input unbiased."""
-    return _split(count) if count <= 100_000 else _split.__wrapped__(count)
+    return _split(count) if count <= 100_000 else _large_split(count)
 
 
 def surprise(confidence: float) -> float:

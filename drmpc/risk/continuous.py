@@ -69,13 +69,13 @@ class KernelProgram(Program):
 
 def solve_continuous(
     kernel: Kernel, samples: Samples, loss: Loss, support: Box, peak: Peak, radius: float, slack: float
-) -> tuple[Witness, Samples]:
-    """A witness, and a distribution in the ball. With `slack` the distribution is just the samples."""
+) -> tuple[Witness, float, Samples]:
+    """A witness, its bound, and a distribution in the ball. With `slack` the distribution is just the samples."""
     table, witness, distribution = kernel.table(samples.dimension), Witness.constant(peak.upper), samples
     prove = table is not None and loss.provable and samples.dimension <= _MOST_PROVEN and peak.upper < np.inf
     upper, lower = peak.upper, float(samples.weights @ loss(samples.points))
     if upper <= lower or (slack and not prove):
-        return witness, distribution
+        return witness, upper, distribution
 
     gap, most = _effort(table, samples.dimension, bool(slack))
     fine, error = faithful(kernel, samples, 1e-3 * (radius + slack))
@@ -98,7 +98,9 @@ def solve_continuous(
         last, dual, offset = answer
         if isinstance(dual, Expansion) and offset < np.inf:
             proven = _witness(dual, offset, support, radius)
-            if (bound := proven.bound(samples)) < upper:
+            on_cells = error <= 0.01 * radius and len(samples.points) > 20 * len(fine.points)
+            bound = proven.bound(fine) + error * dual.norm if on_cells else proven.bound(samples)
+            if bound < upper:
                 witness, upper = proven, bound
         if slack:
             break
@@ -108,12 +110,12 @@ def solve_continuous(
             distribution, lower = found, value
         if upper - lower <= 10 * tolerance or not prove:
             break
-    return witness, distribution
+    return witness, upper, distribution
 
 
 def _effort(table: Array | None, dimension: int, for_fresh_samples: bool) -> tuple[float, int]:
     """The gap to aim for, as a share of the loss's range, and the number of points that shape the dual."""
-    gap, most = {1: (2e-5, 1000), 2: (6e-4, 1500), 3: (4e-3, 2500)}.get(dimension, (5e-3, 10_000))
+    gap, most = {1: (2e-5, 600), 2: (6e-4, 1500), 3: (4e-3, 2500)}.get(dimension, (5e-3, 10_000))
     if for_fresh_samples:
         gap, most = max(gap, 3e-4), most // 5
     if table is not None and (table[:, gram.RATE] > table[:, gram.LINEAR]).any():

@@ -1,7 +1,7 @@
 """Sampled margins as a flat list of entries, one for each constraint and step."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,8 +13,7 @@ from drmpc._jit import jit_sums
 from drmpc.risk.active_set import Indices
 from drmpc.risk.ambiguity import AmbiguitySet, MarginBounds
 from drmpc.risk.confidence import split
-
-DIVERGED = 1e100  # Stands for +inf, and keeps squares finite.
+from drmpc.risk.samples import DIVERGED
 
 
 class Summary(NamedTuple):
@@ -29,8 +28,9 @@ class Summary(NamedTuple):
 
 
 @jit_sums
-def _summarise(values: Array, out: Array) -> None:
-    count = values.shape[1]
+def _moments(values: Array) -> Array:
+    """The rows of a `Summary`, without `top` and `bottom`."""
+    count, out = values.shape[1], np.empty((6, len(values)))
     for entry in range(len(values)):
         row = values[entry]
         origin = row[0] if row[0] < DIVERGED else 0.0  # Makes the spread of equal values exactly 0.
@@ -43,6 +43,7 @@ def _summarise(values: Array, out: Array) -> None:
         out[0, entry] = origin + total / kept
         out[1, entry] = math.sqrt(max(square / kept - (total / kept) ** 2, 0.0))
         out[4, entry], out[5, entry] = violated / count, diverged / count
+    return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,7 @@ class Entries:
 
     @cached_property
     def summary(self) -> Summary:
-        out = np.empty((6, len(self.values)))
-        _summarise(self.values, out)
+        out = _moments(self.values)
         out[2], out[3] = self.values.max(axis=1), self.values.min(axis=1)
         for entry in np.flatnonzero(out[5]):
             out[2, entry] = self.values[entry].max(where=self.values[entry] < DIVERGED, initial=out[0, entry])
@@ -114,21 +114,20 @@ class Entries:
     def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, surprise: float | None) -> float:
         """The risk that any of the `chosen` is violated, from the largest of their normalised margins."""
         chosen = chosen[~self.certain[chosen] & (self.ends[chosen, 1] > 0)]
-        if not len(chosen):
+        if len(chosen) < 2:  # The caller's figure for a single entry is the joint one.
             return 0.0
         values = self.values[:, self.independent(self.strides[chosen].max())]
         units = np.ones(len(chosen))
         if ambiguity.scale_free:
             # The units are part of the function that is fitted, so the samples that test it have no say.
             fitting = slice(None) if surprise is None else split(values.shape[1])[0][:500]
-            units = replace(self, values=np.ascontiguousarray(values[:, fitting])).summary.spread[chosen]
-        largest = np.full(values.shape[1], -np.inf)
+            units = _moments(np.ascontiguousarray(values[:, fitting]))[1, chosen]
+        largest, ends = np.full(values.shape[1], -np.inf), np.full(2, -np.inf)
         for entry, unit in zip(chosen, units, strict=True):
-            row = values[entry]
-            np.maximum(
-                largest, row * (1 / unit) if unit > 0 else np.where(row > 0, np.inf, -np.inf), out=largest
-            )
+            if unit > 0:
+                np.maximum(largest, values[entry] * (1 / unit), out=largest)
+                np.maximum(ends, self.ends[entry] * (1 / unit), out=ends)
+            else:
+                largest[values[entry] > 0] = ends[1] = np.inf
         largest = np.where(largest == -np.inf, -1.0, np.clip(largest, -DIVERGED, DIVERGED))
-        return ambiguity.margin_bounds(
-            largest[None], np.zeros(1), np.array([[-np.inf, np.inf]]), surprise
-        ).risk[0]
+        return ambiguity.margin_bounds(largest[None], np.zeros(1), ends[None], surprise).risk[0]

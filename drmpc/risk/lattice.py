@@ -13,7 +13,7 @@ import numpy as np
 from drmpc._checks import Array
 from drmpc._jit import jit
 from drmpc.risk.active_set import Candidates, Indices, combine_rows, solve
-from drmpc.risk.bandwidth import line_bandwidth
+from drmpc.risk.bandwidth import half_tolerance, line_bandwidth
 from drmpc.risk.confidence import betting_bound, choose_stake, fitting_slack, split
 from drmpc.risk.gram import AXES, dot
 
@@ -73,7 +73,7 @@ def _bandwidth(ordered: Array, exact: bool) -> float:
     points, cumulative = np.empty(size), np.zeros(size + 1)
     for i in range(size):
         points[i], cumulative[i + 1] = ordered[(2 * i + 1) * count // (2 * size)], i + 1
-    return line_bandwidth(points, cumulative, 1e-14 if exact else 3e-3)
+    return line_bandwidth(points, cumulative, half_tolerance(count) if exact else 3e-3)
 
 
 @jit

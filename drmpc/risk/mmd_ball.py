@@ -70,9 +70,10 @@ class MMDBall(RadiusBall):
 
     @property
     def line_bandwidth(self) -> float:
-        if isinstance(self.kernel, RadialKernel) and isinstance(self.kernel.bandwidth, float):
-            return self.kernel.bandwidth
-        return 0.0 if isinstance(self.kernel.parts[0][1], PointKernel) else np.nan
+        (_, part), *others = self.kernel.parts
+        if not others and isinstance(part, RadialKernel) and isinstance(part.bandwidth, float):
+            return part.bandwidth
+        return 0.0 if isinstance(part, PointKernel) else np.nan
 
     def clearance(self, spread: Array, risk: Array) -> Array:
         widths = [
@@ -113,7 +114,8 @@ class MMDBall(RadiusBall):
         bounds.risk[ends[:, 1] <= limits] = 0.0
         rest = np.isnan(bounds.risk)
         if rest.any():
-            bounds.risk[rest] = super().margin_bounds(margins[rest], limits[rest], ends[rest], surprise).risk
+            others = super().margin_bounds(margins[rest], limits[rest], ends[rest], surprise)
+            bounds.risk[rest], bounds.bandwidth[rest] = others
         return bounds
 
     def fit_margins(self, margins: Array, bandwidth: float) -> AmbiguitySet:
@@ -148,10 +150,10 @@ class MMDBall(RadiusBall):
 
     def _solve_on_box(self, samples: Samples, loss: Loss, support: Box, slack: float) -> Solution:
         kernel, radius, peak = self.kernel, self.radius, find_peak(loss, samples, support)
-        (weight, first), note = kernel.parts[0], ""
+        (weight, first), upper, note = kernel.parts[0], np.inf, ""
         if isinstance(first, PointKernel):
             witness, distribution = solve_pointwise(samples, loss, support, peak, radius / math.sqrt(weight))
-            note = NO_SPREAD
+            upper, note = witness.bound(samples), NO_SPREAD
         elif peak.unbounded:
             outlier = Samples.even(peak.point[None])
             longest = sum(
@@ -159,18 +161,16 @@ class MMDBall(RadiusBall):
             )
             witness, distribution = Witness.constant(np.inf), shrink(samples, outlier, longest, radius)
         else:
-            witness, distribution = solve_continuous(kernel, samples, loss, support, peak, radius, slack)
-        witnesses = [
-            witness,
-            Witness.constant(peak.upper),
-            *self._further_witnesses(samples, loss, support, slack),
-        ]
-        bounds = [witness.bound(samples) for witness in witnesses]
-        upper = min(bounds)
+            witness, upper, distribution = solve_continuous(
+                kernel, samples, loss, support, peak, radius, slack
+            )
+        for other in (Witness.constant(peak.upper), *self._further_witnesses(samples, loss, support, slack)):
+            if (bound := other.bound(samples)) < upper:
+                witness, upper = other, bound
         if upper >= peak.upper:
             own = any(isinstance(part, CustomKernel) for _, part in kernel.parts)
             note = peak.note(loss) or (_OWN_KERNEL if own else note)
-        return Solution(upper, distribution, self, witnesses[bounds.index(upper)], note)
+        return Solution(upper, distribution, self, witness, note)
 
     def _further_witnesses(self, samples: Samples, loss: Loss, support: Box, slack: float) -> list[Witness]:
         """For cases in which branch and bound cannot work."""
@@ -185,7 +185,8 @@ class MMDBall(RadiusBall):
 
             found += bump_witnesses(samples, loss.region, kernel_scales(kernel, samples), radius, solve_line)
         # Leaving terms out of a kernel makes the ball larger.
-        for kind in (RadialKernel, PolynomialKernel):
+        # A polynomial has no ceiling on an unbounded support, which a bound with confidence needs.
+        for kind in (RadialKernel,) if slack and not support.bounded else (RadialKernel, PolynomialKernel):
             terms = tuple(term for term in self.kernel.parts if isinstance(term[1], kind))
             if 0 < len(terms) < len(self.kernel.parts):
                 found.append(

@@ -9,11 +9,10 @@ from drmpc import _checks
 from drmpc._checks import Array
 from drmpc.risk.ambiguity import AmbiguitySet, MarginBounds, Solution, Support, Witness
 from drmpc.risk.classical import cantelli_bound
-from drmpc.risk.entries import DIVERGED
 from drmpc.risk.losses import Loss, Violation
 from drmpc.risk.polynomials import solve_polynomial
 from drmpc.risk.regions import Box, Polytope
-from drmpc.risk.samples import Samples
+from drmpc.risk.samples import DIVERGED, Samples
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class MomentSet(AmbiguitySet):
         self, margins: Array, limits: Array, ends: Array, surprise: float | None
     ) -> MarginBounds:
         risk, finite = np.ones(len(margins)), margins.max(axis=1) < DIVERGED
-        if self.order == 2 and np.isinf(ends).all():
+        if self.order == 2 and surprise is None and np.isinf(ends).all():
             risk[finite] = [
                 cantelli_bound(row - limit)
                 for row, limit in zip(margins[finite], limits[finite], strict=True)

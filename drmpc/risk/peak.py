@@ -74,9 +74,8 @@ def find_peak(loss: Loss, samples: Samples, support: Support) -> Peak:
 
     upper = loss.envelope(support)[0]
     if loss.provable and upper > values[best]:
-        bound, leads = prove_excess(
-            loss, Flat(samples), support, 1e-7 * (np.ptp(values) or 1.0), values[best]
-        )
+        tolerance = (1e-7 if samples.dimension == 1 else 1e-4) * (np.ptp(values) or 1.0)
+        bound, leads = prove_excess(loss, Flat(samples), support, tolerance, values[best])
         upper, points = min(upper, bound), np.concatenate([points[best][None], leads])
         values = loss(points)
         best = int(values.argmax())

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from drmpc._checks import Array, finite_array
 
+DIVERGED = 1e100  # Stands for a margin of +inf, and keeps squares finite.
 MOST_SAMPLES = 20_000_000
 MOST_DIMENSIONS = 200
 

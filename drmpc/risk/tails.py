@@ -111,7 +111,8 @@ def _confident_quantile(question: Question, risk: float, level: float) -> tuple[
     ):  # Then the bound is monotone, and bisection is that test.
         return _least_level(lambda limit: bound(limit)[0], question, ambiguity, risk), ambiguity
     first = Samples.even(points[split(len(points))[0]])
-    levels = first.quantile(risk / 2) + 0.25 * first.scales[0] * np.sinh(0.05 * np.arange(180, -60, -1))
+    unit = max(first.scales[0], ambiguity.clearance(first.spread, np.array([risk]))[0] / 10)
+    levels = first.quantile(risk / 2) + 0.25 * unit * np.sinh(0.05 * np.arange(180, -60, -1))
     end = question.box.upper[0] if isinstance(support, Box) else support.max()
     passed, fitted = end, ambiguity
     for limit in np.concatenate([levels[:100:5], levels[100:]]):

@@ -7,6 +7,7 @@ An operation that is not listed here raises, and the function then counts as a b
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import numpy as np
@@ -15,26 +16,36 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from drmpc._checks import Array
 from drmpc.risk.intervals import EVERYTHING, ONE, ZERO, Interval
 
+_MAYBE_NAN = ContextVar("maybe_nan", default=False)  # Whether this call has left some function's domain
+
 
 class Traced(NDArrayOperatorsMixin):
     def __init__(self, value: Interval, slopes: Sequence[Interval], *, logical: bool = False) -> None:
         shape = np.shape(value.low)
         self.value, self.shape, self.ndim, self.logical = value, shape, len(shape), logical
+        self.aliased = False  # Whether NumPy would share its memory with another array
         self.slopes = [slope.rising(lambda x: np.broadcast_to(x, shape)) for slope in slopes]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> "Traced":
-        if method != "__call__" or options:
+        (target,) = options.pop("out", (None,))
+        if method != "__call__" or options or (target is not None and (target is not self or self.aliased)):
             return NotImplemented
         operands = [self.lift(operand) for operand in inputs]
         if ufunc is np.add and all(operand.logical for operand in operands):
             ufunc = np.logical_or  # As NumPy adds booleans
-        return _UFUNCS[ufunc](*operands)
+        result = _UFUNCS[ufunc](*operands)
+        if target is None:
+            return result
+        self.value, self.slopes = result.value, result.slopes
+        return self
 
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, options: Any
     ) -> "Traced":
         if function in (np.stack, np.column_stack, np.concatenate, np.hstack):
             return _linear(lambda *parts: function(parts, *args[1:], **options), *map(self.lift, args[0]))
+        if function in (np.zeros_like, np.ones_like):
+            return self.lift(function(self.value.low, *args[1:], **options))
         if function is np.where:
             return _where(*map(self.lift, args))
         if function is np.linalg.norm:
@@ -51,7 +62,12 @@ class Traced(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> "Traced":
-        return _linear(lambda x: x[key], self)
+        return self._view(lambda x: x[key])
+
+    def _view(self, function: Callable[[Array], Array]) -> "Traced":
+        view = _linear(function, self)
+        self.aliased = view.aliased = True
+        return view
 
     def lift(self, operand: Any) -> "Traced":
         if isinstance(operand, Traced):
@@ -67,23 +83,38 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def T(self) -> "Traced":
-        return _linear(np.transpose, self)
+        return self._view(np.transpose)
 
     def reshape(self, *shape: Any) -> "Traced":
-        return _linear(lambda x: x.reshape(*shape), self)
+        return self._view(lambda x: x.reshape(*shape))
 
     def ravel(self) -> "Traced":
         return self.reshape(-1)
 
-    def sum(self, axis: int) -> "Traced":
-        return _linear(lambda x: x.sum(axis), self.astype(float))
+    def flatten(self) -> "Traced":
+        return _linear(np.ravel, self)
+
+    def copy(self) -> "Traced":
+        return _linear(np.copy, self)
+
+    def squeeze(self, axis: int | None = None) -> "Traced":
+        return self._view(lambda x: x.squeeze(axis))
+
+    def sum(self, axis: int, keepdims: bool = False) -> "Traced":
+        return _linear(lambda x: x.sum(axis, keepdims=keepdims), self.astype(float))
 
     def mean(self, axis: int) -> "Traced":
         return self.sum(axis) / self.shape[axis]
 
+    def _fold(self, operation: Callable[["Traced", "Traced"], "Traced"], axis: int) -> "Traced":
+        whole, before = self.copy(), (slice(None),) * (axis % self.ndim)
+        return functools.reduce(operation, (whole[(*before, i)] for i in range(self.shape[axis])))
+
+    def prod(self, axis: int) -> "Traced":
+        return self.astype(float)._fold(_multiply, axis)
+
     def max(self, axis: int) -> "Traced":
-        before = (slice(None),) * (axis % self.ndim)
-        return functools.reduce(_maximum, (self[(*before, i)] for i in range(self.shape[axis])))
+        return self._fold(_maximum, axis)
 
     def min(self, axis: int) -> "Traced":
         return _negative(_negative(self).max(axis))
@@ -96,7 +127,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def clip(self, low: Any, high: Any) -> "Traced":
         raised = self if low is None else _maximum(self, self.lift(low))
-        return raised if high is None else _minimum(raised, self.lift(high))
+        return raised.copy() if high is None else _minimum(raised, self.lift(high))
 
     def dot(self, other: Any) -> "Traced":
         return self @ other
@@ -125,12 +156,14 @@ def _negative(x: Traced) -> Traced:
 
 def _multiply(x: Traced, y: Traced) -> Traced:
     if x is y:
-        return _truth(x) if x.logical else _power(x, 2.0)
+        return x.copy() if x.logical else _power(x, 2.0)
     slopes = [dx * y.value + x.value * dy for dx, dy in zip(x.slopes, y.slopes, strict=True)]
     return Traced(x.value * y.value, slopes, logical=x.logical and y.logical)
 
 
 def _power(x: Traced, power: float) -> Traced:
+    if (power % 1 and (x.value.low < 0).any()) or (power < 0 and (abs(x.value).low == 0).any()):
+        _MAYBE_NAN.set(True)
     derivative = Interval.exactly(power) * x.value ** (power - 1)
     return _chain(x, x.value**power, derivative)
 
@@ -162,6 +195,8 @@ def _absolute(x: Traced) -> Traced:
 
 def _compare(test: np.ufunc, x: Traced, y: Traced) -> Traced:
     """x > y or x ≥ y. Where it can go either way the result jumps, so its slope is unbounded."""
+    if _MAYBE_NAN.get():
+        raise TypeError("a comparison would hide a NaN")
     surely, perhaps = test(x.value.low, y.value.high), test(x.value.high, y.value.low)
     perhaps = perhaps | np.isnan(x.value.high - y.value.low)
     slope = ZERO.unless(surely != perhaps, EVERYTHING)
@@ -198,7 +233,28 @@ def _norm(x: Traced, ord: float | None = None, axis: int | None = None) -> Trace
     return Traced(root.value, [Interval(np.fmax(s.low, -most), np.fmin(s.high, most)) for s, most in pairs])
 
 
+def _raise(x: Traced, y: Traced) -> Traced:
+    if y.value.low is y.value.high and y.value.low.size == 1:
+        return _power(x, y.constant().item())
+    if (x.constant() <= 0).any():
+        raise TypeError("a varying power needs a positive base")
+    return _UFUNCS[np.exp](y * np.log(x.constant()))
+
+
+def _not(x: Traced) -> Traced:
+    opposite = 1 - _truth(x).astype(float)
+    return Traced(opposite.value, opposite.slopes, logical=True)
+
+
+def _softplus(x: Traced) -> Traced:
+    return _chain(
+        x, x.value.rising(lambda v: np.logaddexp(0, v)), x.value.rising(lambda v: (1 + np.tanh(v / 2)) / 2)
+    )
+
+
 def _log(x: Traced) -> Traced:
+    if (x.value.low <= 0).any():
+        _MAYBE_NAN.set(True)
     positive = x.value.rising(lambda v: np.maximum(v, 0))
     return _chain(x, positive.rising(np.log), positive**-1)
 
@@ -210,7 +266,10 @@ _UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {
     np.multiply: _multiply,
     np.divide: lambda x, y: _multiply(x, _power(y, -1.0)),
     np.matmul: _matmul,
-    np.power: lambda x, y: _power(x, y.constant().item()),
+    np.power: _raise,
+    np.logaddexp: lambda x, y: x + _softplus(y - x),
+    np.invert: _not,
+    np.logical_not: _not,
     np.square: lambda x: _power(x, 2.0),
     np.sqrt: lambda x: _power(x, 0.5),
     np.hypot: lambda x, y: _norm(np.stack([x + 0 * y, y + 0 * x]), axis=0),  # type: ignore[arg-type]
@@ -243,7 +302,7 @@ def trace(function: Callable[[Any], Any], lower: Array, upper: Array) -> tuple[A
     points = Traced(Interval(lower, upper), [Interval.exactly(axis) for axis in np.eye(lower.shape[1])])
     try:
         with np.errstate(all="ignore"):
-            result = points.lift(function(points)).reshape(len(lower))
+            result = points.lift(copy_context().run(function, points)).reshape(len(lower))
     except Exception:  # The function has already run on numbers, so the fault lies with the intervals.
         return None
     first, *rest = result.slopes

@@ -9,7 +9,7 @@ from drmpc.risk.ambiguity import RadiusBall, Solution, Support, Witness
 from drmpc.risk.losses import FunctionLoss, FunctionRegion, Loss, Violation
 from drmpc.risk.peak import UNBOUNDED, find_peak
 from drmpc.risk.regions import Box
-from drmpc.risk.samples import Samples
+from drmpc.risk.samples import DIVERGED, Samples
 from drmpc.risk.transport import MOST_PAIRS, best_moves, transport_distance
 
 
@@ -37,7 +37,13 @@ class WassersteinBall(RadiusBall):
     def fit(self, samples: Samples) -> "WassersteinBall":
         if not self.relative:
             return self
-        return replace(self, radius=self.radius * float(np.linalg.norm(samples.spread)), relative=False)
+        weights = samples.weights * (np.abs(samples.points) < DIVERGED).all(axis=1)
+        spread = (
+            Samples(samples.points[weights > 0], weights[weights > 0] / weights.sum()).spread
+            if weights.any()
+            else 0.0
+        )
+        return replace(self, radius=self.radius * float(np.linalg.norm(spread)), relative=False)
 
     def clearance(self, spread: Array, risk: Array) -> Array:
         return 2 * self.radius * (spread if self.relative else 1) / risk ** (1 / self.order) + 0.01 * spread
@@ -90,11 +96,10 @@ class WassersteinBall(RadiusBall):
 
         lengths = np.linalg.norm(exits - samples.points, axis=1)[order] ** self.order
         usable = ((loss(exits) > 0) & (loss(samples.points) == 0))[order]
-        spent = np.cumsum(samples.weights[order] * lengths * usable)
-        moved = np.zeros(len(order))
-        moved[order] = usable * np.clip(
-            (budget - spent) / (lengths + 1e-300) + samples.weights[order], 0, samples.weights[order]
-        )
+        weights, moved = samples.weights[order] * usable, np.zeros(len(order))
+        needed = weights * lengths
+        left = np.clip(budget - (np.cumsum(needed) - needed), 0, needed)
+        moved[order] = weights * np.divide(left, needed, out=np.ones(len(order)), where=needed > 0)
         return Solution(
             witness.bound(samples), _partly_moved(samples, exits, moved * (budget > 0)), self, witness
         )

@@ -78,3 +78,15 @@ def test_a_correlated_series_is_called_out():
     with pytest.warns(UserWarning, match="correlation"):
         safe = certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10)) / 3))
     assert "independent rows" in " ".join(str(safe.plan([0.0]).certificate).split())
+
+
+def test_separate_records_of_few_values_are_not_taken_for_the_same_data():
+    planning, certifying = (0.1 * (RNG.random(count) < 0.1) for count in (500, 700))
+    mpc = dr.ScenarioMPC(problem(1), recorded(planning), scenarios=500)
+    assert certified(mpc, recorded(certifying), tighten=False).plan([0.0]).certificate.samples == 700
+
+
+def test_a_shuffled_part_of_finely_rounded_data_is_held_out():
+    rounded = np.round(STEPS, 3)
+    mpc = dr.ScenarioMPC(problem(1), recorded(RNG.permutation(rounded)[:800]), scenarios=800)
+    assert certified(mpc, recorded(rounded), tighten=False).plan([0.0]).certificate.samples == 2200

@@ -157,3 +157,10 @@ def test_combinations_without_a_valid_bound_are_refused_by_name():
         dr.worst_case_probability(MARGINS, dr.WassersteinBall(0.1), safe=lambda x: x[:, 0])
     with pytest.raises(ValueError, match="kernel of your own"):
         dr.worst_case_probability(MARGINS, dr.MMDBall(0.1, lambda a, b: np.exp(-cdist(a, b))), confidence=0.9)
+
+
+def test_moments_with_confidence_cover_the_sampling_error_of_the_joint_risk_too():
+    margins = np.random.default_rng(0).uniform(-3, -1, (300, 2))
+    options = {"max_risk": 0.5, "support": dr.Box(-3, 1)}
+    plain, sure = (dr.certify({"a": margins}, dr.MomentSet(), confidence=c, **options) for c in (None, 0.95))
+    assert plain.joint + 0.01 < sure.joint < 0.3

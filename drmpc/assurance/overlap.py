@@ -1,0 +1,67 @@
+"""Finds the recorded rows that a controller plans with, be it from the same array, a copy or a part of it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drmpc._checks import Array
+from drmpc.modeling import Uncertainty
+from drmpc.risk.active_set import Indices
+
+PlanningData = Iterable[tuple[Uncertainty, Mapping[str, Any]]]
+Mask = NDArray[np.bool_]
+
+_TELLING_ROWS = 10  # So many rare rows in common, and none apart, do not happen by chance.
+
+
+def used_rows(uncertainty: Uncertainty, kind: str, planning_data: PlanningData) -> Mask:
+    table, used = uncertainty.tables[kind], np.zeros(uncertainty.row_counts[kind], bool)
+    for other, rows_by_kind in planning_data:
+        for other_kind, rows in rows_by_kind.items():
+            theirs, rows = other.tables[other_kind], np.unique(rows)
+            shared = [key for key in table if key in theirs]
+            if not shared or not len(rows):
+                continue
+            mine_whole, theirs_whole = (
+                np.column_stack([side[key].reshape(len(side[key]), -1) for key in shared])
+                for side in (table, theirs)
+            )
+            found = _as_a_run(mine_whole, theirs_whole, rows)
+            if found is None:
+                found = _by_value(mine_whole, theirs_whole, rows)
+            used |= _by_count(mine_whole, theirs_whole, rows) if found is None else found
+    return used
+
+
+def _as_a_run(mine: Array, theirs: Array, rows: Indices) -> Mask | None:
+    """If one array, read row by row, is a stretch of the other."""
+    short, long = sorted((mine, theirs), key=np.size)
+    start = long.tobytes().find(short.tobytes())
+    if start < 0 or start % long.itemsize:
+        return None
+    places = rows[:, None] * theirs.shape[1] + np.arange(theirs.shape[1])
+    places += start // long.itemsize * (1 if long is mine else -1)
+    return np.isin(np.arange(len(mine)), places[(places >= 0) & (places < mine.size)] // mine.shape[1])
+
+
+def _by_value(mine: Array, theirs: Array, rows: Indices) -> Mask | None:
+    """Unrounded numbers are equal only if they are the same measurement."""
+    values, counts = np.unique(mine, return_counts=True)
+    if np.count_nonzero(counts == 1) < 0.98 * mine.size:
+        return None
+    return np.any(np.isin(mine, np.intersect1d(values[counts == 1], theirs[rows])), axis=1)
+
+
+def _by_count(mine: Array, theirs: Array, rows: Indices) -> Mask:
+    """Rounded rows also agree by chance, and removing those would bias what is left. So more must agree."""
+    own, found = [row.tobytes() for row in mine], np.zeros(len(mine), bool)
+    short, long = sorted((Counter(own), Counter(row.tobytes() for row in theirs)), key=Counter.total)
+    if short == long or (short <= long and sum(long[row] == 1 for row in short) >= _TELLING_ROWS):
+        wanted = Counter(row.tobytes() for row in theirs[rows])
+        for index in np.random.default_rng(0).permutation(len(own)):
+            found[index] = wanted[own[index]] > 0
+            wanted[own[index]] -= 1
+    return found
