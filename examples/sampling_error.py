@@ -19,6 +19,8 @@ for axes, (name, ball) in zip(
         axes.loglog(counts, errors, "o-", label=f"dimension {dimension}: n^{rate:.2f}")
         print(f"{name}, dimension {dimension}: the error goes as n^{rate:.2f}")
     axes.set(xlabel="samples", title=name)
+    axes.set_xticks(counts, counts)
+    axes.set_xticks([], minor=True)
     axes.legend(frameon=False)
 panels[0].set_ylabel("distance between two samples of one source")
 figure.savefig("sampling_error.png", dpi=110)

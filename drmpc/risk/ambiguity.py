@@ -82,6 +82,10 @@ class AmbiguitySet(ABC):
         """The set with what was left open, such as a bandwidth, fixed from `samples`."""
         return self
 
+    def check_provable(self, support: Support) -> None:
+        """Refuse a support on which only the trivial bound can be proven."""
+        return
+
     def check_confidence(self, support: Support) -> None:
         """Refuse a support on which samples cannot give a bound with confidence."""
         return

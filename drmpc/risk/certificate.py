@@ -51,8 +51,9 @@ class Standard:
         for box in supports.values():
             if not isinstance(box, Box) or box.lower.size != 1:
                 raise TypeError(f"support must be an interval of margins, dr.Box(lower, upper), got {box!r}")
+            as_ambiguity(ambiguity).check_provable(box)
             if confidence is not None:
-                as_ambiguity(ambiguity).check_confidence(box)
+                ambiguity.check_confidence(box)
         confidence = None if confidence is None else _checks.probability("confidence", confidence)
         return cls(as_ambiguity(ambiguity), allowed, supports, confidence, scope)
 

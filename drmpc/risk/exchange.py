@@ -116,7 +116,7 @@ def _neighbours(current: Round, loss: Loss, support: Box, rng: np.random.Generat
 
 
 def _scatter(program: Program, loss: Loss, support: Box, hints: Array, rng: np.random.Generator) -> Array:
-    """Points around the anchors and hints, near and far, and all over a bounded support."""
+    """Points around the anchors and hints, near and far, and out to the ends of the support."""
     dimension = len(program.scales)
     count = 100 * min(dimension, 4)
     origins = np.concatenate(
@@ -124,6 +124,12 @@ def _scatter(program: Program, loss: Loss, support: Box, hints: Array, rng: np.r
     )
     lengths = np.exp(rng.uniform(-1, 1.5, size=(len(origins), 1))) / np.sqrt(min(dimension, 3))
     points = [hints[:count], origins + lengths * program.scales * rng.normal(size=origins.shape)]
-    if support.bounded:
-        points.append(rng.uniform(support.lower, support.upper, size=(count, dimension)))
+    if not support.whole:
+        lower = np.where(
+            np.isfinite(support.lower), support.lower, program.anchors.min(axis=0) - 3 * program.scales
+        )
+        upper = np.where(
+            np.isfinite(support.upper), support.upper, program.anchors.max(axis=0) + 3 * program.scales
+        )
+        points.append(rng.uniform(lower, upper, size=(count, dimension)))
     return _with_edges(np.concatenate(points), loss, support)

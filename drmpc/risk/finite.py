@@ -115,9 +115,11 @@ def solve_finite(
             f"a finite support is limited to {MOST_PAIRS:.0e} pairs of a sample and a point, got {count:,} "
             f"samples and {len(points):,} points; give a dr.Box as support"
         )
+    span = np.ptp(losses)
+    if span == 0:
+        return float(losses[0]), samples, Witness.constant(losses[0])
     embedding = kernel.expand(points, *samples)
     ball = Ball(kernel, samples, radius + slack, float(samples.weights @ embedding[:count]))
-    span = np.ptp(losses)
 
     def check(atoms: Atoms) -> _Checked:
         found = Samples(points[atoms.chosen], atoms.weights)

@@ -59,14 +59,14 @@ class MMDBall(RadiusBall):
     def scale_free(self) -> bool:
         return all(isinstance(part, RadialKernel) and part.is_open for _, part in self.kernel.parts)
 
+    def check_provable(self, support: Support) -> None:
+        if isinstance(support, Box) and all(isinstance(part, CustomKernel) for _, part in self.kernel.parts):
+            raise ValueError(f"a kernel of your own cannot certify on a continuous support. {_OWN_KERNEL}")
+
     def check_confidence(self, support: Support) -> None:
-        parts = [part for _, part in self.kernel.parts]
-        if all(isinstance(part, PolynomialKernel) for part in parts):
+        self.check_provable(support)
+        if all(isinstance(part, PolynomialKernel) for _, part in self.kernel.parts):
             check_bounded(f"{self.kernel!r}", support)
-        elif all(isinstance(part, CustomKernel) for part in parts) and isinstance(support, Box):
-            raise ValueError(
-                f"a kernel of your own cannot be combined with a confidence on a continuous support. {_OWN_KERNEL}"
-            )
 
     @property
     def line_bandwidth(self) -> float:
@@ -167,6 +167,13 @@ class MMDBall(RadiusBall):
         for other in (Witness.constant(peak.upper), *self._further_witnesses(samples, loss, support, slack)):
             if (bound := other.bound(samples)) < upper:
                 witness, upper = other, bound
+        lower = float(distribution.weights @ loss(distribution.points))
+        loose = samples.dimension <= 3 and upper > lower + 0.002 * samples.dimension**1.5
+        if isinstance(loss, Violation) and not support.whole and not slack and loose:
+            # A long support takes more atoms than the search finds. The bound without it holds there too.
+            wide = self._solve_on_box(samples, loss, Box().sized(samples.dimension, "support"), slack)
+            if wide.upper < upper and wide.witness:
+                witness, upper = wide.witness, wide.upper
         if upper >= peak.upper:
             own = any(isinstance(part, CustomKernel) for _, part in kernel.parts)
             note = peak.note(loss) or (_OWN_KERNEL if own else note)

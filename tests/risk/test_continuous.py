@@ -140,3 +140,10 @@ def test_an_infinite_worst_case_is_reported_with_advice(ambiguity):
         assert worst.upper == np.inf
         assert "infinite" in str(worst)
         assert "support" in str(worst)
+
+
+@pytest.mark.parametrize("kernel", [dr.LaplaceKernel(), dr.MaternKernel()], ids=repr)
+def test_a_long_support_is_no_worse_than_none(kernel):
+    margins, ball = normal_quantiles(30) - 2.5, dr.MMDBall(0.02, kernel)
+    whole = dr.worst_case_probability(margins, ball).upper
+    assert dr.worst_case_probability(margins, ball, support=dr.Box(upper=30)).upper <= whole + 0.002

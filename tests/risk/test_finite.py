@@ -38,3 +38,7 @@ def test_cvxpy_takes_over_when_the_gap_is_not_closed(monkeypatch):
     margins = moment_programs.normal_quantiles(100) - 2.5
     worst = dr.worst_case_probability(margins, dr.MMDBall(0.05, dr.GaussianKernel(0.7)), support=margins)
     assert (worst.lower, worst.upper) == pytest.approx((0.07588, 0.07588), abs=1e-5)
+
+
+def test_equal_losses():
+    assert dr.worst_case_probability([1.0, 2.0, 2.5], dr.MMDBall(0.1), support=[3.0]).lower == 1
