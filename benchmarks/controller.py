@@ -25,18 +25,9 @@ TARGETS = {
 }
 TAIL_EPISODES = 10
 HEADER = (
-    *(
-        "plant",
-        "policy",
-        "scenarios",
-        "ours ms",
-        "99th ms",
-        "do-mpc ms",
-        "tuned ms",
-        "speed-up",
-        "over tuned",
-    ),
-    *("our build ms", "do-mpc build s", "failed: ours, do-mpc, tuned"),
+    "plant | policy | scenarios | ours ms | alone ms | alone 99th | do-mpc ms | tuned ms | speed-up | "
+    "over tuned | "
+    "our build ms | do-mpc build s | failed: ours, do-mpc, tuned"
 )
 
 
@@ -75,7 +66,7 @@ def main():
     parser.add_argument("--scenarios", nargs="+", type=int, default=[10, 50, 200])
     parser.add_argument("--steps", type=int, default=20, help="warm steps of the closed loop")
     options = parser.parse_args()
-    header(*HEADER)
+    header(*HEADER.split(" | "))
     summaries = []
     for kind, policy, scenarios in itertools.product(options.kinds, options.policies, options.scenarios):
         ratios = []

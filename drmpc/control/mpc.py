@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from drmpc._checks import Array, count, number, unknown_name
 from drmpc.control.counts import scenario_count
 from drmpc.control.diagnosis import explain
 from drmpc.control.feedback import checked_gain, gain_at
-from drmpc.control.plan import Plan, Status, clock
+from drmpc.control.plan import Plan, clock
 from drmpc.control.scenarios import Scenarios
 from drmpc.control.solvers.linear import Linear
 from drmpc.control.solvers.nonlinear import Nonlinear
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Budget, Solution, Task
+from drmpc.control.warm_start import WarmStart
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
 from drmpc.modeling._interpreter import Integers
 
@@ -25,25 +26,6 @@ SOLVERS = ("auto", "sqp", "ipopt")
 DEFAULT_SCENARIOS = 20
 MAX_DECISIONS = 2_000
 MAX_NODE_VALUES = 250_000_000
-_COARSEN = 50.0  # Half the substeps have about 16 times the error, so they still fit after this.
-
-
-@dataclass(frozen=True, eq=False)
-class WarmStart:
-    policy: str
-    w: Array | None
-    substeps: int
-    curved: bool
-    gain: Array | None
-
-    def shifted(self, weights: Array) -> Array | None:
-        """One step on. The mean moves up, while the spread around it belongs to the distance from now."""
-        if self.w is None:
-            return None
-        mean = self.w @ weights if self.w.shape[2] > 1 else self.w[:, :, 0]
-        w = self.w.copy()
-        w[:, :-1] += (mean[:, 1:] - mean[:, :-1])[:, :, None]
-        return w
 
 
 class ScenarioMPC:
@@ -193,8 +175,15 @@ class ScenarioMPC:
             self._stages, self.policy, x, last_input, known, draws, weights, backoff, start.gain, budget
         )
         solution = self._solve(task, w, start, persist=guess is None)
+        if self.discard:
+            task, solution = self._discard(task, solution, start)
+        return self._as_plan(task, solution, step, start if solution.usable else replace(start, w=w))
+
+    def _discard(self, task: Task, solution: Solution, start: WarmStart) -> tuple[Task, Solution]:
+        """Drop the costliest scenario's constraints and solve again, one scenario at a time."""
         for _ in range(self.discard):
-            if (costliest := _costliest(solution, len(problem.rows))) is None or not budget.allows():
+            costliest = _costliest(solution, len(self.problem.rows))
+            if costliest is None or not task.budget.allows():
                 break
             relaxed = replace(task, discarded=(*task.discarded, costliest))
             again = self._solve(
@@ -203,16 +192,12 @@ class ScenarioMPC:
             if solution.usable and not again.usable:
                 break
             task, solution = relaxed, again
-        return self._as_plan(task, solution, step, replace(start, w=w))
+        return task, solution
 
     def _warm_start(self, earlier: Plan | None, x: Array, last_input: Array, known: Array) -> WarmStart:
         start = None if earlier is None else earlier.warm_start
         shape, model = (self._stages.m, self.problem.horizon + 1), self.problem.model
-        if (
-            isinstance(start, WarmStart)
-            and start.policy == self.policy
-            and (start.w is None or start.w.shape in ((*shape, self.scenarios), (*shape, 1)))
-        ):
+        if isinstance(start, WarmStart) and start.fits(self.policy, shape, self.scenarios):
             if self.gain is None and model.refines:
                 return start
             gain = start.gain if self.gain is None else self.gain
@@ -239,10 +224,6 @@ class ScenarioMPC:
             states, inputs = mean[: stages.nx].T.copy(), mean[stages.n :, :-1].T.copy()
             inputs = np.minimum(np.maximum(inputs, problem.input_lower), problem.input_upper)
             policy = Policy(inputs, task.gain, None if task.gain is None else states)
-            coarser = solution.substeps > 1 and solution.error * _COARSEN < model.accuracy
-            start = WarmStart(
-                self.policy, w, solution.substeps // (2 if coarser else 1), solution.curved, task.gain
-            )
         else:
             states, message = np.full((problem.horizon + 1, model.nx), np.nan), explain(task, solution)
         return Plan(
@@ -264,15 +245,13 @@ class ScenarioMPC:
             discarded=task.discarded,
             iterations=task.budget.used,
             solver=solution.solver,
-            warm_start=start,
+            warm_start=start.after(solution, model.accuracy),
         )
 
 
 def _costliest(solution: Solution, rows: int) -> int | None:
-    """The scenario whose constraints cost most, or that makes the problem infeasible."""
+    """The scenario whose constraints cost most, or that stands in the way of a plan."""
     if solution.usable:
         return int(solution.pressure.argmax()) if solution.pressure.any() else None
     culprit = solution.culprit
-    return (
-        culprit.scenario if solution.status is Status.INFEASIBLE and culprit and culprit.row < rows else None
-    )
+    return culprit.scenario if culprit and culprit.row < rows else None

@@ -18,7 +18,7 @@ _RECURSION_STEPS = 500
 
 @dataclass(frozen=True, kw_only=True)
 class Riccati:
-    """As `terminal_cost`: the cost of the unconstrained regulator from the last state on, (x - state)ᵀ P (x -
+    """As `terminal_cost`: what the unconstrained regulator costs from the last state on, (x - state)ᵀ P (x -
     state).
 
     P solves the Riccati equation for the model and the stage cost at the equilibrium (`state`, `input`). Each
@@ -44,48 +44,72 @@ def regulator(
 
     Unless `exact`, a model with no stabilising solution gets the gain of a long finite horizon.
     """
-    nx = model.nx
-    transition, effect = linearise(model, x, u, p)
-    program, (x_, u_, p_, _) = Program(), model.symbols()
-    # The previous input is held, so a cost on the input's rate counts as a cost on the input.
-    before = ca.SX.sym("previous", model.nu)
-    cost = stage(x_, u_, p_, model.dynamics.algebraic(program, x_, u_, p_), before)
-    tape = Tape([x_, u_, p_, before], ca.vec(ca.densify(ca.hessian(cost, ca.vertcat(x_, u_))[0])), program)
-    weights = 0.5 * tape(x, u, p, u).reshape(nx + model.nu, -1)
-    if not all(np.isfinite(matrix).all() for matrix in (transition, effect, weights)):
+    nx, dynamics, weights = model.nx, np.hstack(linearise(model, x, u, p)), _curvature(model, stage, x, u, p)
+    if not np.isfinite(dynamics).all() or not np.isfinite(weights).all():
         raise ValueError(
             f"the model or the stage cost has no finite derivative at the state {x} and the input {u}"
         )
-    unit = np.sqrt(np.abs(weights.diagonal()))
-    unit[unit == 0] = 1.0
-    spectrum, vectors = np.linalg.eigh(weights / unit / unit[:, None])
-    if spectrum[0] < -1e-12:
-        weights = (vectors * np.maximum(spectrum, 0.0)) @ vectors.T * unit * unit[:, None]
-    weights = 0.5 * (weights + weights.T)
-    Q, S, R = weights[:nx, :nx], weights[:nx, nx:], weights[nx:, nx:]
-
-    def gain(P: Array) -> Array:
-        curvature, slope = R + effect.T @ P @ effect, effect.T @ P @ transition + S.T
-        root = np.sqrt(np.abs(curvature.diagonal()))[:, None]
-        root[root == 0] = 1.0
-        return -np.linalg.lstsq(curvature / root / root.T, slope / root, rcond=None)[0] / root
-
+    # A few steps of the recursion give every state and input a cost, and so a unit in which to solve.
+    unit = _units(_recursion(dynamics, weights, nx))
+    dynamics, weights = unit[:nx, None] * dynamics / unit, weights / unit / unit[:, None]
     try:
-        P = solve_discrete_are(transition, effect, Q, R, s=S)
-    except (np.linalg.LinAlgError, ValueError) as error:
+        P = solve_discrete_are(
+            *np.hsplit(dynamics, [nx]), weights[:nx, :nx], weights[nx:, nx:], s=weights[:nx, nx:]
+        )
+        total = weights + dynamics.T @ P @ dynamics
+    except (np.linalg.LinAlgError, ValueError):
         if exact:
             raise ValueError(
-                f"terminal_cost: the Riccati equation has no stabilising solution at the state {x} "
-                f"({error}). The inputs "
-                "must reach every unstable state there, and the stage cost must weigh them"
+                f"terminal_cost: the Riccati equation has no stabilising solution at the state {x}. "
+                "The inputs must reach every unstable state there, and the stage cost must weigh them"
             ) from None
-        P = Q
-        for _ in range(_RECURSION_STEPS):
-            later = Q + transition.T @ P @ transition + (transition.T @ P @ effect + S) @ gain(P)
-            if np.abs(later).max() > 1e100:
-                break
-            P = 0.5 * (later + later.T)
-    return P, np.ascontiguousarray(gain(P))
+        total = _recursion(dynamics, weights, _RECURSION_STEPS)
+    P, K = _minimise(total, nx)
+    return P * unit[:nx] * unit[:nx, None], np.ascontiguousarray(K * unit[:nx] / unit[nx:, None])
+
+
+def _curvature(model: Model, stage: ca.Function, x: Array, u: Array, p: Array) -> Array:
+    """Half the stage cost's Hessian by (x, u), without any negative part."""
+    program, (state, action, parameters, _) = Program(), model.symbols()
+    # The previous input is held, so a cost on the input's rate counts as a cost on the input.
+    before = ca.SX.sym("previous", model.nu)
+    cost = stage(
+        state, action, parameters, model.dynamics.algebraic(program, state, action, parameters), before
+    )
+    hessian = ca.vec(ca.densify(ca.hessian(cost, ca.vertcat(state, action))[0]))
+    weights = 0.5 * Tape([state, action, parameters, before], hessian, program)(x, u, p, u).reshape(
+        model.nx + model.nu, -1
+    )
+    if np.isfinite(weights).all():
+        units = np.outer(_units(weights), _units(weights))
+        spectrum, vectors = np.linalg.eigh(weights / units)
+        if spectrum[0] < -1e-12:
+            weights = (vectors * np.maximum(spectrum, 0.0)) @ vectors.T * units
+    return 0.5 * (weights + weights.T)
+
+
+def _units(quadratic: Array) -> Array:
+    root = np.sqrt(np.abs(quadratic.diagonal()))
+    return np.where(root > 0, root, 1.0)
+
+
+def _minimise(total: Array, nx: int) -> tuple[Array, Array]:
+    """The least value of a quadratic in (x, u) over u, and the gain that attains it."""
+    root = _units(total)[nx:, None]
+    gain = -np.linalg.lstsq(total[nx:, nx:] / root / root.T, total[nx:, :nx] / root, rcond=None)[0] / root
+    value = total[:nx, :nx] + total[:nx, nx:] @ gain
+    return 0.5 * (value + value.T), gain
+
+
+def _recursion(dynamics: Array, weights: Array, steps: int) -> Array:
+    """The cost of (x, u) with this many optimal steps to follow."""
+    total = weights
+    for _ in range(steps):
+        longer = weights + dynamics.T @ _minimise(total, len(dynamics))[0] @ dynamics
+        if np.abs(longer).max() > 1e100 or np.array_equal(longer, total):
+            break
+        total = longer
+    return total
 
 
 def riccati_cost(

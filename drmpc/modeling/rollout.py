@@ -89,9 +89,13 @@ class Rollout:
         return out, per_sample
 
     def _is_accurate(self, final: Array) -> bool:
-        """Whether the substeps suit the samples that end furthest out, and a few others."""
+        """Whether the substeps suit the samples with the most extreme draws and ends, and a few others."""
         model, steps = self.problem.model, len(self._per_step)
-        picked = np.concatenate([final.argmin(axis=1), final.argmax(axis=1), _PROBES[: self.draws.count]])
+        watched = (final, self.draws.initial_state, self.draws.per_step[:steps].reshape(-1, self.draws.count))
+        extremes = [
+            end for values in watched if len(values) for end in (values.argmin(axis=1), values.argmax(axis=1))
+        ]
+        picked = np.concatenate([*extremes, _PROBES[: self.draws.count]])
         draws = self.draws.select(picked)
         path, _ = self._scan(draws, model.nx + model.nu + len(self.margins))
         points = np.empty((model.nx + model.nu + model.np, steps, len(picked)))

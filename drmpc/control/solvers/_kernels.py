@@ -36,12 +36,16 @@ def measure(
     slopes: Integers,
     penalties: Array,
     floor: Array,
+    reach: Array,
     count: int,
     separate: bool,
     out: Array,
     size: Array,
+    input_size: Array,
 ) -> float:
     """Return the cost with soft penalties, or NaN, and fill `size` (m,) with each variable's scale.
+
+    `input_size` gets each input's largest value, but at least `floor`: steps are measured against it.
 
     `out` is (3, n + row): the largest gap or hard violation, their sum, and the scale of each. A soft row
     costs its worst scenario's violation, or if `separate` their weighted mean. Slopes of rows that do not
@@ -52,10 +56,14 @@ def measure(
     for node in range(nodes):
         cost += values[n + len(shift), node]
     for j in range(len(size)):
-        largest = 0.0 if j < n else floor[j - n]
+        largest = 0.0
         for node in range(nodes):
             largest = max(largest, abs(point[j, node]))
-        size[j] = largest if largest > 0 or j < n else 1.0
+        size[j] = largest
+        if j >= n:
+            # An input at rest says nothing about how far it may have to move.
+            input_size[j - n] = max(largest, floor[j - n]) if largest + floor[j - n] > 0 else 1.0
+            size[j] = largest if largest > floor[j - n] else reach[j - n] if reach[j - n] > 0 else 1.0
     for i in range(out.shape[1]):
         largest = total = 0.0
         if i < n:

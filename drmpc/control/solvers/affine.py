@@ -38,6 +38,7 @@ class Offsets(NamedTuple):
     key: tuple
     vector: Array
     scenario: Integers  # The worst one of each row at each step.
+    apart: Array  # How far its value lies from the mean.
     cost: float
 
 
@@ -126,9 +127,12 @@ class AffineMap:
         out = np.empty((self._tape.size - stages.n, steps, task.count))
         self._tape.scan(self._sources, gains, first, data, out, carried=stages.n)
         values, (costs, terminal) = out[m : m + rows], np.split(out[m + rows :].sum(axis=2), 2)
+        mean = values @ task.weights
         values[: len(task.backoff), :, list(task.discarded)] = -np.inf
         costs[:, -1] = terminal[:, -1]
         parts = values.max(axis=2), costs[1:].ravel() @ slopes.variables, out[:m] @ task.weights
         vector = np.concatenate([part.ravel() for part in parts])
-        self._offsets = kept = Offsets(key, vector, values.argmax(axis=2).ravel(), float(costs[0].sum()))
+        self._offsets = kept = Offsets(
+            key, vector, values.argmax(axis=2).ravel(), (parts[0] - mean).ravel(), float(costs[0].sum())
+        )
         return kept

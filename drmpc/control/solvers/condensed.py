@@ -36,8 +36,10 @@ class Condensed:
 
     def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
         """The largest relative gap and violation, which is the norm that an elastic step reduces."""
-        relative = (iterate.largest / scale).tolist()
-        return max(relative[: self.stages.n]), max(relative[self.stages.n :], default=0.0)
+        n, relative = self.stages.n, iterate.largest / scale
+        if self.last is None and self.stages.bound_rows:  # The step is elastic.
+            relative[n:] /= self.stages.give
+        return max(relative[:n].tolist()), max(relative[n:].tolist(), default=0.0)
 
     def costate(self, iterate: Iterate, step: Step) -> Array:
         seed = iterate.row_gradient(step, iterate.values)

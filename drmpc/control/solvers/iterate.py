@@ -1,5 +1,6 @@
 """An evaluated guess, and the step from it that a subproblem proposes."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from drmpc._checks import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers._kernels import accumulate, measure
-from drmpc.control.solvers.task import Culprit, Solution, Task
+from drmpc.control.solvers.task import Culprit, Solution, Task, most_to_blame
 from drmpc.modeling._interpreter import Integers
 
 ROUND_OFF = 1e-9  # Relative to a row's scale.
@@ -37,11 +38,12 @@ class Iterate:
         self.task, self.point, self.shift, self.substeps = task, point, shift, substeps
         self.values = stages.evaluate(point, task.count, substeps)
         summary, self.size = np.empty((3, stages.rows.stop)), np.empty(stages.m)
+        self.input_size = np.empty(stages.nu)
         patterns, separate = stages.patterns, task.policy == "recourse"
         self.cost = measure(
-            *(self.values, point, shift, patterns.dynamics, patterns.rows, stages.penalties),
-            *(stages.input_floor, task.count, separate, summary, self.size),
-        )
+            self.values, point, shift, patterns.dynamics, patterns.rows, stages.penalties, stages.input_floor,
+            stages.input_reach, task.count, separate, summary, self.size, self.input_size,
+        )  # fmt: skip
         # Gaps come first and rows follow.
         self.largest, self.total, self.scale = summary[0], summary[1], summary[2]
 
@@ -53,6 +55,10 @@ class Iterate:
     @property
     def w(self) -> Array:
         return self.point[: self.task.stages.m].reshape(self.task.stages.m, -1, self.task.count)
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.cost)
 
     def moved(self, change: Array) -> "Iterate":
         point = self.point.copy()
@@ -67,7 +73,7 @@ class Iterate:
         allowed = self.scale * round_off
         allowed[: stages.n] = gaps * self.scale[: stages.n]
         allowed[stages.n :] += stages.tolerances
-        return bool((self.largest <= allowed).all()) and self.cost - self.cost == 0
+        return bool((self.largest <= allowed).all()) and self.is_finite
 
     def row_gradient(self, step: Step, values: Array) -> Array:
         """The gradient of cost + multipliers × rows at each node."""
@@ -119,13 +125,19 @@ class Iterate:
                 rows = step.keys // nodes
                 weight = step.multipliers * self.scale[stages.n + rows] * (rows < len(task.backoff))
                 result.pressure = np.bincount(step.keys % task.count, weight, task.count).astype(float)
-        elif self.largest[stages.n :].any() and np.isfinite(self.cost):
+        elif self.largest[stages.n :].any() and self.is_finite:
             excess = np.where(
                 stages.hard[:, None] & (self.shift > -np.inf), self.values[stages.rows] + self.shift, 0
             )
             blame = (excess / self.scale[stages.n :, None]).ravel()
+            key = int(blame.argmax())
             if step is not None and step.remaining and (blame[step.keys] > 0).any():
-                blame[step.keys] *= 1 + 10 * step.multipliers / step.multipliers.max()
-            row, node = divmod(int(blame.argmax()), nodes)
+                keys = step.keys[blame[step.keys] > 0]
+                groups = excess.reshape(-1, task.count)[keys // task.count]
+                apart = (excess.ravel()[keys] - np.median(groups, axis=1)) / self.scale[
+                    stages.n + keys // nodes
+                ]
+                key = int(keys[most_to_blame(blame[keys], apart, keys // nodes < len(task.backoff))])
+            row, node = divmod(key, nodes)
             result.culprit = Culprit(row, node // task.count, node % task.count, float(excess[row, node]))
         return result

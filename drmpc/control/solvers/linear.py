@@ -1,5 +1,7 @@
 """Linear-quadratic problems with shared inputs or feedback: one QP of nominal size."""
 
+import math
+
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
@@ -10,7 +12,7 @@ from drmpc.control.solvers.affine import AffineMap, Slopes
 from drmpc.control.solvers.iterate import ROUND_OFF
 from drmpc.control.solvers.qp import MAX_GROWTH, NO_KEYS, PROXIMAL, UNBOUNDED, QPFailure, Result, ScreenedQP
 from drmpc.control.solvers.stages import Stages
-from drmpc.control.solvers.task import Culprit, Solution, Task
+from drmpc.control.solvers.task import Culprit, Solution, Task, most_to_blame
 from drmpc.modeling._interpreter import Integers
 
 _MAX_ITERATIONS = 100
@@ -133,16 +135,13 @@ class _Program:
         w[self.stages.n :, -1] = w[self.stages.n :, -2]
         return w
 
-    def _weights(self, result: Result) -> tuple[Array, np.ndarray]:
-        """The active rows' multipliers in common units, and which of them are the problem's own."""
-        rows = result.keys // (self.stages.horizon + 1)
-        return result.multipliers * self.scale[rows], rows < len(self.task.backoff)
-
     def _infeasible(self, result: Result) -> Solution:
-        if not len(result.keys):
+        keys = result.keys[self.present[result.keys] > 0]
+        if not len(keys):
             raise QPFailure
-        weights, own = self._weights(result)
-        key = int(result.keys[(weights / weights.max() + own).argmax()])
+        rows = keys // (self.stages.horizon + 1)
+        violation, apart = self.present[keys] / self.scale[rows], self.offsets.apart[keys] / self.scale[rows]
+        key = int(keys[most_to_blame(violation, apart, rows < len(self.task.backoff))])
         row, step = divmod(key, self.stages.horizon + 1)
         culprit = Culprit(row, step, int(self.offsets.scenario[key]), float(self.present[key]))
         return Solution(Status.INFEASIBLE, "qp", self._nodes(), culprit=culprit, conclusive=True)
@@ -155,14 +154,13 @@ class _Program:
             if (excess.max(axis=1) > stages.tolerances + ROUND_OFF * self.scale)[stages.hard].any():
                 raise QPFailure
             cost += float(stages.penalties[~stages.hard] @ excess[~stages.hard].sum(axis=1))
-        if cost - cost != 0:
+        if not math.isfinite(cost):
             raise QPFailure
         solution = Solution(status, "qp", self._nodes(), cost=cost, margins=self.vector.take(stages.entries))
         if len(result.keys):
-            weights, own = self._weights(result)
-            solution.pressure = np.bincount(offsets.scenario[result.keys], weights * own).astype(
-                float, copy=False
-            )
+            rows = result.keys // (stages.horizon + 1)
+            weights = result.multipliers * self.scale[rows] * (rows < len(self.task.backoff))
+            solution.pressure = np.bincount(offsets.scenario[result.keys], weights).astype(float, copy=False)
         if status is Status.FEASIBLE:
             solution.message = "the budget ran out before the optimum"
         return solution

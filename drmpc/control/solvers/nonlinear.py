@@ -14,6 +14,7 @@ from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Solution, Task
 from drmpc.modeling.integrators import MAX_SUBSTEPS
 
+_MAX_FAILURES = 2  # After these, a coarse discretisation is no longer taken for the cause.
 _TOO_ROUGH = (
     f"the model cannot be integrated to its accuracy in {MAX_SUBSTEPS} substeps. It may jump or blow up "
     "there; "
@@ -96,9 +97,11 @@ def _refined(
     if cold:
         # A guess only has to be integrated stably. The result decides how many substeps accuracy takes.
         substeps = _enough(task, w, substeps, ROUGH * model.accuracy) or substeps
+    failures = 0
     while True:
         solution = solve(Iterate.at(task, w, substeps))
-        if solution.status is Status.OUT_OF_BUDGET:
+        failures += solution.status is Status.FAILED
+        if solution.status is Status.OUT_OF_BUDGET or failures > _MAX_FAILURES:
             return solution
         solution.error = task.discretisation_error(solution.w, substeps)
         if solution.error <= (1 if solution.usable else ROUGH) * model.accuracy:

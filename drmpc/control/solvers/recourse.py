@@ -13,7 +13,6 @@ from drmpc.control.solvers.qp import QPFailure
 from drmpc.control.solvers.task import Task
 
 _HARD_PRICE = 1e4  # Relative to the whole cost.
-_BOUND_PRICE = 1e4  # Input bounds give way last.
 _QUICK, _PATIENT = 4, 100
 
 
@@ -58,7 +57,14 @@ class Recourse:
             free, rows=np.where(hard, qp.rows, -1e3 * qp.row_scale), unit=1.0, damping=1e-5 + qp.damping
         )
         step = self._run(iterate, free, _safe_start(free), _PATIENT)
-        return step if step.remaining else self._run(iterate, qp, _safe_start(qp), _PATIENT)
+        if step.remaining:
+            return step
+        for _ in range(3):  # The rows can be met, so a step that violates them has priced them too low.
+            step = self._run(iterate, qp, _safe_start(qp), _PATIENT)
+            if not step.remaining:
+                return step
+            qp = replace(qp, price=np.where(hard, _HARD_PRICE * qp.price, qp.price))
+        raise QPFailure("the rows' multipliers grow without end")
 
     def _program(self, iterate: Iterate, hessian: Hessian, room: Array | None, damping: float) -> TreeQP:
         stages, values, nodes, own = (
@@ -74,8 +80,7 @@ class Recourse:
             raise QPFailure("the derivatives are not finite")
         tightening = INSIDE * scale + (0.0 if room is None else room[:, None])
         rows = np.where(iterate.shift > -np.inf, values[stages.rows] + iterate.shift + tightening, -scale)
-        price = _HARD_PRICE * unit * nodes / scale
-        price[len(self.task.backoff) :] *= _BOUND_PRICE
+        price = _HARD_PRICE * unit * nodes / scale / stages.give[:, None]
         if stages.any_soft:
             weights = np.maximum(iterate.point[-1], 1e-9 / self.count)
             price = np.where(stages.hard[:, None], price, stages.penalties[:, None] * weights)
@@ -121,6 +126,11 @@ class Recourse:
         bent = np.zeros(change.shape)
         accumulate(*qp.hessian, 0, change, 0, bent, 0, nodes)
         remaining = float((excess / scale).sum() / nodes) if infeasible else 0.0
+        # Inputs that end far smaller than their assumed scale lack digits.
+        ends = np.abs(iterate.point[stages.n : stages.m] + change[stages.n :]).max(axis=1)
+        exact = method.exact and bool(
+            (np.maximum(ends, 1e3 * stages.input_floor) > 1e-3 * qp.size[stages.n :]).all()
+        )
         return Step(
             change,
             keys,
@@ -128,7 +138,7 @@ class Recourse:
             float(np.vdot(bent, change)),
             remaining,
             costate,
-            method.exact,
+            exact,
         )
 
 

@@ -149,6 +149,14 @@ class Culprit(NamedTuple):
     size: float
 
 
+def most_to_blame(violation: Array, apart: Array, own: np.ndarray) -> int:
+    """Which of the rows in conflict to name: the most violated, and among equals the one whose scenario lies
+    furthest `apart` from the others. The problem's `own` rows come before input bounds.
+    """
+    outlying = np.maximum(apart, 0.0) / (np.abs(apart).max() + 1e-3 * violation.max())
+    return int((violation / violation.max() + 0.05 * outlying + 2 * own).argmax())
+
+
 @dataclass(eq=False)
 class Solution:
     """A solver's outcome. A failed one keeps its last iterate in `w`."""

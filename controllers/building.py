@@ -1,0 +1,22 @@
+"""Two days of heating a building zone at the least price, on days that are colder than forecast.
+
+drmpc simulate controllers/building.py --out out/
+"""
+
+import drmpc as dr
+from models import building
+
+modelled, problem = building.uncertainty(), building.problem()
+scenario = dr.ScenarioMPC(problem, modelled, scenarios=5)
+controllers = {
+    "nominal": dr.ScenarioMPC(problem),
+    "scenario": scenario,
+    "tightened": dr.CertifiedMPC(
+        scenario, modelled, ambiguity=dr.KLBall(0.02), max_risk=0.05, samples=2000, tighten=True
+    ),
+}
+
+uncertainty = dr.shift(modelled, mean={"forecast_error": -0.2})
+x0 = building.x0
+steps = 48
+episodes = 20

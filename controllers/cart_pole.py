@@ -1,0 +1,28 @@
+"""The cart-pole stops right at the end of its track, while the odd hard bump hits it.
+
+drmpc simulate controllers/cart_pole.py --out out/
+"""
+
+import drmpc as dr
+from models import cart_pole
+
+modelled = cart_pole.uncertainty()
+# To brake, the cart must first run ahead of its pole, so a bump near the end can leave no plan within a hard
+# limit.
+problem = cart_pole.problem().replace(
+    constraints={"track": dr.Constraint(lambda v: v.position <= 1.0, soft=300)}
+)
+feedback = dr.ScenarioMPC(problem, modelled, scenarios=5, policy="feedback")
+ball = dr.MMDBall(radius=0.01)
+controllers = {
+    "nominal": dr.ScenarioMPC(problem),
+    "feedback": feedback,
+    "tightened": dr.CertifiedMPC(
+        feedback, modelled, ambiguity=ball, max_risk=0.05, samples=2000, tighten=True, scope="first_step"
+    ),
+}
+
+uncertainty = dr.shift(modelled, outliers=0.007, only=["bump"])
+x0 = cart_pole.x0
+steps = 60
+episodes = 15

@@ -1,0 +1,23 @@
+"""The stiff fan motor runs up against its current limit and then its temperature limit, under load spikes.
+
+drmpc simulate controllers/motor.py --out out/
+"""
+
+import drmpc as dr
+from models import motor
+
+modelled, problem = motor.uncertainty(), motor.problem()
+scenario = dr.ScenarioMPC(problem, modelled, scenarios=5)
+ball = dr.MMDBall(radius=0.01)
+controllers = {
+    "nominal": dr.ScenarioMPC(problem),
+    "scenario": scenario,
+    "tightened": dr.CertifiedMPC(
+        scenario, modelled, ambiguity=ball, max_risk=0.05, samples=2000, tighten=True, scope="first_step"
+    ),
+}
+
+uncertainty = dr.shift(modelled, outliers=0.007, only=["load"])
+x0 = motor.x0
+steps = 30
+episodes = 20

@@ -1,0 +1,58 @@
+"""The scenario program written out literally for IPOPT. It shares no code with the solvers."""
+
+import casadi as ca
+import numpy as np
+
+
+def literal_plan(mpc, plan):
+    """The optimal cost and mean inputs for the state, scenarios, back-off and discretisation of `plan`."""
+    problem, model, draws = mpc.problem, mpc.problem.model, mpc.draws(plan.step)
+    opti, step, horizon = ca.Opti(), model.step_function(plan.substeps), problem.horizon
+    unit = np.nan_to_num(problem.input_upper - problem.input_lower, posinf=1.0)
+    common, slack = (
+        ca.diag(unit) @ opti.variable(model.nu, horizon),
+        opti.variable(len(problem.rows), horizon),
+    )
+    cost, mean_inputs, soft = 0, 0, np.isfinite(problem.penalties)
+    for scenario in range(draws.count):
+        own = mpc.policy == "recourse"
+        slack = opti.variable(*slack.shape) if own else slack
+        x, before, inputs = plan.x + draws.initial_state[:, scenario], plan.last_input, []
+        for k in range(horizon):
+            p, p_next = (draws.parameters(plan.parameters[at], k)[:, scenario] for at in (k, k + 1))
+            u = unit * opti.variable(model.nu) if own and k else common[:, k]
+            if mpc.policy == "feedback" and k:
+                u = u + ca.DM(plan.policy.gain) @ (x - plan.states[k])
+            following = opti.variable(model.nx)
+            opti.set_initial(following, plan.x)
+            opti.subject_to(
+                [following == step(x, u, p), opti.bounded(problem.input_lower, u, problem.input_upper)]
+            )
+            ends = (
+                problem.row_function(x, u, p, [], before),
+                problem.row_function(following, u, p_next, [], u),
+            )
+            for row in np.flatnonzero(problem.enforced[:, k]).tolist():
+                margin = ends[problem.offsets[row]][row] + plan.backoff[problem.rows[row]][k]
+                if soft[row]:
+                    opti.subject_to([margin <= slack[row, k], slack[row, k] >= 0])
+                    cost += problem.penalties[row] * slack[row, k] / draws.count
+                elif isinstance(margin, ca.MX):
+                    opti.subject_to(margin <= 0)
+            cost += problem.stage_function(x, u, p, [], before) / draws.count
+            x, before, inputs = following, u, [*inputs, u]
+        cost += problem.terminal_function(x, u, p_next, [], u) / draws.count
+        mean_inputs += ca.horzcat(*inputs).T / draws.count
+    opti.minimize(cost)
+    options = {"print_level": 0, "sb": "yes", "tol": 1e-10, "bound_relax_factor": 0}
+    opti.solver("ipopt", {"print_time": False, "detect_simple_bounds": False}, options)
+    solution = opti.solve()
+    return solution.value(cost), solution.value(mean_inputs).reshape(horizon, -1)
+
+
+def assert_optimal(mpc, plan):
+    problem = mpc.problem
+    cost, inputs = literal_plan(mpc, plan)
+    unit = np.nan_to_num(problem.input_upper - problem.input_lower, posinf=1.0)
+    np.testing.assert_allclose(plan.cost, cost, rtol=1e-6)
+    np.testing.assert_allclose(plan.inputs / unit, inputs / unit, atol=1e-4)

@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import drmpc as dr
+from drmpc.modeling import Policy
+
+TABLE = ca.interpolant("identity", "linear", [[-1, 1]], [-1, 1])
+
+
+def plan_for(rhs, inputs, *, kind="discrete", x=(0.0,), **options):
+    model = getattr(dr.Model, kind)(
+        lambda v: {"x": rhs(v)}, states=["x"], inputs=["u"], parameters={"a": 1, "w": 0, "top": 0}, dt=1
+    )
+    options = {"constraints": {"c": lambda v: v.x <= v.top}} | options
+    return dr.Plan.create(dr.ControlProblem(model, len(inputs), **options), x, inputs)
+
+
+@pytest.mark.parametrize("through", [lambda x: x, TABLE], ids=["interpreter", "casadi"])
+def test_a_saturated_feedback_rollout_matches_a_plain_loop(through):
+    plan = plan_for(
+        lambda v: v.a * through(v.x) + v.u + v.w,
+        [0.5, -0.2, 0.1],
+        stage_cost=lambda v: v.x**2,
+        terminal_cost=lambda v: v.x,
+        input_bounds={"u": (-0.6, 0.6)},
+        input_rate_bounds={"u": (None, 0.3)},
+        profiles={"top": [9, 1, 2, 3]},
+    )
+    plan = replace(plan, policy=Policy(plan.inputs, np.array([[-0.8]]), np.array([[5], [0.5], [0.3]])))
+    noise = {"constant": {"a": stats.uniform(0.5, 1)}, "per_step": {"w": stats.norm()}}
+    draws = dr.Uncertainty(**noise, initial_state={"x": stats.norm()}).draw(plan.problem.model, 300, 3, 0)
+    rollout, x, before, cost = plan.rollout(draws), draws.initial_state[0], 0.0, 0.0
+    for step, (planned, reference) in enumerate([(0.5, None), (-0.2, 0.5), (0.1, 0.3)]):
+        u = np.clip(planned - 0.8 * (x - reference), -0.6, 0.6) if step else np.full(300, planned)
+        cost, x = cost + x**2, draws.constant[0] * x + u + draws.per_step[step, 0]
+        assert_allclose(rollout.margins[:, step], [x - (step + 1), u - before - 0.3], atol=1e-12)
+        before = u
+    assert_allclose([rollout.states[-1, 0], rollout.costs], [x, cost + x], atol=1e-12)
+    assert_array_equal(plan.rollout(draws, steps=1).margins, rollout.margins[:, :1])
+
+
+@pytest.mark.parametrize("through", [lambda x: x, TABLE], ids=["interpreter", "casadi"])
+def test_a_lost_sample_violates_from_then_on(through):
+    plan = plan_for(lambda v: 0.5 * ca.sqrt(v.w) + through(v.u), [0, 0, 0])
+    paths = np.array([[4.0, 4, 4], [4, -1, 4]])
+    margins = plan.rollout(dr.Uncertainty(per_step={"w": paths}).draw(plan.problem.model, 2, 3, 0)).margins
+    assert_array_equal(margins[0].T, [[1, 1, 1], [1, np.inf, np.inf]])
+
+
+def test_a_rare_stiff_sample_is_integrated_accurately():
+    plan = plan_for(lambda v: -v.a * v.x, [0, 0], kind="continuous", x=[1.0])
+    rates = np.full(1000, 0.1)
+    rates[777] = 12.0
+    margins = plan.rollout(dr.Uncertainty(constant={"a": rates}).draw(plan.problem.model, 1000, 2, 0)).margins
+    assert_allclose(margins[0], np.exp(-np.outer([1, 2], rates)), atol=1e-3)
+
+
+def test_a_stiff_sample_that_does_not_end_furthest_out_is_found_too():
+    plan = plan_for(lambda v: -v.w * v.x + v.u, [0, 0, 0], kind="continuous", x=[1.0])
+    paths = np.tile(np.linspace(0, 0.3, 1000)[:, None], (1, 3))
+    paths[500] = [2.6, 0, 0]  # One explicit step takes x to 0.75 instead of 0.07.
+    margins = plan.rollout(dr.Uncertainty(per_step={"w": paths}).draw(plan.problem.model, 1000, 3, 0)).margins
+    assert_allclose(margins[0], np.exp(-paths.cumsum(axis=1)).T, atol=1e-3)
+
+
+def test_peaks_between_instants():
+    model = dr.Model.linear([[0, 1], [0, 0]], [0, 1], continuous=True, dt=2, states=["height", "speed"])
+    plan = dr.Plan.create(dr.ControlProblem(model, 1, state_bounds={"height": (None, 0.1)}), [0, 1], [-1])
+    assert plan.states[-1, 0] == pytest.approx(0, abs=1e-12)
+    assert plan.peaks(points=9)[0, 0, 0] == pytest.approx(0.4)
+    with pytest.raises(ValueError, match="discrete"):
+        plan_for(lambda v: v.u, [0]).peaks()
+
+
+def test_draws_that_do_not_fit_are_refused():
+    plan, other = plan_for(lambda v: v.u, [0, 0]), dr.Model.linear(np.eye(2), [1, 1])
+    with pytest.raises(ValueError, match="cover 1 steps"):
+        plan.rollout(dr.Uncertainty().draw(plan.problem.model, 5, 1, 0))
+    with pytest.raises(ValueError, match="do not fit"):
+        plan.rollout(dr.Uncertainty().draw(other, 5, 2, 0))
