@@ -8,7 +8,7 @@ from models import reactor
 
 modelled = reactor.uncertainty()
 problem = reactor.problem().replace(
-    constraints={"hot": dr.Constraint(lambda v: v.temperature <= 134.3, soft=10)}
+    constraints={"hot": dr.Constraint(lambda v: v.temperature <= 134.2, soft=10)}
 )
 recourse = dr.ScenarioMPC(problem, modelled, scenarios=5, policy="recourse")
 controllers = {

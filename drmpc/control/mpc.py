@@ -108,7 +108,8 @@ class ScenarioMPC:
                 raise ValueError(f"risk={risk} takes {needed} scenarios, but only {rows} rows are recorded")
             return needed
         if scenarios is None:
-            scenarios = DEFAULT_SCENARIOS if weights is None else np.size(weights)
+            rows = (self.uncertainty or Uncertainty()).row_counts.get("scenario", DEFAULT_SCENARIOS)
+            scenarios = min(rows, DEFAULT_SCENARIOS) if weights is None else np.size(weights)
         total = count("scenarios", scenarios)
         return 1 if self.uncertainty is None else total
 

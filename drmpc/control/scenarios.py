@@ -32,27 +32,32 @@ class Scenarios:
             seed = int(seed.integers(2**63))
         self.entropy = np.random.SeedSequence(None if seed is None else count("seed", seed, least=0)).entropy
         rng = self._generator()
-        self.source, self.rows = uncertainty, {}
+        self.source = uncertainty
+        self.rows: dict[str, Integers] = {}  # Every recorded row that can ever be drawn.
         if fresh:
             for kind, rows in uncertainty.row_counts.items():
                 needed = self.count * (1 if kind == SCENARIO else problem.horizon)
                 self.rows[kind] = np.sort(rng.permutation(rows)[: max(needed, rows // _FRESH_SHARE)])
             self.source = uncertainty.take(self.rows)
-        self._first = self.source.draw(problem.model, self.count, problem.horizon, rng)
+        self._first = self._draw(rng)
         if not fresh:
             self.rows = {kind: np.unique(used) for kind, used in self._first.rows.items()}
-
-    rows: dict[str, Integers]  # Every recorded row that can ever be drawn.
 
     def _generator(self, *step: int) -> np.random.Generator:
         # The key keeps this stream apart from a certifier's or a simulator's that was given the same seed.
         return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=(0x5CE7A, *step)))
 
+    def _draw(self, rng: np.random.Generator) -> Draws:
+        # With more scenarios than rows, a random choice would still leave some rows out.
+        recorded = self.source.row_counts.get(SCENARIO, self.count)
+        rows = {SCENARIO: np.arange(self.count) % recorded} if recorded < self.count else None
+        return self.source.draw(self.problem.model, self.count, self.problem.horizon, rng, rows=rows)
+
     def at(self, step: int) -> Draws:
         """The scenarios of the plan at `step`."""
         if not self.fresh or not step:
             return self._first
-        return self.source.draw(self.problem.model, self.count, self.problem.horizon, self._generator(step))
+        return self._draw(self._generator(step))
 
 
 def _weights(weights: Any, total: int, uncertainty: Uncertainty) -> Array:

@@ -1,5 +1,6 @@
 """Calls users' functions on symbols, and turns what goes wrong there into advice."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -46,7 +47,11 @@ def call(argument: str, function: UserFunction, values: Mapping[str, Any]) -> An
     if not callable(function):
         raise TypeError(f"{argument} must be a function of one argument, lambda v: ..., got {function!r}")
     try:
-        return function(Quantities(values))
+        with warnings.catch_warnings():
+            # NumPy's functions give CasADi expressions here, which is what the notice says and what is
+            # wanted.
+            warnings.filterwarnings("ignore", r"\s*casadi: a numpy function", FutureWarning)
+            return function(Quantities(values))
     except UnknownQuantity as error:
         raise UnknownQuantity(f"{argument}: {error}") from None
     except Exception as error:

@@ -101,3 +101,8 @@ def test_planning_data_names_every_row_that_is_ever_used(fresh):
     assert set(np.ravel([draws.constant for draws in seen])) == set(rows["scenario"])
     assert set(np.ravel([draws.per_step for draws in seen])) == set(rows["step"])
     assert len(rows["scenario"]) == (20 if fresh else 4)
+
+
+def test_few_recorded_rows_are_all_used():
+    assert dr.ScenarioMPC(PROBLEM, dr.Uncertainty(per_step={"gust": GUSTS[:7]})).scenarios == 7
+    assert set(with_gusts(GUSTS, scenarios=31).draws().rows["scenario"]) == set(range(30))

@@ -176,3 +176,11 @@ def test_a_bad_model_says_what_to_write(rhs, options, message):
 def test_bad_matrices(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpy_functions_and_piecewise_linear_tables_work_quietly():
+    model = dr.Model.discrete(
+        lambda v: {"x": np.sin(v.u) + ca.pw_lin(v.x, [0, 1, 2], [0, 1, 4])}, states=["x"], inputs=["u"]
+    )
+    assert model.step([1.5], [1]) == pytest.approx([2.5 + math.sin(1)])

@@ -141,7 +141,11 @@ class SQP:
         stages = self.task.stages
         # Where the first linearisation foresaw the outcome, the problem is as good as linear and so convex.
         foreseen = len(self.shortfalls) <= 4 and abs(self.shortfalls[0] - violation) < 0.5 * violation
-        solution.conclusive = stages.matrices is not None or (foreseen and stages.rows_are_linear)
+        # So it is where only the first step is in conflict, whatever the plant does later.
+        immediate = (step.keys % self.iterate.shift.shape[1] < 2 * self.task.count).all()
+        solution.conclusive = stages.matrices is not None or (
+            (foreseen or bool(immediate)) and stages.rows_are_linear
+        )
         return solution
 
     def _out_of_budget(self) -> Solution:
