@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
 
-SEPARATORS = ("\t", ";", ",", "|", " ")  # On a tie the earlier wins: a comma may be a decimal mark.
+_SEPARATORS = ("\t", ";", ",", "|", " ")  # On a tie the earlier wins: a comma may be a decimal mark.
 NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
 EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a fraction or a thousand.
 FRACTION = re.compile(r"[-+]?(?:0?|[1-9]\d*|\d{1,3}(?:([.,])\d{3})+)(?!\1)([.,])\d+(?:[eE][-+]?\d+)?")
@@ -29,16 +30,24 @@ def matches(name: str, names: Sequence[str]) -> list[int]:
     return exact or [index for index, other in enumerate(names) if folded(other) == folded(name)]
 
 
-def fit_separator(
-    lines: list[str], separator: str, wanted: set[str]
-) -> tuple[tuple[int, ...], str, int, list[str]]:
+def find_header(lines: list[str], wanted: set[str]) -> tuple[str, int, list[str]]:
+    """The separator, the header's last line, and its names. `wanted` are folded names that it may have."""
+    *marked, spaced = (_fit(lines, separator, wanted) for separator in _SEPARATORS)
+    best = max(marked, key=itemgetter(0))
+    # Names and dates have spaces too, so those separate only where nothing else gives a table.
+    is_table = best[0][1] > 0 and best[2] <= spaced[2]
+    return (best if is_table else max(best, spaced, key=itemgetter(0)))[1:]
+
+
+def _fit(lines: list[str], separator: str, wanted: set[str]) -> tuple[tuple[int, ...], str, int, list[str]]:
     """How well this separator fits, the separator, the header's last line, and its names."""
     # In a wide table the wrong separator makes one cell of a line, which is more than the csv module takes.
     lines = [line if separator in line else line[:_LONGEST_CELL] for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = {}
+    rows, padded = {}, {}
     for cells in reader:
         cells = [cell.strip() for cell in cells]
+        padded[reader.line_num] = len(cells)
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -53,7 +62,7 @@ def fit_separator(
         return len(wanted & names), len(rows[line]) >= width
 
     line = max(rows, key=rank)
-    regular = sum(len(cells) == len(rows[line]) > 1 for at, cells in rows.items() if at > line)
+    regular = sum(1 < len(rows[line]) in (len(rows[at]), padded[at]) for at in rows if at > line)
     if line > min(rows) and all(NUMBER.fullmatch(cell) for cell in rows[line]):
         regular = -1  # One column with decimal commas, cut at those commas.
     return (rank(line)[0], regular), separator, line, rows[line]

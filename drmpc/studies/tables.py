@@ -17,8 +17,7 @@ from drmpc.studies.table_text import (
     EITHER,
     FRACTION,
     NUMBER,
-    SEPARATORS,
-    fit_separator,
+    find_header,
     folded,
     matches,
     parse_numbers,
@@ -75,9 +74,8 @@ class TextTable:
         check_size(self.path)
         with self._explained(), self.path.open(encoding=encoding) as file:
             lines = list(islice(file, _HEAD_LINES))
-            wanted = {folded(name) for name in expected}
-            layouts = [fit_separator(lines, separator, wanted) for separator in SEPARATORS]
-        _, self.separator, self._header_line, self.names = max(layouts, key=lambda layout: layout[0])
+            found = find_header(lines, {folded(name) for name in expected})
+        self.separator, self._header_line, self.names = found
         if not self.names:
             raise ValueError(f"{self.path} is empty")
         if all(NUMBER.fullmatch(name) for name in self.names):

@@ -100,3 +100,16 @@ def test_blanks_become_nan_only_when_asked_and_other_text_never(read):
     np.testing.assert_array_equal(table, [[1, np.nan], [np.nan, 2], [np.nan, 3]])
     with pytest.raises(ValueError, match="line 3: 'a' holds 'high'"):
         read("a,b\n,1\nhigh,2\n", blanks=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("time,forecast,actual\n" + "2020-01-13 00:00:00,6037.7,\n" * 3, ["time", "forecast", "actual"]),
+        ("Date;Load Forecast (MW)\n" + "2020-01-13 00:00:00;6037\n" * 3, ["Date", "Load Forecast (MW)"]),
+        ("forecast actual\n" + "1,5 2,5\n" * 3, ["forecast", "actual"]),
+    ],
+)
+def test_spaces_separate_only_where_nothing_else_does(text, names, tmp_path):
+    (tmp_path / "a.csv").write_text(text)
+    assert [tables.TextTable(tmp_path / "a.csv", hints).names for hints in ([], ["forecast"])] == [names] * 2
