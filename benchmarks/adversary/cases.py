@@ -67,6 +67,8 @@ def pick(rng, options):
 def make_case(seed):
     rng = np.random.default_rng([2024, seed])
     function, family = pick(rng, FUNCTIONS), pick(rng, FAMILIES)
+    if (function, family) == ("certify", "custom"):  # drmpc refuses that.
+        function = "probability"
     support = pick(rng, {"whole": 3, "box": 4, "half": 1, "points": 3 * (function != "certify")})
     slow = family in (*KERNELS, "moments") and support != "points"
     dimension = pick(rng, {1: 90, 2: 7, 3: 1, 5: 2} if slow else {1: 4, 2: 3, 3: 2, 5: 1})
