@@ -15,6 +15,7 @@ from drmpc.risk.classical import (
     scenario_prior_bound,
 )
 from drmpc.risk.divergence import KLBall, TotalVariationBall
+from drmpc.risk.dro.minimize import ChanceConstraint, RobustDecision, minimize_worst_case
 from drmpc.risk.kernels import (
     CustomKernel,
     GaussianKernel,
@@ -65,6 +66,7 @@ __all__ = [
     "Box",
     "Certificate",
     "CertifiedMPC",
+    "ChanceConstraint",
     "Constraint",
     "ControlProblem",
     "Controller",
@@ -86,6 +88,7 @@ __all__ = [
     "PolynomialKernel",
     "Polytope",
     "Riccati",
+    "RobustDecision",
     "ScenarioMPC",
     "ShiftMonitor",
     "Simulation",
@@ -112,6 +115,7 @@ __all__ = [
     "from_policy",
     "load",
     "load_design",
+    "minimize_worst_case",
     "mmd",
     "option",
     "problem_from_do_mpc",

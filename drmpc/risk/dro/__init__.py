@@ -1,0 +1,1 @@
+"""Kernel DRO: decisions in cvxpy that minimise a worst case. Only a solve loads cvxpy."""

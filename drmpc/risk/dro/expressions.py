@@ -1,0 +1,83 @@
+"""A user's function from one point to a cvxpy expression, for many points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from drmpc._checks import Array
+from drmpc.risk.dro.batching import evaluate
+
+
+class PointExpression:
+    """`batched` says whether the function could be followed on a parameter. If not, it is called per point."""
+
+    def __init__(self, function: Callable[[Any], Any], name: str, samples: Array) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"{name} must be a function from one point to a cvxpy expression, got {function!r}"
+            )
+        self.function, self.name = function, name
+        self._made: dict[bytes, cp.Expression] = {}
+        probes = samples[np.linspace(0, len(samples) - 1, 2).astype(int)]
+        direct = [self._at(point) for point in probes]
+        self.variables = {variable.id: variable for each in direct for variable in each.variables()}
+        self._point = cp.Parameter(samples.shape[1])
+        try:
+            self._template = function(self._point)
+            self.batched = self._agrees(probes, direct)
+        except Exception:  # The function has already run on numbers, so the fault lies with the parameter.
+            self.batched = False
+
+    def _at(self, point: Array) -> cp.Expression:
+        key = point.tobytes()
+        if key not in self._made:
+            made = self.function(point.copy())
+            if not isinstance(made, cp.Expression) or made.size != 1:
+                found = f"shape {made.shape}" if isinstance(made, cp.Expression) else type(made).__name__
+                raise TypeError(
+                    f"{self.name} must give one cvxpy expression for a point, got {found}; sum it if need be"
+                )
+            self._made[key] = cp.reshape(made, (1,), order="C")
+        return self._made[key]
+
+    def _agrees(self, probes: Array, direct: list[cp.Expression]) -> bool:
+        """Whether the batched form gives what the function gives, at some values of the variables."""
+        rng, before = (
+            np.random.default_rng(0),
+            [(variable, variable.value) for variable in self.variables.values()],
+        )
+        try:
+            for variable, _ in before:
+                variable.value = variable.project(rng.uniform(0.5, 1.5, variable.shape))
+            with np.errstate(all="ignore"):
+                values = evaluate(self._template, self._point, probes, symbolic=False)
+                return np.allclose(
+                    values, [each.value[0] for each in direct], rtol=1e-9, atol=1e-12, equal_nan=True
+                )
+        finally:
+            for variable, value in before:
+                variable.save_value(value)
+
+    def symbolic(self, points: Array) -> cp.Expression:
+        """The (n,) expression, checked to be convex."""
+        batch = None
+        if self.batched:
+            batch = cp.Expression.cast_to_const(evaluate(self._template, self._point, points, symbolic=True))
+        if batch is None or not batch.is_convex():  # Signs that hold point by point can be lost in a batch.
+            for point in points:
+                if not self._at(point).is_convex():
+                    raise ValueError(
+                        f"{self.name} is not convex in the variables at the point {point.tolist()}, by cvxpy's "
+                        "rules (DCP). Write it with convex atoms such as cp.square, cp.abs or cp.pos, and "
+                        "multiply no variable by another"
+                    )
+            batch = cp.hstack([self._at(point) for point in points])
+        return batch
+
+    def values(self, points: Any) -> Any:
+        """(n,) values at the variables' present values. If `batched`, intervals can stand for the points."""
+        if self.batched:
+            return evaluate(self._template, self._point, points, symbolic=False)
+        return np.concatenate([self._at(point).value for point in np.asarray(points)])
