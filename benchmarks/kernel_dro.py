@@ -4,6 +4,7 @@ The second part needs `pip install scikit-learn` and `pip install --no-deps dro`
 """
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import io
@@ -57,14 +58,13 @@ def against_direct(count):
     return ours, seconds, memory, lambda: timed(direct_program, loss, samples, support, 0.2, 0.1)
 
 
-def package_model():
+@functools.cache
+def package_class():
     """The package's own class. Its top level imports PyTorch, which this method does not use."""
     root = importlib.util.find_spec("dro").submodule_search_locations[0]
     for name, path in (("dro", root), ("dro.linear_model", f"{root}/linear_model")):
         sys.modules.setdefault(name, types.ModuleType(name)).__path__ = [path]
-    return importlib.import_module("dro.linear_model.mmd_dro").MMD_DRO(
-        3, "ols", solver="CLARABEL", kernel_gamma=0.5
-    )
+    return importlib.import_module("dro.linear_model.mmd_dro").MMD_DRO
 
 
 def against_package(count, accelerate):
@@ -83,7 +83,7 @@ def against_package(count, accelerate):
         ball,
         support=support,
     )
-    model = package_model()
+    model = package_class()(3, "ols", solver="CLARABEL", kernel_gamma=0.5)
     np.random.seed(0)  # noqa: NPY002
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         _, theirs = timed(model.fit, data[:, :3], data[:, 3], accelerate=accelerate)

@@ -2,7 +2,11 @@
 
 from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_do_mpc
 from drmpc.adapters.estimators import from_do_mpc_estimator
+from drmpc.adapters.learned import from_classifier
 from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.rules import BackoffRule, QuantileBackoff
+from drmpc.assurance.scenario_rules import GradientBackoff, KernelBackoff
+from drmpc.assurance.tube import TubeMPC
 from drmpc.assurance.verdict import Verdict
 from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count, scenario_risk
 from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty
@@ -63,6 +67,7 @@ from drmpc.studies.tables import TextTable, read_table
 __all__ = [
     "AmbiguitySet",
     "Audit",
+    "BackoffRule",
     "Box",
     "Certificate",
     "CertifiedMPC",
@@ -76,9 +81,11 @@ __all__ = [
     "Estimator",
     "ExtendedKalmanFilter",
     "GaussianKernel",
+    "GradientBackoff",
     "Interval",
     "KLBall",
     "Kernel",
+    "KernelBackoff",
     "LaplaceKernel",
     "MMDBall",
     "MaternKernel",
@@ -87,6 +94,7 @@ __all__ = [
     "Plan",
     "PolynomialKernel",
     "Polytope",
+    "QuantileBackoff",
     "Riccati",
     "RobustDecision",
     "ScenarioMPC",
@@ -97,6 +105,7 @@ __all__ = [
     "Study",
     "TextTable",
     "TotalVariationBall",
+    "TubeMPC",
     "Uncertainty",
     "Verdict",
     "WassersteinBall",
@@ -110,6 +119,7 @@ __all__ = [
     "concentration_radius",
     "covering_radius",
     "explain_radius",
+    "from_classifier",
     "from_do_mpc",
     "from_do_mpc_estimator",
     "from_policy",

@@ -1,7 +1,6 @@
 """Keeps the samples that plan, those that tighten and those that certify apart."""
 
 import math
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,6 @@ import numpy as np
 
 from drmpc._checks import Array
 from drmpc.assurance.overlap import PlanningData, used_rows
-from drmpc.control import Plan
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.uncertainty import SCENARIO, STEP
 from drmpc.risk.active_set import Indices
@@ -72,11 +70,11 @@ class Holdout:
     def _recorded(self) -> SampleSet:
         return self._draw(self._certifying_rows, [_CERTIFYING])
 
-    def certifying(self, plan: Plan, attempt: int) -> SampleSet:
-        """New for each step, state and attempt. Recorded rows are always the same: no plan depends on them."""
+    def certifying(self, *key: int) -> SampleSet:
+        """New for each `key`. Recorded rows are always the same: no plan depends on them."""
         if not self.renewable:
             return self._recorded
-        return self._draw({}, [_CERTIFYING, plan.step, zlib.crc32(plan.x.tobytes()), attempt])
+        return self._draw({}, [_CERTIFYING, *key])
 
     def _draw(self, free: Mapping[str, Indices], key: list[int]) -> SampleSet:
         count, strides, rows = self.samples, np.ones(self.steps, np.int64), {}

@@ -22,18 +22,28 @@ def used_rows(uncertainty: Uncertainty, kind: str, planning_data: PlanningData) 
     for other, rows_by_kind in planning_data:
         for other_kind, rows in rows_by_kind.items():
             theirs, rows = other.tables[other_kind], np.unique(rows)
-            shared = [key for key in table if key in theirs]
-            if not shared or not len(rows):
-                continue
-            mine_whole, theirs_whole = (
-                np.column_stack([side[key].reshape(len(side[key]), -1) for key in shared])
-                for side in (table, theirs)
-            )
-            found = _as_a_run(mine_whole, theirs_whole, rows)
-            if found is None:
-                found = _by_value(mine_whole, theirs_whole, rows)
-            used |= _by_count(mine_whole, theirs_whole, rows) if found is None else found
+            pairs = [_flat(table[key], theirs[key], key[0] == "per_step") for key in table if key in theirs]
+            if pairs and len(rows):
+                used |= _matching_rows(pairs, rows)
     return used
+
+
+def _flat(mine: Array, theirs: Array, per_step: bool) -> tuple[Array, Array]:
+    """Both as (row, value) arrays. Trajectories are cut to the steps that both have."""
+    if per_step and min(mine.ndim, theirs.ndim) > 1:
+        mine, theirs = mine[:, : theirs.shape[1]], theirs[:, : mine.shape[1]]
+    return mine.reshape(len(mine), -1), theirs.reshape(len(theirs), -1)
+
+
+def _matching_rows(pairs: list[tuple[Array, Array]], rows: Indices) -> Mask:
+    """By whole rows if they match, else by any one name that tells."""
+    whole = np.hstack([mine for mine, _ in pairs]), np.hstack([theirs for _, theirs in pairs])
+    for mine, theirs in [whole, *(pair for pair in pairs if np.ptp(pair[0]) and len(pairs) > 1)]:
+        for method in (_as_a_run, _by_value):
+            found = method(mine, theirs, rows)
+            if found is not None and found.any():
+                return found
+    return _by_count(*whole, rows)
 
 
 def _as_a_run(mine: Array, theirs: Array, rows: Indices) -> Mask | None:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drmpc._checks import Array
 from drmpc.assurance import verdict
-from drmpc.assurance.shifts import Quantiles, needed_shifts
+from drmpc.assurance.rules import BackoffRule, Trial
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem
 from drmpc.risk.certificate import Standard
@@ -23,24 +24,25 @@ class Tightness:
     """What one step passes to the next."""
 
     backoff: Array  # (row, H)
-    quantiles: Quantiles | None
+    memory: Any  # The rule's
 
 
 class Tightener:
-    """`solve(backoff, guess)` plans this step; `observe(plan)` gives its margins on the tuning samples."""
+    """`solve(backoff, guess)` plans this step; `observe(plan)` gives its margins and rollout for the `rule`."""
 
     def __init__(
         self,
         solve: Callable[[Array, Plan | None], Plan],
-        observe: Callable[[Plan], Entries],
+        observe: Callable[[Plan], tuple[Entries, Any]],
+        rule: BackoffRule,
         standard: Standard,
         start: Tightness | None,
         problem: ControlProblem,
     ) -> None:
-        self.solve, self.observe, self.standard = solve, observe, standard
+        self.solve, self.observe, self.rule, self.standard = solve, observe, rule, standard
         if start is None or start.backoff.shape != problem.enforced.shape:
             start = Tightness(np.zeros(problem.enforced.shape), None)
-        self.backoff, self.quantiles = start.backoff, start.quantiles
+        self.backoff, self.memory = start.backoff, start.memory
         self.plan = solve(self.backoff, None)
         if not self.plan.solved and self.backoff.any():
             self.backoff = np.zeros_like(self.backoff)
@@ -50,7 +52,7 @@ class Tightener:
 
     @property
     def tightness(self) -> Tightness:
-        return Tightness(self.backoff, self.quantiles)
+        return Tightness(self.backoff, self.memory)
 
     def run(self, caution: float, rounds: int) -> str:
         """Adjust the back-offs until the tuning samples are content. Returns what stood in the way, if any."""
@@ -75,16 +77,13 @@ class Tightener:
 
     def _review(self, caution: float) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
         """As (row, H) arrays: the back-offs that the plan needs, where it falls short, where it has too much."""
-        plan, problem, standard = self.plan, self.plan.problem, self.standard
-        entries = self.observe(plan)
+        plan, problem = self.plan, self.plan.problem
+        entries, rollout = self.observe(plan)
         summary, steps = entries.summary, len(entries.values) // len(problem.rows)
         backoff, enforced = self.backoff[:, :steps].ravel(), problem.enforced[:, :steps].ravel()
-        allowed = np.repeat([standard.allowed[row] for row in problem.rows], steps)
-        watched = enforced & (entries.ends[:, 1] > 0)
-        if steps == problem.horizon:
-            room = -summary.top - standard.ambiguity.clearance(summary.spread, allowed)
-            watched &= (room < 0) | ((backoff > 0) & (room <= summary.spread))
-        shifts, self.quantiles = needed_shifts(entries, watched, standard, allowed, caution, self.quantiles)
+        trial = Trial(plan, rollout, entries, self.standard, backoff, caution, self.memory)
+        shifts, self.memory = self.rule.shifts(trial)
+        watched = enforced & (shifts > -np.inf)
 
         # The controller keeps its own worst prediction a back-off under the limit, so measure from that.
         if plan.margins is None:
@@ -98,7 +97,7 @@ class Tightener:
         # When only the first step is judged, later steps get its back-off: each will be first in its turn.
         shape = problem.enforced.shape
         wanted, short, loose = (
-            np.broadcast_to(a.reshape(-1, steps), shape) for a in (wanted, shifts > 0, loose)
+            np.broadcast_to(a.reshape(-1, steps), shape) for a in (wanted, watched & (shifts > 0), loose)
         )
         judged = np.arange(problem.horizon) < steps
         return wanted * problem.enforced, short & judged, loose & judged

@@ -7,15 +7,16 @@ from drmpc.risk.certificate import Certificate
 from drmpc.risk.certificate_text import percent
 
 MET = "met"
-EXCEEDED = "exceeded"  # The risk is too high, and tightening was not asked for.
+EXCEEDED = "exceeded"  # The risk is too high, and no tightening aimed at it.
 FLOOR = "floor"
 INFEASIBLE = "infeasible"
 NO_EFFECT = "no effect"
 OUT_OF_ROUNDS = "out of rounds"
 NO_PLAN = "no plan"
+EXPIRED = "expired"  # A tube has run for longer than it was certified.
 
 _ADVICE = {
-    EXCEEDED: "tighten=True would back off from the limit.",
+    EXCEEDED: "tighten=True would back off by as much as it takes.",
     INFEASIBLE: "The back-off that it needs leaves no feasible plan ({refusal}), so only part of it is "
     'applied. Feedback, a shorter horizon or scope="first_step" lessens the spread.',
     NO_EFFECT: "The controller does not follow the back-off: the constraint may be soft, or not imposed "

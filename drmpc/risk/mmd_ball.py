@@ -22,7 +22,7 @@ from drmpc.risk.kernels import (
     as_kernel,
 )
 from drmpc.risk.lattice import SMALLEST_RADIUS, lattice_bounds
-from drmpc.risk.losses import Loss, Violation
+from drmpc.risk.losses import FunctionRegion, Loss, Violation
 from drmpc.risk.moment_set import check_bounded
 from drmpc.risk.peak import find_peak
 from drmpc.risk.pointwise import NO_SPREAD, PointKernel, solve_pointwise
@@ -169,7 +169,8 @@ class MMDBall(RadiusBall):
                 witness, upper = other, bound
         lower = float(distribution.weights @ loss(distribution.points))
         loose = samples.dimension <= 3 and upper > lower + 0.002 * samples.dimension**1.5
-        if isinstance(loss, Violation) and not support.whole and not slack and loose:
+        shape = isinstance(loss, Violation) and not isinstance(loss.region, FunctionRegion)
+        if shape and loose and not support.whole and not slack:
             # A long support takes more atoms than the search finds. The bound without it holds there too.
             wide = self._solve_on_box(samples, loss, Box().sized(samples.dimension, "support"), slack)
             if wide.upper < upper and wide.witness:

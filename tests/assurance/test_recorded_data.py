@@ -90,3 +90,19 @@ def test_a_shuffled_part_of_finely_rounded_data_is_held_out():
     rounded = np.round(STEPS, 3)
     mpc = dr.ScenarioMPC(problem(1), recorded(RNG.permutation(rounded)[:800]), scenarios=800)
     assert certified(mpc, recorded(rounded), tighten=False).plan([0.0]).certificate.samples == 2200
+
+
+def test_rounded_trajectories_that_were_cut_to_the_horizon_are_held_out():
+    long = np.round(RNG.normal(0, SPREAD, (500, 8)), 2)
+    mpc = dr.ScenarioMPC(problem(), recorded(long[:, :3]), scenarios=100)
+    assert certified(mpc, recorded(long), tighten=False).plan([0.0]).certificate.samples == 400
+
+
+def test_one_shared_name_is_enough_to_hold_rows_out():
+    flags = 1.0 * (RNG.random(900) < 0.1)
+    planning, certifying = (
+        dr.Uncertainty(per_step={"w": np.round(TRAJECTORIES, 2)}, initial_state={"x": size * flags})
+        for size in (0.01, 0.02)
+    )
+    mpc = dr.ScenarioMPC(problem(), planning, scenarios=100)
+    assert certified(mpc, certifying, tighten=False).plan([0.0]).certificate.samples == 800

@@ -7,7 +7,6 @@ order. The same walk gives a cvxpy expression in the variables, or numbers or in
 
 import functools
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
@@ -18,7 +17,7 @@ from drmpc._checks import Array
 _SELECTIONS = {
     "index", "special_index", "reshape", "transpose", "Promote", "broadcast_to", "Hstack", "Vstack", "Concatenate",
 }  # fmt: skip
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[str, Any] = {
     "AddExpression": lambda node, *terms: functools.reduce(operator.add, terms),
     "NegExpression": lambda node, x: -x,
     "multiply": lambda node, x, y: x * y,

@@ -1,0 +1,250 @@
+"""A linear plant with a feedback gain: back-offs found once, and one nominal QP at each step."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from drmpc import _checks
+from drmpc._checks import Array
+from drmpc.assurance import verdict
+from drmpc.assurance.certifier import read_standard, step_labels
+from drmpc.assurance.holdout import LEAST_SAMPLES, Holdout, SampleSet
+from drmpc.assurance.shifts import needed_shifts
+from drmpc.assurance.terminal_set import Affine, invariant_set, linear_parts, steady_state
+from drmpc.control import Plan, ScenarioMPC
+from drmpc.control.feedback import checked_gain, gain_at
+from drmpc.control.plan import clock
+from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
+from drmpc.risk.ambiguity import AmbiguitySet
+from drmpc.risk.certificate import MOST_MARGINS, Certificate
+from drmpc.risk.entries import Entries
+
+_CAUTION = 3.0
+_MOST_RESERVE = 0.3  # Of an input's range, on each side
+
+
+class TubeMPC:
+    """Splits the state as x = z + e. A QP steers the nominal z, and u = v + sat(gain · e) holds the error e.
+
+    The error then evolves on its own, so its worst-case quantiles are found once, before the first step. They
+    back z off from the limits, and z ends each horizon in an invariant set. If the first step is feasible, so
+    is every later one, whatever the disturbances do, and the inputs stay within their bounds. `certificate`
+    bounds the closed-loop risk of each constraint at each of the first `steps` steps.
+
+    The plant and the constraints must be linear and time-invariant, the disturbances additive, and the state
+    measured. `gain` is by default the LQR gain. The other arguments are those of `CertifiedMPC`.
+    """
+
+    def __init__(
+        self,
+        problem: ControlProblem,
+        uncertainty: Uncertainty,
+        *,
+        ambiguity: AmbiguitySet,
+        max_risk: float | Mapping[str, float],
+        gain: Any = None,
+        steps: int = 100,
+        samples: int = 5000,
+        confidence: float | None = 0.95,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(problem, ControlProblem):
+            raise TypeError(f"problem must be a drmpc.ControlProblem, got {type(problem).__name__}")
+        self.problem, self.uncertainty, self.ambiguity, self.max_risk = (
+            problem,
+            uncertainty,
+            ambiguity,
+            max_risk,
+        )
+        self._standard = replace(
+            read_standard(problem, uncertainty, ambiguity, max_risk, confidence), scope="closed_loop"
+        )
+        model, (self._step, self._margins) = problem.model, linear_parts(problem, uncertainty)
+        given = None if gain is None else checked_gain(problem, gain)
+        self.gain = gain_at(problem, given, np.zeros(model.nx), problem.initial_input, model.nominal)
+        self._closed_loop = self._step.on_state + self._step.on_input @ self.gain
+        if (largest := np.abs(np.linalg.eigvals(self._closed_loop)).max()) >= 1:
+            raise ValueError(
+                f"gain must make the plant stable, but A + B gain has an eigenvalue of size {largest:.4g}"
+            )
+
+        steps = _checks.count("steps", steps, most=10_000)
+        samples = _checks.count(
+            "samples",
+            samples,
+            least=LEAST_SAMPLES,
+            most=MOST_MARGINS // (steps * max(len(problem.rows), model.np)),
+        )
+        holdout = Holdout(uncertainty, model, steps, samples, _checks.count("seed", seed, least=0), (), True)
+        self.planning_data = ((uncertainty, holdout.tuning_rows),)
+        self.reserve = np.full(
+            model.nu, np.inf
+        )  # The part of each input's range that is kept for the feedback
+        effort = self._errors(holdout.tuning)[1]
+        self.reserve = np.minimum(
+            np.where(np.isinf(problem.input_lower) & np.isinf(problem.input_upper), np.inf, effort),
+            _MOST_RESERVE * (problem.input_upper - problem.input_lower),
+        )
+        self.backoff = self._backoffs(self._errors(holdout.tuning)[0])  # (row, steps)
+        errors = self._errors(holdout.certifying())[0]
+        entries = replace(errors, values=errors.values - self.backoff.reshape(-1, 1))
+        self.certificate = Certificate.assess(
+            entries, step_labels(problem, steps), self._standard, self._standard.surprise, notes=holdout.notes
+        )
+        self._by_age: dict[int, Certificate] = {}
+        self._nominal = ScenarioMPC(self._nominal_problem())
+
+    def __repr__(self) -> str:
+        return f"TubeMPC({self.ambiguity!r}, max_risk={self.max_risk}, horizon={self.problem.horizon})"
+
+    def _errors(self, samples: SampleSet) -> tuple[Entries, Array]:
+        """What the error adds to each margin at each step, and the feedback that is seldom exceeded."""
+        problem, model, draws, margins = self.problem, self.problem.model, samples.draws, self._margins
+        error, effort = np.zeros((model.nx, draws.count)), np.zeros(model.nu)
+        values = np.empty((len(problem.rows), draws.steps, draws.count))
+        for step in range(draws.steps):
+            feedback = np.clip(self.gain @ error, -self.reserve[:, None], self.reserve[:, None])
+            effort = np.maximum(effort, np.quantile(np.abs(feedback), 0.995, axis=1))
+            following = (
+                model.step(error, feedback, draws.parameters(model.nominal, step))
+                - self._step.offset[:, None]
+            )
+            at_start = margins.on_state @ error + margins.on_input @ feedback
+            values[:, step], error = (
+                np.where(problem.offsets[:, None], margins.on_state @ following, at_start),
+                following,
+            )
+        flat = np.where(np.isfinite(values), values, np.inf).reshape(-1, draws.count)
+        certain = np.outer(
+            problem.offsets == 0, np.arange(draws.steps) == 0
+        ).ravel()  # The error starts at 0.
+        ends = self._standard.ends(dict.fromkeys(problem.rows, draws.steps))
+        return Entries(flat, ends, np.tile(samples.strides, len(problem.rows)), certain), effort
+
+    def _backoffs(self, errors: Entries) -> Array:
+        rows, standard = self.problem.rows, self._standard
+        allowed = np.repeat([standard.allowed[row] for row in rows], len(errors.values) // len(rows))
+        shifts = needed_shifts(errors, np.ones(len(allowed), bool), standard, allowed, _CAUTION, None)[0]
+        # They never fall, so the last one can stand for all later steps and for the terminal set.
+        return np.maximum.accumulate(np.maximum(shifts, 0).reshape(len(rows), -1), axis=1)
+
+    def _nominal_problem(self) -> ControlProblem:
+        """Limits act on the nominal state; the cost on the expected one, which includes the decaying error."""
+        problem, model, step, margins, gain = (
+            self.problem,
+            self.problem.model,
+            self._step,
+            self._margins,
+            self.gain,
+        )
+        reserve = np.where(np.isinf(self.reserve), 0.0, self.reserve)
+        lower, upper = problem.input_lower + reserve, problem.input_upper - reserve
+        identity, ends = (
+            np.eye(model.nu),
+            np.concatenate([margins.offset + self.backoff[:, -1], -upper, lower]),
+        )
+        limits = Affine(
+            np.vstack([margins.on_state, np.zeros((2 * model.nu, model.nx))])[ends > -np.inf],
+            np.vstack([margins.on_input, identity, -identity])[ends > -np.inf],
+            ends[ends > -np.inf],
+        )
+        self.steady_state, rest = steady_state(problem, step, limits)
+        faces, room = invariant_set(
+            self._closed_loop, limits.on_state + limits.on_input @ gain, -limits(self.steady_state, rest)
+        )
+        self.terminal_set = faces, room + faces @ self.steady_state  # H and h of H z ≤ h
+
+        def expected(v: Any, action: Any) -> tuple[Any, ...]:
+            return v.nominal + v.error, action, model.nominal, ca.SX(0, 1), action
+
+        def row(index: int) -> Any:
+            return lambda v: (
+                problem.row_function(v.nominal, v.input, model.nominal, ca.SX(0, 1), v.input)[index] <= 0
+            )
+
+        both = Model.discrete(
+            lambda v: {"nominal": step(v.nominal, v.input), "error": self._closed_loop @ v.error},
+            states={"nominal": model.nx, "error": model.nx},
+            inputs={"input": model.nu},
+            dt=model.dt,
+        )
+        terminal = Constraint(lambda v: faces @ v.nominal - self.terminal_set[1] <= 0, terminal=True)
+        return ControlProblem(
+            both,
+            horizon=problem.horizon,
+            stage_cost=lambda v: problem.stage_function(*expected(v, v.input + gain @ v.error)),
+            terminal_cost=lambda v: problem.terminal_function(*expected(v, np.zeros(model.nu))),
+            constraints={name: row(index) for index, name in enumerate(problem.rows)}
+            | {"terminal set": terminal},
+            input_bounds={"input": (lower, upper)},
+        )
+
+    def _certificate_at(self, age: int) -> Certificate:
+        """The part of `certificate` that is about the step which follows so many others."""
+        if age not in self._by_age:
+            whole, steps = self.certificate.entries, self.backoff.shape[1]
+            at = np.arange(age, len(whole.values), steps)
+            part = Entries(whole.values[at], whole.ends[at], whole.strides[at], whole.certain[at])
+            self._by_age[age] = Certificate.assess(
+                part,
+                step_labels(self.problem, 1),
+                self._standard,
+                self._standard.surprise,
+                notes=self.certificate.notes,
+            )
+        return self._by_age[age]
+
+    def plan(
+        self,
+        x: Any,
+        *,
+        previous: Plan | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        backoff: Any = None,
+    ) -> Plan:
+        """Without a solved `previous` plan the tube starts anew at `x`, and so do the certificate's steps."""
+        if parameters or (backoff is not None and self.problem.backoff_array(backoff).any()):
+            raise ValueError(
+                "TubeMPC has fixed its parameters and back-offs; build another one to change them"
+            )
+        problem, nx = self.problem, self.problem.model.nx
+        x, (step, last_input) = problem.model.states.flatten("x", x), clock(problem, previous)
+        earlier = previous.memory if previous is not None and previous.solved else None
+        earlier = earlier if isinstance(earlier, Plan) else None
+        nominal, age = (x, 0) if earlier is None else (earlier.states[1, :nx], earlier.step + 1)
+        ahead = self.backoff[:, np.minimum(age + np.arange(problem.horizon), self.backoff.shape[1] - 1)]
+        backoffs = dict(zip(problem.rows, ahead, strict=True))
+        inner = self._nominal.plan(np.concatenate([nominal, x - nominal]), previous=earlier, backoff=backoffs)
+
+        errors, policy = inner.states[:, nx:], inner.policy
+        if policy is not None:
+            inputs = policy.inputs + np.clip(errors[:-1] @ self.gain.T, -self.reserve, self.reserve)
+            policy = replace(policy, inputs=np.clip(inputs, problem.input_lower, problem.input_upper))
+        plan = Plan(
+            problem,
+            x,
+            inner.status,
+            policy,
+            step,
+            last_input,
+            problem.parameters_at(step),
+            backoffs,
+            inner.states[:, :nx] + errors,
+            inner.cost,
+            inner.message,
+            scope="first_step",
+            solver=inner.solver,
+            memory=inner,
+        )
+        if inner.solved and age >= self.backoff.shape[1]:
+            reason = (
+                f"the certificate covers {self.backoff.shape[1]} steps, and they have passed; raise steps"
+            )
+            return replace(plan, verdict=verdict.Verdict(verdict.EXPIRED, reason))
+        certificate = self._certificate_at(age) if inner.solved else None
+        return replace(
+            plan, certificate=certificate, verdict=verdict.judge(plan, certificate, verdict.MET, "")
+        )
