@@ -1,11 +1,30 @@
 """The one way in which inner loops are compiled."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Announcer(event.Listener):
+    """Says once why the first call after an install is slow. Loading from the cache raises no event."""
+
+    announced = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("drmpc."):
+            self.announced = True
+            print("drmpc: compiling its solvers, which takes some seconds and is done once.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        return
+
+
+event.register("numba:compile", _Announcer())
 
 
 def _compile(function: Function, **options: Any) -> Function:

@@ -21,6 +21,5 @@ for radius in (0.0, 0.05):
         constraints=[cp.sum(shares) == 1, limit],
     )
     print(result)
-    print(
-        f"  shares {shares.value.round(3)}; after a shift, a large loss has odds {np.mean(shifted @ shares.value < -0.1):.1%}\n"
-    )
+    odds = np.mean(shifted @ shares.value < -0.1)
+    print(f"  shares {shares.value.round(3)}; after a shift, a large loss has odds {odds:.1%}\n")
