@@ -15,7 +15,9 @@ def explain(task: Task, solution: Solution) -> str:
     if culprit := solution.culprit:
         stages = task.stages
         text = f"{stages.names[culprit.row]!r} is exceeded by {culprit.size:.3g} at step {culprit.step}"
-        if task.count > 1:
+        if culprit.scenario is None:
+            text += " in its worst-case CVaR"
+        elif task.count > 1:
             text += f" in scenario {culprit.scenario}"
         if culprit.row < len(task.backoff):
             backoff = task.backoff[culprit.row, culprit.step - stages.offsets[culprit.row]]

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from drmpc._checks import Array, count, number, unknown_name
-from drmpc.control.counts import scenario_count
+from drmpc.control import sizing
 from drmpc.control.diagnosis import explain
 from drmpc.control.feedback import checked_gain, gain_at
 from drmpc.control.plan import Plan, clock
-from drmpc.control.scenarios import Scenarios
+from drmpc.control.robust import Robust
+from drmpc.control.scenarios import Scenarios, Widened
 from drmpc.control.solvers.linear import Linear
 from drmpc.control.solvers.nonlinear import Nonlinear
 from drmpc.control.solvers.stages import Stages
@@ -20,12 +21,10 @@ from drmpc.control.solvers.task import Budget, Solution, Task
 from drmpc.control.warm_start import WarmStart
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
 from drmpc.modeling._interpreter import Integers
+from drmpc.risk.ambiguity import AmbiguitySet
 
 POLICIES = ("shared", "feedback", "recourse")
 SOLVERS = ("auto", "sqp", "ipopt")
-DEFAULT_SCENARIOS = 20
-MAX_DECISIONS = 2_000
-MAX_NODE_VALUES = 250_000_000
 
 
 class ScenarioMPC:
@@ -39,6 +38,11 @@ class ScenarioMPC:
     costs, `fresh` draws new ones at each step, and `discard` drops the constraints of that many costliest
     ones. `time_limit` in seconds and `max_iterations` bound each call of `plan`. `solver` is "auto" (SQP, and
     IPOPT if that fails), "sqp" or "ipopt".
+
+    `robust_cost` minimises the worst mean over an ambiguity set on the scenarios' draws. `robust_cvar` holds
+    each row's worst CVaR at level `cvar_risk` at or below 0, instead of the row in every scenario.
+    `extra_scenarios` are further points, such as draws of a wider uncertainty, to which the worst case may
+    move mass.
     """
 
     def __init__(
@@ -54,6 +58,10 @@ class ScenarioMPC:
         risk: float | None = None,
         confidence: float = 0.99,
         discard: int = 0,
+        robust_cost: AmbiguitySet | None = None,
+        robust_cvar: AmbiguitySet | None = None,
+        cvar_risk: float = 0.05,
+        extra_scenarios: Uncertainty | tuple[Uncertainty, int] | None = None,
         time_limit: float | None = None,
         max_iterations: int | None = None,
         solver: str = "auto",
@@ -75,57 +83,34 @@ class ScenarioMPC:
         self.discard = count("discard", discard, least=0)
         self.time_limit = np.inf if time_limit is None else number("time_limit", time_limit, above=0)
         self.max_iterations = np.inf if max_iterations is None else count("max_iterations", max_iterations)
-        self.scenarios = self._count(scenarios, weights, risk, confidence)
+        self.scenarios = sizing.given_count(uncertainty, scenarios, weights)
+        if risk is not None:
+            if scenarios is not None or weights is not None or uncertainty is None:
+                raise ValueError(
+                    "risk chooses the count: give it an uncertainty, and no scenarios or weights"
+                )
+            self.scenarios = sizing.count_for_risk(
+                problem, uncertainty, policy, risk, confidence, self.discard
+            )
         if self.discard >= self.scenarios:
             raise ValueError(f"discard must be below the {self.scenarios} scenarios, got {self.discard}")
         self._stages = Stages.of(problem, policy != "shared")
-        self._check_size()
-        self._scenarios = Scenarios(
-            problem, uncertainty or Uncertainty(), self.scenarios, weights, fresh, seed
+        sizing.check_size(self._stages, policy, self.scenarios)
+        self._samples = Scenarios(problem, uncertainty or Uncertainty(), self.scenarios, weights, fresh, seed)
+        self._scenarios = (
+            self._samples if extra_scenarios is None else Widened(self._samples, extra_scenarios)
         )
         self._drawn = set() if uncertainty is None else {*uncertainty.constant, *uncertainty.per_step}
         self._check_known("the problem's profiles", problem.profiles)
-        self._nonlinear = Nonlinear(solver)
+        self._robust = None
+        if robust_cost is not None or robust_cvar is not None:
+            self._robust = Robust(robust_cost, robust_cvar, cvar_risk)
+            self._robust.check(policy, solver, self.discard, self._scenarios.at(0), self._scenarios.weights)
+        elif extra_scenarios is not None:
+            raise ValueError("extra_scenarios are used only with robust_cost or robust_cvar")
+        self._nonlinear = Nonlinear("sqp" if self._robust else solver)
         is_linear = policy != "recourse" and solver != "ipopt" and self._stages.matrices is not None
-        self._linear = Linear(self._stages) if is_linear else None
-
-    def _count(self, scenarios: int | None, weights: Any, risk: float | None, confidence: float) -> int:
-        if risk is not None:
-            if scenarios is not None or weights is not None or self.uncertainty is None:
-                raise ValueError(
-                    "risk chooses the number of scenarios: give it an uncertainty, and no scenarios or "
-                    "weights"
-                )
-            if self.policy == "recourse":
-                raise ValueError(
-                    "risk cannot choose the scenarios under recourse, whose decisions grow with them"
-                )
-            decisions = self.problem.horizon * self.problem.model.nu
-            needed = scenario_count(
-                risk=risk, confidence=confidence, decisions=decisions, discard=self.discard
-            )
-            if (rows := self.uncertainty.row_counts.get("scenario", needed)) < needed:
-                raise ValueError(f"risk={risk} takes {needed} scenarios, but only {rows} rows are recorded")
-            return needed
-        if scenarios is None:
-            rows = (self.uncertainty or Uncertainty()).row_counts.get("scenario", DEFAULT_SCENARIOS)
-            scenarios = min(rows, DEFAULT_SCENARIOS) if weights is None else np.size(weights)
-        total = count("scenarios", scenarios)
-        return 1 if self.uncertainty is None else total
-
-    def _check_size(self) -> None:
-        stages = self._stages
-        if self.policy != "recourse" and stages.horizon * stages.nu > MAX_DECISIONS:
-            raise ValueError(
-                f"horizon × inputs is limited to {MAX_DECISIONS:,}, got {stages.horizon * stages.nu:,}"
-            )
-        per_node = stages.m + len(stages.names) + 2 * self.problem.model.np
-        if stages.matrices is None or self.policy == "recourse":
-            per_node = 3 * stages.width + 2 * stages.m**2
-        if (most := MAX_NODE_VALUES // (per_node * (stages.horizon + 1))) < self.scenarios:
-            raise ValueError(
-                f"scenarios is limited to {most:,} for a problem of this size, got {self.scenarios:,}"
-            )
+        self._linear = Linear(self._stages) if is_linear and not self._robust else None
 
     def _check_known(self, argument: str, names: Mapping[str, Any]) -> None:
         if both := sorted(self._drawn.intersection(names)):
@@ -142,7 +127,9 @@ class ScenarioMPC:
     @property
     def planning_data(self) -> tuple[tuple[Uncertainty, dict[str, Integers]], ...]:
         """Every recorded row that can ever influence a plan, so that a certifier can hold the others out."""
-        return () if self.uncertainty is None else ((self.uncertainty, dict(self._scenarios.rows)),)
+        data = () if self.uncertainty is None else ((self.uncertainty, dict(self._samples.rows)),)
+        wide = self._scenarios
+        return (*data, (wide.source, dict(wide.extra.rows))) if isinstance(wide, Widened) else data
 
     def draws(self, step: int = 0) -> Draws:
         """The scenarios of the plan at `step`. `plan.support` and `plan.discarded` index them."""
@@ -198,7 +185,7 @@ class ScenarioMPC:
     def _warm_start(self, earlier: Plan | None, x: Array, last_input: Array, known: Array) -> WarmStart:
         start = None if earlier is None else earlier.warm_start
         shape, model = (self._stages.m, self.problem.horizon + 1), self.problem.model
-        if isinstance(start, WarmStart) and start.fits(self.policy, shape, self.scenarios):
+        if isinstance(start, WarmStart) and start.fits(self.policy, shape, len(self._scenarios.weights)):
             if self.gain is None and model.refines:
                 return start
             gain = start.gain if self.gain is None else self.gain
@@ -213,7 +200,13 @@ class ScenarioMPC:
         if self._linear is not None and (solution := self._linear.solve(task, w)):
             return solution
         guess = None if w is None else task.conform(np.repeat(w, task.count // w.shape[2], axis=2))
-        return self._nonlinear.solve(task, guess, start.substeps, start.curved, persist)
+
+        def solve(task: Task, last: Solution | None) -> Solution:
+            if last is None:
+                return self._nonlinear.solve(task, guess, start.substeps, start.curved, persist)
+            return self._nonlinear.solve(task, last.w, last.substeps, last.curved, persist)
+
+        return solve(task, None) if self._robust is None else self._robust.solve(task, start.cuts, solve)
 
     def _as_plan(self, task: Task, solution: Solution, step: int, start: WarmStart) -> Plan:
         problem, stages, model = self.problem, self._stages, self.problem.model

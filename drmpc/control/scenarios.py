@@ -60,6 +60,40 @@ class Scenarios:
         return self._draw(self._generator(step))
 
 
+class Widened:
+    """Scenarios followed by extra ones of weight 0, to which only a worst case can move mass."""
+
+    def __init__(self, samples: Scenarios, extra: Any) -> None:
+        source, total = extra if isinstance(extra, tuple) and len(extra) == 2 else (extra, samples.count)
+        if not isinstance(source, Uncertainty):
+            raise TypeError(f"extra_scenarios must be an Uncertainty or (Uncertainty, count), got {extra!r}")
+        seed = int(np.random.SeedSequence(samples.entropy, spawn_key=(0xE87A,)).generate_state(1)[0])
+        self.samples, self.source = samples, source
+        self.extra = Scenarios(
+            samples.problem, source, count("extra_scenarios", total), None, samples.fresh, seed
+        )
+        self.weights = np.append(samples.weights, np.zeros(self.extra.count))
+        self._first = self._joined(0)
+
+    def _joined(self, step: int) -> Draws:
+        own, extra = self.samples.at(step), self.extra.at(step)
+        if (sorted(own.constant_index), sorted(own.per_step_index)) != (
+            sorted(extra.constant_index),
+            sorted(extra.per_step_index),
+        ):
+            raise ValueError(
+                "extra_scenarios must draw the same constant and per_step parameters as the uncertainty"
+            )
+        constant = extra.constant[[extra.constant_index.index(index) for index in own.constant_index]]
+        per_step = extra.per_step[:, [extra.per_step_index.index(index) for index in own.per_step_index]]
+        pairs = ((own.initial_state, extra.initial_state), (own.constant, constant), (own.per_step, per_step))
+        initial, constant, per_step = (np.ascontiguousarray(np.concatenate(pair, axis=-1)) for pair in pairs)
+        return Draws(initial, constant, per_step, own.constant_index, own.per_step_index)
+
+    def at(self, step: int) -> Draws:
+        return self._joined(step) if self.samples.fresh and step else self._first
+
+
 def _weights(weights: Any, total: int, uncertainty: Uncertainty) -> Array:
     if weights is None:
         return np.full(total, 1 / total)

@@ -6,6 +6,7 @@ import numpy as np
 
 from drmpc._checks import Array
 from drmpc.control.plan import Status
+from drmpc.control.robust import Cuts
 from drmpc.control.solvers.task import Solution
 
 _COARSEN = 50.0  # Half the substeps have about 16 times the error, so they still fit after this.
@@ -18,6 +19,7 @@ class WarmStart:
     substeps: int
     curved: bool
     gain: Array | None
+    cuts: Cuts | None = None
 
     def shifted(self, weights: Array) -> Array | None:
         """One step on. The mean moves up, while the spread around it belongs to the distance from now."""
@@ -44,5 +46,10 @@ class WarmStart:
             return self
         coarser = solution.substeps > 1 and solution.error * _COARSEN < accuracy
         return WarmStart(
-            self.policy, solution.w, solution.substeps // (2 if coarser else 1), solution.curved, self.gain
+            self.policy,
+            solution.w,
+            solution.substeps // (2 if coarser else 1),
+            solution.curved,
+            self.gain,
+            solution.cuts,
         )

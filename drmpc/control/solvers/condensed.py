@@ -15,6 +15,7 @@ from drmpc.control.solvers.qp import (
     PROXIMAL,
     QPFailure,
     Result,
+    Rows,
     ScreenedQP,
     amplification,
 )
@@ -30,6 +31,8 @@ class Condensed:
         stages = task.stages
         self.gain = np.empty((stages.nu, 0)) if task.gain is None else task.gain
         self.patterns = stages.patterns
+        self.screened: Rows = self
+        self.mixture: Array | None = None
         self.last: Result | None = None
         self._input = np.arange(stages.horizon * stages.nu) % stages.nu
         self._zero = np.zeros(len(self._input))
@@ -84,7 +87,7 @@ class Condensed:
         self.present = np.fmax(iterate.values[stages.rows] + iterate.shift, -np.inf)
         if room is not None:
             self.present += room[:, None]
-        start = self.worst(self._zero)
+        start = self.screened.worst(self._zero)
         self.rows_at_zero = self.rows.ravel()
         matrix, gradient = self._condense(hessian)
         if self.task.gain is None:
@@ -94,19 +97,25 @@ class Condensed:
             lower, upper = self._zero - np.inf, self._zero + np.inf
         unit = np.maximum(iterate.size[stages.n :], stages.input_reach)[self._input]
         keys = NO_KEYS if self.last is None else self.last.keys
-        program = ScreenedQP(self, lower, upper, unit, start, keys)
+        program = ScreenedQP(self.screened, lower, upper, unit, start, keys)
         matrix, gradient = self._convexify(matrix, gradient, program, damping)
         result = self.last = program.solve(matrix, gradient)
         if result is None:
             unit = unit * np.where(stages.input_reach > 0, 3.0, 1e3)[self._input]
-            result = ScreenedQP(self, lower, upper, unit, start, program.keys).least_violation(1e-6 + damping)
+            result = ScreenedQP(self.screened, lower, upper, unit, start, program.keys).least_violation(
+                1e-6 + damping
+            )
         return Step(
             self.change, result.keys, result.multipliers, float(result.d @ matrix @ result.d), result.slack
         )
 
     def _condense(self, hessian: Hessian) -> tuple[Array, Array]:
         values, patterns, size = self.iterate.values, self.patterns, len(self._zero)
-        matrix, gradient, seed = np.empty((size, size)), np.empty(size), values[self.stages.gradient].copy()
+        matrix, gradient, seed = (
+            np.empty((size, size)),
+            np.empty(size),
+            self.iterate.cost_gradient(values, self.mixture),
+        )
         accumulate(*hessian, 0, self.change, 0, seed, 0, values.shape[1])
         kernels.backward(values, patterns.dynamics_t, self.gain, self.count, 0, seed, gradient)
         kernels.condense(
@@ -154,7 +163,7 @@ class Condensed:
                 np.isin(program.keys, self.last.keys),
                 np.flatnonzero(self.last.bound_multipliers),
             )
-            active &= self.stages.hard[program.keys // self.present.shape[1]]
+            active &= self.screened.stages.group_hard[program.keys // self.screened.count]
             normals = np.concatenate([program.matrix[active], np.eye(len(unit))[pinned]])
             ends = np.where(self.last.bound_multipliers > 0, program.upper, program.lower)[pinned]
             lengths = np.linalg.norm(normals, axis=1) + 1e-300

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Step:
     )
     costate: Array | None = None
     exact: bool = False  # The QP was solved without any regularisation left in it.
+    mixture: Array | None = None  # The weights of the scenarios' costs, in a program on mixtures.
 
 
 class Iterate:
@@ -46,6 +48,11 @@ class Iterate:
         )  # fmt: skip
         # Gaps come first and rows follow.
         self.largest, self.total, self.scale = summary[0], summary[1], summary[2]
+        if task.mixtures is not None and self.is_finite:
+            excess, soft = self.mixed_excess(), ~stages.hard
+            self.largest[stages.n :] = excess.max(axis=1) * stages.hard
+            penalty = stages.penalties[soft] @ excess[soft].sum(axis=1)
+            self.cost = float((task.mixtures.costs @ self.scenario_costs).max() + penalty)
 
     @classmethod
     def at(cls, task: Task, w: Array, substeps: int) -> "Iterate":
@@ -59,6 +66,24 @@ class Iterate:
     @property
     def is_finite(self) -> bool:
         return math.isfinite(self.cost)
+
+    @cached_property
+    def scenario_costs(self) -> Array:
+        return self.values[self.task.stages.cost].reshape(-1, self.task.count).sum(axis=0)
+
+    def mixed_excess(self) -> Array:
+        """(row, H + 1): the largest violation among the scenarios and mixtures in which each row is held."""
+        assert self.task.mixtures is not None
+        shift = self.shift[:, :: self.task.count]
+        extended = self.task.mixtures.extend(self.values[self.task.stages.rows], shift > -np.inf)
+        return np.maximum(extended.max(axis=2) + shift, 0.0)
+
+    def cost_gradient(self, values: Array, mixture: Array | None) -> Array:
+        """A new array of the cost's gradient at each node."""
+        gradient = values[self.task.stages.gradient]
+        return (
+            gradient.copy() if mixture is None else gradient * np.tile(mixture, self.task.stages.horizon + 1)
+        )
 
     def moved(self, change: Array) -> "Iterate":
         point = self.point.copy()
@@ -80,7 +105,7 @@ class Iterate:
         stages = self.task.stages
         multipliers = np.zeros(self.shift.shape)
         multipliers.ravel()[step.keys] = step.multipliers
-        gradient = values[stages.gradient].copy()
+        gradient = self.cost_gradient(values, step.mixture)
         accumulate(values, stages.patterns.rows_t, 0, multipliers, 0, gradient, 0, values.shape[1])
         return gradient
 
@@ -88,7 +113,8 @@ class Iterate:
         stages, count = self.task.stages, self.task.count
         gaps = self.values[: stages.n, :-count] - self.point[: stages.n, count:]
         rows = self.values[stages.rows].ravel()[step.keys] @ step.multipliers
-        return float(self.values[stages.cost].sum() + np.vdot(costate[: stages.n, count:], gaps) + rows)
+        cost = self.scenario_costs.sum() if step.mixture is None else self.scenario_costs @ step.mixture
+        return float(cost + np.vdot(costate[: stages.n, count:], gaps) + rows)
 
     def exact_hessian(self, step: Step, costate: Array) -> Hessian:
         """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape."""

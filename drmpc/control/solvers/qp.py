@@ -5,7 +5,7 @@ key is group × count + scenario.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import daqp
 import numpy as np
@@ -13,7 +13,6 @@ import numpy as np
 from drmpc._checks import Array
 from drmpc.control.solvers import _screening as kernels
 from drmpc.control.solvers._screening import INSIDE
-from drmpc.control.solvers.stages import Stages
 from drmpc.modeling._interpreter import Integers
 
 PROXIMAL = 1e-7  # Relative to the gradient. It makes a linear cost definite, and vanishes with the step.
@@ -32,9 +31,15 @@ class QPFailure(Exception):
 class Rows(Protocol):
     """The linearised rows, as functions of the decision d."""
 
-    stages: Stages
     count: int
-    scale: Array  # (row,)
+
+    @property
+    def stages(self) -> Any:
+        """The horizon, and each row's penalty, tolerance and give, as in `Stages`."""
+
+    @property
+    def scale(self) -> Array:
+        """(row,)"""
 
     def worst(self, d: Array) -> tuple[Array, Integers]:
         """Each group's largest value at `d`, and its key."""

@@ -9,6 +9,7 @@ from drmpc.control.plan import Status
 from drmpc.control.solvers.condensed import Condensed
 from drmpc.control.solvers.iterate import ROUND_OFF, Iterate, Step
 from drmpc.control.solvers.line_search import LineSearch, Subproblem
+from drmpc.control.solvers.minimax import Minimax
 from drmpc.control.solvers.qp import UNBOUNDED, QPFailure
 from drmpc.control.solvers.recourse import Recourse
 from drmpc.control.solvers.task import Solution, Task
@@ -26,7 +27,8 @@ class SQP:
 
     def __init__(self, task: Task, start: Iterate, curved: bool) -> None:
         self.task, self.iterate, self.expects_curvature = task, start, curved
-        self.subproblem: Subproblem = Recourse(task) if task.policy == "recourse" else Condensed(task)
+        kind = Recourse if task.policy == "recourse" else Condensed if task.mixtures is None else Minimax
+        self.subproblem: Subproblem = kind(task)
         self.step: Step | None = None
         self.curved = False
         self.damping = 0.0

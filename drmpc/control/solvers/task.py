@@ -3,12 +3,13 @@
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from drmpc._checks import Array
 from drmpc.control.plan import Status
+from drmpc.control.solvers.mixtures import Mixtures
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import Draws
 from drmpc.modeling.integrators import misfit
@@ -48,6 +49,7 @@ class Task:
     gain: Array | None  # (nu, nx) under feedback
     budget: Budget
     discarded: tuple[int, ...] = ()
+    mixtures: Mixtures | None = None  # With these, nodes are evaluated unweighted.
 
     @property
     def count(self) -> int:
@@ -61,7 +63,7 @@ class Task:
         fill_parameters(data[:size, :-1], self.known[:-1], self.draws)
         fill_parameters(data[size:-1, 1:], self.known[1:], self.draws)
         data[:size, -1], data[size:-1, 0] = data[size:-1, -1], data[:size, 0]
-        data[-1] = self.weights
+        data[-1] = self.weights if self.mixtures is None else 1.0
         return data
 
     def step_shift(self) -> Array:
@@ -145,7 +147,7 @@ class Culprit(NamedTuple):
 
     row: int
     step: int
-    scenario: int
+    scenario: int | None  # None for the worst-case CVaR.
     size: float
 
 
@@ -172,6 +174,7 @@ class Solution:
     message: str = ""
     conclusive: bool = False  # Infeasible, and another start or solver would say the same.
     error: float = np.inf  # Of the discretisation, where it was measured.
+    cuts: Any = None  # The mixtures of a robust program.
     curved: bool = False  # Gauss-Newton converged slowly, so the exact Hessian was used.
 
     @property
