@@ -32,6 +32,7 @@ _ONLY_ATTEMPT = ((1.0, 2.6),)
 @dataclass(frozen=True)
 class _Memory:
     tightness: Tightness
+    planning_data: PlanningData  # The recorded rows that had a say in the plan
     inner: Any  # The wrapped controller's own
 
 
@@ -150,7 +151,7 @@ class CertifiedMPC:
             plan = self.controller.plan(
                 x, previous=previous, **options, **{} if backoff is None else {"backoff": backoff}
             )
-            certificate = self.certify(plan) if plan.solved else None
+            certificate = self._certifier.certify(plan) if plan.solved else None
             return replace(
                 plan, certificate=certificate, verdict=verdict.judge(plan, certificate, verdict.EXCEEDED, "")
             )
@@ -165,7 +166,22 @@ class CertifiedMPC:
 
     def certify(self, plan: Plan) -> Certificate:
         """The certificate of a solved plan, as it stands."""
-        return self._certifier.certify(plan)
+        memory, certifier = plan.memory, self._certifier
+        if (
+            isinstance(memory, _Memory) and not certifier.holdout().renewable
+        ):  # Another wrapper may have tuned it.
+            certifier = Certifier(
+                self.controller,
+                self.uncertainty,
+                certifier.standard,
+                scope=self.scope,
+                space=self.space,
+                samples=self.samples,
+                seed=self.seed,
+                tuning=False,
+                also_used=memory.planning_data,
+            )
+        return certifier.certify(plan)
 
     def covering_radius(self, plan: Plan, shifted: Uncertainty, *, confidence: float | None = None) -> float:
         """The radius that covers a change from our uncertainty to `shifted`, as the margins of `plan` feel it.
@@ -199,7 +215,10 @@ class CertifiedMPC:
         plan = tightener.plan
         judged = verdict.judge(plan, certificate, obstacle, tightener.refusal)
         return replace(
-            plan, certificate=certificate, verdict=judged, memory=_Memory(tightener.tightness, plan.memory)
+            plan,
+            certificate=certificate,
+            verdict=judged,
+            memory=_Memory(tightener.tightness, self.planning_data, plan.memory),
         )
 
 

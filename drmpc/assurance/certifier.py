@@ -11,6 +11,7 @@ import numpy as np
 from drmpc import _checks
 from drmpc.assurance.evidence import margin_entries
 from drmpc.assurance.holdout import Holdout, SampleSet
+from drmpc.assurance.overlap import PlanningData
 from drmpc.assurance.state_space import StateSpace
 from drmpc.control import Controller, Plan
 from drmpc.modeling import ControlProblem, Uncertainty
@@ -70,10 +71,11 @@ class Certifier:
         samples: int,
         seed: int,
         tuning: bool,
+        also_used: PlanningData = (),
     ) -> None:
         self.controller, self.standard, self.scope = controller, standard, scope
         self._states = StateSpace(controller.problem, uncertainty, standard) if space == "state" else None
-        self._settings = uncertainty, samples, seed, tuning
+        self._settings, self._also_used = (uncertainty, samples, seed, tuning), also_used
         self._holdouts: dict[int, Holdout] = {}
 
     def holdout(self, plan: Plan | None = None) -> Holdout:
@@ -82,7 +84,7 @@ class Certifier:
         scope = self.scope or ("first_step" if plan is None else plan.scope)
         steps = 1 if scope == "first_step" else problem.horizon
         if steps not in self._holdouts:
-            used = getattr(self.controller, "planning_data", ())
+            used = (*getattr(self.controller, "planning_data", ()), *self._also_used)
             self._holdouts[steps] = Holdout(uncertainty, problem.model, steps, samples, seed, used, tuning)
         return self._holdouts[steps]
 

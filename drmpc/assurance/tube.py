@@ -205,15 +205,15 @@ class TubeMPC:
         parameters: Mapping[str, Any] | None = None,
         backoff: Any = None,
     ) -> Plan:
-        """Without a solved `previous` plan the tube starts anew at `x`, and so do the certificate's steps."""
+        """Unless the input of `previous` was applied, the tube and its certificate start anew at `x`."""
         if parameters or (backoff is not None and self.problem.backoff_array(backoff).any()):
             raise ValueError(
                 "TubeMPC has fixed its parameters and back-offs; build another one to change them"
             )
         problem, nx = self.problem, self.problem.model.nx
         x, (step, last_input) = problem.model.states.flatten("x", x), clock(problem, previous)
-        earlier = previous.memory if previous is not None and previous.solved else None
-        earlier = earlier if isinstance(earlier, Plan) else None
+        followed = previous is not None and previous.solved and np.allclose(last_input, previous.u, 1e-9, 0)
+        earlier = previous.memory if previous and followed and isinstance(previous.memory, Plan) else None
         nominal, age = (x, 0) if earlier is None else (earlier.states[1, :nx], earlier.step + 1)
         ahead = self.backoff[:, np.minimum(age + np.arange(problem.horizon), self.backoff.shape[1] - 1)]
         backoffs = dict(zip(problem.rows, ahead, strict=True))

@@ -166,8 +166,8 @@ class Violation(Loss):
             return points[:0]
         from scipy.spatial import KDTree
 
-        inner, scales = points[~unsafe], np.ptp(points, axis=0) + 1e-300
-        outer = points[unsafe][KDTree(points[unsafe] / scales).query(inner / scales)[1]]
+        scaled = (points - points[0]) / (np.ptp(points, axis=0) + 1e-300)
+        inner, outer = points[~unsafe], points[unsafe][KDTree(scaled[unsafe]).query(scaled[~unsafe])[1]]
         for _ in range(20):
             middle = (inner + outer) / 2
             crossed = (self.region.margin(middle) > 0)[:, None]

@@ -106,3 +106,10 @@ def test_one_shared_name_is_enough_to_hold_rows_out():
     )
     mpc = dr.ScenarioMPC(problem(), planning, scenarios=100)
     assert certified(mpc, certifying, tighten=False).plan([0.0]).certificate.samples == 800
+
+
+def test_rows_that_tuned_a_plan_are_held_out_by_any_other_wrapper():
+    safe = certified(uncertainty=recorded(TRAJECTORIES), max_risk=0.1)
+    plan = safe.plan([0.0])
+    again = safe.replace(tighten=False, seed=5).certify(plan)
+    np.testing.assert_array_equal(np.sort(again.entries.values), np.sort(plan.certificate.entries.values))

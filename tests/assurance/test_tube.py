@@ -78,3 +78,11 @@ def test_a_start_that_cannot_reach_the_terminal_set_fails_openly(tube):
 def test_broken_assumptions_are_refused(problem, uncertainty, options, message):
     with pytest.raises(ValueError, match=message):
         dr.TubeMPC(problem, uncertainty, ambiguity=BALL, max_risk=0.1, steps=5, samples=500, **options)
+
+
+def test_another_input_than_the_planned_one_restarts_the_tube(tube):
+    first = tube.plan([-5.0, 0.0])
+    np.testing.assert_array_equal(
+        tube.plan([1.0, 0.5], previous=first.applied([0.0])).inputs, tube.plan([1.0, 0.5]).inputs
+    )
+    assert not tube.plan([4.0, 2.0], previous=first.applied([0.0])).solved
