@@ -8,7 +8,7 @@ from drmpc.assurance.rules import BackoffRule, QuantileBackoff
 from drmpc.assurance.scenario_rules import GradientBackoff, KernelBackoff
 from drmpc.assurance.tube import TubeMPC
 from drmpc.assurance.verdict import Verdict
-from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count, scenario_risk
+from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count
 from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty
 from drmpc.risk.ambiguity import AmbiguitySet
 from drmpc.risk.certificate import Certificate, certify
@@ -134,7 +134,6 @@ __all__ = [
     "scenario_count",
     "scenario_posterior_bound",
     "scenario_prior_bound",
-    "scenario_risk",
     "shift",
     "simulate",
     "sweep",

@@ -1,6 +1,6 @@
 """The controller protocol, plans, and scenario MPC with its solvers."""
 
-from drmpc.control.counts import scenario_count, scenario_risk
+from drmpc.control.counts import scenario_count
 from drmpc.control.mpc import ScenarioMPC
 from drmpc.control.plan import Controller, Plan, SolverError, Status, clock
 
@@ -12,5 +12,4 @@ __all__ = [
     "Status",
     "clock",
     "scenario_count",
-    "scenario_risk",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import casadi as ca
 import numpy as np
-from scipy.linalg import expm, matrix_balance
+import scipy
 
 from drmpc._checks import Array
 
@@ -65,8 +65,8 @@ def _factorise(matrix: ca.SX) -> Rate:
 def exponential(matrix: Array, dt: float) -> tuple[Array, Array]:
     """(Φ, Γ) such that x' = A x + g with constant g gives x(dt) = Φ x(0) + Γ g."""
     size = len(matrix)
-    balanced, (scale, _) = matrix_balance(matrix, permute=False, separate=True)
-    both = expm(np.block([[balanced * dt, np.eye(size)], [np.zeros((size, 2 * size))]]))
+    balanced, (scale, _) = scipy.linalg.matrix_balance(matrix, permute=False, separate=True)
+    both = scipy.linalg.expm(np.block([[balanced * dt, np.eye(size)], [np.zeros((size, 2 * size))]]))
     units = scale[:, None] / scale
     return both[:size, :size] * units, both[:size, size:] * units * dt
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-from scipy.linalg import solve_discrete_are
+import scipy
 
 from drmpc._checks import Array
 from drmpc.modeling.layout import by_name
@@ -53,7 +53,7 @@ def regulator(
     unit = _units(_recursion(dynamics, weights, nx))
     dynamics, weights = unit[:nx, None] * dynamics / unit, weights / unit / unit[:, None]
     try:
-        P = solve_discrete_are(
+        P = scipy.linalg.solve_discrete_are(
             *np.hsplit(dynamics, [nx]), weights[:nx, :nx], weights[nx:, nx:], s=weights[:nx, nx:]
         )
         total = weights + dynamics.T @ P @ dynamics

@@ -86,11 +86,6 @@ def test_a_chosen_count_keeps_its_risk_with_its_confidence():
     assert 0.9**mpc.scenarios <= 0.2
 
 
-def test_the_bound_from_support_scenarios():
-    expected = 1 - (0.01 / (200 * math.comb(200, 4))) ** (1 / 196)
-    assert dr.scenario_risk(scenarios=200, support=4, confidence=0.99) == pytest.approx(expected)
-
-
 @pytest.mark.parametrize("fresh", [False, True])
 def test_planning_data_names_every_row_that_is_ever_used(fresh):
     noise = dr.Uncertainty(constant={"damping": np.arange(60.0)}, per_step={"gust": np.arange(900.0)})

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+import scipy
 
 from drmpc._checks import Array
 from drmpc.control.solvers.qp import amplification
@@ -102,7 +102,7 @@ class AffineMap:
                 nodes[step + 1, :n] = dynamics @ node
         weighted = np.concatenate([stage @ nodes[:-1], terminal @ nodes[-1:]])
         hessian = nodes.reshape(-1, size).T @ weighted.reshape(-1, size)
-        factor, failed = dpotrf(hessian[:decisions, :decisions], lower=True)
+        factor, failed = scipy.linalg.lapack.dpotrf(hessian[:decisions, :decisions], lower=True)
         definite = (
             not failed and (factor.diagonal() ** 2 * _MAX_CONDITION > hessian.diagonal()[:decisions]).all()
         )

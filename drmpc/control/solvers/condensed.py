@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+import scipy
 
 from drmpc._checks import Array
 from drmpc.control.solvers import _condensing as kernels
@@ -152,7 +152,7 @@ class Condensed:
             raise QPFailure("the derivatives are not finite")
         floor = PROXIMAL * pull or 1e-12 * np.abs(diagonal * unit**2).max() or 1.0
         diagonal += (floor + damping * pull) / unit**2 + 1e-13 * np.abs(diagonal)
-        if not dpotrf(matrix, lower=True)[1]:
+        if not scipy.linalg.lapack.dpotrf(matrix, lower=True)[1]:
             return matrix, gradient
         units = unit * unit[:, None]
         matrix, gradient = matrix * units, gradient * unit
@@ -173,7 +173,7 @@ class Condensed:
             )
             blocked, lowest = normals.T @ normals, -np.linalg.eigvalsh(matrix)[0]
             for weight in lowest * np.array([2.0, 20.0, 200.0]):
-                if not dpotrf(matrix + weight * blocked, lower=True)[1]:
+                if not scipy.linalg.lapack.dpotrf(matrix + weight * blocked, lower=True)[1]:
                     return (matrix + 2 * weight * blocked) / units, (
                         gradient - 2 * weight * targets @ normals
                     ) / unit

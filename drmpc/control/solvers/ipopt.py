@@ -1,6 +1,7 @@
 """IPOPT on plain multiple shooting: the fallback, and a reference."""
 
 import time
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -34,69 +35,33 @@ class Ipopt:
         return Ipopt, ()
 
     def solve(self, task: Task, start: Iterate) -> Solution:
-        stages, problem, count, budget = task.stages, task.stages.problem, task.count, task.budget
-        key = (start.substeps, None if task.gain is None else task.gain.tobytes())
-        built = self._built
+        stages, budget, n, m = task.stages, task.budget, task.stages.n, task.stages.m
+        key, built = (start.substeps, None if task.gain is None else task.gain.tobytes()), self._built
         if built is None or built[0] != key or budget.limited:
             built = self._built = (key, *_build(task, start.substeps))
         _, solver, expand = built
 
-        unit = np.where(start.size > 1e-20, start.size, 1.0)
-        reach = np.where(np.isfinite(stages.input_range), stages.input_range, np.inf)
-        unit[stages.n :] = np.maximum(
-            unit[stages.n :], np.minimum(0.1 * reach, 1e5 * unit[stages.n :]) * (reach < np.inf)
-        )
-        unit[: stages.n] = np.maximum(unit[: stages.n], _response(start, unit))
-        row_unit = start.scale[stages.n :]
-        # IPOPT's tolerances are absolute, so the cost is scaled to have slopes near 1.
+        # IPOPT's tolerances are absolute, so variables, rows and the cost's slopes are all scaled to about 1.
+        unit, row_unit = _units(start), start.scale[n:, None]
         cost_unit = np.nan_to_num(np.abs(start.values[stages.gradient]).max(axis=1) @ unit, posinf=0.0) or 1.0
-        w = start.point[: stages.m] / unit[:, None]
-        inputs = _decisions(task, start.point[: stages.m]) / unit[stages.n :, None]
-        slacks = _slack_count(task)
-        limits = [
-            np.concatenate(
-                [
-                    np.full(stages.n * stages.horizon * count, free),
-                    np.tile(bound / unit[stages.n :], inputs.shape[1]),
-                    np.full(slacks, slack),
-                ]
-            )
-            for free, bound, slack in (
-                (-np.inf, problem.input_lower, 0.0),
-                (np.inf, problem.input_upper, np.inf),
-            )
-        ]
-        if task.policy != "shared":
-            for limit, free in zip(limits, (-np.inf, np.inf), strict=True):
-                limit[: len(limit) - slacks] = free
-        gaps = np.zeros(stages.n * stages.horizon * count)
-        ceiling = (-start.shift / row_unit[:, None]).ravel(order="F")
-        data = np.concatenate(
-            [
-                start.point[: stages.n, :count].T.ravel(),
-                start.point[stages.m :].T.ravel(),
-                unit,
-                row_unit,
-                [cost_unit],
-            ]
-        )
+        given = (start.point[:n, : task.count], start.point[m:], unit, row_unit, cost_unit)
+        data = np.concatenate([np.ravel(part, order="F") for part in given])
+        gaps = np.zeros(n * stages.horizon * task.count)
         found = solver(
-            x0=np.concatenate([w[: stages.n, count:].T.ravel(), inputs.T.ravel(), np.zeros(slacks)]),
             p=data,
-            lbx=limits[0],
-            ubx=limits[1],
-            lbg=np.concatenate([gaps, np.full(len(ceiling), -np.inf)]),
-            ubg=np.concatenate([gaps, ceiling]),
+            lbg=np.append(gaps, np.full(start.shift.size, -np.inf)),
+            ubg=np.append(gaps, (-start.shift / row_unit).ravel(order="F")),
+            **_variables(task, start, unit),
         )
         statistics = solver.stats()
         budget.used += statistics.get("iter_count", 0)
-        end = start.moved(expand(found["x"], data).full() - start.point[: stages.m])
+        change = expand(found["x"], data).full() - start.point[:m]
+        end = start.moved(change)
         if statistics["success"] and end.is_feasible(1e-7, ROUND_OFF):
             duals = found["lam_g"].full().ravel()[len(gaps) :].reshape(start.shift.shape, order="F")
-            with np.errstate(invalid="ignore"):
-                keys = np.flatnonzero(end.values[stages.rows] + end.shift > -1e-6 * row_unit[:, None])
-            multipliers = np.abs(cost_unit * duals / row_unit[:, None]).ravel()[keys]
-            return end.solution(Status.SOLVED, "ipopt", Step(w, keys, multipliers, 0.0))
+            keys = np.flatnonzero(end.values[stages.rows] + end.shift > -1e-6 * row_unit)
+            multipliers = np.abs(cost_unit * duals / row_unit).ravel()[keys]
+            return end.solution(Status.SOLVED, "ipopt", Step(change, keys, multipliers, 0.0))
         reason = statistics["return_status"]
         status = Status.INFEASIBLE if reason == "Infeasible_Problem_Detected" else Status.FAILED
         if budget.limited and not budget.allows():
@@ -104,11 +69,41 @@ class Ipopt:
         return end.solution(status, "ipopt", message=f"IPOPT ended with {reason}")
 
 
-def _response(start: Iterate, unit: Array) -> Array:
-    """How far one step of every variable moves each state."""
-    entry, row, column = start.task.stages.patterns.dynamics.T
-    reach = np.nan_to_num(np.abs(start.values[entry, 0]), posinf=0.0) * unit[column]
-    return np.bincount(row, reach, start.task.stages.n).astype(float)
+def _units(start: Iterate) -> Array:
+    """Each variable's scale. A state's is at least how far one step of the others moves it."""
+    stages, n = start.task.stages, start.task.stages.n
+    unit = np.where(start.size > 1e-20, start.size, 1.0)
+    unit[n:] = np.maximum(unit[n:], stages.input_reach)
+    entry, row, column = stages.patterns.dynamics.T
+    moves = np.nan_to_num(np.abs(start.values[entry, 0]), posinf=0.0) * unit[column]
+    unit[:n] = np.maximum(unit[:n], np.bincount(row, moves, n))
+    return unit
+
+
+def _variables(task: Task, start: Iterate, unit: Array) -> dict[str, Array]:
+    """The start and the bounds of the scaled states, inputs and slacks."""
+    stages, problem, n = task.stages, task.stages.problem, task.stages.n
+    states, inputs = start.point[:n, task.count :], _decisions(task, start.point[: stages.m])
+
+    def flat(state: Any, action: Any, slack: float) -> Array:
+        parts = (
+            np.broadcast_to(state, states.shape) / unit[:n, None],
+            np.broadcast_to(action, inputs.shape) / unit[n:, None],
+        )
+        return np.concatenate(
+            [*(part.ravel(order="F") for part in parts), np.full(_slack_count(task), slack)]
+        )
+
+    lower, upper = (
+        (-np.inf, np.inf)
+        if stages.bound_rows
+        else (problem.input_lower[:, None], problem.input_upper[:, None])
+    )
+    return {
+        "x0": flat(states, inputs, 0.0),
+        "lbx": flat(-np.inf, lower, 0.0),
+        "ubx": flat(np.inf, upper, np.inf),
+    }
 
 
 def _decisions(task: Task, w: Array) -> Array:

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
+import scipy
 
 from drmpc._checks import Array
 from drmpc.control.plan import Status
@@ -95,7 +95,7 @@ class _Program:
         if not self.slopes.definite:
             proximal = (PROXIMAL * np.abs(gradient * unit).max() or 1.0) / unit**2
             hessian = hessian + np.diag(proximal + 1e-13 * hessian.diagonal())
-            if dpotrf(hessian, lower=True)[1]:
+            if scipy.linalg.lapack.dpotrf(hessian, lower=True)[1]:
                 raise QPFailure
         program = ScreenedQP(self, lower, upper, unit, (self.present, self.linear.keys), keys)
         result = program.solve(hessian, gradient) or program.least_violation(1e-6)
