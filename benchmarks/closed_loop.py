@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
@@ -73,11 +74,11 @@ def mpc(repeats):
     line("do-mpc with a tuned IPOPT, likewise", f"{tuned:.0f}", f"{tuned / ours:.0f}×")
 
 
-def workers(repeats):
+def workers(repeats, sizes=(EPISODES, 5 * EPISODES)):
     controller = scenario_mpc()
     study(controller, 2)
     header("episodes", "one worker, s", "two, with their start, s", "gain", "two, already started, s", "gain")
-    for episodes in (EPISODES, 5 * EPISODES):
+    for episodes in sizes:
         turns = []
         for _ in range(repeats):
             turns.append([seconds(study, controller, episodes, workers=count) for count in (1, 2, 2)])
@@ -129,13 +130,13 @@ def peak_megabytes(certified):
         options = {"ambiguity": dr.MMDBall(0.01), "max_risk": 0.05, "tighten": True}
         controller = dr.CertifiedMPC(controller, van_der_pol.uncertainty(), **options)
     with tempfile.TemporaryDirectory() as folder:
-        study(controller, 10_000, 2 if certified else STEPS, out=folder).report(f"{folder}/report.html")
+        study(controller, 10_000, 1 if certified else STEPS, out=folder).report(f"{folder}/report.html")
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def memory(repeats):
     header("10,000 episodes, stored and reported", "peak memory, MB")
-    for certified, label in ((False, f"scenario MPC, {STEPS} steps"), (True, "tightened, 2 steps")):
+    for certified, label in ((False, f"scenario MPC, {STEPS} steps"), (True, "tightened, 1 step")):
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             line(label, f"{process.submit(peak_megabytes, certified).result():.0f}")
 
@@ -173,7 +174,10 @@ def main():
     )
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--episodes", type=int, nargs="+", help="the sizes of study for the part workers")
     options = parser.parse_args()
+    if options.episodes:
+        parts["workers"] = partial(workers, sizes=options.episodes)
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     for name in options.parts or parts:

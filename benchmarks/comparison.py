@@ -122,7 +122,7 @@ def cell(study, name):
     )
     troubles = {
         "failed": run.failed.mean(),
-        "unmet": 0 if run.verdicts is None else (run.verdicts > 1).mean(),
+        "unmet": 0 if run.verdicts is None else (run.verdicts > VERDICTS.index("met")).mean(),
     }
     return text + "".join(f" ({share:.0%} {word})" for word, share in troubles.items() if share >= 0.005)
 

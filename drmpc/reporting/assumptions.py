@@ -14,6 +14,7 @@ _RULES = {
 _STATE_ERRORS = {
     "covariance": "as normal, with the covariance that the estimator states at each step",
     "trial episodes": "from trial episodes under the controller's own uncertainty",
+    "none": "to be 0, although it is not, so they do not apply to this study",
 }
 
 

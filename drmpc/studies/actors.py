@@ -10,8 +10,9 @@ from drmpc._checks import Array
 from drmpc.control import Controller, Plan, Status
 from drmpc.studies.state_error import ErrorSource, WithStateError, is_certified
 
+# Stored studies hold indices into these two, so entries may only be appended.
 STATUSES = ("not run", "solved", "feasible", "infeasible", "out of budget", "failed")
-VERDICTS = ("", "met", "exceeded", "floor", "infeasible", "no effect", "out of rounds", "no plan")
+VERDICTS = ("", "met", "exceeded", "floor", "infeasible", "no effect", "out of rounds", "no plan", "expired")
 FAILURE_RULES = ("follow", "hold", "stop")
 FailureRule = str | Callable[[Array, Plan], Any]
 Records = dict[str, np.ndarray]  # The episode axis is first.

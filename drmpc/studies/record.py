@@ -10,6 +10,7 @@ import numpy as np
 
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.studies.loop import Loop
+from drmpc.studies.state_error import is_certified
 
 _DIGESTED_STEPS = 50_000
 _SETTINGS = ("ambiguity", "samples", "confidence", "tighten", "scope", "scenarios", "policy", "seed")
@@ -63,7 +64,8 @@ def describe(name: str, loop: Loop) -> dict[str, Any]:
     bounds = np.column_stack([problem.input_lower, problem.input_upper]).tolist()
     settings = _controller_settings(loop.controller)
     if loop.lottery.sensor is not None and "ambiguity" in settings:
-        settings["state_error"] = "covariance" if loop.pilot is None else "trial episodes"
+        source = "covariance" if loop.pilot is None else "trial episodes"
+        settings["state_error"] = source if is_certified(loop.controller) else "none"
     return {
         "name": name,
         "dt": problem.model.dt,
