@@ -11,7 +11,7 @@ from drmpc.assurance.verdict import Verdict
 from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count
 from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty
 from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import Certificate, certify
+from drmpc.risk.certificate import Certificate
 from drmpc.risk.classical import (
     cantelli_bound,
     clopper_pearson_bound,
@@ -28,6 +28,7 @@ from drmpc.risk.kernels import (
     MaternKernel,
     PolynomialKernel,
 )
+from drmpc.risk.margins import certify
 from drmpc.risk.mmd_ball import MMDBall
 from drmpc.risk.moment_set import MomentSet
 from drmpc.risk.radius import (

@@ -19,9 +19,10 @@ from drmpc.assurance.tightening import Tightener, Tightness
 from drmpc.control import Controller, Plan
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import MOST_MARGINS, Certificate
+from drmpc.risk.certificate import Certificate
 from drmpc.risk.entries import Entries
 from drmpc.risk.regions import Box
+from drmpc.risk.standard import MOST_MARGINS
 
 # For each attempt: its share of the chance of a false certificate, and the caution with which it tightens.
 # Recorded data gives one attempt, because a second would let the certifying rows choose the plan.

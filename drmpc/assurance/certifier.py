@@ -16,9 +16,10 @@ from drmpc.assurance.state_space import StateSpace
 from drmpc.control import Controller, Plan
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import Certificate, Standard
+from drmpc.risk.certificate import Certificate
 from drmpc.risk.entries import Entries
 from drmpc.risk.radius import covering_radius
+from drmpc.risk.standard import Standard
 
 
 def read_standard(
@@ -106,11 +107,15 @@ class Certifier:
             step_labels(problem, holdout.steps),
         )
         entries, enforced = self._fresh_entries(plan, attempt), problem.enforced[:, : holdout.steps]
+        if not enforced.any():
+            raise ValueError('no constraint is imposed at the first step; certify with scope="plan"')
         notes = [*holdout.notes, *getattr(self.controller, "notes", lambda plan: ())(plan)]
         if absent := [row for row, mask in zip(problem.rows, enforced, strict=True) if not mask.any()]:
             notes.append(f"Not imposed at these steps, and so not certified: {', '.join(absent)}.")
         if not np.array_equal(entries.ends, standard.ends(dict.fromkeys(steps, holdout.steps))):
             notes.append("Rollouts left the given support, so it was widened to infinity on that side.")
+        if entries.certain.all():
+            notes.append("Nothing uncertain reaches any constraint, so each risk is 0 or 1.")
         if self._states is not None:
             notes.append("The set is on the state at each step; the joint risk has it on the largest margin.")
         level = None if standard.surprise is None else standard.surprise - math.log(share)

@@ -9,8 +9,8 @@ import numpy as np
 from drmpc.assurance.holdout import SampleSet
 from drmpc.control import Plan
 from drmpc.modeling import Draws, Uncertainty
-from drmpc.risk.certificate import Standard
 from drmpc.risk.entries import Entries
+from drmpc.risk.standard import Standard
 
 
 def margin_entries(plan: Plan, samples: SampleSet, standard: Standard) -> tuple[Entries, Any]:

@@ -1,7 +1,7 @@
 """Keeps the samples that plan, those that tighten and those that certify apart."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,6 +39,8 @@ class Holdout:
         tighten: bool,
     ) -> None:
         self.uncertainty, self.model, self.steps, self.samples = uncertainty, model, steps, samples
+        for complaint in self._dependence(STEP):  # Drawn one by one, they would add up to far too little.
+            raise ValueError(complaint)
         planning_data = tuple(planning_data)
         self._key = [seed, len(planning_data)]
         self.tuning_rows: dict[str, Indices] = {}
@@ -100,19 +102,21 @@ class Holdout:
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        """A sentence for each recorded series whose neighbouring rows are plainly not independent."""
-        found = []
-        for table in self.uncertainty.tables.values():
-            for (group, name), data in table.items():
-                flat = data.reshape(len(data), -1)
-                correlation = max((_correlation(flat[:-1, last], flat[1:, 0]) for last in (0, -1)), key=abs)
-                if abs(correlation) > max(_STRONG_CORRELATION, 4 / math.sqrt(len(data))):
-                    found.append(
-                        f"Neighbouring rows of {group}[{name!r}] have a correlation of {correlation:.2f}, but the "
-                        "bounds assume independent rows. Model the series as a state and pass its innovations, "
-                        "or thin it out; if the rows are merely sorted, shuffle them."
-                    )
-        return tuple(found)
+        """A sentence for each table of scenarios whose neighbouring rows are plainly not independent."""
+        return tuple(self._dependence(SCENARIO))
+
+    def _dependence(self, kind: str) -> Iterator[str]:
+        for (group, name), data in self.uncertainty.tables.get(kind, {}).items():
+            flat = data.reshape(len(data), -1)
+            rises = np.diff(flat[:, 0])
+            correlation = max((_correlation(flat[:-1, last], flat[1:, 0]) for last in (0, -1)), key=abs)
+            is_sorted = (rises >= 0).all() or (rises <= 0).all()
+            if abs(correlation) > max(_STRONG_CORRELATION, 4 / math.sqrt(len(data))) and not is_sorted:
+                yield (
+                    f"Neighbouring rows of {group}[{name!r}] have a correlation of {correlation:.2f}, but the "
+                    "bounds assume independent rows. Model the series as a state and pass its innovations, or "
+                    "cut it into long trajectories; if the rows are merely grouped, shuffle them."
+                )
 
 
 def _correlation(a: Array, b: Array) -> float:

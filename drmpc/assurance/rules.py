@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from drmpc._checks import Array
 from drmpc.assurance.shifts import needed_shifts
 from drmpc.control import Plan
-from drmpc.risk.certificate import Standard
 from drmpc.risk.entries import Entries
+from drmpc.risk.standard import Standard
 
 
 @dataclass(frozen=True)

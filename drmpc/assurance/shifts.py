@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drmpc._checks import Array
-from drmpc.risk.certificate import Standard
 from drmpc.risk.entries import Entries
+from drmpc.risk.standard import Standard
 
 _BAND = 0.93  # A risk between this share of the aim and the aim is near enough.
 _TAIL_SLOPE = 2.3  # Of the logarithm of a normal tail, per standard deviation

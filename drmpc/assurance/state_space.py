@@ -13,13 +13,13 @@ from drmpc.control import Plan
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.risk.active_set import Indices
 from drmpc.risk.ambiguity import AmbiguitySet, MarginBounds
-from drmpc.risk.certificate import Standard
 from drmpc.risk.entries import Entries
 from drmpc.risk.kernels import KernelSum, RadialKernel
 from drmpc.risk.losses import FunctionLoss, FunctionRegion, Violation
 from drmpc.risk.mmd_ball import MMDBall
 from drmpc.risk.regions import Box, Ellipsoid, Polytope, Region
 from drmpc.risk.samples import DIVERGED, Samples
+from drmpc.risk.standard import Standard
 
 _NUMPY: dict[int, Callable[..., Any]] = {
     ca.OP_ADD: operator.add, ca.OP_SUB: operator.sub, ca.OP_MUL: operator.mul, ca.OP_DIV: operator.truediv,

@@ -12,8 +12,8 @@ from drmpc.assurance import verdict
 from drmpc.assurance.rules import BackoffRule, Trial
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem
-from drmpc.risk.certificate import Standard
 from drmpc.risk.entries import Entries
+from drmpc.risk.standard import Standard
 
 _CUSHION = 0.04  # Added to a back-off, in standard deviations, because the spread moves with the plan
 _EXCESS = 0.2  # An active back-off that is this much too large is relaxed.

@@ -19,8 +19,9 @@ from drmpc.control.feedback import checked_gain, gain_at
 from drmpc.control.plan import clock
 from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
 from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import MOST_MARGINS, Certificate
+from drmpc.risk.certificate import Certificate
 from drmpc.risk.entries import Entries
+from drmpc.risk.standard import MOST_MARGINS
 
 _CAUTION = 3.0
 _MOST_RESERVE = 0.3  # Of an input's range, on each side

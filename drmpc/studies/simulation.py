@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from drmpc._checks import Array, known_names
-from drmpc.risk.certificate import Certificate, certify
+from drmpc.risk.certificate import Certificate
+from drmpc.risk.margins import certify
 from drmpc.studies import intervals
 from drmpc.studies.actors import STATUSES, VERDICTS
 from drmpc.studies.intervals import Interval

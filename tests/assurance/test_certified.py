@@ -235,3 +235,11 @@ def test_the_radius_that_covers_a_shift_of_the_uncertainty():
 def test_bad_input(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         certified(**options)
+
+
+def test_steps_at_which_a_constraint_is_not_imposed_get_no_figure():
+    late = problem(wall=dr.Constraint(lambda v: v.x <= 1, terminal=True), ground=lambda v: v.x >= -9)
+    certificate = certified(dr.ScenarioMPC(late), tighten=False).plan([0.0]).certificate
+    assert (certificate.steps["wall"].tolist(), list(certificate.first_step)) == ([3], ["ground"])
+    assert certificate.worst == ("wall", 3, certificate.risk["wall"][0])
+    assert certificate.floor < 0.03 < 0.5 < certificate.joint

@@ -74,9 +74,15 @@ def test_no_rows_left_is_an_error():
         certified(dr.ScenarioMPC(problem(), data, scenarios=50), data)
 
 
-def test_a_correlated_series_is_called_out():
+def test_a_correlated_series_is_refused_as_independent_draws():
+    with pytest.raises(ValueError, match="correlation"):
+        certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10)) / 3))
+    assert certified(uncertainty=recorded(np.sort(STEPS)), max_risk=0.1).plan([0.0]).verdict == "met"
+
+
+def test_correlated_trajectories_are_called_out():
     with pytest.warns(UserWarning, match="correlation"):
-        safe = certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10)) / 3))
+        safe = certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10))[:3000].reshape(-1, 3) / 3))
     assert "independent rows" in " ".join(str(safe.plan([0.0]).certificate).split())
 
 

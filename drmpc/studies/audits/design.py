@@ -16,7 +16,9 @@ from drmpc.control import Controller
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.uncertainty import STEP
 from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import Certificate, Standard, certify
+from drmpc.risk.certificate import Certificate
+from drmpc.risk.margins import certify
+from drmpc.risk.standard import Standard
 from drmpc.studies import record
 from drmpc.studies.assembly import named_controllers
 from drmpc.studies.audits import places, proposal

@@ -83,7 +83,7 @@ def weak_spot(certificate: Certificate) -> Spot:
         return Spot(name, step, risk, (risk / certificate.allowed[name], 0.0))
     summary, judged = certificate.entries.summary, certificate.judged
     with np.errstate(all="ignore"):
-        rooms = np.nan_to_num(-summary.mean / summary.spread, posinf=np.inf)[judged]
+        rooms = np.nan_to_num(-summary.mean / summary.spread, posinf=np.inf)[certificate.listed[judged]]
     labels = [(name, index) for name, steps in certificate.steps.items() for index in range(len(steps))]
     (name, index), room = labels[judged[rooms.argmin()]], float(rooms.min())
     return Spot(

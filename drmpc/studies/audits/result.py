@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from drmpc.risk.certificate import Certificate, Standard
+from drmpc.risk.certificate import Certificate
 from drmpc.risk.certificate_text import percent
+from drmpc.risk.standard import Standard
 from drmpc.studies.audits.places import weak_spot
 from drmpc.studies.audits.proposal import Proposal
 from drmpc.studies.files import Location, versions, write_atomically

@@ -11,7 +11,8 @@ import numpy as np
 
 from drmpc._checks import Array, count, known_names
 from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import Standard, certify
+from drmpc.risk.margins import certify
+from drmpc.risk.standard import Standard
 from drmpc.studies.audits.result import Audit
 from drmpc.studies.logs import dependence
 from drmpc.studies.logs.layout import Runs, arrange
