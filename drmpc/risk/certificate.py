@@ -60,7 +60,8 @@ class Certificate:
         risks, observed = np.maximum(bounds.risk, summary.violated[listed]), summary.violated[listed]
         overshoot = np.where(summary.diverged > 0, np.inf, np.maximum(summary.top, 0))[listed]
 
-        places, kept, firsts, start = {}, {}, {}, 0
+        firsts: dict[str, int] = {}
+        places, kept, start = {}, {}, 0
         for name, labels in steps.items():
             low, high = np.searchsorted(listed, (start, start + len(labels))).tolist()
             if high > low:
