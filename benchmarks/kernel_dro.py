@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import io
+import logging
 import sys
 import types
 
@@ -19,7 +20,7 @@ from benchmarks import moment_programs
 from benchmarks.plants import header, line, timed
 from benchmarks.risk_speed import peak_megabytes
 
-MOST_EXACT = 500  # Beyond so many samples the exact peers take many minutes.
+MOST_EXACT = 200  # At 500 samples the exact method of `dro` takes over five minutes.
 
 
 def least_squares(seed):
@@ -101,6 +102,7 @@ def against_package(count, accelerate):
 
 
 def main(counts):
+    logging.disable()  # `dro` solves verbosely.
     against_direct(10)
     runs = {count: against_direct(count) for count in counts}
     header("samples", "ours", "rounds", "peak memory", "direct program", "ratio", "relative difference")
@@ -135,4 +137,4 @@ def main(counts):
 
 
 if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]] or [100, 500, 2000])
+    main([int(count) for count in sys.argv[1:]] or [100, 200, 500, 2000])

@@ -145,8 +145,10 @@ def minimize_worst_case(
 def _solve(problem: Any, solver: str) -> float:
     import cvxpy as cp
 
+    # Clarabel's default factorisation pays off only on large programs.
+    small = solver == cp.CLARABEL and sum(variable.size for variable in problem.variables()) < 400
     with warnings.catch_warnings(action="ignore"):  # An inaccurate answer shows as a gap.
-        problem.solve(solver=solver, ignore_dpp=True)
+        problem.solve(solver=solver, ignore_dpp=True, **{"direct_solve_method": "qdldl"} if small else {})
     if problem.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
         raise ValueError(
             "no decision meets the constraints; allow more risk, or lessen the radius or the support"
