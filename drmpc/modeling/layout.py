@@ -49,8 +49,39 @@ class Layout(Mapping[str, slice]):
         """The number of entries of one quantity."""
         return self[name].stop - self[name].start
 
+    def in_order(self, argument: str, value: Any) -> Any:
+        """A pandas row with named entries as a list in this layout's order. Anything else stays as it is."""
+        if (
+            not hasattr(value, "iloc")
+            or value.ndim != 1
+            or not any(isinstance(key, str) for key in value.index)
+        ):
+            return value
+        if missing := [label for label in self.labels if label not in value.index]:
+            raise ValueError(
+                f"{argument} has named entries, but none for {', '.join(missing)}. "
+                "Rename them, or pass .to_numpy() to go by position"
+            )
+        return [value[label] for label in self.labels]
+
+    def samples(self, argument: str, values: Mapping[str, Any], default: Array | None) -> Array:
+        """As `flatten`, and (size, n) if a scalar has (n,) samples or a vector (its size, n)."""
+        known_names(argument, values, self)
+        arrays = {name: as_array(f"{argument}[{name!r}]", value) for name, value in values.items()}
+        sampled = {k: a for k, a in arrays.items() if a.ndim == 2 or (a.size > 1 and self.width(k) == 1)}
+        flat = self.flatten(argument, arrays | dict.fromkeys(sampled, 0.0), default=default)
+        if not sampled:
+            return flat
+        batch = np.repeat(flat[:, None], max(array.shape[-1] for array in sampled.values()), axis=1)
+        for name, array in sampled.items():
+            if np.atleast_2d(array).shape != (shape := batch[self[name]].shape):
+                raise ValueError(f"{argument}[{name!r}] must have shape {shape}, got {array.shape}")
+            batch[self[name]] = array
+        return batch
+
     def flatten(self, argument: str, value: Any, *, default: Array | None = None) -> Array:
         """A new flat, finite vector from an array or a mapping by name. `default` fills omitted names."""
+        value = self.in_order(argument, value)
         if not isinstance(value, Mapping):
             flat = finite_array(argument, value)
             if flat.size != self.size or flat.size not in (1, *flat.shape):

@@ -209,8 +209,8 @@ class Model:
         arrays = []
         for name, (value, layout) in given.items():
             if isinstance(value, Mapping):
-                value = layout.flatten(name, value, default=self.nominal if name == "p" else None)
-            array = np.atleast_1d(as_array(name, value))
+                value = layout.samples(name, value, self.nominal if name == "p" else None)
+            array = np.atleast_1d(as_array(name, layout.in_order(name, value)))
             if array.ndim > 2 or len(array) != layout.size:
                 raise ValueError(
                     f"{name} must have shape ({layout.size},) or ({layout.size}, n), got {array.shape}"

@@ -46,8 +46,10 @@ def regulator(
     """
     nx, dynamics, weights = model.nx, np.hstack(linearise(model, x, u, p)), _curvature(model, stage, x, u, p)
     if not np.isfinite(dynamics).all() or not np.isfinite(weights).all():
+        advice = "give the operating point as Riccati(state=, input=)" if exact else "pass gain="
         raise ValueError(
-            f"the model or the stage cost has no finite derivative at the state {x} and the input {u}"
+            f"the model or the stage cost has no finite derivative at the state {x} and the input {u}; "
+            f"{advice}"
         )
     # A few steps of the recursion give every state and input a cost, and so a unit in which to solve.
     unit = _units(_recursion(dynamics, weights, nx))

@@ -3,6 +3,7 @@ import math
 import casadi as ca
 import control
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
@@ -184,3 +185,12 @@ def test_numpy_functions_and_piecewise_linear_tables_work_quietly():
         lambda v: {"x": np.sin(v.u) + ca.pw_lin(v.x, [0, 1, 2], [0, 1, 4])}, states=["x"], inputs=["u"]
     )
     assert model.step([1.5], [1]) == pytest.approx([2.5 + math.sin(1)])
+
+
+def test_a_pandas_row_is_read_by_name_and_a_mapping_may_hold_samples():
+    model = dr.Model.linear(A, B, B, states=["level", "speed"])
+    row = pd.Series({"time": "noon", "speed": 2.0, "level": 1.0})
+    assert_allclose(model.step(row, [0], {"w": [0, 1, 2]}), (A @ [1, 2])[:, None] + B * [0, 1, 2])
+    assert_allclose(dr.ScenarioMPC(dr.ControlProblem(model, 1)).plan(row).x, [1, 2])
+    with pytest.raises(ValueError, match="none for level"):
+        model.step(row.rename({"level": "Level"}), [0])

@@ -11,6 +11,8 @@ from drmpc.control.plan import Status
 from drmpc.control.solvers.iterate import ROUND_OFF, Iterate, Step
 from drmpc.control.solvers.task import Solution, Task
 
+_FALLBACK_SECONDS, _FALLBACK_SECONDS_EACH = 5.0, 0.1  # The second is for each scenario.
+_FALLBACK_SUBSTEPS = 64  # IPOPT's program has every substep written out.
 _OPTIONS = {
     "print_time": False,
     "show_eval_warnings": False,
@@ -28,17 +30,22 @@ _OPTIONS = {
 class Ipopt:
     """Builds its program on first use, and keeps the last one."""
 
-    def __init__(self) -> None:
+    def __init__(self, last_resort: bool) -> None:
+        self.last_resort = last_resort
         self._built: tuple[tuple, ca.Function, ca.Function] | None = None
 
     def __reduce__(self) -> tuple:
-        return Ipopt, ()
+        return Ipopt, (self.last_resort,)
 
     def solve(self, task: Task, start: Iterate) -> Solution:
         stages, budget, n, m = task.stages, task.budget, task.stages.n, task.stages.m
+        if self.last_resort and (
+            not start.is_finite or start.substeps > max(_FALLBACK_SUBSTEPS, stages.problem.model.substeps)
+        ):
+            return start.solution(Status.FAILED, "ipopt", message="IPOPT could not start from here")
         key, built = (start.substeps, None if task.gain is None else task.gain.tobytes()), self._built
         if built is None or built[0] != key or budget.limited:
-            built = self._built = (key, *_build(task, start.substeps))
+            built = self._built = (key, *_build(task, start.substeps, self.last_resort))
         _, solver, expand = built
 
         # IPOPT's tolerances are absolute, so variables, rows and the cost's slopes are all scaled to about 1.
@@ -54,6 +61,8 @@ class Ipopt:
             **_variables(task, start, unit),
         )
         statistics = solver.stats()
+        if statistics["return_status"] == "NonIpopt_Exception_Thrown":
+            raise KeyboardInterrupt  # CasADi turns Ctrl-C into this status.
         budget.used += statistics.get("iter_count", 0)
         change = expand(found["x"], data).full() - start.point[:m]
         end = start.moved(change)
@@ -122,7 +131,7 @@ def _slack_count(task: Task) -> int:
     return soft * (task.stages.horizon + 1) * (task.count if task.policy == "recourse" else 1)
 
 
-def _build(task: Task, substeps: int) -> tuple[ca.Function, ca.Function]:
+def _build(task: Task, substeps: int, last_resort: bool) -> tuple[ca.Function, ca.Function]:
     """The solver, and the function from its variables to w at every node."""
     stages, count, horizon, n = task.stages, task.count, task.stages.horizon, task.stages.n
     nodes, separate = (horizon + 1) * count, task.policy == "recourse"
@@ -176,6 +185,8 @@ def _build(task: Task, substeps: int) -> tuple[ca.Function, ca.Function]:
     options: dict[str, object] = dict(_OPTIONS)
     if task.budget.iterations < np.inf:
         options["ipopt.max_iter"] = max(int(task.budget.iterations) - task.budget.used, 0)
+    if last_resort:
+        options["ipopt.max_cpu_time"] = _FALLBACK_SECONDS + _FALLBACK_SECONDS_EACH * count
     if task.budget.deadline < np.inf:
         options["ipopt.max_wall_time"] = max(task.budget.deadline - time.perf_counter(), 1e-6)
     program = {"x": variables, "p": given, "f": cost / cost_unit, "g": ca.densify(ca.veccat(gaps, rows))}

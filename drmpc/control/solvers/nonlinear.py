@@ -26,7 +26,7 @@ class Nonlinear:
     """`method` is "auto", "sqp" (no fallback) or "ipopt"."""
 
     def __init__(self, method: str) -> None:
-        self.method, self.ipopt = method, Ipopt()
+        self.method, self.ipopt = method, Ipopt(last_resort=method == "auto")
 
     def solve(self, task: Task, guess: Array | None, substeps: int, curved: bool, persist: bool) -> Solution:
         """Unless `persist`, a problem that is locally infeasible from `guess` gets no other start."""

@@ -51,7 +51,10 @@ class SQP:
     def _iterate(self) -> Solution:
         budget, seconds = self.task.budget, 0.0
         if not self.iterate.is_finite:
-            return self._end(Status.FAILED, "the model, a cost or a constraint is not finite at the start")
+            return self._end(
+                Status.FAILED,
+                "the model, a cost or a constraint is not finite at the start; check the units of x",
+            )
         for turn in range(_MAX_ITERATIONS):
             if not budget.allows(1, seconds):
                 return self._out_of_budget()
