@@ -118,6 +118,9 @@ def main(counts):
             f"{abs(value / ours.upper - 1):.0e}",
         )
     print()
+    if not importlib.util.find_spec("dro"):
+        print("The second part is skipped, since it needs the `dro` package.")
+        return
     header(
         "samples",
         "method of `dro`",

@@ -53,7 +53,10 @@ def probability(name: str, value: Any) -> float:
     """`value` as a float strictly between 0 and 1."""
     result = number(name, value)
     if not 0 < result < 1:
-        raise ValueError(f"{name} must lie strictly between 0 and 1 (write 5% as 0.05), got {result:g}")
+        meant = result if 1 < result < 100 else 5
+        raise ValueError(
+            f"{name} must lie strictly between 0 and 1 (write {meant:g}% as {meant / 100:g}), got {result:g}"
+        )
     return result
 
 

@@ -43,7 +43,10 @@ def certify(
     if not margins:
         raise ValueError("margins is empty: there is no constraint to certify")
     standard = Standard.read(list(margins), ambiguity, max_risk, confidence, support, scope)
-    blocks = {name: _read_margins(name, values, confidence) for name, values in margins.items()}
+    arrays = {name: _checks.as_array(f"margins[{name!r}]", values) for name, values in margins.items()}
+    if (total := sum(array.size for array in arrays.values())) > MOST_MARGINS:
+        raise ValueError(f"margins are limited to {MOST_MARGINS:,} values in all, got {total:,}")
+    blocks = {name: _read_margins(name, values, confidence) for name, values in arrays.items()}
     if len({len(block) for block in blocks.values()}) > 1:
         counts = ", ".join(f"{name!r} has {len(block)}" for name, block in blocks.items())
         raise ValueError(f"margins must have one row per sample for every constraint, but {counts}")
@@ -63,15 +66,12 @@ def certify(
     return Certificate.assess(entries, steps, standard, standard.surprise)
 
 
-def _read_margins(name: str, value: ArrayLike, confidence: float | None) -> Array:
+def _read_margins(name: str, block: Array, confidence: float | None) -> Array:
     label, least = f"margins[{name!r}]", 1 if confidence is None else 2
-    block = _checks.as_array(label, value)
     if block.ndim not in (1, 2) or block.size == 0 or len(block) < least:
         raise ValueError(
             f"{label} must have shape (sample, step) with {least} or more samples, got {block.shape}"
         )
-    if block.size > MOST_MARGINS:
-        raise ValueError(f"{label} is limited to {MOST_MARGINS:,} values, got {block.size:,}")
     if not block.min() > -np.inf:
         _checks.finite_array(label, np.where(block == np.inf, 0.0, block))
     return block.reshape(len(block), -1)

@@ -30,6 +30,7 @@ from drmpc.risk.polynomials import solve_polynomial
 from drmpc.risk.projection import bump_witnesses
 from drmpc.risk.regions import Box
 from drmpc.risk.samples import Samples
+from drmpc.risk.spectrum import line_distance
 
 _OWN_KERNEL = "Nothing is known of this kernel between points. Give an array of points as the support."
 
@@ -89,6 +90,8 @@ class MMDBall(RadiusBall):
 
     def distance(self, reference: Samples, shifted: Samples) -> float:
         kernel = self.fit(reference).kernel
+        if (quick := line_distance(kernel, reference, shifted)) is not None:
+            return quick
         return distance(
             kernel, faithful(kernel, reference, 1e-7)[0], faithful(kernel, shifted, 1e-7)[0], rounded_up=False
         )

@@ -213,10 +213,11 @@ def _largest(distance: Callable[[float], float], radius: float) -> float:
 
     if distance(1e-7) >= radius:
         return 0.0
-    if distance(1e4) <= radius:
+    high = next((size for size in (1.0, 1e4) if distance(size) > radius), None)  # Far points cost more.
+    if high is None:
         return np.inf
     return math.exp(
-        brentq(lambda x: distance(math.exp(x)) - radius, math.log(1e-7), math.log(1e4), xtol=1e-5)
+        brentq(lambda x: distance(math.exp(x)) - radius, math.log(1e-7), math.log(high), xtol=1e-5)
     )
 
 

@@ -49,12 +49,19 @@ def floor_advice(
         needed = min(
             count * ((floor - shift_alone) / (goal - shift_alone)) ** 2, 20 * surprise / (goal - shift_alone)
         )
-        options.append(f"about {_round_up(max(needed, 1.5 * count)):,} samples in place of {count:,}")
+        enough = _round_up(max(needed, 1.5 * count))
+        options.append(
+            f"about {enough:,} samples in place of {count:,} ({_round_up(enough / count):,} times the data)"
+        )
+        if entries.counts.max() >= enough:  # Recorded rows, of which a rollout uses one at each step
+            options.append(f'scope="first_step", which has {entries.counts.max():,} samples')
     if not options and surprise is not None and isinstance(ambiguity, RadiusBall):
         radius = _round_down(0.5 * ambiguity.radius * goal / shift_alone)
         options.append(f"a radius of {radius:g} with about {_round_up(10 * surprise / goal):,} samples")
-    options += [f"a max_risk of {percent(1.1 * floor)} or more", "a support that ends at or under the limit"]
-    return f"{fact} What would do: {'; '.join(options[:-1])}; or {options[-1]}."
+    if 1.1 * floor < 1:
+        options.append(f"a max_risk of {percent(1.1 * floor)} or more")
+    options.append("a support that ends at or under the limit")
+    return f"{fact} What would do: {'; or '.join(options)}."
 
 
 def _round_down(value: float) -> float:

@@ -119,3 +119,12 @@ def test_rows_that_tuned_a_plan_are_held_out_by_any_other_wrapper():
     plan = safe.plan([0.0])
     again = safe.replace(tighten=False, seed=5).certify(plan)
     np.testing.assert_array_equal(np.sort(again.entries.values), np.sort(plan.certificate.entries.values))
+
+
+def test_the_advice_for_a_short_series_names_what_works():
+    noise = recorded(STEPS)
+    safe = certified(dr.ScenarioMPC(problem(horizon=15), noise), noise)
+    advice = safe.plan([0.0]).certificate.floor_advice
+    assert "times the data" in advice
+    assert 'scope="first_step"' in advice
+    assert safe.replace(scope="first_step").plan([0.0]).certificate.holds

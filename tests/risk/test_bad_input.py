@@ -40,7 +40,7 @@ PLANE = np.c_[GOOD, GOOD**2]
             lambda: dr.worst_case_probability(GOOD, BALL, support=[1.0], confidence=0.9),
             "every possible outcome",
         ),
-        (lambda: dr.worst_case_probability(GOOD, BALL, confidence=95), "write 5% as 0.05"),
+        (lambda: dr.worst_case_probability(GOOD, BALL, confidence=95), "write 95% as 0.95"),
         (
             lambda: dr.worst_case_probability(
                 GOOD, dr.MMDBall(0.1, lambda a, b: np.abs(a - b.T)), support=[1.0]
@@ -59,6 +59,10 @@ PLANE = np.c_[GOOD, GOOD**2]
         (lambda: dr.certify({"wall": GOOD}, BALL, max_risk={"wal": 0.05}), "Did you mean 'wall'"),
         (lambda: dr.certify({"a": GOOD}, BALL, max_risk=0.05, support=dr.Box(-2, 0)), "outside the support"),
         (lambda: dr.mmd(GOOD, PLANE), "one dimension"),
+        (
+            lambda: dr.certify(dict.fromkeys("abc", np.broadcast_to(-1.0, (10**6, 70))), BALL, max_risk=0.05),
+            "limited to",
+        ),
         (lambda: dr.mmd(np.zeros((3, 5000)), np.zeros((3, 5000))), "limited to"),
     ],
 )

@@ -105,3 +105,9 @@ def test_the_table_states_its_assumptions_and_never_rounds_down():
         json.loads(json.dumps(certificate.to_dict(), allow_nan=False))["constraints"]["wall"]["risk"]
         == certificate.risk["wall"].tolist()
     )
+
+
+def test_the_advice_offers_no_risk_above_one():
+    advice = dr.certify({"wall": WALL}, dr.MMDBall(500), max_risk=0.05).floor_advice
+    assert "a radius of at most" in advice
+    assert "a max_risk of" not in advice

@@ -66,3 +66,14 @@ def test_the_scenario_approach():
         1 - (0.1 / (100 * 4950)) ** (1 / 98)
     )
     assert dr.scenario_prior_bound(5, 10) == dr.scenario_posterior_bound(5, 5) == 1
+
+
+@pytest.mark.parametrize(("offset", "bandwidth"), [(0, 1.0), (6e5, 0.05), (0, 300.0), (0, 1e-3)])
+def test_the_mmd_on_the_line_is_the_sum_over_all_pairs(offset, bandwidth):
+    rng = np.random.default_rng(5)
+    a, b = offset + rng.standard_t(3, 700), offset + rng.normal(0.2, 1, 300)
+    points, signs = np.append(a, b), np.append(np.full(700, 1 / 700), np.full(300, -1 / 300))
+    pairs = 3 * np.exp(-0.5 * ((points[:, None] - points) / bandwidth) ** 2)
+    kernel = 3 * dr.GaussianKernel(bandwidth)
+    assert dr.mmd(a, b, kernel) == pytest.approx(np.sqrt(signs @ pairs @ signs), rel=1e-7)
+    assert dr.mmd(a, a, kernel) == 0

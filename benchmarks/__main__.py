@@ -1,0 +1,62 @@
+"""Runs all benchmarks in turn, or the named ones, each with its defaults and in a process of its own.
+
+    python -m benchmarks [NAME ...] [--do-mpc CHECKOUT] [--bpat FILE] [--list]
+
+One whose outside input is not given is skipped. The exit code is 1 if any failed.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).resolve().parent
+OUTSIDE_INPUTS = {"battery": "--bpat", "do_mpc_examples": "--do-mpc", "do_mpc_tightening": "--do-mpc"}
+
+
+def runnable():
+    """The names of the packages and modules here that are programs."""
+    packages = [path.parent.name for path in FOLDER.glob("*/__main__.py")]
+    modules = [path.stem for path in FOLDER.glob("[!_]*.py") if '"__main__"' in path.read_text("utf-8")]
+    return sorted(packages + modules)
+
+
+def existing(text):
+    if not Path(text).exists():
+        raise argparse.ArgumentTypeError(f"{text} does not exist")
+    return str(Path(text).resolve())
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--do-mpc", type=existing, help="a checkout of github.com/do-mpc/do-mpc")
+    parser.add_argument(
+        "--bpat", type=existing, default=os.environ.get("DRMPC_BPAT"), help="see benchmarks/battery.py"
+    )
+    parser.add_argument("--list", action="store_true", help="only say what would run")
+    options, known = parser.parse_args(arguments), runnable()
+    if unknown := [name for name in options.names if name not in known]:
+        parser.error(f"no benchmark {', '.join(unknown)}. Known: {', '.join(known)}")
+
+    given, failed = {"--bpat": options.bpat, "--do-mpc": options.do_mpc}, []
+    settings = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | os.environ
+    if options.bpat:
+        settings["DRMPC_BPAT"] = options.bpat  # The comparison has a part on these data too.
+    for name in options.names or known:
+        inputs = [given[OUTSIDE_INPUTS[name]]] if name in OUTSIDE_INPUTS else []
+        if None in inputs:
+            print(f"\n## {name}: skipped, since it needs {OUTSIDE_INPUTS[name]}", flush=True)
+            continue
+        print(f"\n## {name}", flush=True)
+        command = [sys.executable, "-m", f"benchmarks.{name}", *inputs]
+        if not options.list and subprocess.run(command, cwd=FOLDER.parent, env=settings).returncode:
+            failed.append(name)
+    if failed:
+        print(f"\nFailed: {', '.join(failed)}")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
