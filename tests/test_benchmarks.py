@@ -1,13 +1,12 @@
 """The benchmarks' entry points. Nothing here judges a time."""
 
 import inspect
-from pathlib import Path
 
 import pytest
 
 import drmpc as dr
 from benchmarks import __main__ as everything
-from benchmarks import scaling, scaling_cases
+from benchmarks import scaling, scaling_cases, scaling_plants
 
 
 def test_a_benchmark_without_its_outside_input_is_skipped(capsys, monkeypatch):
@@ -31,7 +30,7 @@ def test_an_unknown_name_is_refused(capsys):
 
 
 def test_every_public_function_has_a_scaling_case():
-    source = Path(scaling_cases.__file__).read_text("utf-8")
+    source = inspect.getsource(scaling_cases) + inspect.getsource(scaling_plants)
     functions = [name for name in dr.__all__ if inspect.isfunction(getattr(dr, name))]
     assert [name for name in functions if f"dr.{name}" not in source] == []
 

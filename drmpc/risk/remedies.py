@@ -53,8 +53,10 @@ def floor_advice(
         options.append(
             f"about {enough:,} samples in place of {count:,} ({_round_up(enough / count):,} times the data)"
         )
-        if entries.counts.max() >= enough:  # Recorded rows, of which a rollout uses one at each step
-            options.append(f'scope="first_step", which has {entries.counts.max():,} samples')
+        # A rollout on a recorded series uses a row at each step, so the first step has the most samples.
+        richest = np.flatnonzero(entries.counts == entries.counts.max())
+        if entries.counts.max() > count and entries.floors(ambiguity, richest, surprise).max() <= goal:
+            options.append(f'one step alone (scope="first_step"), which has {entries.counts.max():,} samples')
     if not options and surprise is not None and isinstance(ambiguity, RadiusBall):
         radius = _round_down(0.5 * ambiguity.radius * goal / shift_alone)
         options.append(f"a radius of {radius:g} with about {_round_up(10 * surprise / goal):,} samples")
