@@ -77,7 +77,7 @@ def test_what_back_offs_cannot_mend_gets_a_verdict_and_no_code(build, expected):
 def test_too_few_episodes_are_said_to_be_so():
     audit = dr.audit(dr.ScenarioMPC(problem()), NOISE, x0=[0.5], steps=2, episodes=10, **ASKED)
     assert audit.proposal is None
-    assert "under the floor" in str(audit)
+    assert "No back-offs are proposed" in str(audit)
 
 
 def test_recorded_rows_serve_one_purpose_each():

@@ -169,6 +169,8 @@ def _in_closed_loop(
         notes.append(
             f"After a failed solve the episode went on by the rule {options.get('on_failure', 'follow')!r}."
         )
+    if propose and certificate.floor_advice:
+        notes.append("No back-offs are proposed, because none can get under the floor.")
     mendable = (
         propose and not certificate.holds and not certificate.floor_advice and not simulation.failed.all()
     )
