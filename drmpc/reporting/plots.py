@@ -85,13 +85,13 @@ def _allowed(axes: Any, risks: set[float | None], line: str = "axhline") -> None
         getattr(axes, line)(risk, color=LIMIT, linestyle="--", linewidth=1, label="allowed")
 
 
-def _by_step(values: Array, dt: float) -> tuple[Array, Array]:
+def _by_step(values: Array, dt: float, offset: int = 0) -> tuple[Array, Array]:
     """Times and means of (episode, step) values, skipping NaN, in stretches if the run is long."""
     starts = np.arange(0, values.shape[1], -(-values.shape[1] // 100))
     sums, counts = (
         np.add.reduceat(part.sum(axis=0), starts) for part in (np.nan_to_num(values), ~np.isnan(values))
     )
-    return starts * dt, sums / np.where(counts, counts, np.nan)
+    return (starts + offset) * dt, sums / np.where(counts, counts, np.nan)
 
 
 def plot_risk_by_step(study: Study, constraint: str, axes: Any = None) -> Any:
@@ -100,11 +100,14 @@ def plot_risk_by_step(study: Study, constraint: str, axes: Any = None) -> Any:
     concerned = {name: simulation for name, simulation in study.items() if constraint in simulation.rows}
     for name, simulation in concerned.items():
         shade, certified = colour(study, name), simulation.certified_risk(constraint)
-        axes.plot(*_by_step(simulation.violated(constraint), simulation.dt), color=shade, label=literal(name))
+        # A limit on states is met or not at the end of a step.
+        clock = (
+            simulation.dt,
+            dict(zip(simulation.planned_rows, simulation.planned_offsets, strict=True)).get(constraint, 1),
+        )
+        axes.plot(*_by_step(simulation.violated(constraint), *clock), color=shade, label=literal(name))
         if not np.isnan(certified).all():
-            axes.plot(
-                *_by_step(certified, simulation.dt), ":", color=shade, label=literal(f"{name}, certified")
-            )
+            axes.plot(*_by_step(certified, *clock), ":", color=shade, label=literal(f"{name}, certified"))
     _allowed(axes, {study.allowed(name, constraint) for name in concerned})
     axes.set_ylim(bottom=0)
     return axes

@@ -18,6 +18,7 @@ from drmpc.studies.state_error import PilotErrors, is_certified
 
 MAX_VALUES = 500_000_000
 PILOT_EPISODES = 50
+_WRAP = "Wrap a function with drmpc.from_policy, and a do-mpc design with drmpc.from_do_mpc"
 _SAME = 1e-2  # Two discretisations of one plant may differ by this share of a step.
 
 
@@ -26,7 +27,9 @@ def named_controllers(controllers: Any) -> dict[str, Controller]:
     if isinstance(controllers, Controller):
         return {"controller": controllers}
     if not isinstance(controllers, Mapping):
-        raise TypeError(f"controllers must map names to controllers, got {type(controllers).__name__}")
+        raise TypeError(
+            f"controllers must map names to controllers, got {type(controllers).__name__}. {_WRAP}"
+        )
     if not controllers:
         raise ValueError("controllers is empty; give at least one, as in {'mpc': mpc}")
     for name, controller in controllers.items():
@@ -34,8 +37,7 @@ def named_controllers(controllers: Any) -> dict[str, Controller]:
             raise TypeError(f"controllers: a name must be a non-empty string, got {name!r}")
         if not isinstance(controller, Controller):
             raise TypeError(
-                f"controllers[{name!r}] must have .problem and .plan, got {type(controller).__name__}. Wrap a "
-                "function with drmpc.from_policy, and a do-mpc design with drmpc.from_do_mpc"
+                f"controllers[{name!r}] must have .problem and .plan, got {type(controller).__name__}. {_WRAP}"
             )
     return dict(controllers)
 

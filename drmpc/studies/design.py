@@ -66,7 +66,10 @@ def option(name: str, default: Any = _NO_DEFAULT, *, help: str = "") -> Any:
             else type(default)(value)
         )
     except (KeyError, ValueError):
-        raise ValueError(f"the option {name!r} must be a value like {default!r}, got {value!r}") from None
+        hint = f". For decimals, write its default as {default}.0" if type(default) is int else ""
+        raise ValueError(
+            f"the option {name!r} must be a value like {default!r}, got {value!r}{hint}"
+        ) from None
 
 
 def load_design(path: Location, /, **options: Any) -> Design:

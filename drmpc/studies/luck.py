@@ -69,7 +69,14 @@ class Lottery:
         if callable(x0):
             rng = self._rng(_STARTS)
             return np.column_stack([states.flatten("x0(rng)", x0(rng)) for _ in range(self.episodes)])
-        if not isinstance(x0, Mapping):
+        if any(isinstance(label, str) for label in getattr(x0, "columns", ())):
+            if missing := [label for label in states.labels if label not in x0.columns]:
+                raise ValueError(f"x0 lacks the columns {missing}; it has {list(x0.columns)}")
+            x0 = x0[list(states.labels)].to_numpy()
+        named = isinstance(x0, Mapping) or (
+            hasattr(x0, "to_dict") and x0.ndim == 1
+        )  # A row of a pandas table
+        if not named:
             x0 = finite_array("x0", x0)
             if x0.ndim == 2 and x0.size != states.size:
                 if x0.shape != (self.episodes, states.size):

@@ -97,6 +97,7 @@ def test_plots_draw_the_studys_own_numbers(study):
     assert fan.lines[1].get_ydata()[0] == 1
     lines = reporting.plot_risk_by_step(study, CONSTRAINT, Figure().subplots()).lines
     np.testing.assert_allclose(lines[0].get_ydata(), study[CONTROLLER].violated().mean(axis=0))
+    assert lines[0].get_xdata().tolist() == [1, 2, 3, 4, 5]
     np.testing.assert_allclose(lines[2].get_ydata(), run.certified_risk(CONSTRAINT).mean(axis=0))
     worst, observed, _ = reporting.plot_risk_over_horizon(study, CONSTRAINT, Figure().subplots()).lines
     assert worst.get_xdata().tolist() == [1, 2, 3] and (worst.get_ydata() > observed.get_ydata()).all()

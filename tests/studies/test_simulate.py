@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.integrate import solve_ivp
@@ -100,6 +101,15 @@ def test_first_states_by_name_by_episode_or_by_a_function():
     for x0, expected in (({"x": 2}, [2, 2, 2]), ([[1], [2], [3]], [1, 2, 3]), (lambda rng: [4], [4, 4, 4])):
         run = dr.simulate(aiming_at(0), x0=x0, steps=1, episodes=3)["controller"]
         assert run.states[:, 0, 0].tolist() == expected
+
+
+def test_first_states_in_a_pandas_table_are_read_by_name():
+    policy = dr.from_policy(lambda x: 0.0, van_der_pol.problem())
+    table = pd.DataFrame({"velocity": [0.1, 0.2], "position": [1.0, 2.0]})
+    for x0, expected in ((table, [[1, 0.1], [2, 0.2]]), (table.iloc[1], 2 * [[2, 0.2]])):
+        assert dr.simulate(policy, x0=x0, steps=1, episodes=2)["controller"].states[:, 0].tolist() == expected
+    with pytest.raises(ValueError, match="lacks the columns"):
+        dr.simulate(policy, x0=table.rename(columns=str.upper), steps=1, episodes=2)
 
 
 def test_a_true_plant_as_a_function_or_as_a_model_with_a_hidden_state():
