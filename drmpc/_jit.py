@@ -1,5 +1,6 @@
 """The one way in which inner loops are compiled."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -28,7 +29,10 @@ event.register("numba:compile", _Announcer())
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy", **options))
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with contextlib.suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def jit(function: Function) -> Function:

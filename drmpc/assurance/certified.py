@@ -37,6 +37,11 @@ class _Memory:
     inner: Any  # The wrapped controller's own
 
 
+def takes_backoff(controller: Controller) -> bool:
+    options = inspect.signature(controller.plan).parameters
+    return "backoff" in options or any(option.kind is option.VAR_KEYWORD for option in options.values())
+
+
 class CertifiedMPC:
     """Wraps any controller, and bounds the risk of each of its plans when the uncertainty shifts.
 
@@ -95,9 +100,8 @@ class CertifiedMPC:
         self.max_rounds = _checks.count("max_rounds", max_rounds)
         self.seed = _checks.count("seed", seed, least=0)
 
-        self._options = inspect.signature(controller.plan).parameters
-        takes_any = any(option.kind is option.VAR_KEYWORD for option in self._options.values())
-        if tighten and not ("backoff" in self._options or takes_any):
+        self._takes_guess = "guess" in inspect.signature(controller.plan).parameters
+        if tighten and not takes_backoff(controller):
             raise TypeError("tighten needs a controller whose plan() takes backoff=, a (row, horizon) array")
         self._rule = tighten if isinstance(tighten, BackoffRule) else QuantileBackoff()
         self._on_scenarios = self._rule.on_scenarios and hasattr(controller, "draws")
@@ -160,7 +164,7 @@ class CertifiedMPC:
         fixed = self.problem.backoff_array(backoff)
 
         def solve(extra: Array, guess: Plan | None) -> Plan:
-            warm: dict[str, Any] = {"guess": guess} if guess is not None and "guess" in self._options else {}
+            warm: dict[str, Any] = {"guess": guess} if guess is not None and self._takes_guess else {}
             return self.controller.plan(x, previous=previous, backoff=fixed + extra, **options, **warm)
 
         return self._tightened(solve, memory.tightness if isinstance(memory, _Memory) else None)

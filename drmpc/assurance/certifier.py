@@ -22,6 +22,15 @@ from drmpc.risk.radius import covering_radius
 from drmpc.risk.standard import Standard
 
 
+def by_row(problem: ControlProblem, argument: str, value: Any) -> Any:
+    """A mapping by constraint as one by row; anything else unchanged. A vector constraint has several rows."""
+    if not isinstance(value, Mapping):
+        return value
+    _checks.known_names(argument, value, dict.fromkeys(problem.rows + problem.groups))
+    names = zip(problem.rows, problem.groups, strict=True)
+    return {row: value.get(row, value.get(group)) for row, group in names if row in value or group in value}
+
+
 def read_standard(
     problem: ControlProblem,
     uncertainty: Uncertainty,
@@ -30,7 +39,7 @@ def read_standard(
     confidence: float | None,
     support: Any = None,
 ) -> Standard:
-    """The checked arguments. A vector or two-sided constraint's name stands for all its rows."""
+    """The checked arguments of a certificate."""
     if not isinstance(uncertainty, Uncertainty):
         raise TypeError(f"uncertainty must be a dr.Uncertainty, got {type(uncertainty).__name__}")
     _checks.known_names(
@@ -39,18 +48,13 @@ def read_standard(
     _checks.known_names("initial_state", uncertainty.initial_state, problem.model.states)
     if not problem.enforced.any():
         raise ValueError("the problem has no constraint to certify; add one with constraints=")
-
-    def by_row(argument: str, value: Any) -> Any:
-        if not isinstance(value, Mapping):
-            return value
-        _checks.known_names(argument, value, dict.fromkeys(problem.rows + problem.groups))
-        names = zip(problem.rows, problem.groups, strict=True)
-        return {
-            row: value.get(row, value.get(group)) for row, group in names if row in value or group in value
-        }
-
     return Standard.read(
-        problem.rows, ambiguity, by_row("max_risk", max_risk), confidence, by_row("support", support), "plan"
+        problem.rows,
+        ambiguity,
+        by_row(problem, "max_risk", max_risk),
+        confidence,
+        by_row(problem, "support", support),
+        "plan",
     )
 
 

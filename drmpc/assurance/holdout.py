@@ -44,7 +44,7 @@ class Holdout:
         planning_data = tuple(planning_data)
         self._key = [seed, len(planning_data)]
         self.tuning_rows: dict[str, Indices] = {}
-        self._certifying_rows: dict[str, Indices] = {}
+        self.certifying_rows: dict[str, Indices] = {}
         for kind, total in uncertainty.row_counts.items():
             free = np.flatnonzero(~used_rows(uncertainty, kind, planning_data))
             free = np.random.default_rng([_SPLITTING, *self._key]).permutation(free)
@@ -56,12 +56,12 @@ class Holdout:
                     "Use fewer scenarios, or record more"
                 )
             half = len(free) // 2 if tighten else 0
-            self.tuning_rows[kind], self._certifying_rows[kind] = free[:half], free[half:]
+            self.tuning_rows[kind], self.certifying_rows[kind] = free[:half], free[half:]
 
     @property
     def renewable(self) -> bool:
         """Whether every certificate can have new samples."""
-        return not self._certifying_rows
+        return not self.certifying_rows
 
     @cached_property
     def tuning(self) -> SampleSet:
@@ -70,7 +70,7 @@ class Holdout:
 
     @cached_property
     def _recorded(self) -> SampleSet:
-        return self._draw(self._certifying_rows, [_CERTIFYING])
+        return self._draw(self.certifying_rows, [_CERTIFYING])
 
     def certifying(self, *key: int) -> SampleSet:
         """New for each `key`. Recorded rows are always the same: no plan depends on them."""

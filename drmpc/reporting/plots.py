@@ -22,7 +22,7 @@ def literal(text: str) -> str:
     return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
-def _prepared(axes: Any, x: str, y: str, percent: str = "") -> Any:
+def prepared(axes: Any, x: str, y: str, percent: str = "") -> Any:
     from matplotlib.ticker import PercentFormatter
 
     if axes is None:
@@ -57,7 +57,7 @@ def plot_fan(study: Study, name: str, quantity: str, axes: Any = None) -> Any:
     """The median over episodes, the middle 90% and the whole range, against the limits."""
     simulation, shade = study[name], colour(study, name)
     values, limits = _series(simulation, quantity)
-    axes = _prepared(axes, "time", quantity)
+    axes = prepared(axes, "time", quantity)
     values = np.where(np.abs(values) < 1e150, values, np.nan)
     values = values[:, : np.count_nonzero(np.isfinite(values).any(axis=0))]
     if not values.size:
@@ -96,7 +96,7 @@ def _by_step(values: Array, dt: float, offset: int = 0) -> tuple[Array, Array]:
 
 def plot_risk_by_step(study: Study, constraint: str, axes: Any = None) -> Any:
     """The share of episodes that violate at each step, beside the risk that was certified for that step."""
-    axes = _prepared(axes, "time", f"risk of {constraint}", "y")
+    axes = prepared(axes, "time", f"risk of {constraint}", "y")
     concerned = {name: simulation for name, simulation in study.items() if constraint in simulation.rows}
     for name, simulation in concerned.items():
         shade, certified = colour(study, name), simulation.certified_risk(constraint)
@@ -125,7 +125,7 @@ def _over_horizon(study: Study, constraint: str, field: str) -> dict[str, tuple[
 
 def plot_risk_over_horizon(study: Study, constraint: str, axes: Any = None) -> Any:
     """The certificates' worst case beside the rate on their own samples, as a mean over all plans."""
-    axes = _prepared(axes, "steps ahead", f"planned risk of {constraint}", "y")
+    axes = prepared(axes, "steps ahead", f"planned risk of {constraint}", "y")
     for field, style, label in (("horizon_risk", "o:", "worst case"), ("horizon_observed", ".-", "observed")):
         for name, curve in (curves := _over_horizon(study, constraint, field)).items():
             axes.plot(
@@ -139,7 +139,7 @@ def plot_risk_over_horizon(study: Study, constraint: str, axes: Any = None) -> A
 
 def plot_backoffs(study: Study, constraint: str, axes: Any = None) -> Any:
     """How far the limit was moved at each step of the horizon, as a mean over all plans."""
-    axes = _prepared(axes, "steps ahead", f"back-off of {constraint}")
+    axes = prepared(axes, "steps ahead", f"back-off of {constraint}")
     for name, curve in _over_horizon(study, constraint, "horizon_backoff").items():
         axes.plot(*curve, "o-", color=colour(study, name), markersize=4, label=literal(name))
     axes.set_ylim(min(0.0, axes.dataLim.ymin), 1.1 * max(0.0, axes.dataLim.ymax) or None)
@@ -149,7 +149,7 @@ def plot_backoffs(study: Study, constraint: str, axes: Any = None) -> Any:
 
 def plot_cost_against_risk(study: Study, axes: Any = None) -> Any:
     """Each controller's mean cost and violation rate, with their intervals."""
-    axes = _prepared(axes, "steps with a violation", "cost per episode", "x")
+    axes = prepared(axes, "steps with a violation", "cost per episode", "x")
     for name, simulation in study.items():
         rate, cost = simulation.violation_rate(), simulation.cost()
         across, up = ([[max(i.value - i.lower, 0.0)], [max(i.upper - i.value, 0.0)]] for i in (rate, cost))
@@ -160,7 +160,7 @@ def plot_cost_against_risk(study: Study, axes: Any = None) -> Any:
 
 def plot_times(study: Study, axes: Any = None) -> Any:
     """The share of steps that took no longer than a given time."""
-    axes = _prepared(axes, "time per step (ms)", "share of steps", "y")
+    axes = prepared(axes, "time per step (ms)", "share of steps", "y")
     shares = np.linspace(0, 1, 201)
     for name, simulation in study.items():
         if len(times := simulation.times[simulation.times > 0]):
@@ -172,7 +172,7 @@ def plot_times(study: Study, axes: Any = None) -> Any:
 
 def plot_certificate(certificate: Any, constraint: str, axes: Any = None) -> Any:
     """One certificate's worst case beside the observed rate."""
-    axes, steps = _prepared(axes, "step", f"risk of {constraint}", "y"), certificate.steps[constraint]
+    axes, steps = prepared(axes, "step", f"risk of {constraint}", "y"), certificate.steps[constraint]
     axes.plot(steps, certificate.risk[constraint], "o:", color=COLOURS[0], markersize=4, label="worst case")
     axes.plot(steps, certificate.empirical[constraint], ".-", color=COLOURS[0], label="observed")
     _allowed(axes, {certificate.allowed[constraint]})

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from drmpc.reporting.plots import COLOURS, LIMIT, _prepared
+from drmpc.reporting.plots import COLOURS, LIMIT, prepared
 from drmpc.risk.radius import RiskCurve
 from drmpc.risk.regions import Box
 from drmpc.risk.result import WorstCase
@@ -36,7 +36,7 @@ def plot_worst_case(worst: WorstCase, axes: Any = None) -> Any:
 
 
 def _on_the_line(worst: WorstCase, view: Box, points: Any, weights: Any, label: str, axes: Any) -> Any:
-    axes, line = _prepared(axes, "outcome", "probability"), np.linspace(view.lower, view.upper, 1000)
+    axes, line = prepared(axes, "outcome", "probability"), np.linspace(view.lower, view.upper, 1000)
     bars = {"bins": 40, "range": (view.lower[0], view.upper[0]), "weights": worst.samples.weights}
     axes.hist(worst.samples.points[:, 0], color="0.82", label="samples", **bars)
     axes.vlines(points[:, 0], 0, weights, color=COLOURS[1], linewidth=1.5)
@@ -56,7 +56,7 @@ def _on_the_line(worst: WorstCase, view: Box, points: Any, weights: Any, label: 
 
 
 def _in_the_plane(worst: WorstCase, view: Box, points: Any, weights: Any, label: str, axes: Any) -> Any:
-    axes = _prepared(axes, "first coordinate", "second coordinate")
+    axes = prepared(axes, "first coordinate", "second coordinate")
     across, up = np.meshgrid(*np.linspace(view.lower, view.upper, 200).T)
     grid = np.column_stack([across.ravel(), up.ravel()])
     if worst.loss is not None:
@@ -83,7 +83,7 @@ def _in_the_plane(worst: WorstCase, view: Box, points: Any, weights: Any, label:
 
 def plot_risk_curve(curve: RiskCurve, axes: Any = None, *, label: str = "worst case") -> Any:
     """The proven bound against the radius, shaded down to the attained value."""
-    axes = _prepared(axes, "radius", "probability of violation", "y")
+    axes = prepared(axes, "radius", "probability of violation", "y")
     (line,) = axes.plot(
         curve.radii, curve.upper, marker=".", color=COLOURS[len(axes.collections) % len(COLOURS)], label=label
     )

@@ -40,7 +40,7 @@ def by_row(max_risk: Any, problem: ControlProblem) -> dict[str, float]:
     return {row: float(risk) for row, group in pairs if (risk := max_risk.get(row, max_risk.get(group)))}
 
 
-def _controller_settings(controller: Any) -> dict[str, Any]:
+def controller_settings(controller: Any) -> dict[str, Any]:
     settings: dict[str, Any] = {"type": type(controller).__name__, "horizon": controller.problem.horizon}
     if (max_risk := getattr(controller, "max_risk", None)) is not None:
         settings["max_risk"] = by_row(max_risk, controller.problem)
@@ -53,7 +53,7 @@ def _controller_settings(controller: Any) -> dict[str, Any]:
         elif value is not None:
             settings[name] = text(value)
     if hasattr(inner := getattr(controller, "controller", None), "problem"):
-        settings["wraps"] = _controller_settings(inner)
+        settings["wraps"] = controller_settings(inner)
     return settings
 
 
@@ -62,7 +62,7 @@ def describe(name: str, loop: Loop) -> dict[str, Any]:
     problem, judged, planned = loop.plant.problem, loop.plant.judged, loop.controller.problem
     rows = [problem.rows[row] for row in judged]
     bounds = np.column_stack([problem.input_lower, problem.input_upper]).tolist()
-    settings = _controller_settings(loop.controller)
+    settings = controller_settings(loop.controller)
     if loop.lottery.sensor is not None and "ambiguity" in settings:
         source = "covariance" if loop.pilot is None else "trial episodes"
         settings["state_error"] = source if is_certified(loop.controller) else "none"

@@ -46,8 +46,8 @@ def test_a_bandwidth_per_axis_makes_units_irrelevant():
     ball, units = dr.MMDBall(0.02, dr.GaussianKernel("per_axis")), np.array([1e-4, 1e5])
     plain = dr.worst_case_probability(A[:, :2], ball, safe=dr.Box(-2.5, 2.5))
     scaled = dr.worst_case_probability(A[:, :2] * units, ball, safe=dr.Box(-2.5 * units, 2.5 * units))
-    assert scaled.upper == pytest.approx(plain.upper, abs=1e-3)
-    assert plain.gap < 0.002
+    assert scaled.upper == pytest.approx(plain.upper, abs=plain.gap + scaled.gap)
+    assert max(plain.gap, scaled.gap) < 0.002
 
 
 def test_mmd_is_the_norm_of_the_difference_of_embeddings():

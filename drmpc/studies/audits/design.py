@@ -1,6 +1,5 @@
 """`audit`: a finished design over its operating range."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from drmpc._checks import count, known_names
-from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.certified import CertifiedMPC, takes_backoff
+from drmpc.assurance.certifier import by_row
 from drmpc.assurance.holdout import Holdout
 from drmpc.control import Controller
 from drmpc.modeling import ControlProblem, Uncertainty
@@ -67,9 +67,7 @@ def audit(
         raise TypeError(f"uncertainty must be a dr.Uncertainty, got {type(uncertainty).__name__}")
     if not problem.rows:
         raise ValueError("the design has no constraint to audit; add one, with limits= for a do-mpc design")
-    if isinstance(max_risk, Mapping):
-        known_names("max_risk", max_risk, dict.fromkeys(problem.rows + problem.groups))
-        max_risk = record.by_row(max_risk, problem)
+    max_risk = by_row(problem, "max_risk", max_risk)
     if (states if steps is not None else episodes) is not None:
         raise ValueError("episodes goes with steps, for a closed loop; states goes without, for single plans")
     known_names("options", options, _FOR_STATES if steps is None else _FOR_EPISODES)
@@ -79,7 +77,7 @@ def audit(
         "x0": record.text(x0),
         "uncertainty": record.text(uncertainty),
     }
-    settings |= {"controller": record._controller_settings(controller)}
+    settings |= {"controller": record.controller_settings(controller)}
     settings |= {
         key: record.text(value) for key, value in options.items() if key not in ("workers", "progress")
     }
@@ -138,10 +136,10 @@ def _in_closed_loop(
     options: Any,
 ) -> Audit:
     standard, seed, model = blank.standard, blank.settings["seed"], controller.problem.model
-    propose = propose and _takes_backoff(controller)
+    propose = propose and takes_backoff(controller) and getattr(controller, "follows_backoff", True)
     # Recorded rows are split between what the controller planned with, the audit and the validation.
     holdout = Holdout(uncertainty, model, 1, 1, seed, getattr(controller, "planning_data", ()), propose)
-    rows = holdout.tuning_rows if propose else holdout._certifying_rows
+    rows = holdout.tuning_rows if propose else holdout.certifying_rows
     if episodes is None:
         covered = (len(kept) // (steps if kind == STEP else 1) for kind, kept in rows.items())
         episodes = max(min([_enough_episodes(standard), *covered]), 2)
@@ -152,7 +150,7 @@ def _in_closed_loop(
     }
     run: Callable[..., Any] = partial(simulate, **shared, **options, max_risk=standard.allowed)
     again = partial(run, uncertainty=uncertainty.take(rows), seed=seed)
-    fresh = partial(run, uncertainty=uncertainty.take(holdout._certifying_rows), seed=seed + _FRESH)
+    fresh = partial(run, uncertainty=uncertainty.take(holdout.certifying_rows), seed=seed + _FRESH)
 
     def judge(simulation: Simulation) -> Certificate:
         allowed: Any = {name: standard.allowed[name] for name in simulation.rows}
@@ -185,12 +183,6 @@ def _in_closed_loop(
         study=study,
         proposal=proposal.propose(controller, simulation, judge, again, fresh) if mendable else None,
     )
-
-
-def _takes_backoff(controller: Any) -> bool:
-    arguments = inspect.signature(controller.plan).parameters
-    takes = "backoff" in arguments or any(one.kind is one.VAR_KEYWORD for one in arguments.values())
-    return takes and getattr(controller, "follows_backoff", True)
 
 
 def _enough_episodes(standard: Standard) -> int:
