@@ -116,16 +116,16 @@ def from_classifier(rows=300):
 
 
 @case
-def from_do_mpc(horizon=15, states=4):
+def from_do_mpc(horizon=15, states=2):
     mpc = plant.do_mpc_design(states, horizon)
     return lambda: two_plans(dr.CertifiedMPC(dr.from_do_mpc(mpc), draughts(), **ASKED, tighten=True), states)
 
 
 @case
-def watch_do_mpc(horizon=15, states=4):
+def watch_do_mpc(horizon=15, states=2):
     mpc = plant.do_mpc_design(states, horizon)
     mpc.make_step(start(states))
-    return lambda: dr.watch_do_mpc(mpc, draughts(), **ASKED)()
+    return lambda: dr.watch_do_mpc(mpc, draughts(), **ASKED)().u
 
 
 @case
