@@ -32,6 +32,9 @@ class ControlProblem:
     `input_rate_bounds` limits it.
     """
 
+    # Profiles that an adapter read from another tool's design. A draw may replace these.
+    imported_profiles: frozenset[str] = frozenset()
+
     def __init__(
         self,
         model: Model,

@@ -77,7 +77,7 @@ def assemble(
         if sensor is not None and estimator is None:
             _check_all_measured(controller, sensor)
         lottery = Lottery(model, uncertainty or Uncertainty(), sensor, x0, **sizes)
-        _check_drawn(plants[name].problem, lottery.uncertainty)
+        _check_drawn(plants[name].problem, lottery.uncertainty, controller.problem.imported_profiles)
         loops[name] = Loop(controller, plants[name], lottery, estimator, on_failure)
     if callable(plant):
         _check_no_memory(next(iter(loops.values())))
@@ -102,8 +102,8 @@ def _check_all_measured(controller: Controller, sensor: Sensor) -> None:
         )
 
 
-def _check_drawn(problem: ControlProblem, uncertainty: Uncertainty) -> None:
-    if both := sorted({*uncertainty.constant, *uncertainty.per_step} & set(problem.profiles)):
+def _check_drawn(problem: ControlProblem, uncertainty: Uncertainty, allowed: frozenset[str]) -> None:
+    if both := sorted({*uncertainty.constant, *uncertainty.per_step} & (set(problem.profiles) - allowed)):
         raise ValueError(
             f"the uncertainty draws {both}, which would replace the problem's known profile. Use two "
             "parameters, a forecast and its error, and add them in the model"

@@ -99,3 +99,18 @@ def test_an_audit_gives_lines_that_mend_the_users_own_loop():
     exec(audit.proposal.code, {"mpc": mpc})  # noqa: S102
     unlucky = simulator(mpc.model, x0, gain=1 + 0.05 * stats.norm.ppf(0.8))
     assert unlucky.make_step(mpc.make_step(x0))[0] < 80
+
+
+def test_a_time_varying_parameter_can_be_uncertain_in_closed_loop():
+    hot_enough = {"reached": lambda v: v.target >= v.T}
+    design = dr.from_do_mpc(oven(kind="discrete"), constraints=hot_enough)
+    drawn = dr.Uncertainty(per_step={"target": stats.uniform(50, 1)})
+    run = dr.simulate(design, drawn, x0=X0, steps=2, episodes=2)["controller"]
+    seen = run.states[:, 1:, 0] - run.margins[:, :, list(run.rows).index("reached")]
+    assert ((seen > 50) & (seen < 51)).all()
+
+
+def test_do_mpcs_own_state_structure_is_a_state():
+    mpc = oven(kind="discrete")
+    mpc.x0 = NEAR
+    np.testing.assert_array_equal(dr.from_do_mpc(mpc).plan(mpc.x0).x, NEAR)

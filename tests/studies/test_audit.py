@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -103,3 +104,11 @@ def test_recorded_rows_serve_one_purpose_each():
 def test_refusals(options, message):
     with pytest.raises(ValueError, match=message):
         dr.audit(dr.ScenarioMPC(problem()), NOISE, **{"x0": [0.0]} | ASKED | options)
+
+
+@pytest.mark.parametrize("options", [{}, {"steps": 1, "episodes": 20}])
+def test_a_frame_of_starts_is_read_by_name(options):
+    idle = dr.from_policy(lambda x: 0 * x, problem(), batched=True)
+    starts = pd.DataFrame({"hour": [7, 8], "x": [0.1, 0.2]})
+    audit = dr.audit(idle, NOISE, x0=starts, **ASKED, **options)
+    assert {place["x0"]["x"] for place in audit.places} == {0.1, 0.2}

@@ -218,3 +218,9 @@ def test_the_record(tmp_path):
     assert (entry["settings"]["radius"], entry["versions"]["numpy"]) == (0.01, np.__version__)
     with pytest.raises(FileExistsError):
         audit.save(tmp_path / "audit.json")
+
+
+@pytest.mark.parametrize(("shape", "limit"), [((10**5, 1000), "50,000,000"), ((2, 100_001), "100,000")])
+def test_arrays_past_a_limit_are_refused(shape, limit):
+    with pytest.raises(ValueError, match=f"limit of {limit}"):
+        dr.certify_log({"T": np.broadcast_to(137.0, shape)}, LIMIT, BALL, max_risk=0.05)

@@ -67,6 +67,7 @@ class DoMPCController:
             for name, place in self.design.variables.layouts[kind].items()
             if not schedule.constant
         }
+        self.problem.imported_profiles = frozenset(profiles)
         self.problem.profiles = profiles | self.problem.profiles
         self.problem.arguments = self.problem.arguments | {"profiles": self.problem.profiles}
 
@@ -100,6 +101,7 @@ class DoMPCController:
     ) -> Plan:
         """Solve the design's own program. `guess` is an earlier plan of this step to start from."""
         problem, program = self.problem, self.design.program
+        x = x.master if hasattr(x, "master") else x  # A structure of do-mpc's, such as mpc.x0
         x, (step, before) = problem.model.states.flatten("x", x), clock(problem, previous)
         given, known = self._parameters(x, before, step, by_name("parameters", parameters))
         backoff = problem.backoff_array(backoff)

@@ -21,7 +21,7 @@ def sampler(x0: Any, layout: Layout) -> Any:
     if isinstance(x0, Box):
         _check_bounded(x0)
         return lambda rng: rng.uniform(x0.lower, x0.upper)
-    rows = _rows(x0, layout.size)
+    rows = _rows(x0, layout)
     return x0 if rows is None else lambda rng: rows[rng.integers(len(rows))]
 
 
@@ -41,7 +41,7 @@ def spread_over(x0: Any, layout: Layout, count: int | None, seed: int) -> list[A
             shares[corners:, axis] = (rng.permutation(inner) + rng.random(inner)) / inner
         states = list(x0.lower + shares * (x0.upper - x0.lower))
     else:
-        rows = _rows(x0, layout.size)
+        rows = _rows(x0, layout)
         states = [x0] if rows is None else list(rows)
         if count not in (None, len(states)):
             raise ValueError(
@@ -55,14 +55,16 @@ def _check_bounded(box: Box) -> None:
         raise ValueError(f"x0 must be a bounded box, got {box!r}")
 
 
-def _rows(x0: Any, size: int) -> Array | None:
+def _rows(x0: Any, layout: Layout) -> Array | None:
     """Several states as rows, or None for anything else. do-mpc's column vector is one state."""
     if callable(x0) or isinstance(x0, Mapping):
         return None
-    array = finite_array("x0", x0)
+    if hasattr(x0, "iterrows"):
+        x0 = [layout.in_order("x0", row) for _, row in x0.iterrows()]
+    array = finite_array("x0", layout.in_order("x0", x0))
     if not array.size:
         raise ValueError("x0 is empty")
-    return array if array.ndim == 2 and array.shape != (size, 1) else None
+    return array if array.ndim == 2 and array.shape != (layout.size, 1) else None
 
 
 class Spot(NamedTuple):

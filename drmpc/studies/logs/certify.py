@@ -112,7 +112,11 @@ def _samples(
     if window is not None:
         return _windows(margins, runs.lengths, window, checked)
     if len(runs.lengths) == 1 or runs.lengths.max() > MAX_STEPS:
-        size = f"one run of {runs.lengths[0]:,} steps is" if len(runs.lengths) == 1 else "runs this long are"
+        size = (
+            f"one run of {runs.lengths[0]:,} steps is"
+            if len(runs.lengths) == 1
+            else f"runs past the limit of {MAX_STEPS:,} steps are"
+        )
         raise ValueError(
             f"{size} no set of independent samples. If it holds several runs, set run to their column. "
             f"Otherwise cut it into windows: {_advice(margins, runs.lengths, 1)}"

@@ -50,6 +50,8 @@ def arrange(
         )
     if len(shape) == 1:
         return _long(source.label, data, quantities, run, step)
+    if (total := shape[0] * shape[1] * len(quantities)) > MAX_VALUES:
+        raise ValueError(f"{source.label}: {total:,} values are more than the limit of {MAX_VALUES:,}")
     lengths = {key: data[name].shape for key, name in (("runs", run), ("steps", step)) if name}
     along = [key for key, size in lengths.items() if size == shape[:1] != shape[1:]]
     turned = (rows or next(iter(along), "runs")) == "steps"
