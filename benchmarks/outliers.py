@@ -43,7 +43,7 @@ def main():
         }
         tightened = safe.replace(controller=next(iter(plain.values())), seed=seed)
         controllers = {"nominal": design.controllers["nominal"], **plain, "tightened": tightened}
-        arguments = design.arguments | {"episodes": options.episodes, "seed": seed}
+        arguments = design.arguments | {"steps": 20, "episodes": options.episodes, "seed": seed}
         studies.append(dr.simulate(controllers, design.uncertainty, **arguments))
     header(
         "controller",

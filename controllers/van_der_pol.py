@@ -24,5 +24,5 @@ controllers = {
 # Outliers with a share p move a distribution by an MMD of at most p√2, so these lie inside the ball.
 uncertainty = dr.shift(modelled, outliers=0.007, outlier_size=8)
 x0 = van_der_pol.x0
-steps = 20
-episodes = 120
+steps = 12
+episodes = 110

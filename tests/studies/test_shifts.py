@@ -97,6 +97,8 @@ def test_only_the_tightened_controller_withstands_outliers_inside_its_ball():
         f"seed {seed}": dr.ScenarioMPC(safe.problem, safe.uncertainty, scenarios=3, seed=seed)
         for seed in range(8)
     }
-    study = dr.simulate(design.controllers | few, design.uncertainty, **design.arguments | {"episodes": 12})
+    study = dr.simulate(
+        design.controllers | few, design.uncertainty, **design.arguments | {"steps": 20, "episodes": 12}
+    )
     rates = study.to_frame().set_index("controller").violation_rate
     assert min(rates["nominal"], rates[list(few)].mean()) > 0.05 > rates["tightened"]
