@@ -27,7 +27,7 @@ from drmpc.studies.run import simulate
 from drmpc.studies.simulation import Simulation
 
 MAX_STATES = 100_000
-_EPISODES = (200, 500, 1_000, 2_000, 5_000)
+_EPISODES = (1_000, 2_000, 5_000)  # With fewer, a skewed margin often has its floor above the allowed risk.
 _ROOM = 0.75  # By default the floor takes up at most this share of the allowed risk.
 _FRESH = 1_000_003  # Added to the seed for the validation
 _FOR_STATES = ("samples", "scope")
