@@ -77,9 +77,7 @@ class Audit:
 
         rows = [{k: v for k, v in place.items() if k != "x0"} for place in self.places]
         starts = [{f"x0: {name}": value for name, value in place["x0"].items()} for place in self.places]
-        return pd.concat(
-            [pd.DataFrame(rows).convert_dtypes(convert_floating=False), pd.DataFrame(starts)], axis=1
-        )
+        return pd.concat([pd.DataFrame(rows).convert_dtypes(), pd.DataFrame(starts)], axis=1)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything in plain JSON types."""
