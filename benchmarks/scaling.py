@@ -7,6 +7,7 @@ has a process of its own, which first runs the case once at its usual size.
 """
 
 import argparse
+import gc
 import inspect
 import multiprocessing
 import resource
@@ -28,7 +29,10 @@ def used():
 
 def run_case(name, sizes):
     CASES[name]()()
-    call, began, repeats = CASES[name](**sizes), used()[0], 0
+    call = CASES[name](**sizes)
+    gc.collect()
+    gc.freeze()  # A pass over all that the imports made takes longer than many a case.
+    began, repeats = used()[0], 0
     while not repeats or used()[0] - began < 0.05:
         call()
         repeats += 1
