@@ -10,8 +10,7 @@ from scipy import stats
 
 import drmpc as dr
 from benchmarks import do_mpc_peer
-from benchmarks.plants import closed_loop, header, line, timed
-from benchmarks.risk_speed import peak_megabytes
+from benchmarks.plants import closed_loop, header, line, peak_megabytes, timed
 from models import van_der_pol
 
 CASES = {

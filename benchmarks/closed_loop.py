@@ -7,8 +7,6 @@ do-mpc's loop is timed, and scaled up; its set-up is left out.
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -19,7 +17,7 @@ import numpy as np
 from joblib.externals.loky import get_reusable_executor
 
 import drmpc as dr
-from benchmarks.plants import header, line
+from benchmarks.plants import header, line, peak_megabytes
 from models import van_der_pol
 
 EPISODES, STEPS, SCENARIOS = 200, 30, 20
@@ -123,7 +121,7 @@ def policy(repeats):
         )
 
 
-def peak_megabytes(certified):
+def study_memory(certified):
     """Of a process that runs 10,000 episodes into a folder, and writes their report."""
     controller = scenario_mpc()
     if certified:
@@ -131,14 +129,14 @@ def peak_megabytes(certified):
         controller = dr.CertifiedMPC(controller, van_der_pol.uncertainty(), **options)
     with tempfile.TemporaryDirectory() as folder:
         study(controller, 10_000, 1 if certified else STEPS, out=folder).report(f"{folder}/report.html")
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return peak_megabytes()
 
 
 def memory(repeats):
     header("10,000 episodes, stored and reported", "peak memory, MB")
     for certified, label in ((False, f"scenario MPC, {STEPS} steps"), (True, "tightened, 1 step")):
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            line(label, f"{process.submit(peak_megabytes, certified).result():.0f}")
+            line(label, f"{process.submit(study_memory, certified).result():.0f}")
 
 
 def monitor(repeats):

@@ -17,8 +17,7 @@ import numpy as np
 
 import drmpc as dr
 from benchmarks import moment_programs
-from benchmarks.plants import header, line, timed
-from benchmarks.risk_speed import peak_megabytes
+from benchmarks.plants import header, line, peak_megabytes, timed
 
 MOST_EXACT = 200  # At 500 samples the exact method of `dro` takes over five minutes.
 

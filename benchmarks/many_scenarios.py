@@ -5,12 +5,11 @@ python -m benchmarks.many_scenarios [--plants reactor] [--policies recourse]
 
 import argparse
 import itertools
-import resource
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.plants import PLANTS, POLICIES, closed_loop, design, header, line
+from benchmarks.plants import PLANTS, POLICIES, closed_loop, design, header, line, peak_megabytes
 
 COUNTS = (250, 500, 1000, 2000)
 
@@ -25,7 +24,7 @@ def measure(plant, policy, steps):
         solved, seconds = np.transpose(run)
         cells.append(f"{1e3 * seconds[1:].mean():.1f}")
         failed += int((solved == 0).sum())
-    return *cells, f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f}", failed
+    return *cells, f"{peak_megabytes():.0f}", failed
 
 
 def main():

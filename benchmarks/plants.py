@@ -1,7 +1,9 @@
-"""What the controller benchmarks share: the plants of `models/`, a timed closed loop, and table rows."""
+"""What the benchmarks share: the plants of `models/`, a timed closed loop, and table rows."""
 
 import importlib
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +21,11 @@ def timed(function, *arguments, **options):
     began = time.process_time()
     result = function(*arguments, **options)
     return result, time.process_time() - began
+
+
+def peak_megabytes():
+    """Of this process alone, on Linux. `getrusage` would include the peak of its parent."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def design(plant, policy, scenarios):

@@ -1,10 +1,8 @@
 """The risk layer beside cvxpy: python -m benchmarks.risk_speed [entry] [finite] [continuous] [large]"""
 
-import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -12,12 +10,7 @@ from scipy.spatial.distance import pdist
 
 import drmpc as dr
 from benchmarks import moment_programs
-from benchmarks.plants import header, line, timed
-
-
-def peak_megabytes():
-    """Of this process alone; `getrusage` would include that of its parent."""
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+from benchmarks.plants import header, line, peak_megabytes, timed
 
 
 def median_time(function, repeats):
