@@ -41,7 +41,11 @@ def jit(function: Function) -> Function:
 
 
 def jit_sums(function: Function) -> Function:
-    """As `jit`, and sums may be reordered so that they vectorise."""
+    """As `jit`, and sums may be reordered so that they vectorise.
+
+    Only for functions that Python calls. A compiled caller gets a copy of its own, optimised anew, and which
+    copy runs depends on what was loaded from the cache: results would differ between processes in the last bit.
+    """
     return _compile(function, fastmath={"contract", "reassoc"})
 
 

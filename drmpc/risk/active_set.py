@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drmpc._checks import Array
-from drmpc._jit import jit, jit_sums
+from drmpc._jit import jit
 from drmpc.risk.gram import dot, fill_row
 
 Indices = NDArray[np.int64]
@@ -41,7 +41,7 @@ class Candidates(NamedTuple):
     far_norm: float  # The far atom's entry of K
 
 
-@jit_sums
+@jit
 def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, size: int, out: Array) -> None:
     """Add Σ weights[i] · (row atoms[i] of K) to `out`."""
     count = len(start)
@@ -52,7 +52,7 @@ def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, si
                 out[j] += weight * row[j]
 
 
-@jit_sums
+@jit
 def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: Array) -> float:
     """Extend the Cholesky factor of K + c 11ᵀ by atoms[size]. Returns its pivot as a share of its diagonal."""
     new, far, line = atoms[size], len(data.start), factor[size]
@@ -92,7 +92,7 @@ def _remove(leaving: int, atoms: Indices, weights: Array, size: int, factor: Arr
             atoms[i], weights[i] = atoms[i + 1], weights[i + 1]
 
 
-@jit_sums
+@jit
 def _aim(norm: float, radius: float, size: int, factor: Array, solved: Array, target: Array) -> float:
     """Set `target` to the best weights on the atoms, of either sign. Returns t."""
     ones, embedding, loss = solved[_ONES], solved[_EMBEDDING], solved[_LOSS]

@@ -26,7 +26,7 @@ class Expansion(Dual):
         self.cost = len(centres) * len(kernel.parts) + 1
         lengths = np.sqrt(kernel.diagonal(centres))
         self._size = float(np.abs(coefficients) @ lengths)  # Rounding errors scale with it.
-        self.rounding = (4 + len(centres) / 200) * ROUNDING * self._size * lengths.max()
+        self.rounding = (4 + len(centres) / 100) * ROUNDING * self._size * lengths.max()
 
     def __call__(self, points: Array) -> Array:
         return self.kernel.expand(points, self.centres, self.coefficients)
@@ -103,6 +103,7 @@ def _add_taylor(
     """Add the second-order Taylor polynomial of a sum of Gaussians, with its mixed terms at their worst."""
     dimension, count = columns.shape
     offsets, terms, moment = np.empty((dimension, count)), np.empty(count), np.empty(count)
+    ones = np.ones(count)
     for box in range(len(centres)):
         terms[:] = 0.0
         for axis in range(dimension):
@@ -118,7 +119,7 @@ def _add_taylor(
             offset, unit = offsets[axis], inverse[axis]
             for i in range(count):
                 moment[i] = terms[i] * offset[i] * signed[i]
-            slope[box, axis] += unit * gram.total(moment)
+            slope[box, axis] += unit * dot(moment, ones, count)
             curve[box, axis] += 0.5 * unit * unit * (dot(moment, offset, count) - level)
             for other in range(axis):
                 mixed = dot(moment, offsets[other], count) * unit * inverse[other]
@@ -144,6 +145,7 @@ def _add_termwise(
     dimension, count = columns.shape
     rate, linear, square = term[RATE], term[LINEAR], term[SQUARE]
     offsets, work = np.empty((dimension, count)), np.empty((4, count))
+    ones = np.ones(count)
     middle, near, far, rise = work[0], work[1], work[2], work[3]
     for box in range(len(centres)):
         work[:] = 0.0
@@ -170,7 +172,7 @@ def _add_termwise(
             rise[i] = signed[i] * gradient
             near[i] = height + gradient * (middle[i] - anchor)
         value[box] += dot(near, signed, count)
-        bend = gram.total(rise)
+        bend = dot(rise, ones, count)
         for axis in range(dimension):
             unit = term[AXES + axis]
             slope[box, axis] -= 2 * unit * dot(rise, offsets[axis], count)

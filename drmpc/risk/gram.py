@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from drmpc._checks import Array
-from drmpc._jit import jit, jit_inline, jit_sums
+from drmpc._jit import jit, jit_inline
 
 WEIGHT, RATE, LINEAR, SQUARE, AXES = range(5)
 
@@ -62,20 +62,19 @@ def fill_row(table: Array, point: Array, columns: Array, row: Array, squared: Ar
                 row[i] += weight * matern(rate, linear, square, math.sqrt(squared[i]))
 
 
-@jit_sums
+@jit
 def dot(a: Array, b: Array, size: int) -> float:
-    result = 0.0
-    for i in range(size):
-        result += a[i] * b[i]
-    return result
-
-
-@jit_sums
-def total(values: Array) -> float:
-    result = 0.0
-    for i in range(len(values)):
-        result += values[i]
-    return result
+    """In four running sums, which is fast and, unlike a sum that the compiler reorders, always the same."""
+    first, second, third, fourth = 0.0, 0.0, 0.0, 0.0
+    for block in range(size >> 2):
+        i = 4 * block
+        first += a[i] * b[i]
+        second += a[i + 1] * b[i + 1]
+        third += a[i + 2] * b[i + 2]
+        fourth += a[i + 3] * b[i + 3]
+    for i in range(size & 3):
+        first += a[size - 1 - i] * b[size - 1 - i]
+    return (first + second) + (third + fourth)
 
 
 @jit

@@ -8,12 +8,12 @@ import numpy as np
 from numpy import uintp
 
 from drmpc._checks import Array
-from drmpc._jit import jit_sums
+from drmpc._jit import jit, jit_sums
 from drmpc.control.solvers._kernels import accumulate
 from drmpc.modeling._interpreter import Integers
 
 
-@jit_sums
+@jit
 def forward(
     values: Array,
     dynamics: Integers,
@@ -47,7 +47,7 @@ def forward(
         accumulate(values, dynamics, start, change, start, change, start + count, count)
 
 
-@jit_sums
+@jit
 def backward(
     values: Array, dynamics_t: Integers, gain: Array, count: int, first: int, seed: Array, gradient: Array
 ) -> None:

@@ -4,11 +4,11 @@ import numpy as np
 from numpy import uintp
 
 from drmpc._checks import Array
-from drmpc._jit import jit, jit_sums
+from drmpc._jit import jit
 from drmpc.modeling._interpreter import Integers
 
 
-@jit_sums
+@jit
 def accumulate(
     values: Array,
     pattern: Integers,

@@ -12,7 +12,7 @@ from drmpc.control.solvers._kernels import accumulate
 from drmpc.modeling._interpreter import Integers
 
 
-@jit_sums
+@jit
 def _share(array: Array, row: int, count: int) -> None:
     """Give every scenario's first node the sum over all of them."""
     total = 0.0
@@ -117,7 +117,7 @@ def substitute(
         accumulate(values, dynamics, start, change, start, change, start + count, count)
 
 
-@jit_sums
+@jit
 def _subtract(factors: Array, pattern: Integers, start: int, vector: Array, count: int) -> None:
     """A triangular solve at one step, in the order of `pattern`."""
     at = uintp(start)
