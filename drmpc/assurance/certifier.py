@@ -27,8 +27,7 @@ def by_row(problem: ControlProblem, argument: str, value: Any) -> Any:
     if not isinstance(value, Mapping):
         return value
     _checks.known_names(argument, value, dict.fromkeys(problem.rows + problem.groups))
-    names = zip(problem.rows, problem.groups, strict=True)
-    return {row: value.get(row, value.get(group)) for row, group in names if row in value or group in value}
+    return problem.by_row(value)
 
 
 def read_standard(

@@ -39,7 +39,8 @@ class Holdout:
         tighten: bool,
     ) -> None:
         self.uncertainty, self.model, self.steps, self.samples = uncertainty, model, steps, samples
-        for complaint in self._dependence(STEP):  # Drawn one by one, they would add up to far too little.
+        # Drawn one by one, correlated rows would add up to far too little.
+        if complaint := next(self._dependence(STEP), None):
             raise ValueError(complaint)
         planning_data = tuple(planning_data)
         self._key = [seed, len(planning_data)]

@@ -183,6 +183,15 @@ class ControlProblem:
             look_up(argument, profile, steps if callable(profile) else steps - step, model.dt, target)
         return known
 
+    def by_row(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Values by row or constraint name as values by row. A row's own name comes first."""
+        names = zip(self.rows, self.groups, strict=True)
+        return {
+            row: values.get(row, values.get(group))
+            for row, group in names
+            if row in values or group in values
+        }
+
     def backoff_array(self, backoff: Any) -> Array:
         """A back-off as a new (row, H) array, from None, an array, or a mapping by row or constraint name."""
         array = np.zeros(self.enforced.shape)

@@ -36,8 +36,7 @@ def by_row(max_risk: Any, problem: ControlProblem) -> dict[str, float]:
     """The allowed risk of each row, from one number or a mapping by row or constraint."""
     if not isinstance(max_risk, Mapping):
         return dict.fromkeys(problem.rows, float(max_risk))
-    pairs = zip(problem.rows, problem.groups, strict=True)
-    return {row: float(risk) for row, group in pairs if (risk := max_risk.get(row, max_risk.get(group)))}
+    return {row: float(risk) for row, risk in problem.by_row(max_risk).items() if risk}
 
 
 def controller_settings(controller: Any) -> dict[str, Any]:
