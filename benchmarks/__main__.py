@@ -16,10 +16,13 @@ OUTSIDE_INPUTS = {"battery": "--bpat", "do_mpc_examples": "--do-mpc", "do_mpc_ti
 
 
 def runnable():
-    """The names of the packages and modules here that are programs."""
-    packages = [path.parent.name for path in FOLDER.glob("*/__main__.py")]
-    modules = [path.stem for path in FOLDER.glob("[!_]*.py") if '"__main__"' in path.read_text("utf-8")]
-    return sorted(packages + modules)
+    """The packages and modules here that are programs: name -> module."""
+    programs = [path.parent for path in FOLDER.glob("*/__main__.py")]
+    programs += [path for path in FOLDER.rglob("[!_]*.py") if '"__main__"' in path.read_text("utf-8")]
+    modules = {
+        path.stem: ".".join(path.relative_to(FOLDER.parent).with_suffix("").parts) for path in programs
+    }
+    return dict(sorted(modules.items()))
 
 
 def existing(text):
@@ -33,7 +36,10 @@ def main(arguments=None):
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--do-mpc", type=existing, help="a checkout of github.com/do-mpc/do-mpc")
     parser.add_argument(
-        "--bpat", type=existing, default=os.environ.get("DRMPC_BPAT"), help="see benchmarks/battery.py"
+        "--bpat",
+        type=existing,
+        default=os.environ.get("DRMPC_BPAT"),
+        help="see benchmarks/studies/battery.py",
     )
     parser.add_argument("--list", action="store_true", help="only say what would run")
     options, known = parser.parse_args(arguments), runnable()
@@ -50,7 +56,7 @@ def main(arguments=None):
             print(f"\n## {name}: skipped, since it needs {OUTSIDE_INPUTS[name]}", flush=True)
             continue
         print(f"\n## {name}", flush=True)
-        command = [sys.executable, "-m", f"benchmarks.{name}", *inputs]
+        command = [sys.executable, "-m", known[name], *inputs]
         if not options.list and subprocess.run(command, cwd=FOLDER.parent, env=settings).returncode:
             failed.append(name)
     if failed:

@@ -1,26 +1,26 @@
 """Distributionally robust model predictive control with proven risk bounds."""
 
 from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_do_mpc
-from drmpc.adapters.estimators import from_do_mpc_estimator
-from drmpc.adapters.learned import from_classifier
+from drmpc.adapters.dompc.estimators import from_do_mpc_estimator
+from drmpc.adapters.sklearn import from_classifier
 from drmpc.assurance.certified import CertifiedMPC
-from drmpc.assurance.rules import BackoffRule, QuantileBackoff
-from drmpc.assurance.scenario_rules import GradientBackoff, KernelBackoff
+from drmpc.assurance.certifying.verdict import Verdict
+from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
+from drmpc.assurance.tightening.scenario_rules import GradientBackoff, KernelBackoff
 from drmpc.assurance.tube import TubeMPC
-from drmpc.assurance.verdict import Verdict
-from drmpc.control import Controller, Plan, ScenarioMPC, SolverError, Status, scenario_count
+from drmpc.audits.audit import audit
+from drmpc.audits.logs.certify import certify_log
+from drmpc.audits.result import Audit
+from drmpc.control import Controller, Plan, SolverError, Status
+from drmpc.control.scenario.mpc import ScenarioMPC
+from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
+from drmpc.io.csv import TextTable, read_table
 from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty
-from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import Certificate
-from drmpc.risk.classical import (
-    cantelli_bound,
-    clopper_pearson_bound,
-    scenario_posterior_bound,
-    scenario_prior_bound,
-)
-from drmpc.risk.divergence import KLBall, TotalVariationBall
+from drmpc.results.simulation import Simulation
+from drmpc.risk.certificates.certificate import Certificate
+from drmpc.risk.certificates.certify import certify
 from drmpc.risk.dro.minimize import ChanceConstraint, RobustDecision, minimize_worst_case
-from drmpc.risk.kernels import (
+from drmpc.risk.kernels.kernels import (
     CustomKernel,
     GaussianKernel,
     Kernel,
@@ -28,10 +28,23 @@ from drmpc.risk.kernels import (
     MaternKernel,
     PolynomialKernel,
 )
-from drmpc.risk.margins import certify
-from drmpc.risk.mmd_ball import MMDBall
-from drmpc.risk.moment_set import MomentSet
-from drmpc.risk.radius import (
+from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope
+from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.sets.divergence import KLBall, TotalVariationBall
+from drmpc.risk.sets.mmd.ball import MMDBall
+from drmpc.risk.sets.moments import MomentSet
+from drmpc.risk.sets.wasserstein import WassersteinBall
+from drmpc.risk.statistics.classical import (
+    cantelli_bound,
+    clopper_pearson_bound,
+    scenario_count,
+    scenario_posterior_bound,
+    scenario_prior_bound,
+)
+from drmpc.risk.statistics.intervals import Interval
+from drmpc.risk.worst_case.probability import worst_case_expectation, worst_case_probability
+from drmpc.risk.worst_case.quantile_cvar import worst_case_cvar, worst_case_quantile
+from drmpc.risk.worst_case.radius import (
     bootstrap_radius,
     concentration_radius,
     covering_radius,
@@ -39,31 +52,14 @@ from drmpc.risk.radius import (
     mmd,
     risk_curve,
 )
-from drmpc.risk.regions import Box, Ellipsoid, Polytope
-from drmpc.risk.result import WorstCase
-from drmpc.risk.tails import worst_case_cvar, worst_case_quantile
-from drmpc.risk.wasserstein import WassersteinBall
-from drmpc.risk.worst_case import worst_case_expectation, worst_case_probability
-from drmpc.studies import (
-    Design,
-    Estimator,
-    ExtendedKalmanFilter,
-    Interval,
-    ShiftMonitor,
-    Simulation,
-    Study,
-    load,
-    load_design,
-    option,
-    shift,
-    simulate,
-    sweep,
-    worst_case_shift,
-)
-from drmpc.studies.audits.design import audit
-from drmpc.studies.audits.result import Audit
-from drmpc.studies.logs import certify_log
-from drmpc.studies.tables import TextTable, read_table
+from drmpc.risk.worst_case.result import WorstCase
+from drmpc.shifts.monitor import ShiftMonitor
+from drmpc.shifts.shifted import shift
+from drmpc.shifts.worst_case import worst_case_shift
+from drmpc.studies.design_file import Design, load_design, option
+from drmpc.studies.simulate import simulate
+from drmpc.studies.study import Study, load
+from drmpc.studies.sweep import sweep
 
 __all__ = [
     "AmbiguitySet",

@@ -18,7 +18,9 @@ def test_a_benchmark_without_its_outside_input_is_skipped(capsys, monkeypatch):
 
 
 def test_a_failure_is_reported_and_the_rest_still_run(capfd, monkeypatch):
-    monkeypatch.setattr(everything, "runnable", lambda: ["missing", "scaling_plants"])
+    monkeypatch.setattr(
+        everything, "runnable", lambda: {name: f"benchmarks.{name}" for name in ("missing", "scaling_plants")}
+    )
     assert everything.main([]) == 1
     assert capfd.readouterr().out.split("\n\n")[1:] == ["## scaling_plants", "Failed: missing\n"]
 

@@ -9,11 +9,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from drmpc._checks import Array, as_array, known_names
-from drmpc.adapters.replay import ClosedLoop, close_loop
+from drmpc._shared.checks import as_array, known_names
+from drmpc._shared.types import Array
 from drmpc.control import Plan, Status
 from drmpc.control.plan import clock
 from drmpc.modeling import ControlProblem, Draws, Uncertainty
+from drmpc.modeling.closed_loop import ClosedLoop, close_loop
 
 _EXTRAS = ("t", "parameters", "backoff")
 Call = tuple[Array, dict[str, Any]]
@@ -213,7 +214,7 @@ class PolicyController:
         def act(x: Array, step: int) -> Array:
             return self._act(policies, x, self._arguments(plan.step + step, plan.parameters[step], backoff))
 
-        return close_loop(plan, act, draws, steps)
+        return close_loop(plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps)
 
 
 def _extra_arguments(policy: Callable[..., Any]) -> set[str]:

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from drmpc import _checks
-from drmpc._checks import Array
-from drmpc.assurance import verdict
-from drmpc.assurance.certifier import Certifier, read_standard
-from drmpc.assurance.holdout import LEAST_SAMPLES, SampleSet
-from drmpc.assurance.overlap import PlanningData
-from drmpc.assurance.rules import BackoffRule, QuantileBackoff
-from drmpc.assurance.tightening import Tightener, Tightness
+from drmpc._shared import checks
+from drmpc._shared.types import Array
+from drmpc.assurance.certifying import verdict
+from drmpc.assurance.certifying.certifier import Certifier, read_standard
+from drmpc.assurance.holdout.holdout import LEAST_SAMPLES, SampleSet
+from drmpc.assurance.holdout.shared_rows import PlanningData
+from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
+from drmpc.assurance.tightening.tightener import Tightener, Tightness
 from drmpc.control import Controller, Plan
 from drmpc.modeling import ControlProblem, Uncertainty
-from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import Certificate
-from drmpc.risk.entries import Entries
-from drmpc.risk.regions import Box
-from drmpc.risk.standard import MOST_MARGINS
+from drmpc.risk.certificates.certificate import Certificate
+from drmpc.risk.certificates.margin_table import Entries
+from drmpc.risk.certificates.requirement import MOST_MARGINS
+from drmpc.risk.losses.regions import Box
+from drmpc.risk.sets.base import AmbiguitySet
 
 # For each attempt: its share of the chance of a false certificate, and the caution with which it tightens.
 # Recorded data gives one attempt, because a second would let the certifying rows choose the plan.
@@ -90,15 +90,15 @@ class CertifiedMPC:
             )
         problem = controller.problem
         standard = read_standard(problem, uncertainty, ambiguity, max_risk, confidence, support)
-        _checks.known_names("space", [space], ["margin", "state"])
-        _checks.known_names("scope", [scope or "plan"], ["plan", "first_step"])
+        checks.known_names("space", [space], ["margin", "state"])
+        checks.known_names("scope", [scope or "plan"], ["plan", "first_step"])
         self.controller, self.uncertainty, self.ambiguity = controller, uncertainty, ambiguity
         self.max_risk, self.confidence, self.tighten = max_risk, confidence, tighten
         self.scope, self.space, self.support = scope, space, support
         most = MOST_MARGINS // problem.enforced.size
-        self.samples = _checks.count("samples", samples, least=LEAST_SAMPLES, most=most)
-        self.max_rounds = _checks.count("max_rounds", max_rounds)
-        self.seed = _checks.count("seed", seed, least=0)
+        self.samples = checks.count("samples", samples, least=LEAST_SAMPLES, most=most)
+        self.max_rounds = checks.count("max_rounds", max_rounds)
+        self.seed = checks.count("seed", seed, least=0)
 
         self._takes_guess = "guess" in inspect.signature(controller.plan).parameters
         if tighten and not takes_backoff(controller):
@@ -132,7 +132,7 @@ class CertifiedMPC:
     def replace(self, **changes: Any) -> "CertifiedMPC":
         """A copy with other arguments."""
         arguments = {name: getattr(self, name) for name in _ARGUMENTS}
-        _checks.known_names("replace", changes, arguments)
+        checks.known_names("replace", changes, arguments)
         return CertifiedMPC(**arguments | changes)
 
     def __repr__(self) -> str:
@@ -228,3 +228,8 @@ class CertifiedMPC:
 
 
 _ARGUMENTS = tuple(inspect.signature(CertifiedMPC).parameters)
+
+
+def is_certified(controller: Any) -> bool:
+    """Whether the controller certifies its plans on an uncertainty that can be exchanged."""
+    return all(hasattr(controller, name) for name in ("ambiguity", "max_risk", "uncertainty", "replace"))

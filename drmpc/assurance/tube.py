@@ -7,21 +7,22 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from drmpc import _checks
-from drmpc._checks import Array
-from drmpc.assurance import verdict
-from drmpc.assurance.certifier import read_standard, step_labels
-from drmpc.assurance.holdout import LEAST_SAMPLES, Holdout, SampleSet
-from drmpc.assurance.shifts import needed_shifts
-from drmpc.assurance.terminal_set import Affine, invariant_set, linear_parts, steady_state
-from drmpc.control import Plan, ScenarioMPC
-from drmpc.control.feedback import checked_gain, gain_at
+from drmpc._shared import checks
+from drmpc._shared.types import Array
+from drmpc.assurance.certifying import verdict
+from drmpc.assurance.certifying.certifier import read_standard, step_labels
+from drmpc.assurance.holdout.holdout import LEAST_SAMPLES, Holdout, SampleSet
+from drmpc.assurance.tightening.quantile_rule import needed_shifts
+from drmpc.assurance.tube_sets import Affine, invariant_set, linear_parts, steady_state
+from drmpc.control import Plan
 from drmpc.control.plan import clock
+from drmpc.control.scenario.gain import checked_gain, gain_at
+from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
-from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.certificate import Certificate
-from drmpc.risk.entries import Entries
-from drmpc.risk.standard import MOST_MARGINS
+from drmpc.risk.certificates.certificate import Certificate
+from drmpc.risk.certificates.margin_table import Entries
+from drmpc.risk.certificates.requirement import MOST_MARGINS
+from drmpc.risk.sets.base import AmbiguitySet
 
 _CAUTION = 3.0
 _MOST_RESERVE = 0.3  # Of an input's range, on each side
@@ -72,14 +73,14 @@ class TubeMPC:
                 f"gain must make the plant stable, but A + B gain has an eigenvalue of size {largest:.4g}"
             )
 
-        steps = _checks.count("steps", steps, most=10_000)
-        samples = _checks.count(
+        steps = checks.count("steps", steps, most=10_000)
+        samples = checks.count(
             "samples",
             samples,
             least=LEAST_SAMPLES,
             most=MOST_MARGINS // (steps * max(len(problem.rows), model.np)),
         )
-        holdout = Holdout(uncertainty, model, steps, samples, _checks.count("seed", seed, least=0), (), True)
+        holdout = Holdout(uncertainty, model, steps, samples, checks.count("seed", seed, least=0), (), True)
         self.planning_data = ((uncertainty, holdout.tuning_rows),)
         self.reserve = np.full(
             model.nu, np.inf

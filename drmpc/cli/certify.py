@@ -11,12 +11,12 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import drmpc as dr
-from drmpc._checks import known_names
+from drmpc._shared.checks import known_names
+from drmpc.audits.result import to_json
 from drmpc.cli.exits import Exit
 from drmpc.cli.options import Data, Settings, open_design
 from drmpc.cli.simulate import REPORT, Flag
-from drmpc.studies.audits.result import to_json
-from drmpc.studies.files import check_free, write_atomically
+from drmpc.io.files import check_free, write_atomically
 
 RECORD = "audit.json"
 _BALLS = {"mmd": dr.MMDBall, "kl": dr.KLBall, "wasserstein": dr.WassersteinBall, "tv": dr.TotalVariationBall}

@@ -8,9 +8,9 @@ from cyclopts import Parameter
 import drmpc as dr
 from drmpc.cli.exits import Exit, complain
 from drmpc.cli.options import Data, Settings, open_design
+from drmpc.io.files import check_free, write_atomically
 from drmpc.reporting.figures import png
-from drmpc.studies.files import check_free, write_atomically
-from drmpc.studies.storage import STUDY_FILE
+from drmpc.results.storage import STUDY_FILE
 
 Flag = Annotated[bool, Parameter(negative=())]
 REPORT, PLOT = "report.html", "overview.png"

@@ -7,7 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from drmpc._checks import Array, count, finite_array
+from drmpc._shared.checks import count, finite_array
+from drmpc._shared.types import Array
 from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
 from drmpc.modeling.peaks import peak_margins
 

@@ -1,9 +1,9 @@
 """Models, control problems, uncertainty and their batched evaluation."""
 
 from drmpc.modeling.constraints import Constraint
+from drmpc.modeling.lqr import Riccati
 from drmpc.modeling.model import Model
 from drmpc.modeling.problem import ControlProblem
-from drmpc.modeling.regulator import Riccati
 from drmpc.modeling.rollout import Policy, Rollout
 from drmpc.modeling.uncertainty import Draws, Uncertainty
 

@@ -7,9 +7,9 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import number
-from drmpc.modeling.layout import entry_labels, interval
-from drmpc.modeling.symbols import UserFunction, call, column
+from drmpc._shared.checks import number
+from drmpc.modeling.expressions.layout import entry_labels, interval
+from drmpc.modeling.expressions.symbols import UserFunction, call, column
 
 
 @dataclass(frozen=True)

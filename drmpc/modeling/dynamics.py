@@ -4,7 +4,7 @@ import casadi as ca
 import numpy as np
 
 from drmpc.modeling import integrators
-from drmpc.modeling.tape import SUBSTEPS, Program
+from drmpc.modeling.expressions.tape import SUBSTEPS, Program
 
 METHODS = ("auto", "rk4", "implicit")
 _STIFF = 20.0  # Fastest rate × dt from which the implicit method is cheaper than explicit substeps.

@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 import scipy
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
 
 Rate = Callable[[ca.SX], ca.SX]
 MAX_SUBSTEPS = 1024

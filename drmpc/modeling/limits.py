@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
 from drmpc.modeling.constraints import Row
-from drmpc.modeling.layout import entry_labels
+from drmpc.modeling.expressions.layout import entry_labels
 
 _RELATIVE = 1e-8
 _AT_ZERO = 1e-12  # A limit of 0 gives no scale, so the solvers aim a little inside it instead.

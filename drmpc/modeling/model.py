@@ -8,13 +8,14 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import Array, as_array, count, finite_array, number, unknown_name
-from drmpc.modeling import sources
+from drmpc._shared.checks import as_array, count, finite_array, number, unknown_name
+from drmpc._shared.types import Array
+from drmpc.modeling import conversions
 from drmpc.modeling.dynamics import METHODS, Dynamics
+from drmpc.modeling.expressions.layout import Layout, Names, by_name
+from drmpc.modeling.expressions.symbols import UserFunction, call, closed_function, column, split, stack
+from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.integrators import MAX_SUBSTEPS, misfit
-from drmpc.modeling.layout import Layout, Names, by_name
-from drmpc.modeling.symbols import UserFunction, call, closed_function, column, split, stack
-from drmpc.modeling.tape import Program, Tape
 
 ACCURACY = 1e-4
 LENIENCE = 10.0  # A discretisation that a plan has settled on is kept until it is this much too coarse.
@@ -60,7 +61,7 @@ class Model:
         self._outputs = closed_function("outputs", symbols, stacked)
 
         if isinstance(equations, ca.Function):
-            both = sources.call_casadi(equations, symbols)
+            both = conversions.call_casadi(equations, symbols)
         else:
             sizes = {name: values[name].numel() for name in (*self.states, *self.algebraic)}
             layout = Layout("states and algebraic variables" if len(guess) else "states", sizes)
@@ -126,7 +127,7 @@ class Model:
         The options are `dt`, the matrices `C` and `D` of the output y = C x + D u, and names for `states`,
         `inputs`, `disturbances` and `outputs`. By default those are the vectors x, u, w and y.
         """
-        equations, arguments = sources.from_matrices(A, B, E, **options)
+        equations, arguments = conversions.from_matrices(A, B, E, **options)
         if continuous and "dt" not in arguments:
             raise TypeError("a continuous model needs its sampling time: pass dt=")
         return (cls.continuous if continuous else cls.discrete)(equations, **arguments)
@@ -134,7 +135,7 @@ class Model:
     @classmethod
     def from_system(cls, system: Any, *, dt: float | None = None, disturbances: Names = ()) -> "Model":
         """A python-control `StateSpace` with its signal names. Inputs in `disturbances` become parameters."""
-        return cls.linear(**sources.system_matrices(system, dt, disturbances))
+        return cls.linear(**conversions.system_matrices(system, dt, disturbances))
 
     def __repr__(self) -> str:
         names = (f"{layout.kind}={list(layout)}" for layout in (self.states, self.inputs, self.parameters))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from drmpc._checks import Array, count
+from drmpc._shared.checks import count
+from drmpc._shared.types import Array
 from drmpc.modeling.rollout import Rollout
 
 MAX_POINTS = 1_000

@@ -8,15 +8,24 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import Array, count, finite_array, known_names
+from drmpc._shared.checks import count, finite_array, known_names
+from drmpc._shared.types import Array
 from drmpc.modeling.constraints import Constraint, Row, flatten
-from drmpc.modeling.layout import by_name, interval, spread
+from drmpc.modeling.expressions.layout import by_name, interval, spread
+from drmpc.modeling.expressions.symbols import (
+    Quantities,
+    UserFunction,
+    call,
+    closed_function,
+    column,
+    depends,
+    split,
+)
+from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.limits import plain_limits, tolerances
+from drmpc.modeling.lqr import Riccati, riccati_cost
 from drmpc.modeling.model import Model
 from drmpc.modeling.profiles import as_profile, look_up
-from drmpc.modeling.regulator import Riccati, riccati_cost
-from drmpc.modeling.symbols import Quantities, UserFunction, call, closed_function, column, depends, split
-from drmpc.modeling.tape import Program, Tape
 
 MAX_HORIZON = 1_000
 

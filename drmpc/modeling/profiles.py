@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array, finite_array
-from drmpc.modeling.layout import spread
+from drmpc._shared.checks import finite_array
+from drmpc._shared.types import Array
+from drmpc.modeling.expressions.layout import spread
 
 Profile = Array | Callable[[float], Any]
 

@@ -6,12 +6,12 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import Array
-from drmpc.modeling._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP, Integers
+from drmpc._shared.types import Array, Indices
+from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
+from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.model import LENIENCE
 from drmpc.modeling.problem import ControlProblem
-from drmpc.modeling.tape import Program, Tape
 from drmpc.modeling.uncertainty import Draws
 
 _PROBES = np.arange(8)  # Besides the extreme samples, these are checked for discretisation error.
@@ -184,7 +184,7 @@ def _check_fit(problem: ControlProblem, draws: Draws, steps: int) -> None:
         )
 
 
-def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> tuple[Tape, Integers]:
+def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> tuple[Tape, Indices]:
     """The tape of one step, and where each of its inputs comes from."""
     key = ("rollout", feedback, draws.constant_index, draws.per_step_index)
     if key in problem.tapes:

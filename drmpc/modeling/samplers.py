@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array, finite_array
+from drmpc._shared.checks import finite_array
+from drmpc._shared.types import Array
 
 Sampler = Callable[[np.random.Generator, int, int, int], Array]
 _DIRECT = {

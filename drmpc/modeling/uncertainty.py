@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from drmpc import _checks
-from drmpc._checks import Array, finite_array, known_names
-from drmpc.modeling._interpreter import Integers
-from drmpc.modeling.layout import by_name
+from drmpc._shared import checks
+from drmpc._shared.checks import finite_array, known_names
+from drmpc._shared.types import Array, Indices
+from drmpc.modeling.expressions.layout import by_name
 from drmpc.modeling.model import Model
 from drmpc.modeling.samplers import Sampler, as_sampler
 
@@ -32,7 +32,7 @@ class Draws:
     per_step: Array  # (steps, len(per_step_index), count)
     constant_index: tuple[int, ...] = ()  # The entries of the flat parameter vector that are drawn.
     per_step_index: tuple[int, ...] = ()
-    rows: Mapping[str, Integers] = field(default_factory=dict)  # The recorded rows used, by kind of table.
+    rows: Mapping[str, Indices] = field(default_factory=dict)  # The recorded rows used, by kind of table.
 
     @property
     def count(self) -> int:
@@ -148,7 +148,7 @@ class Uncertainty:
 
         `rows` picks them instead: (count,) indices for the "scenario" table and (steps, count) for "step".
         """
-        count, steps = _checks.count("count", count), _checks.count("steps", steps, least=0)
+        count, steps = checks.count("count", count), checks.count("steps", steps, least=0)
         if count * (steps * model.np + model.nx) > MAX_VALUES:
             raise ValueError(
                 f"draws are limited to {MAX_VALUES:,} values; {count:,} samples of {steps} steps is more"
@@ -180,7 +180,7 @@ class Uncertainty:
 
     def _rows(
         self, shapes: dict[str, tuple[int, ...]], rng: np.random.Generator, given: Mapping[str, Any]
-    ) -> dict[str, Integers]:
+    ) -> dict[str, Indices]:
         known_names("rows", given, self._tables)
         used = {}
         for kind, total in self.row_counts.items():
@@ -196,7 +196,7 @@ class Uncertainty:
                 raise ValueError(f"rows[{kind!r}] must hold indices below {total} in shape {shapes[kind]}")
         return used
 
-    def _recorded(self, key: Key, used: dict[str, Integers], steps: int, size: int) -> Array:
+    def _recorded(self, key: Key, used: dict[str, Indices], steps: int, size: int) -> Array:
         data = self._sources[key]
         if key[0] != "per_step":
             values = data.reshape(len(data), -1)[used[SCENARIO]].T[None]
@@ -215,7 +215,7 @@ class Uncertainty:
         return values
 
 
-def choose_rows(total: int, shape: tuple[int, ...], rng: np.random.Generator) -> Integers:
+def choose_rows(total: int, shape: tuple[int, ...], rng: np.random.Generator) -> Indices:
     """Random rows, each used once while they suffice. Exactly `total` scenarios are the rows in order."""
     needed = int(np.prod(shape))
     if shape == (total,):
@@ -235,3 +235,10 @@ def _joined(blocks: list[Array], steps: int, count: int) -> Array:
 
 def _label(key: Key) -> str:
     return f"{key[0]}[{key[1]!r}]"
+
+
+@dataclass(frozen=True, eq=False)
+class JointDraws(Draws):
+    """Draws whose state error at each step belongs with that step's disturbance."""
+
+    errors: Array | None = None  # (steps, nx, count)

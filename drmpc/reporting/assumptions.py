@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from drmpc.reporting.tables import Table
-from drmpc.studies.study import Study
+from drmpc.results.study import StudyData
 
 _RULES = {
     "follow": "After a failed solve the last plan is followed; once it runs out, the input is held.",
@@ -18,7 +18,7 @@ _STATE_ERRORS = {
 }
 
 
-def assumptions(study: Study) -> list[str]:
+def assumptions(study: StudyData) -> list[str]:
     settings = study.settings
     lines = [
         f"The true uncertainty is: {settings['uncertainty']}. Every controller meets the same draws.",
@@ -61,14 +61,14 @@ def described(value: Any) -> str:
     )
 
 
-def record(study: Study) -> Table:
+def record(study: StudyData) -> Table:
     settings = study.settings
     rows = [[key, described(settings[key])] for key in ("x0", "design", "versions") if settings.get(key)]
     rows += [[name, described(simulation.settings)] for name, simulation in study.items()]
     return Table("Settings", ["item", "value"], rows, labels=2)
 
 
-def command(study: Study) -> str:
+def command(study: StudyData) -> str:
     settings = study.settings
     if "command" in settings:
         return shlex.join(settings["command"])

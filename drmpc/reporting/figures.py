@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from drmpc.reporting import plots
-from drmpc.studies.study import Study
+from drmpc.results.study import StudyData
 
 MOST_PANELS = 6  # Of a larger plant, the quantities nearest to their limits are drawn.
 _ROUND_OFF = 1e-11
@@ -40,7 +40,7 @@ def _legend(figure: Any) -> None:
         )
 
 
-def constraints_by_risk(study: Study) -> list[str]:
+def constraints_by_risk(study: StudyData) -> list[str]:
     """The constraints, those that were violated most first, then those that came closest."""
     ranks: dict[str, tuple[float, float]] = {}
     for simulation in study.values():
@@ -52,7 +52,7 @@ def constraints_by_risk(study: Study) -> list[str]:
     return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
 
-def _quantities(study: Study) -> list[str]:
+def _quantities(study: StudyData) -> list[str]:
     """Those that every controller has: the constrained ones, then other states and inputs."""
     first = next(iter(study.values()))
     drawn = [*first.state_names, *first.input_names]
@@ -63,7 +63,7 @@ def _quantities(study: Study) -> list[str]:
     return [name for name in dict.fromkeys(wanted) if all(name in names for names in offered)][:MOST_PANELS]
 
 
-def _fans(figure: Any, study: Study, quantities: Sequence[str]) -> None:
+def _fans(figure: Any, study: StudyData, quantities: Sequence[str]) -> None:
     grid = figure.subplots(len(quantities), len(study), sharex=True, sharey="row", squeeze=False)
     for row, quantity in zip(grid, quantities, strict=True):
         for axes, name in zip(row, study, strict=True):
@@ -73,7 +73,7 @@ def _fans(figure: Any, study: Study, quantities: Sequence[str]) -> None:
     _legend(figure)
 
 
-def trajectories(study: Study) -> Any:
+def trajectories(study: StudyData) -> Any:
     """One column per controller and one row per quantity, or None if they share no quantity."""
     if not (quantities := _quantities(study)):
         return None
@@ -97,7 +97,7 @@ def grid(panels: Sequence[Panel]) -> Any:
     return figure
 
 
-def certified_constraints(study: Study, field: str = "horizon_risk") -> list[str]:
+def certified_constraints(study: StudyData, field: str = "horizon_risk") -> list[str]:
     """The constraints for which some controller has a figure above 0 in this field."""
     found = {
         row
@@ -109,7 +109,7 @@ def certified_constraints(study: Study, field: str = "horizon_risk") -> list[str
     return [row for row in constraints_by_risk(study) if row in found][:MOST_PANELS]
 
 
-def risky_constraints(study: Study) -> list[str]:
+def risky_constraints(study: StudyData) -> list[str]:
     """Those that were violated or had a certified risk; failing that, the one that came closest."""
     ranked, certified = constraints_by_risk(study), certified_constraints(study)
     violated = {
@@ -118,7 +118,7 @@ def risky_constraints(study: Study) -> list[str]:
     return [row for row in ranked if row in violated or row in certified] or ranked[:1]
 
 
-def overview(study: Study) -> Any:
+def overview(study: StudyData) -> Any:
     """The most critical quantity against its limits, its risk, and cost against risk."""
     panels: list[Panel] = [
         partial(plots.plot_risk_by_step, study, row) for row in constraints_by_risk(study)[:1]

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from drmpc.io.files import Location, check_free, write_atomically
 from drmpc.reporting import assumptions, figures, plots
 from drmpc.reporting.tables import Table, frame_table, headline, study_tables
-from drmpc.studies.files import Location, check_free, write_atomically
-from drmpc.studies.study import Study
-from drmpc.studies.summary import Finding
+from drmpc.results.study import StudyData
+from drmpc.results.summary import Finding, findings
 
 _MOST_ROWS = 200
 
@@ -44,7 +44,7 @@ def _grid(plot: Any, subject: Any, rows: list[str]) -> Any:
     return figures.grid([partial(plot, subject, row) for row in rows[: figures.MOST_PANELS]])
 
 
-def _study_sections(study: Study) -> list[Section]:
+def _study_sections(study: StudyData) -> list[Section]:
     tables, constraints = study_tables(study), figures.risky_constraints(study)
     shown = f" The {figures.MOST_PANELS} most critical are drawn." * (len(constraints) > figures.MOST_PANELS)
     return [
@@ -85,7 +85,7 @@ def _study_sections(study: Study) -> list[Section]:
     ]
 
 
-def study_report(study: Study, path: Location, *, overwrite: bool = False) -> Path:
+def study_report(study: StudyData, path: Location, *, overwrite: bool = False) -> Path:
     """Write the report of a closed-loop study."""
     check_free(Path(path), overwrite)
     sections = [
@@ -93,7 +93,7 @@ def study_report(study: Study, path: Location, *, overwrite: bool = False) -> Pa
         Section("Assumptions", items=assumptions.assumptions(study)),
         Section("How to reproduce it", tables=[assumptions.record(study)], code=assumptions.command(study)),
     ]
-    values = {"title": "Closed-loop study", "subtitle": headline(study), "findings": study.findings()}
+    values = {"title": "Closed-loop study", "subtitle": headline(study), "findings": findings(study)}
     return write_atomically(
         path, _render("report.html", sections=sections, **values).encode(), overwrite=overwrite
     )
@@ -127,7 +127,7 @@ def audit_report(audit: Any, path: Location, *, overwrite: bool = False) -> Path
     return write_atomically(path, page.encode(), overwrite=overwrite)
 
 
-def study_fragment(study: Study) -> str:
+def study_fragment(study: StudyData) -> str:
     """The verdict and the summary, for a notebook."""
     table = study_tables(study)["controllers"]
-    return _render("fragment.html", subtitle=headline(study), findings=study.findings(), table=table)
+    return _render("fragment.html", subtitle=headline(study), findings=findings(study), table=table)

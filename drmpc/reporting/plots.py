@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array, known_names
-from drmpc.studies.simulation import Simulation
-from drmpc.studies.study import Study
+from drmpc._shared.checks import known_names
+from drmpc._shared.types import Array
+from drmpc.results.simulation import Simulation
+from drmpc.results.study import StudyData
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7f6a55", "#8e63ce", "#555555")
 LIMIT = "#c0262d"
 _MOST_POINTS = 1_000
 
 
-def colour(study: Study, name: str) -> str:
+def colour(study: StudyData, name: str) -> str:
     return COLOURS[list(study).index(name) % len(COLOURS)]
 
 
@@ -53,7 +54,7 @@ def _series(simulation: Simulation, quantity: str) -> tuple[Array, list[float]]:
     return simulation.margins[:, :, margins.index(quantity)], [0.0]
 
 
-def plot_fan(study: Study, name: str, quantity: str, axes: Any = None) -> Any:
+def plot_fan(study: StudyData, name: str, quantity: str, axes: Any = None) -> Any:
     """The median over episodes, the middle 90% and the whole range, against the limits."""
     simulation, shade = study[name], colour(study, name)
     values, limits = _series(simulation, quantity)
@@ -94,7 +95,7 @@ def _by_step(values: Array, dt: float, offset: int = 0) -> tuple[Array, Array]:
     return (starts + offset) * dt, sums / np.where(counts, counts, np.nan)
 
 
-def plot_risk_by_step(study: Study, constraint: str, axes: Any = None) -> Any:
+def plot_risk_by_step(study: StudyData, constraint: str, axes: Any = None) -> Any:
     """The share of episodes that violate at each step, beside the risk that was certified for that step."""
     axes = prepared(axes, "time", f"risk of {constraint}", "y")
     concerned = {name: simulation for name, simulation in study.items() if constraint in simulation.rows}
@@ -113,7 +114,7 @@ def plot_risk_by_step(study: Study, constraint: str, axes: Any = None) -> Any:
     return axes
 
 
-def _over_horizon(study: Study, constraint: str, field: str) -> dict[str, tuple[Array, Array]]:
+def _over_horizon(study: StudyData, constraint: str, field: str) -> dict[str, tuple[Array, Array]]:
     curves = {}
     for name, simulation in study.items():
         if (values := getattr(simulation, field)) is not None and constraint in simulation.planned_rows:
@@ -123,7 +124,7 @@ def _over_horizon(study: Study, constraint: str, field: str) -> dict[str, tuple[
     return curves
 
 
-def plot_risk_over_horizon(study: Study, constraint: str, axes: Any = None) -> Any:
+def plot_risk_over_horizon(study: StudyData, constraint: str, axes: Any = None) -> Any:
     """The certificates' worst case beside the rate on their own samples, as a mean over all plans."""
     axes = prepared(axes, "steps ahead", f"planned risk of {constraint}", "y")
     for field, style, label in (("horizon_risk", "o:", "worst case"), ("horizon_observed", ".-", "observed")):
@@ -137,7 +138,7 @@ def plot_risk_over_horizon(study: Study, constraint: str, axes: Any = None) -> A
     return axes
 
 
-def plot_backoffs(study: Study, constraint: str, axes: Any = None) -> Any:
+def plot_backoffs(study: StudyData, constraint: str, axes: Any = None) -> Any:
     """How far the limit was moved at each step of the horizon, as a mean over all plans."""
     axes = prepared(axes, "steps ahead", f"back-off of {constraint}")
     for name, curve in _over_horizon(study, constraint, "horizon_backoff").items():
@@ -147,7 +148,7 @@ def plot_backoffs(study: Study, constraint: str, axes: Any = None) -> Any:
     return axes
 
 
-def plot_cost_against_risk(study: Study, axes: Any = None) -> Any:
+def plot_cost_against_risk(study: StudyData, axes: Any = None) -> Any:
     """Each controller's mean cost and violation rate, with their intervals."""
     axes = prepared(axes, "steps with a violation", "cost per episode", "x")
     for name, simulation in study.items():
@@ -158,7 +159,7 @@ def plot_cost_against_risk(study: Study, axes: Any = None) -> Any:
     return axes
 
 
-def plot_times(study: Study, axes: Any = None) -> Any:
+def plot_times(study: StudyData, axes: Any = None) -> Any:
     """The share of steps that took no longer than a given time."""
     axes = prepared(axes, "time per step (ms)", "share of steps", "y")
     shares = np.linspace(0, 1, 201)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from drmpc.reporting.plots import COLOURS, LIMIT, prepared
-from drmpc.risk.radius import RiskCurve
-from drmpc.risk.regions import Box
-from drmpc.risk.result import WorstCase
+from drmpc.risk.losses.regions import Box
+from drmpc.risk.worst_case.radius import RiskCurve
+from drmpc.risk.worst_case.result import WorstCase
 
 _NEAR = 0.6  # The view reaches this share of the samples' range beyond them.
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from drmpc.studies.study import Study
-from drmpc.studies.summary import Row, constraint_rows, controller_rows, percent
+from drmpc.results.study import StudyData
+from drmpc.results.summary import Row, constraint_rows, controller_rows, findings, percent
 
 CONFIDENCE = 0.95
 BLANK = "-"
@@ -53,7 +53,7 @@ def _table(title: str, labels: int, rows: list[Row], columns: dict[str, Any]) ->
     )
 
 
-def study_tables(study: Study) -> dict[str, Table]:
+def study_tables(study: StudyData) -> dict[str, Table]:
     """The tables "controllers", "constraints" and "timing"."""
     controllers, first = controller_rows(study, CONFIDENCE), next(iter(study))
     name = {"controller": lambda row: row["controller"]}
@@ -107,7 +107,7 @@ def frame_table(title: str, frame: Any) -> Table:
     return Table(title, [str(column) for column in frame.columns], rows)
 
 
-def headline(study: Study) -> str:
+def headline(study: StudyData) -> str:
     settings = study.settings
     return (
         f"{settings['episodes']:,} episode{'s' * (settings['episodes'] > 1)} of {settings['steps']:,} steps, "
@@ -115,7 +115,7 @@ def headline(study: Study) -> str:
     )
 
 
-def study_text(study: Study) -> str:
+def study_text(study: StudyData) -> str:
     """The summary table and the verdicts."""
     from rich import box
     from rich.console import Console
@@ -132,5 +132,5 @@ def study_text(study: Study) -> str:
     with console.capture() as captured:
         console.print(grid)
     lines = [line.rstrip() for line in captured.get().splitlines()]
-    verdicts = [f"{finding.controller}: {finding.text}" for finding in study.findings(confidence=CONFIDENCE)]
+    verdicts = [f"{finding.controller}: {finding.text}" for finding in findings(study, CONFIDENCE)]
     return "\n".join([headline(study), "", *lines, "", *verdicts])

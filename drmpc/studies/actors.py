@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
+from drmpc.assurance.certified import is_certified
 from drmpc.control import Controller, Plan, Status
-from drmpc.studies.state_error import ErrorSource, WithStateError, is_certified
+from drmpc.estimation.state_error import ErrorSource, WithStateError
+from drmpc.results.simulation import STATUSES, VERDICTS, Records
 
-# Stored studies hold indices into these two, so entries may only be appended.
-STATUSES = ("not run", "solved", "feasible", "infeasible", "out of budget", "failed")
-VERDICTS = ("", "met", "exceeded", "floor", "infeasible", "no effect", "out of rounds", "no plan", "expired")
 FAILURE_RULES = ("follow", "hold", "stop")
 FailureRule = str | Callable[[Array, Plan], Any]
-Records = dict[str, np.ndarray]  # The episode axis is first.
 _BY_HORIZON = ("horizon_risk", "horizon_observed", "horizon_backoff")
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array, as_array
+from drmpc._shared.checks import as_array
+from drmpc._shared.types import Array
 from drmpc.control import Controller, Plan
-from drmpc.studies.actors import FailureRule, Planner, Records, Reflex
-from drmpc.studies.luck import Lottery, Luck
+from drmpc.estimation.state_error import ErrorSource, PilotErrors, gaussian
+from drmpc.results.simulation import Records
+from drmpc.studies.actors import FailureRule, Planner, Reflex
+from drmpc.studies.episode_draws import Lottery, Luck
 from drmpc.studies.plant import Plant
-from drmpc.studies.state_error import ErrorSource, PilotErrors, gaussian
 
 
 @dataclass(frozen=True, eq=False)

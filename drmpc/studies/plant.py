@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array, as_array
+from drmpc._shared.checks import as_array
+from drmpc._shared.types import Array
 from drmpc.modeling import ControlProblem, Model
 
 _FAIR_PART = 1e-4

@@ -1,18 +1,21 @@
 """The result of `simulate`: one simulation per controller, on the same random numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from drmpc._checks import Array, count, unknown_name
+from drmpc._shared.checks import count, unknown_name
+from drmpc._shared.types import Array
 from drmpc.control import Plan
-from drmpc.studies import intervals, storage, summary
-from drmpc.studies.files import Location
+from drmpc.io.files import Location
+from drmpc.reporting import overview, study_fragment, study_report, study_text
+from drmpc.results import storage, summary
+from drmpc.results.simulation import Simulation
+from drmpc.results.study import StudyData
 from drmpc.studies.loop import Loop
-from drmpc.studies.simulation import Simulation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +32,7 @@ class Replay:
     plans: list[Plan]
 
 
-class Study(Mapping[str, Simulation]):
+class Study(StudyData):
     """Maps each controller's name to its `Simulation`. `settings` records how the study was run."""
 
     def __init__(
@@ -38,44 +41,15 @@ class Study(Mapping[str, Simulation]):
         settings: dict[str, Any],
         loops: Mapping[str, Loop] | None = None,
     ) -> None:
-        self._simulations, self.settings, self._loops = dict(simulations), settings, loops
-
-    def __getitem__(self, name: str) -> Simulation:
-        if name not in self._simulations:
-            raise KeyError(f"controller: {unknown_name(name, self._simulations)}")
-        return self._simulations[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._simulations)
-
-    def __len__(self) -> int:
-        return len(self._simulations)
+        super().__init__(simulations, settings)
+        self._loops = loops
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_loops": None}
 
-    def allowed(self, name: str, constraint: str) -> float | None:
-        """The study's `max_risk`, else the controller's own, else the strictest of the other controllers'."""
-
-        def of(settings: dict[str, Any]) -> float | None:
-            risk = settings.get("max_risk")
-            return risk.get(constraint) if isinstance(risk, dict) else risk
-
-        others = [risk for simulation in self.values() if (risk := of(simulation.settings))]
-        return of(self.settings) or of(self[name].settings) or min(others, default=None)
-
-    def cost_difference(self, name: str, baseline: str, *, confidence: float = 0.95) -> intervals.Interval:
-        """The mean cost of `name` minus that of `baseline`, paired over the episodes that both completed."""
-        if self[name].cost_class != self[baseline].cost_class:
-            raise ValueError(
-                f"{name!r} and {baseline!r} have different stage costs. Judge both by one: simulate(problem=...)"
-            )
-        with np.errstate(invalid="ignore"):
-            return intervals.mean(self[name].costs - self[baseline].costs, confidence)
-
     def findings(self, *, confidence: float = 0.95) -> list[summary.Finding]:
         """The verdict on each controller, in plain words."""
-        return [summary.finding(self, name, confidence) for name in self]
+        return summary.findings(self, confidence)
 
     def to_frame(self, by: str = "controller", *, confidence: float = 0.95) -> "pd.DataFrame":
         """A tidy table with one row per "controller", "constraint", "episode" or "step"."""
@@ -108,31 +82,24 @@ class Study(Mapping[str, Simulation]):
         records = self._loops[name].run(range(episode, episode + 1), plans)
         return Replay(episode, records["states"][0], records["inputs"][0], records["margins"][0], plans)
 
-    def save(self, path: Location, *, overwrite: bool = False) -> Path:
-        """Write the study into a folder, or to a file that ends in .npz. `drmpc.load` reads it."""
-        return storage.save(path, self._simulations, self.settings, overwrite)
-
     def report(self, path: Location, *, overwrite: bool = False) -> Path:
         """Write the report, one self-contained HTML file."""
-        from drmpc.reporting import study_report
-
         return study_report(self, path, overwrite=overwrite)
 
     def plot(self) -> Any:
         """A Matplotlib figure of the trajectories against their limits, and of the risk."""
-        from drmpc.reporting import overview
-
         return overview(self)
 
     def __repr__(self) -> str:
-        from drmpc.reporting import study_text
-
         return study_text(self)
 
     def _repr_html_(self) -> str:
-        from drmpc.reporting import study_fragment
-
         return study_fragment(self)
+
+
+def load(path: Location) -> Study:
+    """A study that `Study.save` or `simulate(out=...)` wrote. No code is run."""
+    return Study(*storage.load(path))
 
 
 def _episode_columns(simulation: Simulation) -> dict[str, np.ndarray]:
@@ -145,8 +112,3 @@ def _episode_columns(simulation: Simulation) -> dict[str, np.ndarray]:
     }
     peaks = simulation.margins.max(axis=1)
     return columns | {f"margin:{name}": peaks[:, row] for row, name in enumerate(simulation.rows)}
-
-
-def load(path: Location) -> Study:
-    """A study that `Study.save` or `simulate(out=...)` wrote. No code is run."""
-    return Study(*storage.load(path))

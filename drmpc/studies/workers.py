@@ -11,7 +11,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from drmpc.studies.actors import Records
+from drmpc.results.simulation import Records
 from drmpc.studies.loop import Loop
 
 _BATCH_SECONDS = 0.25  # About the work that a crash can cost, unless episodes are long.

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import drmpc as dr
-from benchmarks.moment_programs import normal_quantiles
+from benchmarks.risk.moment_programs import normal_quantiles
 from models import van_der_pol
 from tests.assurance.plants import BALL, MODEL, NOISE, SPREAD, certified, problem
 

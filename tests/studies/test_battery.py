@@ -73,7 +73,7 @@ def test_the_design_runs_on_any_file_and_keeps_its_periods_apart(table, tmp_path
 
 @pytest.mark.skipif(not os.path.isfile(os.environ.get("DRMPC_BPAT", "")), reason="DRMPC_BPAT names no file")
 def test_the_measured_data_shifts_between_the_seasons():
-    """The data is credited in benchmarks/battery.py."""
+    """The data is credited in benchmarks/studies/battery.py."""
     periods = {"calibrate": "2018-06/2018-11", "run": "2018-12/2019-03,2019-10/2019-12"}
     design = dr.load_design("controllers/battery.py", data=os.environ["DRMPC_BPAT"], **periods, episodes=30)
     fit = design.module.fit

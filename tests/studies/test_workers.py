@@ -14,7 +14,7 @@ SIZES = {"x0": van_der_pol.x0, "steps": 6, "episodes": 9}
 
 @pytest.fixture(scope="module")
 def controllers():
-    from benchmarks import do_mpc_peer
+    from benchmarks.control import do_mpc_peer
 
     problem, uncertainty = van_der_pol.problem(), van_der_pol.uncertainty()
     mpc = dr.ScenarioMPC(problem, uncertainty, scenarios=5)

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
 from drmpc.adapters.dompc import listing, notes
-from drmpc.adapters.dompc.design import ACCURACY, Additions, Design
+from drmpc.adapters.dompc.forecasts import Schedule
 from drmpc.adapters.dompc.limits import Limit
 from drmpc.adapters.dompc.model import built, flat
-from drmpc.adapters.dompc.program import Program, Solution, check_supported
-from drmpc.adapters.dompc.schedule import Schedule
+from drmpc.adapters.dompc.nlp import Program, Solution, check_supported
+from drmpc.adapters.dompc.reader import ACCURACY, Additions, Design
 from drmpc.control import Plan, Status
 from drmpc.control.plan import clock
 from drmpc.modeling import ControlProblem, Uncertainty
-from drmpc.modeling.layout import by_name
+from drmpc.modeling.expressions.layout import by_name
 
 
 def from_do_mpc(

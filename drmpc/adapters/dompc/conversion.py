@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from drmpc.adapters.dompc.controller import DoMPCController, from_do_mpc
-from drmpc.adapters.dompc.design import Design
+from drmpc.adapters.dompc.reader import Design
 from drmpc.modeling import Constraint, ControlProblem
 from drmpc.modeling.model import ACCURACY
 

@@ -9,12 +9,13 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import Array, as_array, known_names
+from drmpc._shared.checks import as_array, known_names
+from drmpc._shared.types import Array
 from drmpc.adapters.dompc.model import Variables, flat, part
-from drmpc.adapters.dompc.program import Indices, Program
+from drmpc.adapters.dompc.nlp import Indices, Program
 from drmpc.modeling import Constraint, ControlProblem, Model
-from drmpc.modeling.layout import entry_labels, spread
-from drmpc.modeling.symbols import UserFunction
+from drmpc.modeling.expressions.layout import entry_labels, spread
+from drmpc.modeling.expressions.symbols import UserFunction
 
 _SIGNS = {"lower": -1.0, "upper": 1.0}
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from drmpc._checks import Array
-from drmpc.adapters.dompc.design import Design
+from drmpc._shared.types import Array
 from drmpc.adapters.dompc.limits import Limit
+from drmpc.adapters.dompc.reader import Design
 from drmpc.modeling import ControlProblem
 
 

@@ -6,10 +6,11 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import Array, known_names
+from drmpc._shared.checks import known_names
+from drmpc._shared.types import Array
 from drmpc.modeling import Model
-from drmpc.modeling.layout import Layout, by_name
-from drmpc.modeling.symbols import UserFunction
+from drmpc.modeling.expressions.layout import Layout, by_name
+from drmpc.modeling.expressions.symbols import UserFunction
 
 KINDS = ("x", "u", "z", "tvp", "p", "w")  # In the order of the arguments of do-mpc's functions.
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from drmpc.adapters.dompc.design import Design
+from drmpc.adapters.dompc.reader import Design
 from drmpc.control import Plan
 
 _TOPIC = "Discretisation, apart from uncertainty:"

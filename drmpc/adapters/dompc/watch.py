@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from drmpc.adapters.dompc import notes
-from drmpc.adapters.dompc.design import Additions, Design
+from drmpc.adapters.dompc.forecasts import is_constant
 from drmpc.adapters.dompc.model import flat
-from drmpc.adapters.dompc.program import Program, bounds, check_supported, last_solution
-from drmpc.adapters.dompc.schedule import is_constant
+from drmpc.adapters.dompc.nlp import Program, bounds, check_supported, last_solution
+from drmpc.adapters.dompc.reader import Additions, Design
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Plan
 from drmpc.modeling import Uncertainty

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from drmpc._checks import Array
-from drmpc._jit import jit
-from drmpc.modeling._interpreter import Integers
+from drmpc._shared.jit import jit
+from drmpc._shared.types import Array, Indices
 
 INSIDE = 1e-12  # Rows are met with this relative room, so that round-off does not show as a violation.
 _IMMOVABLE = 1e-12
@@ -14,7 +13,7 @@ _IMMOVABLE = 1e-12
 
 @jit
 def pick(
-    values: Array, keys: Integers, allowed: Array, margin: float, scale: Array, taken: Integers, out: Integers
+    values: Array, keys: Indices, allowed: Array, margin: float, scale: Array, taken: Indices, out: Indices
 ) -> int:
     """Put into `out` the keys, not yet `taken`, of the groups above their relative `allowed` + `margin`."""
     found = 0
@@ -30,7 +29,7 @@ def pick(
 
 @jit
 def scale_rows(
-    matrix: Array, bound: Array, keys: Integers, nodes: int, scale: Array, tolerances: Array, unit: Array
+    matrix: Array, bound: Array, keys: Indices, nodes: int, scale: Array, tolerances: Array, unit: Array
 ) -> None:
     """Turn gradients and values into matrix @ (d / unit) <= bound, relative to each row's scale, in place."""
     for index in range(len(keys)):

@@ -6,22 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
-from drmpc.control.solvers._kernels import accumulate, measure
+from drmpc.control.solvers._node_loops import accumulate, measure
 from drmpc.control.solvers.task import Culprit, Solution, Task, most_to_blame
-from drmpc.modeling._interpreter import Integers
 
 ROUND_OFF = 1e-9  # Relative to a row's scale.
 _DIFFERENCE = 1e-6
 
-Hessian = tuple[Array, Integers]  # Entries by node, and their pattern.
+Hessian = tuple[Array, Indices]  # Entries by node, and their pattern.
 
 
 @dataclass(eq=False)
 class Step:
     change: Array  # (m, node)
-    keys: Integers  # The rows with a multiplier, as flat indices into (row, node).
+    keys: Indices  # The rows with a multiplier, as flat indices into (row, node).
     multipliers: Array
     curvature: float  # changeᵀ H change
     remaining: float = (

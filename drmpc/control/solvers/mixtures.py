@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
 
 
 class Mixtures(NamedTuple):

@@ -10,12 +10,11 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.modeling import ControlProblem
-from drmpc.modeling._interpreter import Integers
 from drmpc.modeling.dynamics import has_no_jumps
-from drmpc.modeling.layout import Layout
-from drmpc.modeling.tape import Program, Tape
+from drmpc.modeling.expressions.layout import Layout
+from drmpc.modeling.expressions.tape import Program, Tape
 
 
 class Expressions(NamedTuple):
@@ -30,11 +29,11 @@ class Expressions(NamedTuple):
 class Patterns(NamedTuple):
     """Sparse matrices as rows of (entry of the evaluated array, matrix row, matrix column)."""
 
-    dynamics: Integers
-    dynamics_t: Integers
-    rows: Integers
-    rows_t: Integers
-    hessian: Integers
+    dynamics: Indices
+    dynamics_t: Indices
+    rows: Indices
+    rows_t: Indices
+    hessian: Indices
 
 
 class Stages:
@@ -197,5 +196,5 @@ def _nonzeros(matrix: ca.SX) -> ca.SX:
     return ca.sparsity_cast(matrix, ca.Sparsity.dense(matrix.nnz(), 1))
 
 
-def _pattern(sparsity: ca.Sparsity, first: int) -> Integers:
+def _pattern(sparsity: ca.Sparsity, first: int) -> Indices:
     return np.column_stack([first + np.arange(sparsity.nnz()), *sparsity.get_triplet()]).astype(np.int64)

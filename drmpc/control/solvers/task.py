@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.mixtures import Mixtures
 from drmpc.control.solvers.stages import Stages

@@ -12,7 +12,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
 
 _SELECTIONS = {
     "index", "special_index", "reshape", "transpose", "Promote", "broadcast_to", "Hstack", "Vstack", "Concatenate",

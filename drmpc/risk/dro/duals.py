@@ -7,17 +7,17 @@ import cvxpy as cp
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from drmpc._checks import Array
-from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.conic import pivoted_factor
-from drmpc.risk.divergence import KLBall, TotalVariationBall
-from drmpc.risk.losses import FunctionLoss
-from drmpc.risk.mmd_ball import MMDBall
-from drmpc.risk.moment_set import MomentSet
-from drmpc.risk.polynomials import Monomials
-from drmpc.risk.samples import Samples
-from drmpc.risk.transport import best_moves
-from drmpc.risk.wasserstein import WassersteinBall
+from drmpc._shared.types import Array
+from drmpc.risk.losses.losses import FunctionLoss
+from drmpc.risk.losses.samples import Samples
+from drmpc.risk.search.conic import pivoted_factor
+from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.sets.divergence import KLBall, TotalVariationBall
+from drmpc.risk.sets.mmd.ball import MMDBall
+from drmpc.risk.sets.moments import MomentSet
+from drmpc.risk.sets.polynomial_dual import Monomials
+from drmpc.risk.sets.transport import best_moves
+from drmpc.risk.sets.wasserstein import WassersteinBall
 
 Program = tuple[cp.Expression, list[cp.Constraint]]
 

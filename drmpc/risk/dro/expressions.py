@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from drmpc._checks import Array
+from drmpc._shared.types import Array
 from drmpc.risk.dro.batching import evaluate
 
 

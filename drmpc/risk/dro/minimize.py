@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc import _checks
-from drmpc._checks import Array
-from drmpc.risk.ambiguity import AmbiguitySet
-from drmpc.risk.regions import Box
-from drmpc.risk.worst_case import Question
+from drmpc._shared import checks
+from drmpc._shared.types import Array
+from drmpc.risk.losses.regions import Box
+from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.worst_case.probability import Question
 
 _MOST_ROUNDS = 40
 _MOST_SAMPLES = 100_000
@@ -31,7 +31,7 @@ class ChanceConstraint:
     risk: float
 
     def __post_init__(self) -> None:
-        _checks.probability("risk", self.risk)
+        checks.probability("risk", self.risk)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -102,8 +102,8 @@ def minimize_worst_case(
     from drmpc.risk.dro.terms import Term
 
     question, constraints = Question.read(samples, ambiguity, support, weights), list(constraints)
-    _checks.count("the number of samples", len(question.samples.points), most=_MOST_SAMPLES)
-    tolerance = _checks.number("tolerance", tolerance, above=0)
+    checks.count("the number of samples", len(question.samples.points), most=_MOST_SAMPLES)
+    tolerance = checks.number("tolerance", tolerance, above=0)
     plain = [each for each in constraints if not isinstance(each, ChanceConstraint)]
     chances = [
         Term(each.margin, "a chance constraint's margin", question, each.risk)

@@ -7,14 +7,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from drmpc._checks import Array
-from drmpc.risk.ambiguity import Solution
+from drmpc._shared.types import Array
 from drmpc.risk.dro.duals import Program, dual_form
 from drmpc.risk.dro.expressions import PointExpression
-from drmpc.risk.losses import FunctionLoss
-from drmpc.risk.peak import UNBOUNDED, directions
-from drmpc.risk.regions import Box
-from drmpc.risk.worst_case import Question
+from drmpc.risk.losses.losses import FunctionLoss
+from drmpc.risk.losses.regions import Box
+from drmpc.risk.search.loss_maximum import UNBOUNDED, directions
+from drmpc.risk.sets.base import Solution
+from drmpc.risk.worst_case.probability import Question
 
 _NOT_FOLLOWED = (
     "The {name} cannot be followed symbolically, so nothing is proven between the points that were tried. "

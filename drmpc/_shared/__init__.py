@@ -1,0 +1,1 @@
+"""Types, checks and helpers that every layer uses."""

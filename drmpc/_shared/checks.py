@@ -1,0 +1,85 @@
+"""Argument checks that every layer shares. Each error names the argument, what arrived and the fix."""
+
+import math
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from drmpc._shared.types import Array
+
+
+def as_array(name: str, value: Any) -> Array:
+    """`value` as an array of floats, which may be NaN or infinite."""
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or remove them first")
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("complex numbers")
+        return np.asarray(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of real numbers, got {type(value).__name__}") from error
+
+
+def finite_array(name: str, value: Any) -> Array:
+    """`value` as an array of finite floats."""
+    array = as_array(name, value)
+    if not np.isfinite(array).all():
+        index = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
+        place = f" at index {index[0] if len(index) == 1 else index}" if index else ""
+        found = "NaN" if np.isnan(array[index]) else array[index]
+        raise ValueError(f"{name} must be finite, got {found}{place}")
+    return array
+
+
+def number(name: str, value: Any, *, least: float = -np.inf, above: float = -np.inf) -> float:
+    """`value` as a finite float that is at least `least` and more than `above`."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    result = float(value)
+    if not math.isfinite(result):
+        finite_array(name, result)
+    if result < least:
+        raise ValueError(f"{name} must be at least {least:g}, got {result:g}")
+    if result <= above:
+        raise ValueError(f"{name} must be more than {above:g}, got {result:g}")
+    return result
+
+
+def probability(name: str, value: Any) -> float:
+    """`value` as a float strictly between 0 and 1."""
+    result = number(name, value)
+    if not 0 < result < 1:
+        meant = result if 1 < result < 100 else 5
+        raise ValueError(
+            f"{name} must lie strictly between 0 and 1 (write {meant:g}% as {meant / 100:g}), got {result:g}"
+        )
+    return result
+
+
+def count(name: str, value: Any, *, least: int = 1, most: int | None = None) -> int:
+    """`value` as an integer from `least` to the size limit `most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    result = int(value)
+    if result < least:
+        raise ValueError(f"{name} must be at least {least}, got {result}")
+    if most is not None and result > most:
+        raise ValueError(f"{name} is limited to {most:,}, got {result:,}")
+    return result
+
+
+def unknown_name(name: Any, known: Collection[str]) -> str:
+    """The end of a message about a name that is not among `known`, with the likeliest spelling."""
+    close = get_close_matches(str(name), known, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"unknown name {name!r}.{hint} Known: {', '.join(known) or 'none'}"
+
+
+def known_names(argument: str, names: Iterable[Any], known: Collection[str]) -> None:
+    """Refuse any of `names` that is not among `known`."""
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{argument}: {unknown_name(name, known)}")

@@ -1,0 +1,1 @@
+"""Certificates for logged runs, from any tool or a real plant."""

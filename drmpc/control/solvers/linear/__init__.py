@@ -1,0 +1,1 @@
+"""The solver for linear plants with quadratic costs."""

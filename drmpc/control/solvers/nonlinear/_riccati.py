@@ -1,0 +1,189 @@
+"""Newton steps for scenarios that share only their first input: one Riccati recursion each, side by side.
+
+`factors` is (m × m, node), with entry (i, j), j <= i, of a node's matrix in row i × m + j.
+"""
+
+import numpy as np
+from numpy import uintp
+
+from drmpc._shared.jit import jit, jit_sums
+from drmpc._shared.types import Array, Indices
+from drmpc.control.solvers._node_loops import accumulate
+
+
+@jit
+def _share(array: Array, row: int, count: int) -> None:
+    """Give every scenario's first node the sum over all of them."""
+    total = 0.0
+    for s in range(count):
+        total += array[row, s]
+    for s in range(count):
+        array[row, s] = total
+
+
+@jit_sums
+def factorise(
+    values: Array,
+    pairs: Indices,
+    stiffness: Array,
+    left: Indices,
+    right: Indices,
+    floor: Array,
+    count: int,
+    product: Array,
+    factors: Array,
+) -> int:
+    """Add the rows' barrier to the Hessians in `factors`, and eliminate the inputs from the last step to the
+    first.
+
+    What remains in the states' block is the cost-to-go. The inputs' rows hold LDLᵀ with inverted pivots, each
+    at least `floor`. A negative pivot is flipped, and their number is returned.
+    """
+    m, nodes, lanes = len(floor), uintp(factors.shape[1]), uintp(count)
+    n, flipped = len(product) // m, 0
+    for index in range(len(pairs)):
+        target, row, a, b = (
+            uintp(pairs[index, 0]),
+            uintp(pairs[index, 1]),
+            uintp(pairs[index, 2]),
+            uintp(pairs[index, 3]),
+        )
+        for node in range(nodes):
+            factors[target, node] += stiffness[row, node] * values[a, node] * values[b, node]
+    for start in range(factors.shape[1] - 2 * count, -1, -count):
+        for i in range(len(product)):
+            for s in range(lanes):
+                product[uintp(i), s] = 0.0
+        accumulate(values, left, start, factors, start + count, product, 0, count)
+        accumulate(values, right, start, product, 0, factors, start, count)
+        for j in range(n, m if start == 0 else 0):
+            for i in range(n, j + 1):
+                _share(factors, j * m + i, count)
+        at = uintp(start)
+        for j in range(m - 1, n - 1, -1):
+            pivot, least = uintp(j * m + j), floor[j]
+            for s in range(lanes):
+                flipped += factors[pivot, at + s] < -least
+                factors[pivot, at + s] = 1.0 / (abs(factors[pivot, at + s]) + least)
+            for i in range(j - 1, -1, -1):
+                ji = uintp(j * m + i)
+                for s in range(lanes):
+                    product[0, s] = factors[ji, at + s] * factors[pivot, at + s]
+                for k in range(i + 1):
+                    ik, jk = uintp(i * m + k), uintp(j * m + k)
+                    for s in range(lanes):
+                        factors[ik, at + s] -= product[0, s] * factors[jk, at + s]
+                for s in range(lanes):
+                    factors[ji, at + s] = product[0, s]
+    return flipped
+
+
+@jit_sums
+def substitute(
+    values: Array,
+    dynamics: Indices,
+    dynamics_t: Indices,
+    factors: Array,
+    cost_to_go: Indices,
+    lower: Indices,
+    lower_t: Indices,
+    gaps: Array,
+    count: int,
+    gradient: Array,
+    change: Array,
+) -> None:
+    """Fill the zeroed `change` with the Newton step. `gradient` becomes the cost-to-go's."""
+    m, n, nodes, lanes = len(change), len(gaps), change.shape[1], uintp(count)
+    ahead = np.zeros((n, nodes))
+    accumulate(factors, cost_to_go, count, gaps, 0, ahead, count, nodes - count)
+    for start in range(nodes - 2 * count, -1, -count):
+        at = uintp(start + count)
+        for i in range(n):
+            for s in range(lanes):
+                ahead[uintp(i), at + s] += gradient[uintp(i), at + s]
+        accumulate(values, dynamics_t, start, ahead, start + count, gradient, start, count)
+        for j in range(n, m if start == 0 else 0):
+            _share(gradient, j, count)
+        _subtract(factors, lower_t, start, gradient, count)
+    for j in range(n, m):
+        for node in range(uintp(nodes - count)):
+            change[uintp(j), node] = -gradient[uintp(j), node] * factors[uintp(j * m + j), node]
+    for i in range(n):
+        for node in range(uintp(nodes - count)):
+            change[uintp(i), node + lanes] = gaps[uintp(i), node]
+    for start in range(0, nodes - count, count):
+        _subtract(factors, lower, start, change, count)
+        accumulate(values, dynamics, start, change, start, change, start + count, count)
+
+
+@jit
+def _subtract(factors: Array, pattern: Indices, start: int, vector: Array, count: int) -> None:
+    """A triangular solve at one step, in the order of `pattern`."""
+    at = uintp(start)
+    for index in range(len(pattern)):
+        entry, i, j = uintp(pattern[index, 0]), uintp(pattern[index, 1]), uintp(pattern[index, 2])
+        for s in range(uintp(count)):
+            vector[i, at + s] -= factors[entry, at + s] * vector[j, at + s]
+
+
+# Each row is elastic: value + slack - excess = 0, with slack × multiplier = excess × spare = target, where
+# multiplier + spare is the price of a unit of excess. These four are the rows of `state` and of `direction`.
+
+
+@jit
+def aim(
+    state: Array,
+    direction: Array,
+    target: float,
+    rows: Array,
+    scale: Array,
+    unit: float,
+    stiffness: Array,
+    force: Array,
+) -> None:
+    """Eliminate the rows' own variables, so that multiplier⁺ = force + stiffness × the change of the row.
+
+    `direction` holds the predictor's step. It becomes the parts of the corrector's that do not depend on that
+    change.
+    """
+    for i in range(len(rows)):
+        slack, multiplier, excess, spare = state[0, i], state[1, i], state[2, i], state[3, i]
+        a = (target - direction[0, i] * direction[1, i]) / multiplier - slack
+        b = (target + direction[2, i] * direction[1, i]) / spare - excess
+        direction[0, i], direction[2, i] = a, b
+        # Without a cap on the stiffness, the recursion would lose every digit as the slack vanishes.
+        softness = 1e-11 * scale[i] * scale[i] / (unit + multiplier * scale[i])
+        stiffness[i] = 1.0 / (slack / multiplier + excess / spare + softness)
+        direction[1, i] = stiffness[i] * (rows[i] + slack - excess + a - b)
+        force[i] = multiplier + direction[1, i]
+
+
+@jit_sums
+def recover(
+    state: Array, direction: Array, stiffness: Array, scratch: Array, moved: Array
+) -> tuple[float, float, float, float]:
+    """Complete `direction`, and return the step length to the boundary and the complementarity's coefficients
+    in it.
+    """
+    worst = constant = linear = square = 0.0
+    for i in range(len(moved)):
+        slack, multiplier, excess, spare = state[0, i], state[1, i], state[2, i], state[3, i]
+        pull = direction[1, i] + stiffness[i] * moved[i]
+        a, b = direction[0, i] - slack * pull / multiplier, direction[2, i] + excess * pull / spare
+        direction[0, i], direction[1, i], direction[2, i], direction[3, i] = a, pull, b, -pull
+        scratch[i] = max(max(-a / slack, -b / excess), max(-pull / multiplier, pull / spare))
+        constant += slack * multiplier + excess * spare
+        linear += a * multiplier + b * spare + pull * (slack - excess)
+        square += pull * (a - b)
+    for i in range(len(moved)):
+        if scratch[i] > worst:
+            worst = scratch[i]
+    return 1.0 / worst, constant, linear, square
+
+
+@jit
+def advance(array: Array, direction: Array, length: float) -> None:
+    """array += length × direction, without a temporary."""
+    for i in range(array.shape[0]):
+        for j in range(array.shape[1]):
+            array[i, j] += length * direction[i, j]

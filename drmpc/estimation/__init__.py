@@ -1,0 +1,1 @@
+"""Sensors, state estimators and their errors."""

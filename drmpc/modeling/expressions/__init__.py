@@ -1,0 +1,1 @@
+"""CasADi expressions as tapes that run on many samples at once."""

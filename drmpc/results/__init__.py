@@ -1,0 +1,1 @@
+"""What closed loops leave behind, as plain data."""

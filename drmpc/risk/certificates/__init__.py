@@ -1,0 +1,1 @@
+"""Certificates: the worst-case risk of each constraint at each step."""

@@ -1,0 +1,1 @@
+"""Kernels, their bandwidths, and their fast evaluation."""

@@ -1,0 +1,1 @@
+"""Samples, regions, and the losses whose worst mean is bounded."""

@@ -1,0 +1,1 @@
+"""Searches over a continuous support, and the proofs that nothing was missed."""

@@ -1,0 +1,1 @@
+"""The MMD ball, with one solver for each kind of support."""

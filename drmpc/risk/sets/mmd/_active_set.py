@@ -1,0 +1,194 @@
+"""The solver of the finite kernel moment problem.
+
+    maximise lᵀα   subject to   αᵀKα − 2 bᵀα + c ≤ ε²,   α in the simplex
+
+On a fixed set of atoms the optimum minimises ½ αᵀKα − αᵀ(b + t l) for the t that meets ε, and both are in
+closed form. The method steps towards that point, drops an atom whose weight reaches zero, and adds the
+candidate with the best reduced cost. While the atoms cannot reach the ball t is 0, which makes it Wolfe's
+minimum-norm method. The dual function is f = (Σ α_i φ(z_i) − μ̂) / t.
+
+Candidate number N, one past the last, is the far atom: mass spread thinly where the kernel sees no sample.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from drmpc._shared.jit import jit
+from drmpc._shared.types import Array, Indices
+from drmpc.risk.kernels._evaluate import dot, fill_row
+
+# Lets nearly equal points enter. It overstates the distance, so answers stay inside the ball.
+_RIDGE = 2e-14
+_LARGEST_STEP = 1e9  # Caps t when the ball does not bind. Losses have a range of about 1.
+_ONES, _EMBEDDING, _LOSS = range(3)
+
+
+class Candidates(NamedTuple):
+    """The program's data. Row j of K is rows[start[j]:][:N]; where start[j] < 0 it is made on demand."""
+
+    rows: Array
+    start: Indices
+    table: Array
+    columns: Array  # (d, N)
+    embedding: Array  # b, (N + 1,)
+    loss: Array  # l, (N + 1,); −inf bars a candidate
+    sample_norm: float  # c
+    far_norm: float  # The far atom's entry of K
+
+
+@jit
+def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, size: int, out: Array) -> None:
+    """Add Σ weights[i] · (row atoms[i] of K) to `out`."""
+    count = len(start)
+    for i in range(size):
+        if atoms[i] < count:
+            weight, row = weights[i], rows[start[atoms[i]] :]
+            for j in range(count):
+                out[j] += weight * row[j]
+
+
+@jit
+def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: Array) -> float:
+    """Extend the Cholesky factor of K + c 11ᵀ by atoms[size]. Returns its pivot as a share of its diagonal."""
+    new, far, line = atoms[size], len(data.start), factor[size]
+    diagonal = data.sample_norm + (data.far_norm if new == far else data.rows[data.start[new] + new])
+    for i in range(size):
+        entry = 0.0 if new == far or atoms[i] == far else data.rows[data.start[new] + atoms[i]]
+        line[i] = (entry + data.sample_norm - dot(factor[i], line, i)) / factor[i, i]
+    pivot = max(diagonal - dot(line, line, size), 0.0) + _RIDGE * diagonal
+    line[size] = math.sqrt(pivot)
+    solved[_ONES, size] = 1.0
+    solved[_EMBEDDING, size] = data.embedding[new]
+    solved[_LOSS, size] = data.loss[new]
+    for side in range(3):
+        solved[side, size] = (solved[side, size] - dot(line, solved[side], size)) / line[size]
+    return pivot / diagonal
+
+
+@jit
+def _remove(leaving: int, atoms: Indices, weights: Array, size: int, factor: Array, solved: Array) -> None:
+    """Delete an atom, and restore the factor by Givens rotations."""
+    cosine, sine = solved[3], solved[4]
+    for i in range(leaving, size + 2):
+        # The three solved right-hand sides turn as further rows of the factor would.
+        inside = i < size - 1
+        source = factor[i + 1] if inside else solved[i - size + 1]
+        target = factor[i] if inside else source
+        for j in range(leaving):
+            target[j] = source[j]
+        carried = source[leaving]
+        for j in range(leaving, min(i, size - 1)):
+            following = source[j + 1]
+            target[j] = cosine[j] * carried + sine[j] * following
+            carried = cosine[j] * following - sine[j] * carried
+        if inside:
+            length = math.sqrt(carried * carried + source[i + 1] * source[i + 1])
+            cosine[i], sine[i], target[i] = carried / length, source[i + 1] / length, length
+            atoms[i], weights[i] = atoms[i + 1], weights[i + 1]
+
+
+@jit
+def _aim(norm: float, radius: float, size: int, factor: Array, solved: Array, target: Array) -> float:
+    """Set `target` to the best weights on the atoms, of either sign. Returns t."""
+    ones, embedding, loss = solved[_ONES], solved[_EMBEDDING], solved[_LOSS]
+    total = dot(ones, ones, size)
+    shift = (1 - dot(ones, embedding, size)) / total
+    mean_loss = dot(ones, loss, size) / total
+    nearest = shift * shift * total - dot(embedding, embedding, size)  # Least squared distance; c cancels.
+    gain = 0.0
+    for i in range(size):
+        target[i] = loss[i] - mean_loss * ones[i]
+        gain += target[i] * target[i]
+    room = radius * radius - nearest
+    step = min(math.sqrt(room / gain), _LARGEST_STEP * norm) if room > 0 else 0.0
+    slope = step if gain * norm > 1e-22 else 0.0  # Equal losses leave only rounding here.
+    for i in range(size):
+        target[i] = embedding[i] + shift * ones[i] + slope * target[i]
+    for i in range(size - 1, -1, -1):
+        line = factor[i]
+        value = target[i] = target[i] / line[i]
+        for j in range(i):
+            target[j] -= value * line[j]
+    return step
+
+
+@jit
+def _first_to_vanish(weights: Array, target: Array, size: int) -> int:
+    """Move `weights` towards `target` until one is 0. Returns its place, or −1 on arrival."""
+    share, leaving = 1.0, -1
+    for i in range(size):
+        if target[i] < 0 and weights[i] <= share * (weights[i] - target[i]):
+            share, leaving = weights[i] / (weights[i] - target[i]), i
+    for i in range(size):
+        weights[i] = max(weights[i] + share * (target[i] - weights[i]), 0.0)
+    return leaving
+
+
+@jit
+def solve(
+    data: Candidates,
+    radius: float,
+    tolerance: float,
+    atoms: Indices,
+    weights: Array,
+    seeds: int,
+    novelty: float,
+) -> tuple[int, float]:
+    """Optimise in place, from the first `seeds` atoms and weights, until the gap is under `tolerance`.
+
+    A seed is skipped unless the share `novelty` of its feature is new. The length of `atoms` limits their
+    number. Returns that number and t. Callers check the answer: nothing here is taken on trust.
+    """
+    count, capacity = len(data.start), len(atoms)
+    factor, solved, target = np.empty((capacity, capacity)), np.empty((5, capacity)), np.empty(capacity)
+    cost, barrier, point = np.empty(count + 1), np.zeros(count + 1), np.empty(len(data.columns))
+    for j in range(count + 1):
+        if data.loss[j] == -np.inf:
+            barrier[j] = np.inf
+    size, made, step, total = 0, 0, 0.0, 0.0
+    for turn in range(seeds + 30 * capacity + 200):
+        new = atoms[turn] if turn < seeds else atoms[size]
+        if new < count and data.start[new] < 0:
+            for axis in range(len(point)):
+                point[axis] = data.columns[axis, new]
+            fill_row(data.table, point, data.columns, data.rows[made * count :], cost)
+            data.start[new], made = made * count, made + 1
+        atoms[size], weights[size] = new, weights[turn] if turn < seeds else 0.0
+        if _append(data, atoms, size, factor, solved) > novelty or turn >= seeds:
+            total += weights[size]
+            barrier[new] = np.inf
+            size += 1
+        if turn < seeds - 1:
+            continue
+        for i in range(size):
+            weights[i] /= total
+        total = 1.0
+
+        while True:
+            step = _aim(data.sample_norm, radius, size, factor, solved, target)
+            leaving = _first_to_vanish(weights, target, size)
+            if leaving < 0:
+                break
+            if atoms[leaving] != new or turn < seeds:  # One that leaves at once came in by rounding.
+                barrier[atoms[leaving]] = 0.0
+            _remove(leaving, atoms, weights, size, factor, solved)
+            size -= 1
+
+        for j in range(count + 1):
+            cost[j] = -data.embedding[j] - step * max(data.loss[j], -1e3)
+        combine_rows(data.rows, data.start, atoms, weights, size, cost)
+        level = 0.0
+        for i in range(size):
+            if atoms[i] == count:
+                cost[count] += weights[i] * data.far_norm
+            level += weights[i] * cost[atoms[i]]
+        best, least = -1, level - max(tolerance * step, 1e-15 * data.sample_norm)
+        for j in range(count + 1):
+            if cost[j] + barrier[j] < least:
+                best, least = j, cost[j]
+        if best < 0 or size == capacity:
+            break
+        atoms[size] = best
+    return size, step

@@ -1,0 +1,1 @@
+"""Confidence bounds, and the test that samples are independent."""

@@ -1,0 +1,1 @@
+"""Worst cases from samples: probability, expectation, quantile and CVaR."""

@@ -1,0 +1,1 @@
+"""Shifted uncertainties, and the monitor that detects them."""

@@ -1,0 +1,90 @@
+"""What a study says about how it was run, and what tells one study from another."""
+
+import hashlib
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from drmpc.assurance.certified import is_certified
+from drmpc.modeling import ControlProblem
+from drmpc.modeling.description import text
+from drmpc.studies.loop import Loop
+
+_DIGESTED_STEPS = 50_000
+_SETTINGS = ("ambiguity", "samples", "confidence", "tighten", "scope", "scenarios", "policy", "seed")
+
+
+def by_row(max_risk: Any, problem: ControlProblem) -> dict[str, float]:
+    """The allowed risk of each row, from one number or a mapping by row or constraint."""
+    if not isinstance(max_risk, Mapping):
+        return dict.fromkeys(problem.rows, float(max_risk))
+    return {row: float(risk) for row, risk in problem.by_row(max_risk).items() if risk}
+
+
+def controller_settings(controller: Any) -> dict[str, Any]:
+    settings: dict[str, Any] = {"type": type(controller).__name__, "horizon": controller.problem.horizon}
+    if (max_risk := getattr(controller, "max_risk", None)) is not None:
+        settings["max_risk"] = by_row(max_risk, controller.problem)
+    for name in (*_SETTINGS, "uncertainty"):
+        value = getattr(controller, name, None)
+        if isinstance(value, bool | str):
+            settings[name] = value
+        elif isinstance(value, Real):
+            settings[name] = int(value) if isinstance(value, Integral) else float(value)
+        elif value is not None:
+            settings[name] = text(value)
+    if hasattr(inner := getattr(controller, "controller", None), "problem"):
+        settings["wraps"] = controller_settings(inner)
+    return settings
+
+
+def describe(name: str, loop: Loop) -> dict[str, Any]:
+    """The fields of a `Simulation` that are known before it runs."""
+    problem, judged, planned = loop.plant.problem, loop.plant.judged, loop.controller.problem
+    rows = [problem.rows[row] for row in judged]
+    bounds = np.column_stack([problem.input_lower, problem.input_upper]).tolist()
+    settings = controller_settings(loop.controller)
+    if loop.lottery.sensor is not None and "ambiguity" in settings:
+        source = "covariance" if loop.pilot is None else "trial episodes"
+        settings["state_error"] = source if is_certified(loop.controller) else "none"
+    return {
+        "name": name,
+        "dt": problem.model.dt,
+        "state_names": list(problem.model.states.labels),
+        "input_names": list(problem.model.inputs.labels),
+        "rows": rows,
+        "tolerances": (problem.tolerances * problem.tolerance_given)[judged].tolist(),
+        "limits": {row: list(problem.limits[row]) for row in rows if row in problem.limits},
+        "input_bounds": [[end if np.isfinite(end) else None for end in pair] for pair in bounds],
+        "settings": settings,
+        "reuses_records": loop.lottery.reuses_records,
+        "planned_rows": list(planned.rows),
+        "planned_offsets": planned.offsets.tolist(),
+    }
+
+
+def _digest(*arrays: Any) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).tobytes())
+    return digest.hexdigest()
+
+
+def _problem_digest(problem: ControlProblem, steps: int) -> str:
+    profiles = problem.parameters_at(0, min(steps, _DIGESTED_STEPS) + problem.horizon)
+    return _digest(problem.penalties, problem.enforced, problem.input_lower, problem.input_upper, profiles)
+
+
+def identity(loops: Mapping[str, Loop], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Studies that differ in any of these must not be mixed. The keys are shown to the user."""
+    lottery = next(iter(loops.values())).lottery
+    recorded = [data for table in lottery.uncertainty.tables.values() for data in table.values()]
+    luck = lottery.take(range(min(lottery.episodes, _DIGESTED_STEPS // lottery.steps + 1)))
+    shared = ("design", "steps", "episodes", "seed", "plant", "measure", "estimator", "on_failure")
+    return {key: settings[key] for key in shared if key in settings} | {
+        "controllers": [describe(name, loop) for name, loop in loops.items()],
+        "problems": [_problem_digest(loop.controller.problem, lottery.steps) for loop in loops.values()],
+        "uncertainty or x0": _digest(lottery.starts, *recorded, *vars(luck).values()),
+    }
