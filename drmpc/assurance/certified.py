@@ -11,7 +11,7 @@ import numpy as np
 from drmpc._shared import checks
 from drmpc._shared.types import Array
 from drmpc.assurance.certifying import verdict
-from drmpc.assurance.certifying.certifier import Certifier, read_standard
+from drmpc.assurance.certifying.certifier import Certifier, read_requirement
 from drmpc.assurance.holdout.holdout import LEAST_SAMPLES, SampleSet
 from drmpc.assurance.holdout.shared_rows import PlanningData
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
@@ -19,7 +19,7 @@ from drmpc.assurance.tightening.tightener import Tightener, Tightness
 from drmpc.control import Controller, Plan
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.margin_table import Entries
+from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import MOST_MARGINS
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
@@ -89,7 +89,7 @@ class CertifiedMPC:
                 f"tighten must be True, False or a rule such as dr.GradientBackoff(0.1), got {tighten!r}"
             )
         problem = controller.problem
-        standard = read_standard(problem, uncertainty, ambiguity, max_risk, confidence, support)
+        requirement = read_requirement(problem, uncertainty, ambiguity, max_risk, confidence, support)
         checks.known_names("space", [space], ["margin", "state"])
         checks.known_names("scope", [scope or "plan"], ["plan", "first_step"])
         self.controller, self.uncertainty, self.ambiguity = controller, uncertainty, ambiguity
@@ -109,7 +109,7 @@ class CertifiedMPC:
         self._certifier = Certifier(
             controller,
             uncertainty,
-            standard,
+            requirement,
             scope=scope,
             space=space,
             samples=samples,
@@ -178,7 +178,7 @@ class CertifiedMPC:
             certifier = Certifier(
                 self.controller,
                 self.uncertainty,
-                certifier.standard,
+                certifier.requirement,
                 scope=self.scope,
                 space=self.space,
                 samples=self.samples,
@@ -195,7 +195,7 @@ class CertifiedMPC:
         """
         return self._certifier.covering_radius(plan, self.replace(uncertainty=shifted)._certifier, confidence)
 
-    def _observe(self, plan: Plan) -> tuple[Entries, Any]:
+    def _observe(self, plan: Plan) -> tuple[MarginTable, Any]:
         holdout = self._certifier.holdout(plan)
         if not self._on_scenarios:
             return self._certifier.observe(plan, holdout.tuning)
@@ -207,7 +207,7 @@ class CertifiedMPC:
 
     def _tightened(self, solve: Any, start: Tightness | None) -> Plan:
         certifier, aims_at_risk = self._certifier, isinstance(self._rule, QuantileBackoff)
-        tightener = Tightener(solve, self._observe, self._rule, certifier.standard, start, self.problem)
+        tightener = Tightener(solve, self._observe, self._rule, certifier.requirement, start, self.problem)
         certificate, obstacle = None, verdict.NO_PLAN
         if tightener.plan.solved:
             attempts = _ATTEMPTS if aims_at_risk and certifier.holdout().renewable else _ONLY_ATTEMPT

@@ -10,7 +10,7 @@ import numpy as np
 from drmpc._shared import checks
 from drmpc._shared.types import Array
 from drmpc.assurance.certifying import verdict
-from drmpc.assurance.certifying.certifier import read_standard, step_labels
+from drmpc.assurance.certifying.certifier import read_requirement, step_labels
 from drmpc.assurance.holdout.holdout import LEAST_SAMPLES, Holdout, SampleSet
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
 from drmpc.assurance.tube_sets import Affine, invariant_set, linear_parts, steady_state
@@ -20,7 +20,7 @@ from drmpc.control.scenario.gain import checked_gain, gain_at
 from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.margin_table import Entries
+from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import MOST_MARGINS
 from drmpc.risk.sets.base import AmbiguitySet
 
@@ -61,8 +61,8 @@ class TubeMPC:
             ambiguity,
             max_risk,
         )
-        self._standard = replace(
-            read_standard(problem, uncertainty, ambiguity, max_risk, confidence), scope="closed_loop"
+        self._requirement = replace(
+            read_requirement(problem, uncertainty, ambiguity, max_risk, confidence), scope="closed_loop"
         )
         model, (self._step, self._margins) = problem.model, linear_parts(problem, uncertainty)
         given = None if gain is None else checked_gain(problem, gain)
@@ -94,7 +94,11 @@ class TubeMPC:
         errors = self._errors(holdout.certifying())[0]
         entries = replace(errors, values=errors.values - self.backoff.reshape(-1, 1))
         self.certificate = Certificate.assess(
-            entries, step_labels(problem, steps), self._standard, self._standard.surprise, notes=holdout.notes
+            entries,
+            step_labels(problem, steps),
+            self._requirement,
+            self._requirement.delta,
+            notes=holdout.notes,
         )
         self._by_age: dict[int, Certificate] = {}
         self._nominal = ScenarioMPC(self._nominal_problem())
@@ -102,7 +106,7 @@ class TubeMPC:
     def __repr__(self) -> str:
         return f"TubeMPC({self.ambiguity!r}, max_risk={self.max_risk}, horizon={self.problem.horizon})"
 
-    def _errors(self, samples: SampleSet) -> tuple[Entries, Array]:
+    def _errors(self, samples: SampleSet) -> tuple[MarginTable, Array]:
         """What the error adds to each margin at each step, and the feedback that is seldom exceeded."""
         problem, model, draws, margins = self.problem, self.problem.model, samples.draws, self._margins
         error, effort = np.zeros((model.nx, draws.count)), np.zeros(model.nu)
@@ -123,13 +127,13 @@ class TubeMPC:
         certain = np.outer(
             problem.offsets == 0, np.arange(draws.steps) == 0
         ).ravel()  # The error starts at 0.
-        ends = self._standard.ends(dict.fromkeys(problem.rows, draws.steps))
-        return Entries(flat, ends, np.tile(samples.strides, len(problem.rows)), certain), effort
+        ends = self._requirement.ends(dict.fromkeys(problem.rows, draws.steps))
+        return MarginTable(flat, ends, np.tile(samples.strides, len(problem.rows)), certain), effort
 
-    def _backoffs(self, errors: Entries) -> Array:
-        rows, standard = self.problem.rows, self._standard
-        allowed = np.repeat([standard.allowed[row] for row in rows], len(errors.values) // len(rows))
-        shifts = needed_shifts(errors, np.ones(len(allowed), bool), standard, allowed, _CAUTION, None)[0]
+    def _backoffs(self, errors: MarginTable) -> Array:
+        rows, requirement = self.problem.rows, self._requirement
+        allowed = np.repeat([requirement.allowed[row] for row in rows], len(errors.values) // len(rows))
+        shifts = needed_shifts(errors, np.ones(len(allowed), bool), requirement, allowed, _CAUTION, None)[0]
         # They never fall, so the last one can stand for all later steps and for the terminal set.
         return np.maximum.accumulate(np.maximum(shifts, 0).reshape(len(rows), -1), axis=1)
 
@@ -189,12 +193,12 @@ class TubeMPC:
         if age not in self._by_age:
             whole, steps = self.certificate.entries, self.backoff.shape[1]
             at = np.arange(age, len(whole.values), steps)
-            part = Entries(whole.values[at], whole.ends[at], whole.strides[at], whole.certain[at])
+            part = MarginTable(whole.values[at], whole.ends[at], whole.strides[at], whole.certain[at])
             self._by_age[age] = Certificate.assess(
                 part,
                 step_labels(self.problem, 1),
-                self._standard,
-                self._standard.surprise,
+                self._requirement,
+                self._requirement.delta,
                 notes=self.certificate.notes,
             )
         return self._by_age[age]

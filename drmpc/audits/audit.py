@@ -20,7 +20,7 @@ from drmpc.modeling.uncertainty import STEP
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.studies import provenance
 from drmpc.studies.setup import named_controllers
@@ -71,7 +71,7 @@ def audit(
     if (states if steps is not None else episodes) is not None:
         raise ValueError("episodes goes with steps, for a closed loop; states goes without, for single plans")
     known_names("options", options, _FOR_STATES if steps is None else _FOR_EPISODES)
-    standard = Standard.read(problem.rows, ambiguity, max_risk, confidence, None, "plan")
+    requirement = Requirement.read(problem.rows, ambiguity, max_risk, confidence, None, "plan")
     settings = {
         "seed": count("seed", seed, least=0),
         "x0": description.text(x0),
@@ -81,7 +81,7 @@ def audit(
     settings |= {
         key: description.text(value) for key, value in options.items() if key not in ("workers", "progress")
     }
-    blank = Audit("states", None, _limits(problem), standard, settings)
+    blank = Audit("states", None, _limits(problem), requirement, settings)
     if steps is None:
         return _at_states(blank, controller, uncertainty, x0, states, options)
     return _in_closed_loop(
@@ -101,8 +101,12 @@ def _limits(problem: ControlProblem) -> dict[str, dict[str, Any]]:
 def _at_states(
     blank: Audit, controller: Controller, uncertainty: Uncertainty, x0: Any, states: int | None, options: Any
 ) -> Audit:
-    standard, seed, layout = blank.standard, blank.settings["seed"], controller.problem.model.states
-    asked = {"ambiguity": standard.ambiguity, "max_risk": standard.allowed, "confidence": standard.confidence}
+    requirement, seed, layout = blank.requirement, blank.settings["seed"], controller.problem.model.states
+    asked = {
+        "ambiguity": requirement.ambiguity,
+        "max_risk": requirement.allowed,
+        "confidence": requirement.confidence,
+    }
     certified = CertifiedMPC(controller, uncertainty, **asked | options, seed=seed)
     starts = weak_spots.spread_over(
         x0, layout, None if states is None else count("states", states, most=MAX_STATES), seed
@@ -135,26 +139,26 @@ def _in_closed_loop(
     propose: bool,
     options: Any,
 ) -> Audit:
-    standard, seed, model = blank.standard, blank.settings["seed"], controller.problem.model
+    requirement, seed, model = blank.requirement, blank.settings["seed"], controller.problem.model
     propose = propose and takes_backoff(controller) and getattr(controller, "follows_backoff", True)
     # Recorded rows are split between what the controller planned with, the audit and the validation.
     holdout = Holdout(uncertainty, model, 1, 1, seed, getattr(controller, "planning_data", ()), propose)
     rows = holdout.tuning_rows if propose else holdout.certifying_rows
     if episodes is None:
         covered = (len(kept) // (steps if kind == STEP else 1) for kind, kept in rows.items())
-        episodes = max(min([_enough_episodes(standard), *covered]), 2)
+        episodes = max(min([_enough_episodes(requirement), *covered]), 2)
     shared = {
         "x0": weak_spots.sampler(x0, model.states),
         "steps": steps,
         "episodes": count("episodes", episodes, least=2),
     }
-    run: Callable[..., Any] = partial(simulate, **shared, **options, max_risk=standard.allowed)
+    run: Callable[..., Any] = partial(simulate, **shared, **options, max_risk=requirement.allowed)
     again = partial(run, uncertainty=uncertainty.take(rows), seed=seed)
     fresh = partial(run, uncertainty=uncertainty.take(holdout.certifying_rows), seed=seed + _FRESH)
 
     def judge(simulation: Simulation) -> Certificate:
-        allowed: Any = {name: standard.allowed[name] for name in simulation.rows}
-        return simulation.certify(standard.ambiguity, max_risk=allowed, confidence=standard.confidence)
+        allowed: Any = {name: requirement.allowed[name] for name in simulation.rows}
+        return simulation.certify(requirement.ambiguity, max_risk=allowed, confidence=requirement.confidence)
 
     study = again({"design": controller})
     simulation = study["design"]
@@ -185,12 +189,14 @@ def _in_closed_loop(
     )
 
 
-def _enough_episodes(standard: Standard) -> int:
+def _enough_episodes(requirement: Requirement) -> int:
     """The fewest that would certify a design far from its limits, with room to spare."""
-    allowed, rng = min(standard.allowed.values()), np.random.default_rng(0)
+    allowed, rng = min(requirement.allowed.values()), np.random.default_rng(0)
     for episodes in _EPISODES:
         far = {"far": rng.standard_normal(episodes) - 100}
-        floor = certify(far, standard.ambiguity, max_risk=allowed, confidence=standard.confidence).worst[2]
+        floor = certify(
+            far, requirement.ambiguity, max_risk=allowed, confidence=requirement.confidence
+        ).worst[2]
         if floor <= _ROOM * allowed:
             return episodes
     return _EPISODES[-1] if floor <= allowed else _EPISODES[0]

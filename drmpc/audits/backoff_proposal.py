@@ -115,7 +115,7 @@ def _needs(certificate: Certificate) -> Array:
     entries, steps = certificate.entries, len(next(iter(certificate.steps.values())))
     allowed, summary = np.repeat(list(certificate.allowed.values()), steps), entries.summary
     near = summary.top + certificate.ambiguity.clearance(summary.spread, allowed) > 0
-    shifts, _ = needed_shifts(entries, near, certificate.standard, allowed, _CAUTION, None)
+    shifts, _ = needed_shifts(entries, near, certificate.requirement, allowed, _CAUTION, None)
     return np.maximum(shifts.reshape(-1, steps).max(axis=1), 0)
 
 

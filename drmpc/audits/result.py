@@ -14,7 +14,7 @@ from drmpc.audits.weak_spots import weak_spot
 from drmpc.io.files import Location, versions, write_atomically
 from drmpc.reporting import audit_report
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.requirement import Requirement
 from drmpc.studies.study import Study
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Audit:
     kind: str  # "episodes", "states" or "log"
     certificate: Certificate | None  # Of the weakest place. None if no solve succeeded.
     limits: dict[str, dict[str, Any]]
-    standard: Standard
+    requirement: Requirement
     settings: dict[str, Any]
     places: list[dict[str, Any]] = field(default_factory=list)  # States or episodes, the weakest first
     failed_solves: int = 0
@@ -82,9 +82,12 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything in plain JSON types."""
-        standard = self.standard
-        asked = {"ambiguity": repr(standard.ambiguity), "radius": getattr(standard.ambiguity, "radius", None)}
-        asked |= {"max_risk": dict(standard.allowed), "confidence": standard.confidence}
+        requirement = self.requirement
+        asked = {
+            "ambiguity": repr(requirement.ambiguity),
+            "radius": getattr(requirement.ambiguity, "radius", None),
+        }
+        asked |= {"max_risk": dict(requirement.allowed), "confidence": requirement.confidence}
         return _plain(
             {
                 key: getattr(self, key)

@@ -194,12 +194,12 @@ def _audit_design(
     audits = []
     for name in dict.fromkeys(names):
         # What is not asked for comes from the design's top level, this controller, or another certified one.
-        standard: dict[str, Any] = {}
+        requirement: dict[str, Any] = {}
         for owner in (*design.controllers.values(), design.controllers[name], design.module):
-            standard |= _given(**{key: getattr(owner, key, None) for key in ("ambiguity", "max_risk")})
-        standard = _complete(standard | asked)
+            requirement |= _given(**{key: getattr(owner, key, None) for key in ("ambiguity", "max_risk")})
+        requirement = _complete(requirement | asked)
         audit = dr.audit(
-            design.controllers[name], design.uncertainty or dr.Uncertainty(), **standard, **arguments
+            design.controllers[name], design.uncertainty or dr.Uncertainty(), **requirement, **arguments
         )
         audits.append(replace(audit, name=name, settings=audit.settings | origin))
     return audits

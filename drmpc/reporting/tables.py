@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from drmpc.results.study import StudyData
-from drmpc.results.summary import Row, constraint_rows, controller_rows, findings, percent
+from drmpc.results.summary import TableRow, constraint_rows, controller_rows, findings, percent
 
 CONFIDENCE = 0.95
 BLANK = "-"
@@ -34,17 +34,17 @@ def _duration(seconds: float) -> str:
     return BLANK if math.isnan(seconds) else f"{seconds / size:.3g} {unit}"
 
 
-def _rate(row: Row, key: str) -> str:
+def _rate(row: TableRow, key: str) -> str:
     return f"{_share(row[key])}\n{_share(row[key + '_lower'])} to {_share(row[key + '_upper'])}"
 
 
-def _mean(row: Row, key: str, sign: str = "") -> str:
+def _mean(row: TableRow, key: str, sign: str = "") -> str:
     half = row[key + "_upper"] - row[key]
     value = (sign if row[key] > 0 else "") + _number(row[key])
     return value if math.isnan(half) else f"{value}\n± {_number(float(f'{half:.2g}'))}"
 
 
-def _table(title: str, labels: int, rows: list[Row], columns: dict[str, Any]) -> Table:
+def _table(title: str, labels: int, rows: list[TableRow], columns: dict[str, Any]) -> Table:
     """Columns in which nothing stands are left out."""
     cells = {header: [show(row) for row in rows] for header, show in columns.items()}
     kept = [h for index, h in enumerate(cells) if index < labels or any(cell != BLANK for cell in cells[h])]

@@ -10,10 +10,10 @@ from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
 
-Row = dict[str, Any]
+TableRow = dict[str, Any]
 
 
-def _spread(name: str, interval: Interval) -> Row:
+def _spread(name: str, interval: Interval) -> TableRow:
     return {name: interval.value, f"{name}_lower": interval.lower, f"{name}_upper": interval.upper}
 
 
@@ -22,13 +22,13 @@ def _of(function: Any, values: Array) -> float:
     return float(function(values)) if len(values) else np.nan
 
 
-def _rates(simulation: Simulation, constraint: str | None, confidence: float) -> Row:
+def _rates(simulation: Simulation, constraint: str | None, confidence: float) -> TableRow:
     by_step = simulation.violation_rate(constraint, confidence=confidence)
     by_episode = simulation.episode_rate(constraint, confidence=confidence)
     return _spread("violation_rate", by_step) | _spread("episode_rate", by_episode)
 
 
-def controller_rows(study: StudyData, confidence: float) -> list[Row]:
+def controller_rows(study: StudyData, confidence: float) -> list[TableRow]:
     rows, first = [], next(iter(study))
     for name, simulation in study.items():
         comparable = simulation.cost_class == study[first].cost_class
@@ -55,7 +55,7 @@ def controller_rows(study: StudyData, confidence: float) -> list[Row]:
     return rows
 
 
-def constraint_rows(study: StudyData, confidence: float) -> list[Row]:
+def constraint_rows(study: StudyData, confidence: float) -> list[TableRow]:
     rows = []
     for name, simulation in study.items():
         for constraint in simulation.rows:

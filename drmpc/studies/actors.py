@@ -106,7 +106,7 @@ class Planner:
             return self._records | dict(zip(_BY_HORIZON, self._sums[:3] / self._sums[3], strict=True))
 
 
-class Reflex:
+class BatchActor:
     """Runs a plain policy, which offers `start_episodes`, on all episodes at once and makes no plans."""
 
     substeps = None

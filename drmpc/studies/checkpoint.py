@@ -23,7 +23,7 @@ class Results:
 
     def clear(self) -> None:
         self.records: dict[str, Records] = {name: {} for name in self.loops}
-        self.done = {name: np.zeros(loop.lottery.episodes, bool) for name, loop in self.loops.items()}
+        self.done = {name: np.zeros(loop.sampler.episodes, bool) for name, loop in self.loops.items()}
 
     @property
     def finished(self) -> int:

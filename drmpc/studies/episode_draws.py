@@ -17,7 +17,7 @@ _DRAWS, _ERRORS, _NOISE, _STARTS, _ROWS = range(5)
 
 
 @dataclass(frozen=True, eq=False)
-class Luck:
+class EpisodeDraws:
     """All that is random in some episodes. The episode axis is last."""
 
     x0: Array  # (nx, n)
@@ -27,7 +27,7 @@ class Luck:
     noise: Array  # (step, measured, n)
 
 
-class Lottery:
+class EpisodeSampler:
     """Draws the luck of any episode from the seed and the episode's number alone."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Lottery:
         self.model, self.uncertainty, self.sensor = model, uncertainty, sensor
         self.steps, self.episodes, self.seed = steps, episodes, seed
         self._block = max(1, _BLOCK_STEPS // steps)
-        self._latest: tuple[int, Luck] | None = None
+        self._latest: tuple[int, EpisodeDraws] | None = None
         self.starts = self._starts(x0)
         self._rows = {kind: self._order(kind, total) for kind, total in uncertainty.row_counts.items()}
         probe = uncertainty.draw(model, 1, steps, 0)
@@ -99,7 +99,7 @@ class Lottery:
         short = any(needed[kind] > total for kind, total in self.uncertainty.row_counts.items())
         return short or (errors and self.steps > 1) or bool(self.sensor and self.sensor.noise.row_counts)
 
-    def _draw(self, block: int) -> Luck:
+    def _draw(self, block: int) -> EpisodeDraws:
         size, steps, model = self._block, self.steps, self.model
         numbers = np.arange(block * size, (block + 1) * size)
         rng, rows = self._rng(_DRAWS, block), {}
@@ -119,7 +119,9 @@ class Lottery:
         noise = np.empty((steps, 0, size))
         if self.sensor is not None:
             noise = self.sensor.draw(size, steps, self._rng(_NOISE, block))
-        return Luck(self.starts[:, numbers % self.episodes], draws.constant, draws.per_step, errors, noise)
+        return EpisodeDraws(
+            self.starts[:, numbers % self.episodes], draws.constant, draws.per_step, errors, noise
+        )
 
     def _errors(self, rng: np.random.Generator) -> Array:
         count, total = self.steps * self._block, self.uncertainty.row_counts.get(SCENARIO)
@@ -127,7 +129,7 @@ class Lottery:
         drawn = self.uncertainty.draw(self.model, count, 0, rng, rows=rows).initial_state
         return drawn.reshape(-1, self.steps, self._block).transpose(1, 0, 2).copy()
 
-    def take(self, episodes: range) -> Luck:
+    def take(self, episodes: range) -> EpisodeDraws:
         """The luck of consecutive episodes."""
         parts = []
         for block in range(episodes.start // self._block, (episodes.stop - 1) // self._block + 1):
@@ -136,12 +138,12 @@ class Lottery:
                 latest = self._latest = block, self._draw(block)
             first = block * self._block
             cut = slice(max(episodes.start - first, 0), episodes.stop - first)
-            parts.append([getattr(latest[1], field.name)[..., cut] for field in fields(Luck)])
-        return Luck(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+            parts.append([getattr(latest[1], field.name)[..., cut] for field in fields(EpisodeDraws)])
+        return EpisodeDraws(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
-    def parameters(self, luck: Luck, known: Array) -> Array:
+    def parameters(self, drawn: EpisodeDraws, known: Array) -> Array:
         """All parameters, (np, step, n), from the `known` ones, (step, np)."""
-        values = np.repeat(known.T[:, :, None], luck.x0.shape[1], axis=2)
-        values[list(self.constant_index)] = luck.constant[:, None]
-        values[list(self.per_step_index)] = luck.per_step.transpose(1, 0, 2)
+        values = np.repeat(known.T[:, :, None], drawn.x0.shape[1], axis=2)
+        values[list(self.constant_index)] = drawn.constant[:, None]
+        values[list(self.per_step_index)] = drawn.per_step.transpose(1, 0, 2)
         return values

@@ -10,8 +10,8 @@ from drmpc._shared.types import Array
 from drmpc.control import Controller, Plan
 from drmpc.estimation.state_error import ErrorSource, PilotErrors, gaussian
 from drmpc.results.simulation import Records
-from drmpc.studies.actors import FailureRule, Planner, Reflex
-from drmpc.studies.episode_draws import Lottery, Luck
+from drmpc.studies.actors import BatchActor, FailureRule, Planner
+from drmpc.studies.episode_draws import EpisodeDraws, EpisodeSampler
 from drmpc.studies.plant import Plant
 
 
@@ -19,33 +19,33 @@ from drmpc.studies.plant import Plant
 class Loop:
     controller: Controller
     plant: Plant
-    lottery: Lottery
+    sampler: EpisodeSampler
     estimator: Any
     on_failure: FailureRule
     pilot: PilotErrors | None = None
 
     @property
-    def is_reflex(self) -> bool:
+    def runs_in_batches(self) -> bool:
         return hasattr(self.controller, "start_episodes")
 
     def run(self, episodes: range, plans: list[Plan] | None = None) -> Records:
         """The records of these episodes. They do not depend on which other episodes run beside them."""
-        plant, lottery, steps, count = self.plant, self.lottery, self.lottery.steps, len(episodes)
-        luck, known = lottery.take(episodes), plant.problem.parameters_at(0, steps + 1)
-        p = lottery.parameters(luck, known[:-1])
+        plant, sampler, steps, count = self.plant, self.sampler, self.sampler.steps, len(episodes)
+        drawn, known = sampler.take(episodes), plant.problem.parameters_at(0, steps + 1)
+        p = sampler.parameters(drawn, known[:-1])
         x, u = (
             np.full((plant.model.nx, steps + 1, count), np.nan),
             np.full((plant.model.nu, steps, count), np.nan),
         )
         given = np.full((len(plant.seen), steps, count), np.nan)
-        x[:, 0] = luck.x0
-        actor: Planner | Reflex
-        if self.is_reflex and plans is None and not callable(self.on_failure):
-            actor = Reflex(self.controller, self.on_failure, count, steps)
+        x[:, 0] = drawn.x0
+        actor: Planner | BatchActor
+        if self.runs_in_batches and plans is None and not callable(self.on_failure):
+            actor = BatchActor(self.controller, self.on_failure, count, steps)
         else:
             actor = Planner(self.controller, self.on_failure, count, steps, plans)
-        observer = Observer(self, luck)
-        live, now = np.arange(count), luck.x0
+        observer = Observer(self, drawn)
+        live, now = np.arange(count), drawn.x0
         applied = np.repeat(plant.problem.initial_input[:, None], count, axis=1)
         for step in range(steps):
             state, errors = observer.look(step, now, applied, _columns(p[:, step], live), live)
@@ -57,21 +57,21 @@ class Loop:
             live, now, applied = _finite(applied, live, now, applied)
             if not len(live):
                 break
-            substeps = None if actor.substeps is None or self.is_reflex else actor.substeps[live]
+            substeps = None if actor.substeps is None or self.runs_in_batches else actor.substeps[live]
             u[:, step, live] = applied
             now = plant.step(now, applied, _columns(p[:, step], live), substeps)
             live, now, applied = _finite(now, live, now, applied)
             if not len(live):
                 break
             x[:, step + 1, live] = now
-        margins, costs = plant.judge(x, u, p, lottery.parameters(luck, known[1:]))
+        margins, costs = plant.judge(x, u, p, sampler.parameters(drawn, known[1:]))
         told = x[:, :-1].copy()
         told[plant.seen] = given
         plant.drop_round_off(
             margins, (x[:, :-1], p), (told, np.broadcast_to(known[:-1].T[:, :, None], p.shape)), u
         )
         records = {"states": x.T, "inputs": u.T, "margins": margins.T, "stage_costs": costs.T}
-        if lottery.sensor is not None or lottery.has_errors:
+        if sampler.sensor is not None or sampler.has_errors:
             records["estimates"] = given.T
         return records | actor.records()
 
@@ -79,11 +79,11 @@ class Loop:
 class Observer:
     """What the controller is told of the state."""
 
-    def __init__(self, loop: Loop, luck: Luck) -> None:
-        self.loop, self.luck, self.sensor = loop, luck, loop.lottery.sensor
+    def __init__(self, loop: Loop, drawn: EpisodeDraws) -> None:
+        self.loop, self.drawn, self.sensor = loop, drawn, loop.sampler.sensor
         self.updates = []
         if loop.estimator is not None:
-            guesses = (luck.x0 - luck.errors[0])[loop.plant.seen]
+            guesses = (drawn.x0 - drawn.errors[0])[loop.plant.seen]
             self.updates = [loop.estimator.start(guess.copy()) for guess in guesses.T]
 
     def look(
@@ -91,10 +91,10 @@ class Observer:
     ) -> tuple[Array, dict[int, ErrorSource]]:
         """The states that the controller is given, and by episode what is known of their error."""
         loop, sensor, seen = self.loop, self.sensor, self.loop.plant.seen
-        error = _columns(self.luck.errors[step], live)
+        error = _columns(self.drawn.errors[step], live)
         if sensor is None:
             return (x - error)[seen], {}
-        y = sensor.read(x, u, p) + _columns(self.luck.noise[step], live)
+        y = sensor.read(x, u, p) + _columns(self.drawn.noise[step], live)
         errors = {} if loop.pilot is None else dict.fromkeys(live.tolist(), loop.pilot.at(step))
         if loop.estimator is None:
             labels = loop.controller.problem.model.states.labels

@@ -46,7 +46,7 @@ def describe(name: str, loop: Loop) -> dict[str, Any]:
     rows = [problem.rows[row] for row in judged]
     bounds = np.column_stack([problem.input_lower, problem.input_upper]).tolist()
     settings = controller_settings(loop.controller)
-    if loop.lottery.sensor is not None and "ambiguity" in settings:
+    if loop.sampler.sensor is not None and "ambiguity" in settings:
         source = "covariance" if loop.pilot is None else "trial episodes"
         settings["state_error"] = source if is_certified(loop.controller) else "none"
     return {
@@ -59,7 +59,7 @@ def describe(name: str, loop: Loop) -> dict[str, Any]:
         "limits": {row: list(problem.limits[row]) for row in rows if row in problem.limits},
         "input_bounds": [[end if np.isfinite(end) else None for end in pair] for pair in bounds],
         "settings": settings,
-        "reuses_records": loop.lottery.reuses_records,
+        "reuses_records": loop.sampler.reuses_records,
         "planned_rows": list(planned.rows),
         "planned_offsets": planned.offsets.tolist(),
     }
@@ -79,12 +79,12 @@ def _problem_digest(problem: ControlProblem, steps: int) -> str:
 
 def identity(loops: Mapping[str, Loop], settings: Mapping[str, Any]) -> dict[str, Any]:
     """Studies that differ in any of these must not be mixed. The keys are shown to the user."""
-    lottery = next(iter(loops.values())).lottery
-    recorded = [data for table in lottery.uncertainty.tables.values() for data in table.values()]
-    luck = lottery.take(range(min(lottery.episodes, _DIGESTED_STEPS // lottery.steps + 1)))
+    sampler = next(iter(loops.values())).sampler
+    recorded = [data for table in sampler.uncertainty.tables.values() for data in table.values()]
+    drawn = sampler.take(range(min(sampler.episodes, _DIGESTED_STEPS // sampler.steps + 1)))
     shared = ("design", "steps", "episodes", "seed", "plant", "measure", "estimator", "on_failure")
     return {key: settings[key] for key in shared if key in settings} | {
         "controllers": [describe(name, loop) for name, loop in loops.items()],
-        "problems": [_problem_digest(loop.controller.problem, lottery.steps) for loop in loops.values()],
-        "uncertainty or x0": _digest(lottery.starts, *recorded, *vars(luck).values()),
+        "problems": [_problem_digest(loop.controller.problem, sampler.steps) for loop in loops.values()],
+        "uncertainty or x0": _digest(sampler.starts, *recorded, *vars(drawn).values()),
     }

@@ -14,7 +14,7 @@ from drmpc.estimation.sensor import Sensor
 from drmpc.estimation.state_error import PilotErrors
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.studies.actors import FAILURE_RULES, FailureRule
-from drmpc.studies.episode_draws import Lottery
+from drmpc.studies.episode_draws import EpisodeSampler
 from drmpc.studies.loop import Loop, Observer
 from drmpc.studies.plant import Plant
 
@@ -78,9 +78,9 @@ def assemble(
         sensor = None if measure is None else Sensor(model, measure)
         if sensor is not None and estimator is None:
             _check_all_measured(controller, sensor)
-        lottery = Lottery(model, uncertainty or Uncertainty(), sensor, x0, **sizes)
-        _check_drawn(plants[name].problem, lottery.uncertainty, controller.problem.imported_profiles)
-        loops[name] = Loop(controller, plants[name], lottery, estimator, on_failure)
+        sampler = EpisodeSampler(model, uncertainty or Uncertainty(), sensor, x0, **sizes)
+        _check_drawn(plants[name].problem, sampler.uncertainty, controller.problem.imported_profiles)
+        loops[name] = Loop(controller, plants[name], sampler, estimator, on_failure)
     if callable(plant):
         _check_no_memory(next(iter(loops.values())))
     if plant is None and problem is None:
@@ -114,17 +114,17 @@ def _check_drawn(problem: ControlProblem, uncertainty: Uncertainty, allowed: fro
 
 def _probe(loop: Loop) -> tuple[Array, Array, Array]:
     """A few points (x, u, p) around the first step, at which to compare plants and costs."""
-    problem, lottery = loop.plant.problem, loop.lottery
-    luck, rng = lottery.take(range(1)), np.random.default_rng(0)
-    p = lottery.parameters(luck, problem.parameters_at(0, lottery.steps))[:, 0, 0]
-    x = luck.x0 + 0.05 * rng.uniform(size=(len(luck.x0), 4)) * np.where(luck.x0, luck.x0, 1.0)
+    problem, sampler = loop.plant.problem, loop.sampler
+    drawn, rng = sampler.take(range(1)), np.random.default_rng(0)
+    p = sampler.parameters(drawn, problem.parameters_at(0, sampler.steps))[:, 0, 0]
+    x = drawn.x0 + 0.05 * rng.uniform(size=(len(drawn.x0), 4)) * np.where(drawn.x0, drawn.x0, 1.0)
     u = problem.initial_input[:, None]
     return x, u + 0.05 * rng.uniform(size=(len(u), 4)) * np.where(u, u, 1.0), p
 
 
 def _check_no_memory(loop: Loop) -> None:
     """Episodes take turns in calling the function, so a state or a generator of its own would mix them up."""
-    x, u, p = loop.lottery.starts[:, :1], loop.plant.problem.initial_input[:, None], _probe(loop)[2][:, None]
+    x, u, p = loop.sampler.starts[:, :1], loop.plant.problem.initial_input[:, None], _probe(loop)[2][:, None]
     first, again = (loop.plant.step(x, u, p, None) for _ in range(2))
     if not np.allclose(first, again, rtol=1e-12, atol=0, equal_nan=True):
         raise ValueError(
@@ -165,16 +165,18 @@ def _with_pilot(loop: Loop) -> Loop:
     The trials run on the controller's own uncertainty, so that it learns nothing of the true shift.
     """
     controller: Any = loop.controller
-    real = loop.lottery
+    real = loop.sampler
     if real.sensor is None or not is_certified(controller):
         return loop
-    luck, u = real.take(range(1)), loop.plant.problem.initial_input[:, None]
-    p = real.parameters(luck, loop.plant.problem.parameters_at(0, real.steps))[:, 0]
-    if Observer(loop, luck).look(0, luck.x0, u, p, np.arange(1))[1]:
+    drawn, u = real.take(range(1)), loop.plant.problem.initial_input[:, None]
+    p = real.parameters(drawn, loop.plant.problem.parameters_at(0, real.steps))[:, 0]
+    if Observer(loop, drawn).look(0, drawn.x0, u, p, np.arange(1))[1]:
         return loop
     starts = real.starts[:, np.arange(PILOT_EPISODES) % real.episodes].T
     sizes = {"steps": real.steps, "episodes": PILOT_EPISODES, "seed": real.seed + 2**64}
-    trial = replace(loop, lottery=Lottery(real.model, controller.uncertainty, real.sensor, starts, **sizes))
+    trial = replace(
+        loop, sampler=EpisodeSampler(real.model, controller.uncertainty, real.sensor, starts, **sizes)
+    )
     records = replace(trial, controller=getattr(controller, "controller", controller)).run(
         range(PILOT_EPISODES)
     )

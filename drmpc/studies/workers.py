@@ -49,15 +49,15 @@ class Schedule:
 
     def _size(self, name: str) -> int:
         loop, left = self.loops[name], len(self.missing[name])
-        most = _BATCH_STEPS // loop.lottery.steps
+        most = _BATCH_STEPS // loop.sampler.steps
         if getattr(loop.controller, "batched", False):
             # The last bits of the user's own matrix products may depend on the batch, so it must not vary.
             return max(1, min(_FIXED_BATCH, most))
         share = left if self.workers == 1 else left // (2 * self.workers)
-        return max(1, min(self.sizes[name], most, share, most if loop.is_reflex else _BATCH_PLANS))
+        return max(1, min(self.sizes[name], most, share, most if loop.runs_in_batches else _BATCH_PLANS))
 
     def learn(self, batch: Batch) -> None:
-        wanted = max(_BATCH_SECONDS, _STEP_SECONDS * self.loops[batch.name].lottery.steps)
+        wanted = max(_BATCH_SECONDS, _STEP_SECONDS * self.loops[batch.name].sampler.steps)
         self.sizes[batch.name] = int(len(batch.records["states"]) * wanted / max(batch.seconds, 1e-6))
 
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.adapters.dompc import listing, notes
-from drmpc.adapters.dompc.forecasts import Schedule
+from drmpc.adapters.dompc.forecasts import Forecast
 from drmpc.adapters.dompc.limits import Limit
 from drmpc.adapters.dompc.model import built, flat
-from drmpc.adapters.dompc.nlp import Program, Solution, check_supported
-from drmpc.adapters.dompc.reader import ACCURACY, Additions, Design
+from drmpc.adapters.dompc.nlp import Nlp, NlpSolution, check_supported
+from drmpc.adapters.dompc.reader import ACCURACY, Additions, DesignReader
 from drmpc.control import Plan, Status
 from drmpc.control.plan import clock
 from drmpc.modeling import ControlProblem, Uncertainty
@@ -52,10 +52,10 @@ class DoMPCController:
     def __init__(self, mpc: Any, additions: Additions) -> None:
         self._recipe = (mpc, additions) if callable(mpc) else None
         check_supported(mpc := built(mpc))
-        program, last = Program(mpc), flat(mpc.opt_p_num)
-        self._tvp = Schedule(mpc, "tvp_fun", last[program.tvp])
-        self._p = Schedule(mpc, "p_fun", last[program.p])
-        self.design = Design(mpc, program, np.r_[self._tvp.first[0], self._p.first[0]], additions)
+        program, last = Nlp(mpc), flat(mpc.opt_p_num)
+        self._tvp = Forecast(mpc, "tvp_fun", last[program.tvp])
+        self._p = Forecast(mpc, "p_fun", last[program.p])
+        self.design = DesignReader(mpc, program, np.r_[self._tvp.first[0], self._p.first[0]], additions)
         self._overriding = copy(self.problem)  # It has only the profiles that the user gave.
         self._attach_profiles()
 
@@ -114,11 +114,11 @@ class DoMPCController:
             }
             return Plan.create(problem, x, None, Status.INFEASIBLE, previous=previous, **fields)
         starts = (plan.warm_start for plan in (guess, previous) if plan is not None)
-        start = next((s for s in starts if isinstance(s, Solution) and self._fits(s)), None)
+        start = next((s for s in starts if isinstance(s, NlpSolution) and self._fits(s)), None)
         solution = program.solve(given, lower, upper, start)
         return self.design.plan(solution, known, previous=previous, backoff=backoff)
 
-    def _fits(self, solution: Solution) -> bool:
+    def _fits(self, solution: NlpSolution) -> bool:
         return sum(map(len, solution.multipliers.values())) == len(self.design.program.lower)
 
     def _parameters(

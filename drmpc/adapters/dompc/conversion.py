@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from drmpc.adapters.dompc.controller import DoMPCController, from_do_mpc
-from drmpc.adapters.dompc.reader import Design
+from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.modeling import Constraint, ControlProblem
 from drmpc.modeling.model import ACCURACY
 
@@ -31,12 +31,12 @@ def problem_from_do_mpc(mpc: Any, **options: Any) -> ControlProblem:
     return problem.replace(constraints=constraints)
 
 
-def _weighted(constraint: Constraint, design: Design) -> Constraint:
+def _weighted(constraint: Constraint, design: DesignReader) -> Constraint:
     """do-mpc averages the cost over its scenarios but sums their penalties."""
     return replace(constraint, soft=(constraint.soft or 0.0) * design.program.counts[-1])
 
 
-def _check_program(design: Design) -> None:
+def _check_program(design: DesignReader) -> None:
     program, soft = design.program, any(limit.penalty for limit in design.limits)
     inputs = [bounds[program.u] for bounds in (program.lower, program.upper)]
     unsupported = {
@@ -52,7 +52,7 @@ def _check_program(design: Design) -> None:
         )
 
 
-def _has_declared_cost(design: Design) -> bool:
+def _has_declared_cost(design: DesignReader) -> bool:
     """Whether the program's objective is the declared one, along an arbitrary constant trajectory."""
     program, problem, rng = design.program, design.problem, np.random.default_rng(0)
     x, u, z = (0.5 + rng.random(at.shape[-1:]) / 2 for at in (program.x, program.u, program.z))

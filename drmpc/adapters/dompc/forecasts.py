@@ -15,7 +15,7 @@ from drmpc._shared.types import Array
 from drmpc.adapters.dompc.model import flat, is_do_mpc
 
 
-class Schedule:
+class Forecast:
     """One of the two functions.
 
     A function of time alone is called when needed, so it sees forecasts that the user updates. One with a

@@ -12,7 +12,7 @@ import numpy as np
 from drmpc._shared.checks import as_array, known_names
 from drmpc._shared.types import Array
 from drmpc.adapters.dompc.model import Variables, flat, part
-from drmpc.adapters.dompc.nlp import Indices, Program
+from drmpc.adapters.dompc.nlp import Indices, Nlp
 from drmpc.modeling import Constraint, ControlProblem, Model
 from drmpc.modeling.expressions.layout import entry_labels, spread
 from drmpc.modeling.expressions.symbols import UserFunction
@@ -73,7 +73,7 @@ class Limit:
 
 
 def find_limits(
-    mpc: Any, program: Program, variables: Variables, model: Model, values: Mapping[str, Any]
+    mpc: Any, program: Nlp, variables: Variables, model: Model, values: Mapping[str, Any]
 ) -> list[Limit]:
     """Every finite limit. `values` gives the real limit by name, where the design has another or none."""
     declared = [*_bounds(mpc, program, variables, model), *_nonlinear(mpc, program, variables, model)]
@@ -108,14 +108,14 @@ def by_entry(argument: str, values: Mapping[str, Any], limit: Limit) -> float | 
     return float(spread(label, array, size)[entry])
 
 
-def _actual(program: Program, limit: Limit) -> dict[int, float]:
+def _actual(program: Nlp, limit: Limit) -> dict[int, float]:
     """By step, the loosest value that the program has for this quantity, as an upper bound."""
     bounds = program.upper if limit.sign > 0 else program.lower
     steps = limit.places.items() if limit.penalty != 0 else ()
     return {step: (limit.sign * bounds[places]).max() * limit.scale for step, places in steps if len(places)}
 
 
-def _with_steps(program: Program, limit: Limit) -> Limit:
+def _with_steps(program: Nlp, limit: Limit) -> Limit:
     level = limit.sign * limit.value + 1e-12 * abs(limit.value)
     enforced = tuple(step for step, value in _actual(program, limit).items() if value <= level)
     # A limit is judged even where the design lets go of it, except at the last state.
@@ -127,7 +127,7 @@ def _with_steps(program: Program, limit: Limit) -> Limit:
     return replace(limit, kind=kind, enforced=enforced, judged=judged, penalty=limit.penalty or None)
 
 
-def _edited(program: Program, limit: Limit) -> Iterator[Limit]:
+def _edited(program: Nlp, limit: Limit) -> Iterator[Limit]:
     """One more limit for each other value that the same quantity has at some steps."""
     actual, others = _actual(program, limit), defaultdict(list)
     if limit.source[0] == "_x" and np.isfinite(limit.terminal):  # One set after set-up is not in the program.
@@ -147,7 +147,7 @@ def _offsets(model: Model, function: UserFunction) -> list[int]:
     return ControlProblem(model, 1, constraints={"probe": Constraint(function, upper=0)}).offsets.tolist()
 
 
-def _bounds(mpc: Any, program: Program, variables: Variables, model: Model) -> Iterator[Limit]:
+def _bounds(mpc: Any, program: Nlp, variables: Variables, model: Model) -> Iterator[Limit]:
     horizon = program.horizon
     for kind in ("x", "z"):
         for name, place in variables.layouts[kind].items():
@@ -178,7 +178,7 @@ def _bounds(mpc: Any, program: Program, variables: Variables, model: Model) -> I
                     )
 
 
-def _nonlinear(mpc: Any, program: Program, variables: Variables, model: Model) -> Iterator[Limit]:
+def _nonlinear(mpc: Any, program: Nlp, variables: Variables, model: Model) -> Iterator[Limit]:
     slacks = {slack["slack_name"]: slack for slack in mpc.slack_vars_list}
     between = program.settings["nl_cons_check_colloc_points"]
     for given in mpc.nl_cons_list[1:]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.adapters.dompc.limits import Limit
-from drmpc.adapters.dompc.reader import Design
+from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.modeling import ControlProblem
 
 
@@ -48,7 +48,7 @@ def _compared(side: str, value: float) -> str:
     return f"{'<=' if side == 'upper' else '>='} {value:.10g}"
 
 
-def code(design: Design, backoff: Array) -> str:
+def code(design: DesignReader, backoff: Array) -> str:
     """Lines that give the user's own MPC the bounds that a fixed (row, H) back-off leads to."""
     program, lines, real = design.program, [], {}
     moved = dict(zip(("lower", "upper"), design.bounds(backoff), strict=True))

@@ -14,7 +14,7 @@ _BUDGETS = ("Maximum_", "LIMIT_EXCEEDED")
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class NlpSolution:
     """The scaled variables, the multipliers and the program's parameters."""
 
     variables: Array
@@ -55,7 +55,7 @@ def bounds(mpc: Any) -> tuple[Array, Array]:
     return lower, upper
 
 
-class Program:
+class Nlp:
     """The solver of a finished MPC, and where each quantity stands in its vectors.
 
     `x` is indexed by (step, node, point, entry), where the last point is the sampling instant and the others
@@ -125,7 +125,7 @@ class Program:
         values[self.x], values[self.u], values[self.z] = x, u, z
         return values / self.scaling
 
-    def solve(self, given: Array, lower: Array, upper: Array, start: Solution | None) -> Solution:
+    def solve(self, given: Array, lower: Array, upper: Array, start: NlpSolution | None) -> NlpSolution:
         """What `make_step` computes, after the solve `start` or after `set_initial_guess`."""
         if start is not None:
             guess = start.variables
@@ -140,13 +140,13 @@ class Program:
         except RuntimeError:  # With error_on_fail, a failed solve raises.
             if (stats := self.solver.stats())["success"]:
                 raise
-            return Solution(guess, {}, given, np.nan, _brief(stats))
+            return NlpSolution(guess, {}, given, np.nan, _brief(stats))
         multipliers = {"lam_x0": flat(result["lam_x"]), "lam_g0": flat(result["lam_g"])}
-        return Solution(
+        return NlpSolution(
             flat(result["x"]), multipliers, given, float(result["f"]), _brief(self.solver.stats())
         )
 
-    def paths(self, solution: Solution) -> tuple[Array, Array, Array]:
+    def paths(self, solution: NlpSolution) -> tuple[Array, Array, Array]:
         """The states (step + 1, leaf, nx), inputs (step, leaf, nu) and p (step, leaf, np) along each path."""
         values, steps = solution.variables * self.scaling, np.arange(self.horizon + 1)[:, None]
         deciding = self.nodes[:-1] if self.has_recourse else 0 * self.nodes[:-1]
@@ -154,12 +154,12 @@ class Program:
         return values[self.x[steps, self.nodes, -1]], values[self.u[steps[:-1], deciding]], p
 
 
-def last_solution(mpc: Any) -> Solution:
+def last_solution(mpc: Any) -> NlpSolution:
     """What the user's own `make_step` has just computed."""
     if not mpc.flags["initial_run"]:
         raise ValueError("the MPC has made no plan yet: call mpc.make_step(x) first")
     objectives = mpc.solver_stats.get("iterations", {}).get("obj") or [np.nan]
-    return Solution(flat(mpc.opt_x_num), {}, flat(mpc.opt_p_num), objectives[-1], _brief(mpc.solver_stats))
+    return NlpSolution(flat(mpc.opt_x_num), {}, flat(mpc.opt_p_num), objectives[-1], _brief(mpc.solver_stats))
 
 
 def _brief(stats: dict[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from drmpc.adapters.dompc.reader import Design
+from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.control import Plan
 
 _TOPIC = "Discretisation, apart from uncertainty:"
 
 
-def notes(design: Design, plans: Sequence[Plan], steps: int | None = None) -> list[str]:
+def notes(design: DesignReader, plans: Sequence[Plan], steps: int | None = None) -> list[str]:
     """For the first `steps` steps of these plans; by default all that their scope covers."""
     solved = [plan for plan in plans if plan.solved]
     found = [*_discretisation(design, solved, steps), *caveats(design)]
@@ -21,7 +21,7 @@ def notes(design: Design, plans: Sequence[Plan], steps: int | None = None) -> li
     return found
 
 
-def caveats(design: Design) -> list[str]:
+def caveats(design: DesignReader) -> list[str]:
     """What the design does not enforce, and what it enforces that is not certified."""
     found, enforced = [], {one.name for one in design.limits if set(one.enforced) & set(one.judged)}
     if loose := [name for name in design.problem.rows if name not in enforced]:
@@ -31,7 +31,7 @@ def caveats(design: Design) -> list[str]:
     return found
 
 
-def _discretisation(design: Design, plans: list[Plan], steps: int | None) -> list[str]:
+def _discretisation(design: DesignReader, plans: list[Plan], steps: int | None) -> list[str]:
     problem, tolerances = design.problem, design.problem.tolerances[:, None]
     if problem.model.method == "discrete" or not problem.rows or not plans:
         return []

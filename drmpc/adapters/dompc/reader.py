@@ -11,7 +11,7 @@ from drmpc._shared.checks import known_names
 from drmpc._shared.types import Array
 from drmpc.adapters.dompc.limits import by_entry, find_limits, names_of
 from drmpc.adapters.dompc.model import Variables, convert_model, flat, interior, scalar_form
-from drmpc.adapters.dompc.nlp import Program, Solution
+from drmpc.adapters.dompc.nlp import Nlp, NlpSolution
 from drmpc.control import Plan, Status
 from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.modeling.expressions.layout import by_name
@@ -32,10 +32,10 @@ class Additions:
     accuracy: float = ACCURACY
 
 
-class Design:
+class DesignReader:
     """`nominal` has the first values of the time-varying and the constant parameters."""
 
-    def __init__(self, mpc: Any, program: Program, nominal: Array, additions: Additions) -> None:
+    def __init__(self, mpc: Any, program: Nlp, nominal: Array, additions: Additions) -> None:
         self.program, self.variables = program, Variables(mpc.model, additions.noise)
         model = convert_model(
             mpc.model,
@@ -90,7 +90,7 @@ class Design:
         known[:, self.tvp], known[:, self.p] = given[self.program.tvp], given[self.program.p[0]]
         return known
 
-    def plan(self, solution: Solution, known: Array, **fields: Any) -> Plan:
+    def plan(self, solution: NlpSolution, known: Array, **fields: Any) -> Plan:
         """A solution as a plan. Its inputs are those of the first path through the scenario tree."""
         program, problem, stats = self.program, self.problem, solution.stats
         x, before = solution.given[program.start], solution.given[program.before]
@@ -117,7 +117,7 @@ class Design:
             **fields,
         )
 
-    def _transitions(self, solution: Solution, known: Array) -> list[Array]:
+    def _transitions(self, solution: NlpSolution, known: Array) -> list[Array]:
         """The arguments of `problem.margins` for each step of each path, (entry, step × leaf)."""
         states, inputs, p = self.program.paths(solution)
         now, later = (np.repeat(at[:, None], p.shape[1], axis=1) for at in (known[:-1], known[1:]))
@@ -133,7 +133,7 @@ class Design:
             *self.problem.enforced.shape, self.program.counts[-1]
         )
 
-    def _broken(self, solution: Solution, known: Array) -> str:
+    def _broken(self, solution: NlpSolution, known: Array) -> str:
         """The hard limit that the state breaks now, or else that the last iterate presses against."""
         transitions, rows = self._transitions(solution, known), self.problem.rows
         x, u, p = solution.given[self.program.start], transitions[1][:, 0], known[0]
@@ -159,7 +159,7 @@ class Design:
     def _replayed(self, plan: Plan, steps: int) -> Array:
         return plan.rollout(Uncertainty().draw(self.problem.model, 1, steps, 0), steps=steps).margins[..., 0]
 
-    def _check_root(self, solution: Solution, x: Array, u: Array, p: Array) -> None:
+    def _check_root(self, solution: NlpSolution, x: Array, u: Array, p: Array) -> None:
         """Rollouts on another root of the algebraic equations would certify another plant."""
         model, places = self.problem.model, self.program.z[0, 0, 0]
         if not len(places):

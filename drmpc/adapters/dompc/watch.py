@@ -9,8 +9,8 @@ import numpy as np
 from drmpc.adapters.dompc import notes
 from drmpc.adapters.dompc.forecasts import is_constant
 from drmpc.adapters.dompc.model import flat
-from drmpc.adapters.dompc.nlp import Program, bounds, check_supported, last_solution
-from drmpc.adapters.dompc.reader import Additions, Design
+from drmpc.adapters.dompc.nlp import Nlp, bounds, check_supported, last_solution
+from drmpc.adapters.dompc.reader import Additions, DesignReader
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Plan
 from drmpc.modeling import Uncertainty
@@ -59,9 +59,9 @@ class _Reader:
     """A controller whose plan is the last one that the user's MPC made."""
 
     def __init__(self, mpc: Any, additions: Additions) -> None:
-        program, given = Program(mpc), flat(mpc.opt_p_num)
+        program, given = Nlp(mpc), flat(mpc.opt_p_num)
         p = flat(mpc.p_fun(0))[: mpc.model.n_p] if is_constant(mpc.p_fun) else given[program.p[0]]
-        self.mpc, self.design = mpc, Design(mpc, program, np.r_[given[program.tvp[0]], p], additions)
+        self.mpc, self.design = mpc, DesignReader(mpc, program, np.r_[given[program.tvp[0]], p], additions)
         self.problem = self.design.problem
 
     def plan(self, x: Any, **ignored: Any) -> Plan:

@@ -1,6 +1,5 @@
 """Turns a controller's plans into certificates, on samples that had no part in them."""
 
-import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,8 +15,8 @@ from drmpc.assurance.holdout.shared_rows import PlanningData
 from drmpc.control import Controller, Plan
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.worst_case.radius import covering_radius
 
@@ -30,14 +29,14 @@ def by_row(problem: ControlProblem, argument: str, value: Any) -> Any:
     return problem.by_row(value)
 
 
-def read_standard(
+def read_requirement(
     problem: ControlProblem,
     uncertainty: Uncertainty,
     ambiguity: AmbiguitySet,
     max_risk: Any,
     confidence: float | None,
     support: Any = None,
-) -> Standard:
+) -> Requirement:
     """The checked arguments of a certificate."""
     if not isinstance(uncertainty, Uncertainty):
         raise TypeError(f"uncertainty must be a dr.Uncertainty, got {type(uncertainty).__name__}")
@@ -47,7 +46,7 @@ def read_standard(
     checks.known_names("initial_state", uncertainty.initial_state, problem.model.states)
     if not problem.enforced.any():
         raise ValueError("the problem has no constraint to certify; add one with constraints=")
-    return Standard.read(
+    return Requirement.read(
         problem.rows,
         ambiguity,
         by_row(problem, "max_risk", max_risk),
@@ -68,7 +67,7 @@ class Certifier:
         self,
         controller: Controller,
         uncertainty: Uncertainty,
-        standard: Standard,
+        requirement: Requirement,
         *,
         scope: str | None,
         space: str,
@@ -77,8 +76,8 @@ class Certifier:
         tuning: bool,
         also_used: PlanningData = (),
     ) -> None:
-        self.controller, self.standard, self.scope = controller, standard, scope
-        self._states = StateSpace(controller.problem, uncertainty, standard) if space == "state" else None
+        self.controller, self.requirement, self.scope = controller, requirement, scope
+        self._states = StateSpace(controller.problem, uncertainty, requirement) if space == "state" else None
         self._settings, self._also_used = (uncertainty, samples, seed, tuning), also_used
         self._holdouts: dict[int, Holdout] = {}
 
@@ -92,12 +91,12 @@ class Certifier:
             self._holdouts[steps] = Holdout(uncertainty, problem.model, steps, samples, seed, used, tuning)
         return self._holdouts[steps]
 
-    def observe(self, plan: Plan, samples: SampleSet) -> tuple[Entries, Any]:
+    def observe(self, plan: Plan, samples: SampleSet) -> tuple[MarginTable, Any]:
         """The plan's margins on `samples`, and its rollout."""
-        entries, rollout = margin_entries(plan, samples, self.standard)
+        entries, rollout = margin_entries(plan, samples, self.requirement)
         return entries if self._states is None else self._states.entries(entries, plan, rollout), rollout
 
-    def _fresh_entries(self, plan: Plan, attempt: int) -> Entries:
+    def _fresh_entries(self, plan: Plan, attempt: int) -> MarginTable:
         return self.observe(
             plan, self.holdout(plan).certifying(plan.step, zlib.crc32(plan.x.tobytes()), attempt)
         )[0]
@@ -105,8 +104,8 @@ class Certifier:
     def certify(self, plan: Plan, attempt: int = 0, share: float = 1.0) -> Certificate:
         """`share` is this attempt's part of the allowed chance of a false bound."""
         problem, holdout = plan.problem, self.holdout(plan)
-        standard, steps = (
-            replace(self.standard, scope=self.scope or plan.scope),
+        requirement, steps = (
+            replace(self.requirement, scope=self.scope or plan.scope),
             step_labels(problem, holdout.steps),
         )
         entries, enforced = self._fresh_entries(plan, attempt), problem.enforced[:, : holdout.steps]
@@ -115,19 +114,19 @@ class Certifier:
         notes = [*holdout.notes, *getattr(self.controller, "notes", lambda plan: ())(plan)]
         if absent := [row for row, mask in zip(problem.rows, enforced, strict=True) if not mask.any()]:
             notes.append(f"Not imposed at these steps, and so not certified: {', '.join(absent)}.")
-        if not np.array_equal(entries.ends, standard.ends(dict.fromkeys(steps, holdout.steps))):
+        if not np.array_equal(entries.ends, requirement.ends(dict.fromkeys(steps, holdout.steps))):
             notes.append("Rollouts left the given support, so it was widened to infinity on that side.")
         if entries.certain.all():
             notes.append("Nothing uncertain reaches any constraint, so each risk is 0 or 1.")
         if self._states is not None:
             notes.append("The set is on the state at each step; the joint risk has it on the largest margin.")
-        level = None if standard.surprise is None else standard.surprise - math.log(share)
-        return Certificate.assess(entries, steps, standard, level, enforced.ravel(), notes)
+        level = None if requirement.delta is None else requirement.delta * share
+        return Certificate.assess(entries, steps, requirement, level, enforced.ravel(), notes)
 
     def covering_radius(self, plan: Plan, shifted: "Certifier", confidence: float | None) -> float:
         before, after = self._fresh_entries(plan, 0), shifted._fresh_entries(plan, 1)
         enforced = plan.problem.enforced[:, : self.holdout(plan).steps].ravel()
-        ambiguity = before.on_outcomes(self.standard.ambiguity)
+        ambiguity = before.on_outcomes(self.requirement.ambiguity)
         radii = (
             covering_radius(before.outcomes(entry), after.outcomes(entry), ambiguity, confidence=confidence)
             for entry in np.flatnonzero(enforced & ~(before.certain & after.certain)).tolist()

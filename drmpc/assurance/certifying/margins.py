@@ -9,11 +9,11 @@ import numpy as np
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
 from drmpc.modeling import Draws, Uncertainty
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 
 
-def margin_entries(plan: Plan, samples: SampleSet, standard: Standard) -> tuple[Entries, Any]:
+def margin_entries(plan: Plan, samples: SampleSet, requirement: Requirement) -> tuple[MarginTable, Any]:
     """One entry for each row of the problem and each step of the samples, row by row; and the rollout."""
     problem, draws, steps = plan.problem, samples.draws, samples.draws.steps
     rollout = plan.rollout(draws, steps=steps)
@@ -22,8 +22,8 @@ def margin_entries(plan: Plan, samples: SampleSet, standard: Standard) -> tuple[
     if given.any():
         values = values - (tolerances * given)[:, None]
     strides = np.tile(samples.strides, len(problem.rows))
-    entries = Entries(
-        values, standard.ends(dict.fromkeys(problem.rows, steps)), strides, np.zeros(len(values), bool)
+    entries = MarginTable(
+        values, requirement.ends(dict.fromkeys(problem.rows, steps)), strides, np.zeros(len(values), bool)
     )
 
     summary = entries.summary

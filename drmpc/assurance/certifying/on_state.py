@@ -11,8 +11,8 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem, Uncertainty
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.kernels.kernels import KernelSum, RadialKernel
 from drmpc.risk.losses.losses import FunctionLoss, FunctionRegion, Violation
 from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope, Region
@@ -32,8 +32,8 @@ _NUMPY: dict[int, Callable[..., Any]] = {
 class StateSpace:
     """Each constraint as a safe set of states."""
 
-    def __init__(self, problem: ControlProblem, uncertainty: Uncertainty, standard: Standard) -> None:
-        if not all(box.whole for box in standard.support.values()):
+    def __init__(self, problem: ControlProblem, uncertainty: Uncertainty, requirement: Requirement) -> None:
+        if not all(box.whole for box in requirement.support.values()):
             raise ValueError('support is an interval of margins, so it cannot be combined with space="state"')
         model, (x, u, p, z) = problem.model, problem.model.symbols()
         margins = problem.row_function(x, u, p, z, ca.SX.sym("previous", model.nu))
@@ -53,10 +53,10 @@ class StateSpace:
                 _Row(margins[index], x, p, problem.tolerances[index] * problem.tolerance_given[index])
             )
 
-    def entries(self, margins: Entries, plan: Plan, rollout: Any) -> "StateEntries":
+    def entries(self, margins: MarginTable, plan: Plan, rollout: Any) -> "StateTable":
         states = np.nan_to_num(rollout.states[1:], nan=DIVERGED, posinf=DIVERGED, neginf=-DIVERGED)
-        inherited = {field.name: getattr(margins, field.name) for field in fields(Entries)}
-        return StateEntries(**inherited, states=states, known=plan.parameters[1:], rows=self.rows)
+        inherited = {field.name: getattr(margins, field.name) for field in fields(MarginTable)}
+        return StateTable(**inherited, states=states, known=plan.parameters[1:], rows=self.rows)
 
 
 class _Row:
@@ -110,13 +110,13 @@ class _Row:
 
 
 @dataclass(frozen=True, eq=False)
-class StateEntries(Entries):
+class StateTable(MarginTable):
     states: Array  # (step, nx, sample)
     known: Array
     rows: list[_Row]
 
     def _uncertain_bounds(
-        self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, surprise: float | None
+        self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, delta: float | None
     ) -> MarginBounds:
         ambiguity, space = self.on_outcomes(ambiguity), Box().sized(self.states.shape[1], "support")
         risk = np.empty(len(chosen))
@@ -124,17 +124,17 @@ class StateEntries(Entries):
             row, step = divmod(entry, len(self.states))
             points = self.outcomes(entry)
             loss = Violation(self.rows[row].region(self.known[step], shifts[place], points).on(space))
-            if surprise is None:
+            if delta is None:
                 risk[place] = ambiguity.solve(Samples.even(points), loss, space).upper
             else:
-                risk[place] = ambiguity.confident_bound(points, loss, space, surprise)[0]
+                risk[place] = ambiguity.confident_bound(points, loss, space, delta)[0]
         return MarginBounds(
             np.minimum(risk + self.summary.diverged[chosen], 1.0), np.full(len(chosen), np.nan)
         )
 
-    def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, surprise: float | None) -> float:
+    def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> float:
         on_margins = MMDBall(ambiguity.radius) if isinstance(ambiguity, MMDBall) else ambiguity
-        return super().joint_risk(on_margins, chosen, surprise)
+        return super().joint_risk(on_margins, chosen, delta)
 
     def outcomes(self, entry: int) -> Array:
         return np.ascontiguousarray(

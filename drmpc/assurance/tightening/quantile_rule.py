@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drmpc._shared.types import Array
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 
 _BAND = 0.93  # A risk between this share of the aim and the aim is near enough.
 _TAIL_SLOPE = 2.3  # Of the logarithm of a normal tail, per standard deviation
@@ -26,9 +26,9 @@ class Quantiles:
 
 
 def needed_shifts(
-    entries: Entries,
+    entries: MarginTable,
     wanted: NDArray[np.bool_],
-    standard: Standard,
+    requirement: Requirement,
     allowed: Array,
     caution: float,
     known: Quantiles | None,
@@ -37,11 +37,11 @@ def needed_shifts(
 
     That certificate errs as these samples do, so the aim is `caution` standard errors of the difference lower.
     """
-    summary, ambiguity, surprise = entries.summary, standard.ambiguity, standard.surprise
-    if surprise is None:
+    summary, ambiguity, delta = entries.summary, requirement.ambiguity, requirement.delta
+    if delta is None:
         allowed = np.maximum(allowed - caution * np.sqrt(2 * allowed / entries.counts), 0.5 * allowed)
     else:
-        surprise = (math.sqrt(2 * surprise) + caution * math.sqrt(2)) ** 2 / 2
+        delta = math.exp(-((math.sqrt(-2 * math.log(delta)) + caution * math.sqrt(2)) ** 2) / 2)
     if known is None or len(known.floor) != len(wanted):
         known = Quantiles(np.full(len(wanted), np.nan), np.zeros(len(wanted)), np.ones(len(wanted)))
     shifts = np.where(wanted, summary.top, -np.inf)
@@ -54,7 +54,7 @@ def needed_shifts(
     def measure_floor(chosen: NDArray[np.int64]) -> None:
         if len(chosen):
             floor[chosen], floor_known[chosen] = (
-                entries.bounds(ambiguity, chosen, high[chosen], surprise).risk,
+                entries.bounds(ambiguity, chosen, high[chosen], delta).risk,
                 True,
             )
 
@@ -68,7 +68,7 @@ def needed_shifts(
         if attempt == 2:  # The shape has changed, so the floor may have too.
             measure_floor(open_[~floor_known[open_]])
         at, base = trial[open_], floor[open_]
-        risk = entries.bounds(ambiguity, open_, at, surprise).risk
+        risk = entries.bounds(ambiguity, open_, at, delta).risk
         # Near the floor more back-off buys nothing, so the aim stays a little above it.
         aim = np.maximum(allowed[open_], base + 0.1 * np.minimum(base, allowed[open_]))
         enough = risk <= aim

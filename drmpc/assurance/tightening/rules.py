@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from drmpc._shared.types import Array
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
 from drmpc.control import Plan
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Trial:
 
     plan: Plan
     rollout: Any  # With `margins` (row, step, sample), `states`, `inputs` and `draws`
-    entries: Entries
-    standard: Standard
+    entries: MarginTable
+    requirement: Requirement
     backoff: Array  # Flat: what the plan was solved with
     caution: float  # Standard errors of sampling to keep in hand
     memory: Any  # What the rule returned last time, or None
@@ -58,7 +58,7 @@ class QuantileBackoff(BackoffRule):
     """The default: the worst-case quantile of the margin, which is the least back-off that meets `max_risk`."""
 
     def shifts(self, trial: Trial) -> tuple[Array, Any]:
-        standard = trial.standard
-        allowed = np.repeat([standard.allowed[row] for row in trial.plan.problem.rows], trial.steps)
-        wanted = trial.within_reach(standard.ambiguity.clearance(trial.entries.summary.spread, allowed))
-        return needed_shifts(trial.entries, wanted, standard, allowed, trial.caution, trial.memory)
+        requirement = trial.requirement
+        allowed = np.repeat([requirement.allowed[row] for row in trial.plan.problem.rows], trial.steps)
+        wanted = trial.within_reach(requirement.ambiguity.clearance(trial.entries.summary.spread, allowed))
+        return needed_shifts(trial.entries, wanted, requirement, allowed, trial.caution, trial.memory)

@@ -12,8 +12,8 @@ from drmpc.assurance.certifying import verdict
 from drmpc.assurance.tightening.rules import BackoffRule, Trial
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 
 _CUSHION = 0.04  # Added to a back-off, in standard deviations, because the spread moves with the plan
 _EXCESS = 0.2  # An active back-off that is this much too large is relaxed.
@@ -33,13 +33,13 @@ class Tightener:
     def __init__(
         self,
         solve: Callable[[Array, Plan | None], Plan],
-        observe: Callable[[Plan], tuple[Entries, Any]],
+        observe: Callable[[Plan], tuple[MarginTable, Any]],
         rule: BackoffRule,
-        standard: Standard,
+        requirement: Requirement,
         start: Tightness | None,
         problem: ControlProblem,
     ) -> None:
-        self.solve, self.observe, self.rule, self.standard = solve, observe, rule, standard
+        self.solve, self.observe, self.rule, self.requirement = solve, observe, rule, requirement
         if start is None or start.backoff.shape != problem.enforced.shape:
             start = Tightness(np.zeros(problem.enforced.shape), None)
         self.backoff, self.memory = start.backoff, start.memory
@@ -81,7 +81,7 @@ class Tightener:
         entries, rollout = self.observe(plan)
         summary, steps = entries.summary, len(entries.values) // len(problem.rows)
         backoff, enforced = self.backoff[:, :steps].ravel(), problem.enforced[:, :steps].ravel()
-        trial = Trial(plan, rollout, entries, self.standard, backoff, caution, self.memory)
+        trial = Trial(plan, rollout, entries, self.requirement, backoff, caution, self.memory)
         shifts, self.memory = self.rule.shifts(trial)
         watched = enforced & (shifts > -np.inf)
 

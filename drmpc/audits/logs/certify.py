@@ -16,7 +16,7 @@ from drmpc.audits.logs.limit_parser import TextLimit, mentioned, parse
 from drmpc.audits.logs.readers import open_source
 from drmpc.audits.result import Audit
 from drmpc.risk.certificates.certify import certify
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.statistics import independence
 
@@ -53,7 +53,7 @@ def certify_log(
     """
     if isinstance(limits, Mapping) or not (texts := [limits] if isinstance(limits, str) else list(limits)):
         raise ValueError('limits must be one text or a list of them, such as "temperature <= 140"')
-    Standard.read(["limit"], ambiguity, max_risk, confidence, None, "closed_loop")
+    Requirement.read(["limit"], ambiguity, max_risk, confidence, None, "closed_loop")
     known_names("missing", [missing], ("refuse", "violation"))
     known_names("rows", [rows or "runs"], ("runs", "steps"))
     window = None if window is None else count("window", window, most=MAX_STEPS)
@@ -78,7 +78,7 @@ def certify_log(
         "log",
         certificate.with_notes(*notes, *how),
         limits={limit.text: {"text": limit.text} for limit in parsed},
-        standard=certificate.standard,
+        requirement=certificate.requirement,
         settings=settings,
     )
 

@@ -30,7 +30,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "sin", "cos", "tan")
 }
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
-Term = Callable[[Mapping[str, Array]], Any]
+Formula = Callable[[Mapping[str, Array]], Any]
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class TextLimit:
 
     text: str
     quantities: tuple[str, ...]
-    small: Term
-    large: Term
+    small: Formula
+    large: Formula
     strict: bool
 
     def margins(self, values: Mapping[str, Array]) -> Array:
@@ -107,7 +107,7 @@ def _split(text: str) -> tuple[list[str], list[str]]:
     return sides, comparisons
 
 
-def _side(text: str, columns: Sequence[str], used: dict[str, None]) -> Term:
+def _side(text: str, columns: Sequence[str], used: dict[str, None]) -> Formula:
     if re.fullmatch(r"[-+]?\d+,\d+", text):
         raise ValueError(f"write {text} with a decimal point and no grouping")
     # In a wide log 140 can be the name of a column, but in a limit it is a number.
@@ -123,12 +123,12 @@ def _side(text: str, columns: Sequence[str], used: dict[str, None]) -> Term:
         ) from None
 
 
-def _quantity(name: str, used: dict[str, None]) -> Term:
+def _quantity(name: str, used: dict[str, None]) -> Formula:
     used[name] = None
     return lambda values: values[name]
 
 
-def _term(node: ast.expr, used: dict[str, None]) -> Term:
+def _term(node: ast.expr, used: dict[str, None]) -> Formula:
     match node:
         case ast.Constant(value=str(name)) | ast.Name(id=name):
             return _quantity(name, used)

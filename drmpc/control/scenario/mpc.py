@@ -211,7 +211,7 @@ class ScenarioMPC:
     def _as_plan(self, task: Task, solution: Solution, step: int, start: WarmStart) -> Plan:
         problem, stages, model = self.problem, self._stages, self.problem.model
         policy, message = None, solution.message
-        support = tuple(solution.pressure.nonzero()[0].tolist())
+        support = tuple(solution.multiplier_sums.nonzero()[0].tolist())
         if solution.usable:
             w = solution.w
             mean = w @ task.weights if w.shape[2] > 1 else w[:, :, 0]
@@ -246,6 +246,6 @@ class ScenarioMPC:
 def _costliest(solution: Solution, rows: int) -> int | None:
     """The scenario whose constraints cost most, or that stands in the way of a plan."""
     if solution.usable:
-        return int(solution.pressure.argmax()) if solution.pressure.any() else None
+        return int(solution.multiplier_sums.argmax()) if solution.multiplier_sums.any() else None
     culprit = solution.culprit
     return culprit.scenario if culprit and culprit.row < rows else None

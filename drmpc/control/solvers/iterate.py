@@ -149,7 +149,7 @@ class Iterate:
             if step is not None:
                 rows = step.keys // nodes
                 weight = step.multipliers * self.scale[stages.n + rows] * (rows < len(task.backoff))
-                result.pressure = np.bincount(step.keys % task.count, weight, task.count).astype(float)
+                result.multiplier_sums = np.bincount(step.keys % task.count, weight, task.count).astype(float)
         elif self.largest[stages.n :].any() and self.is_finite:
             excess = np.where(
                 stages.hard[:, None] & (self.shift > -np.inf), self.values[stages.rows] + self.shift, 0

@@ -175,16 +175,16 @@ class ScreenedQP:
     def least_violation(self, damping: float) -> Result:
         """min t² + damping ‖d / unit‖², where every hard row may be violated by t × its give × its scale."""
         size, hard = len(self.unit), self.rows.stages.group_hard
-        give = self.rows.stages.give.repeat(self.steps)
+        softness = self.rows.stages.softness.repeat(self.steps)
         hessian = np.diag(np.append(np.full(size, damping), 1.0))
         lower, upper = np.append(self.lower, 0.0), np.append(self.upper, np.inf)
         for _ in range(_MAX_ROUNDS):
-            matrix = np.column_stack([self.matrix, -give[self.keys // self.rows.count]])
+            matrix = np.column_stack([self.matrix, -softness[self.keys // self.rows.count]])
             bound = np.where(hard[self.keys // self.rows.count], self.bound, np.inf)
             if (found := _dense((hessian, np.zeros(size + 1), matrix, lower, upper), bound)) is None:
                 break
             x, duals = found
-            if not self._extend(x[:size] * self.unit, np.where(hard, x[size] * give, np.inf)):
+            if not self._extend(x[:size] * self.unit, np.where(hard, x[size] * softness, np.inf)):
                 return self._result(
                     x[:size] * self.unit, duals[size + 1 :], duals[:size], 1.0, max(x[size], INSIDE)
                 )

@@ -60,7 +60,9 @@ class Stages:
         self.tolerances = np.concatenate([problem.tolerances, [1e-9 * abs(b) for _, _, b in self._bounds]])
         self.hard = np.isinf(self.penalties)
         self.group_hard = self.hard.repeat(self.horizon + 1)
-        self.give = np.append(np.ones(len(problem.rows)), np.full(extra, 1e-4))  # Input bounds give way last.
+        self.softness = np.append(
+            np.ones(len(problem.rows)), np.full(extra, 1e-4)
+        )  # Input bounds give way last.
         self.any_soft = not self.hard.all()
         self.rows = slice(self.n, self.n + len(self.names))
         self.cost = self.rows.stop

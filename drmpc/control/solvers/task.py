@@ -169,7 +169,9 @@ class Solution:
     substeps: int = 1
     cost: float = np.nan
     margins: Array | None = None
-    pressure: Array = field(default_factory=lambda: np.empty(0))  # The multipliers, summed by scenario.
+    multiplier_sums: Array = field(
+        default_factory=lambda: np.empty(0)
+    )  # The multipliers, summed by scenario.
     culprit: Culprit | None = None
     message: str = ""
     conclusive: bool = False  # Infeasible, and another start or solver would say the same.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from drmpc._shared.text import percent
-from drmpc.risk.certificates.margin_table import Entries
+from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.sets.base import AmbiguitySet, RadiusBall
 
 
@@ -27,12 +27,12 @@ def largest_radius(ambiguity: AmbiguitySet, holds: Callable[[AmbiguitySet], bool
 
 
 def floor_advice(
-    entries: Entries,
+    entries: MarginTable,
     entry: int,
     ambiguity: AmbiguitySet,
     allowed: float,
     floor: float,
-    surprise: float | None,
+    delta: float | None,
 ) -> str:
     """Say that `allowed` is under the `floor` of an entry, and name settings that leave room to back off."""
     chosen, goal, count = np.array([entry]), 0.9 * allowed, entries.counts[entry]
@@ -41,13 +41,14 @@ def floor_advice(
         return f"{fact} {percent(entries.summary.diverged[entry])} of the rollouts diverged."
     options, shift_alone = [], entries.floors(ambiguity, chosen, None)[0]
     if isinstance(ambiguity, RadiusBall):
-        radius = largest_radius(ambiguity, lambda ball: entries.floors(ball, chosen, surprise)[0] <= goal)
+        radius = largest_radius(ambiguity, lambda ball: entries.floors(ball, chosen, delta)[0] <= goal)
         if radius:
             options.append(f"a radius of at most {_round_down(radius):g}")
-    if surprise is not None and shift_alone < goal:
+    if delta is not None and shift_alone < goal:
         # The sampling error falls at least as fast as 1/√n.
         needed = min(
-            count * ((floor - shift_alone) / (goal - shift_alone)) ** 2, 20 * surprise / (goal - shift_alone)
+            count * ((floor - shift_alone) / (goal - shift_alone)) ** 2,
+            -20 * math.log(delta) / (goal - shift_alone),
         )
         enough = _round_up(max(needed, 1.5 * count))
         options.append(
@@ -55,11 +56,13 @@ def floor_advice(
         )
         # A rollout on a recorded series uses a row at each step, so the first step has the most samples.
         richest = np.flatnonzero(entries.counts == entries.counts.max())
-        if entries.counts.max() > count and entries.floors(ambiguity, richest, surprise).max() <= goal:
+        if entries.counts.max() > count and entries.floors(ambiguity, richest, delta).max() <= goal:
             options.append(f'one step alone (scope="first_step"), which has {entries.counts.max():,} samples')
-    if not options and surprise is not None and isinstance(ambiguity, RadiusBall):
+    if not options and delta is not None and isinstance(ambiguity, RadiusBall):
         radius = _round_down(0.5 * ambiguity.radius * goal / shift_alone)
-        options.append(f"a radius of {radius:g} with about {_round_up(10 * surprise / goal):,} samples")
+        options.append(
+            f"a radius of {radius:g} with about {_round_up(-10 * math.log(delta) / goal):,} samples"
+        )
     if 1.1 * floor < 1:
         options.append(f"a max_risk of {percent(1.1 * floor)} or more")
     options.append("a support that ends at or under the limit")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from drmpc._shared.types import Array, Indices
 from drmpc.risk.certificates import advice, text
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
 
@@ -34,19 +34,19 @@ class Certificate:
     first_step: dict[str, float]  # Of the constraints that are imposed there
     joint: float  # The risk of any violation at any step
     notes: tuple[str, ...]
-    standard: Standard
-    entries: Entries
+    requirement: Requirement
+    entries: MarginTable
     listed: Indices  # The entry behind each figure, constraint by constraint
     judged: Indices  # Among the figures, those that `holds` speaks of
-    surprise: float | None
+    delta: float | None
 
     @classmethod
     def assess(
         cls,
-        entries: Entries,
+        entries: MarginTable,
         steps: dict[str, Indices],
-        standard: Standard,
-        level: float | None,
+        requirement: Requirement,
+        delta: float | None,
         imposed: NDArray[np.bool_] | None = None,
         notes: Sequence[str] = (),
     ) -> "Certificate":
@@ -54,7 +54,7 @@ class Certificate:
         listed = np.arange(len(entries.values)) if imposed is None else np.flatnonzero(imposed)
         summary, bounds = (
             entries.summary,
-            entries.bounds(standard.ambiguity, listed, np.zeros(len(listed)), level),
+            entries.bounds(requirement.ambiguity, listed, np.zeros(len(listed)), delta),
         )
         risks, observed = np.maximum(bounds.risk, summary.violated[listed]), summary.violated[listed]
         overshoot = np.where(summary.diverged > 0, np.inf, np.maximum(summary.top, 0))[listed]
@@ -67,48 +67,50 @@ class Certificate:
                 places[name], kept[name] = slice(low, high), labels[listed[low:high] - start]
                 firsts |= {name: low} if listed[low] == start else {}
             start += len(labels)
-        judged = np.array(list(firsts.values())) if standard.scope == "first_step" else np.arange(len(listed))
+        judged = (
+            np.array(list(firsts.values())) if requirement.scope == "first_step" else np.arange(len(listed))
+        )
 
         def by_name(figures: Array) -> dict[str, Array]:
             return {name: figures[place] for name, place in places.items()}
 
         return cls(
-            holds=bool((risks <= _allowances(standard, kept))[judged].all()),
+            holds=bool((risks <= _allowances(requirement, kept))[judged].all()),
             risk=by_name(risks),
             empirical=by_name(observed),
             overshoot=by_name(overshoot),
             bandwidth=by_name(bounds.bandwidth),
             steps=kept,
             first_step={name: float(risks[place]) for name, place in firsts.items()},
-            joint=float(max(entries.joint_risk(standard.ambiguity, listed, level), risks.max())),
+            joint=float(max(entries.joint_risk(requirement.ambiguity, listed, delta), risks.max())),
             notes=tuple(notes),
-            standard=standard,
+            requirement=requirement,
             entries=entries,
             listed=listed,
             judged=judged,
-            surprise=level,
+            delta=delta,
         )
 
     @property
     def ambiguity(self) -> AmbiguitySet:
-        return self.standard.ambiguity
+        return self.requirement.ambiguity
 
     @property
     def confidence(self) -> float | None:
-        return self.standard.confidence
+        return self.requirement.confidence
 
     @property
     def scope(self) -> str:
         """Which risk the figures are: "plan", "first_step" or "closed_loop"."""
-        return self.standard.scope
+        return self.requirement.scope
 
     @property
     def allowed(self) -> dict[str, float]:
-        return {name: self.standard.allowed[name] for name in self.steps}
+        return {name: self.requirement.allowed[name] for name in self.steps}
 
     @property
     def support(self) -> dict[str, Box]:
-        return {name: self.standard.support[name] for name in self.steps}
+        return {name: self.requirement.support[name] for name in self.steps}
 
     @property
     def samples(self) -> int:
@@ -118,7 +120,7 @@ class Certificate:
     @property
     def worst(self) -> tuple[str, int, float]:
         """The constraint, step and risk that come closest to what is allowed, or exceed it most."""
-        risks, allowed = np.concatenate(list(self.risk.values())), _allowances(self.standard, self.steps)
+        risks, allowed = np.concatenate(list(self.risk.values())), _allowances(self.requirement, self.steps)
         entry = int(self.judged[np.argmax((risks / allowed)[self.judged])])
         labels = [(name, int(step)) for name, steps in self.steps.items() for step in steps]
         return (*labels[entry], float(risks[entry]))
@@ -126,7 +128,7 @@ class Certificate:
     @cached_property
     def _floors(self) -> Array:
         risks = np.concatenate(list(self.risk.values()))[self.judged]
-        return np.minimum(self.entries.floors(self.ambiguity, self.listed[self.judged], self.surprise), risks)
+        return np.minimum(self.entries.floors(self.ambiguity, self.listed[self.judged], self.delta), risks)
 
     @property
     def floor(self) -> float:
@@ -138,7 +140,7 @@ class Certificate:
         """If the allowed risk is under the floor, that fact and what would mend it; else an empty string."""
         if self.holds:
             return ""
-        allowed = _allowances(self.standard, self.steps)[self.judged]
+        allowed = _allowances(self.requirement, self.steps)[self.judged]
         worst = int(np.argmax(self._floors / allowed))
         if self._floors[worst] <= allowed[worst]:
             return ""
@@ -148,18 +150,16 @@ class Certificate:
             self.ambiguity,
             allowed[worst],
             self._floors[worst],
-            self.surprise,
+            self.delta,
         )
 
     def largest_radius(self) -> float | None:
         """The largest radius at which these margins are certified, within 1%; None if not even 0 is."""
-        allowed, chosen = _allowances(self.standard, self.steps)[self.judged], self.listed[self.judged]
+        allowed, chosen = _allowances(self.requirement, self.steps)[self.judged], self.listed[self.judged]
         return advice.largest_radius(
             self.ambiguity,
             lambda ball: bool(
-                (
-                    self.entries.bounds(ball, chosen, np.zeros(len(chosen)), self.surprise).risk <= allowed
-                ).all()
+                (self.entries.bounds(ball, chosen, np.zeros(len(chosen)), self.delta).risk <= allowed).all()
             ),
         )
 
@@ -197,5 +197,7 @@ class Certificate:
         return text.render(self)
 
 
-def _allowances(standard: Standard, steps: Mapping[str, Indices]) -> Array:
-    return np.repeat([standard.allowed[name] for name in steps], [len(labels) for labels in steps.values()])
+def _allowances(requirement: Requirement, steps: Mapping[str, Indices]) -> Array:
+    return np.repeat(
+        [requirement.allowed[name] for name in steps], [len(labels) for labels in steps.values()]
+    )

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from drmpc._shared import checks
 from drmpc._shared.types import Array
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.margin_table import Entries
-from drmpc.risk.certificates.requirement import MOST_MARGINS, Standard
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import MOST_MARGINS, Requirement
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.worst_case.probability import read_support
@@ -42,7 +42,7 @@ def certify(
         )
     if not margins:
         raise ValueError("margins is empty: there is no constraint to certify")
-    standard = Standard.read(list(margins), ambiguity, max_risk, confidence, support, scope)
+    requirement = Requirement.read(list(margins), ambiguity, max_risk, confidence, support, scope)
     arrays = {name: checks.as_array(f"margins[{name!r}]", values) for name, values in margins.items()}
     if (total := sum(array.size for array in arrays.values())) > MOST_MARGINS:
         raise ValueError(f"margins are limited to {MOST_MARGINS:,} values in all, got {total:,}")
@@ -51,19 +51,19 @@ def certify(
         counts = ", ".join(f"{name!r} has {len(block)}" for name, block in blocks.items())
         raise ValueError(f"margins must have one row per sample for every constraint, but {counts}")
     for name, block in blocks.items():
-        if not standard.support[name].whole:
+        if not requirement.support[name].whole:
             read_support(
-                standard.support[name], np.array([[block.min()], [block.max()]]), f"a margin of {name!r}"
+                requirement.support[name], np.array([[block.min()], [block.max()]]), f"a margin of {name!r}"
             )
 
     lengths = {name: block.shape[1] for name, block in blocks.items()}
     values = np.empty((sum(lengths.values()), len(next(iter(blocks.values())))))
     np.concatenate([block.T for block in blocks.values()], out=values)
-    entries = Entries(
-        values, standard.ends(lengths), np.ones(len(values), np.int64), np.zeros(len(values), bool)
+    entries = MarginTable(
+        values, requirement.ends(lengths), np.ones(len(values), np.int64), np.zeros(len(values), bool)
     )
     steps = {name: np.arange(1, length + 1) for name, length in lengths.items()}
-    return Certificate.assess(entries, steps, standard, standard.surprise)
+    return Certificate.assess(entries, steps, requirement, requirement.delta)
 
 
 def _read_margins(name: str, block: Array, confidence: float | None) -> Array:

@@ -46,7 +46,7 @@ def _moments(values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Entries:
+class MarginTable:
     values: Array  # (entry, sample); +inf where a rollout diverged
     ends: Array  # (entry, 2): the support
     strides: Indices  # Every so-manyth sample of an entry is independent of the others taken.
@@ -77,7 +77,7 @@ class Entries:
         return ambiguity
 
     def bounds(
-        self, ambiguity: AmbiguitySet, chosen: Indices, shifts: Array, surprise: float | None
+        self, ambiguity: AmbiguitySet, chosen: Indices, shifts: Array, delta: float | None
     ) -> MarginBounds:
         """The risk of the `chosen` entries if their margins were lower by `shifts`."""
         summary, strides, certain = self.summary, self.strides[chosen], self.certain[chosen]
@@ -86,13 +86,13 @@ class Entries:
         for stride in set(strides[~certain].tolist()):
             group = (strides == stride) & ~certain
             found = self._uncertain_bounds(
-                ambiguity, chosen[group], self.independent(stride), shifts[group], surprise
+                ambiguity, chosen[group], self.independent(stride), shifts[group], delta
             )
             bounds.risk[group], bounds.bandwidth[group] = found
         return bounds
 
     def _uncertain_bounds(
-        self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, surprise: float | None
+        self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, delta: float | None
     ) -> MarginBounds:
         everything = len(chosen) == len(self.values)
         values = self.values[:, samples] if everything else self.values[chosen, samples]
@@ -102,15 +102,15 @@ class Entries:
         ends = self.ends[chosen]
         ends[:, 0] += np.minimum(shifts, 0)
         ends[:, 1] += np.maximum(shifts, 0)
-        return ambiguity.margin_bounds(values, shifts, ends, surprise)
+        return ambiguity.margin_bounds(values, shifts, ends, delta)
 
-    def floors(self, ambiguity: AmbiguitySet, chosen: Indices, surprise: float | None) -> Array:
+    def floors(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> Array:
         """The risk that is left when the limit is far beyond every sample."""
         top, spread = self.summary.top[chosen], self.summary.spread[chosen]
         clearance = 5 * ambiguity.clearance(spread, np.full(len(chosen), 1e-4))
-        return self.bounds(ambiguity, chosen, np.maximum(top + clearance, 0), surprise).risk
+        return self.bounds(ambiguity, chosen, np.maximum(top + clearance, 0), delta).risk
 
-    def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, surprise: float | None) -> float:
+    def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> float:
         """The risk that any of the `chosen` is violated, from the largest of their normalised margins."""
         chosen = chosen[~self.certain[chosen] & (self.ends[chosen, 1] > 0)]
         if len(chosen) < 2:  # The caller's figure for a single entry is the joint one.
@@ -119,7 +119,7 @@ class Entries:
         units = np.ones(len(chosen))
         if ambiguity.scale_free:
             # The units are part of the function that is fitted, so the samples that test it have no say.
-            fitting = slice(None) if surprise is None else split(values.shape[1])[0][:500]
+            fitting = slice(None) if delta is None else split(values.shape[1])[0][:500]
             units = _moments(np.ascontiguousarray(values[:, fitting]))[1, chosen]
         largest, ends = np.full(values.shape[1], -np.inf), np.full(2, -np.inf)
         for entry, unit in zip(chosen, units, strict=True):
@@ -129,4 +129,4 @@ class Entries:
             else:
                 largest[values[entry] > 0] = ends[1] = np.inf
         largest = np.where(largest == -np.inf, -1.0, np.clip(largest, -DIVERGED, DIVERGED))
-        return ambiguity.margin_bounds(largest[None], np.zeros(1), ends[None], surprise).risk[0]
+        return ambiguity.margin_bounds(largest[None], np.zeros(1), ends[None], delta).risk[0]

@@ -10,14 +10,13 @@ from drmpc._shared import checks
 from drmpc._shared.types import Array
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet, as_ambiguity
-from drmpc.risk.statistics.bounds import surprise
 
 SCOPES = ("plan", "first_step", "closed_loop")
 MOST_MARGINS = 200_000_000
 
 
 @dataclass(frozen=True)
-class Standard:
+class Requirement:
     """What a certificate is asked to show, and for which distributions."""
 
     ambiguity: AmbiguitySet
@@ -35,7 +34,7 @@ class Standard:
         confidence: float | None,
         support: Any,
         scope: str,
-    ) -> "Standard":
+    ) -> "Requirement":
         checks.known_names("scope", [scope], SCOPES)
         allowed = {
             name: checks.probability("max_risk", value)
@@ -52,8 +51,8 @@ class Standard:
         return cls(as_ambiguity(ambiguity), allowed, supports, confidence, scope)
 
     @property
-    def surprise(self) -> float | None:
-        return None if self.confidence is None else surprise(self.confidence)
+    def delta(self) -> float | None:
+        return None if self.confidence is None else 1 - self.confidence
 
     def ends(self, lengths: Mapping[str, int]) -> Array:
         """The supports of entries listed constraint by constraint, (entry, 2)."""

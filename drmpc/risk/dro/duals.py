@@ -19,7 +19,7 @@ from drmpc.risk.sets.polynomial_dual import Monomials
 from drmpc.risk.sets.transport import best_moves
 from drmpc.risk.sets.wasserstein import WassersteinBall
 
-Program = tuple[cp.Expression, list[cp.Constraint]]
+DualProgram = tuple[cp.Expression, list[cp.Constraint]]
 
 
 class DualForm(ABC):
@@ -29,7 +29,7 @@ class DualForm(ABC):
         self.samples, self.points = samples, samples.points
 
     @abstractmethod
-    def program(self, losses: cp.Expression) -> Program:
+    def program(self, losses: cp.Expression) -> DualProgram:
         """The value and its constraints, for the (m,) `losses` at `points`."""
 
     def extend(self, worst: Samples, loss: Callable[[Array], Array]) -> bool:
@@ -44,7 +44,7 @@ class DualForm(ABC):
 
 
 class _Average(DualForm):
-    def program(self, losses: cp.Expression) -> Program:
+    def program(self, losses: cp.Expression) -> DualProgram:
         return self.samples.weights @ losses, []
 
 
@@ -64,7 +64,7 @@ class _Kernel(DualForm):
             self.points = samples.points
         self.extend(Samples.even(hints), np.zeros_like)
 
-    def program(self, losses: cp.Expression) -> Program:
+    def program(self, losses: cp.Expression) -> DualProgram:
         kernel, points = self.kernel, self.points
         # The centre's embedding is one more column of the factor, so it is projected along with the points.
         embedding = np.append(kernel.expand(points, *self.samples), self.norm)
@@ -91,7 +91,7 @@ class _Moments(DualForm):
         super().__init__(samples)
         self.monomials = Monomials(samples, order, 0.0)
 
-    def program(self, losses: cp.Expression) -> Program:
+    def program(self, losses: cp.Expression) -> DualProgram:
         centred = self.monomials(self.points) - self.samples.weights @ self.monomials(self.samples.points)
         offset = cp.Variable()
         return offset, [losses <= offset + centred @ cp.Variable(centred.shape[1])]
@@ -102,7 +102,7 @@ class _Divergence(DualForm):
         super().__init__(samples)
         self.ball = ball
 
-    def program(self, losses: cp.Expression) -> Program:
+    def program(self, losses: cp.Expression) -> DualProgram:
         weights, level, radius = self.samples.weights, cp.Variable(), self.ball.radius
         own = losses[: len(weights)]
         if isinstance(self.ball, TotalVariationBall):
@@ -125,7 +125,7 @@ class _Transport(DualForm):
         self.ball, self.price = ball, cp.Variable(nonneg=True)
         self.moves = {(index, index) for index in range(len(samples.points))}
 
-    def program(self, losses: cp.Expression) -> Program:
+    def program(self, losses: cp.Expression) -> DualProgram:
         sources, targets = np.array(sorted(self.moves)).T
         costs = np.linalg.norm(self.samples.points[sources] - self.points[targets], axis=1) ** self.ball.order
         gains = cp.Variable(len(self.samples.points))

@@ -12,7 +12,7 @@ from drmpc._shared import checks
 from drmpc._shared.types import Array
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
-from drmpc.risk.worst_case.probability import Question
+from drmpc.risk.worst_case.probability import WorstCaseProblem
 
 _MOST_ROUNDS = 40
 _MOST_SAMPLES = 100_000
@@ -101,7 +101,7 @@ def minimize_worst_case(
 
     from drmpc.risk.dro.terms import Term
 
-    question, constraints = Question.read(samples, ambiguity, support, weights), list(constraints)
+    question, constraints = WorstCaseProblem.read(samples, ambiguity, support, weights), list(constraints)
     checks.count("the number of samples", len(question.samples.points), most=_MOST_SAMPLES)
     tolerance = checks.number("tolerance", tolerance, above=0)
     plain = [each for each in constraints if not isinstance(each, ChanceConstraint)]

@@ -8,13 +8,13 @@ import cvxpy as cp
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.risk.dro.duals import Program, dual_form
+from drmpc.risk.dro.duals import DualProgram, dual_form
 from drmpc.risk.dro.expressions import PointExpression
 from drmpc.risk.losses.losses import FunctionLoss
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.search.loss_maximum import UNBOUNDED, directions
-from drmpc.risk.sets.base import Solution
-from drmpc.risk.worst_case.probability import Question
+from drmpc.risk.sets.base import Bracket
+from drmpc.risk.worst_case.probability import WorstCaseProblem
 
 _NOT_FOLLOWED = (
     "The {name} cannot be followed symbolically, so nothing is proven between the points that were tried. "
@@ -25,10 +25,10 @@ _NOT_FOLLOWED = (
 class Term:
     """The worst mean of a function; with `risk`, its worst CVaR: min over t of t + sup E(function − t)₊ / risk."""
 
-    worst: Solution  # Of the last decision that was examined
+    worst: Bracket  # Of the last decision that was examined
 
     def __init__(
-        self, function: Callable[[Any], Any], name: str, question: Question, risk: float | None = None
+        self, function: Callable[[Any], Any], name: str, question: WorstCaseProblem, risk: float | None = None
     ) -> None:
         self.samples, self.risk, self.name = question.samples.merged(), risk, name
         self.expression = PointExpression(function, name, self.samples.points)
@@ -58,7 +58,7 @@ class Term:
             [np.unique(corners, axis=0), np.random.default_rng(0).uniform(lower, upper, (count, len(lower)))]
         )
 
-    def program(self) -> Program:
+    def program(self) -> DualProgram:
         losses = self.expression.symbolic(self.form.points)
         if self.risk is None:
             return self.form.program(losses)

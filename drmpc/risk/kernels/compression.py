@@ -18,7 +18,7 @@ def kernel_scales(kernel: Kernel, samples: Samples) -> Array:
     return samples.scales if table is None else 1 / table[:, _evaluate.AXES :].max(axis=0)
 
 
-def faithful(kernel: Kernel, samples: Samples, wanted: float) -> tuple[Samples, float]:
+def compress_within(kernel: Kernel, samples: Samples, wanted: float) -> tuple[Samples, float]:
     """Centroids of fine cells, and a proven bound on their MMD from `samples`, near `wanted` if possible."""
     table = kernel.table(samples.dimension)
     if table is None or len(samples.points) <= 1000:

@@ -14,13 +14,13 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from drmpc._shared.types import Array
-from drmpc.risk.losses.interval_arithmetic import EVERYTHING, ONE, ZERO, Interval
+from drmpc.risk.losses.interval_arithmetic import EVERYTHING, ONE, ZERO, Enclosure
 
 _MAYBE_NAN = ContextVar("maybe_nan", default=False)  # Whether this call has left some function's domain
 
 
 class Traced(NDArrayOperatorsMixin):
-    def __init__(self, value: Interval, slopes: Sequence[Interval], *, logical: bool = False) -> None:
+    def __init__(self, value: Enclosure, slopes: Sequence[Enclosure], *, logical: bool = False) -> None:
         shape = np.shape(value.low)
         self.value, self.shape, self.ndim, self.logical = value, shape, len(shape), logical
         self.aliased = False  # Whether NumPy would share its memory with another array
@@ -73,7 +73,7 @@ class Traced(NDArrayOperatorsMixin):
         if isinstance(operand, Traced):
             return operand
         return Traced(
-            Interval.exactly(operand), [ZERO] * len(self.slopes), logical=np.asarray(operand).dtype == bool
+            Enclosure.exactly(operand), [ZERO] * len(self.slopes), logical=np.asarray(operand).dtype == bool
         )
 
     def constant(self) -> Array:
@@ -146,7 +146,7 @@ def _linear(function: Callable[..., Array], first: Traced, *others: Traced) -> T
     return Traced(value, [head.rising(function, *rest) for head, *rest in slopes], logical=logical)
 
 
-def _chain(x: Traced, value: Interval, derivative: Interval) -> Traced:
+def _chain(x: Traced, value: Enclosure, derivative: Enclosure) -> Traced:
     return Traced(value, [derivative * slope for slope in x.slopes])
 
 
@@ -164,7 +164,7 @@ def _multiply(x: Traced, y: Traced) -> Traced:
 def _power(x: Traced, power: float) -> Traced:
     if (power % 1 and (x.value.low < 0).any()) or (power < 0 and (abs(x.value).low == 0).any()):
         _MAYBE_NAN.set(True)
-    derivative = Interval.exactly(power) * x.value ** (power - 1)
+    derivative = Enclosure.exactly(power) * x.value ** (power - 1)
     return _chain(x, x.value**power, derivative)
 
 
@@ -189,8 +189,8 @@ def _minimum(x: Traced, y: Traced) -> Traced:
 
 
 def _absolute(x: Traced) -> Traced:
-    sign = Interval(np.where(x.value.low >= 0, 1.0, -1.0), np.where(x.value.high > 0, 1.0, -1.0))
-    return _chain(x, abs(x.value), sign.hull(Interval(sign.high, sign.low)))
+    sign = Enclosure(np.where(x.value.low >= 0, 1.0, -1.0), np.where(x.value.high > 0, 1.0, -1.0))
+    return _chain(x, abs(x.value), sign.hull(Enclosure(sign.high, sign.low)))
 
 
 def _compare(test: np.ufunc, x: Traced, y: Traced) -> Traced:
@@ -201,7 +201,7 @@ def _compare(test: np.ufunc, x: Traced, y: Traced) -> Traced:
     perhaps = perhaps | np.isnan(x.value.high - y.value.low)
     slope = ZERO.unless(surely != perhaps, EVERYTHING)
     return Traced(
-        Interval(surely.astype(float), perhaps.astype(float)), [slope] * len(x.slopes), logical=True
+        Enclosure(surely.astype(float), perhaps.astype(float)), [slope] * len(x.slopes), logical=True
     )
 
 
@@ -230,7 +230,7 @@ def _norm(x: Traced, ord: float | None = None, axis: int | None = None) -> Trace
     # The square root's slope is unbounded at 0; the norm's is not.
     steepest = [np.sqrt((abs(slope).high ** 2).sum(axis)) for slope in x.slopes]
     pairs = zip(root.slopes, steepest, strict=True)
-    return Traced(root.value, [Interval(np.fmax(s.low, -most), np.fmin(s.high, most)) for s, most in pairs])
+    return Traced(root.value, [Enclosure(np.fmax(s.low, -most), np.fmin(s.high, most)) for s, most in pairs])
 
 
 def _raise(x: Traced, y: Traced) -> Traced:
@@ -294,12 +294,12 @@ _UFUNCS: dict[np.ufunc, Callable[..., Traced]] = {
 }
 
 
-def trace(function: Callable[[Any], Any], lower: Array, upper: Array) -> tuple[Array, Interval] | None:
+def trace(function: Callable[[Any], Any], lower: Array, upper: Array) -> tuple[Array, Enclosure] | None:
     """Over each of the (n, d) boxes, an upper bound on `function` and its (n, d) gradient's range.
 
     Returns None for a black box.
     """
-    points = Traced(Interval(lower, upper), [Interval.exactly(axis) for axis in np.eye(lower.shape[1])])
+    points = Traced(Enclosure(lower, upper), [Enclosure.exactly(axis) for axis in np.eye(lower.shape[1])])
     try:
         with np.errstate(all="ignore"):
             result = points.lift(copy_context().run(function, points)).reshape(len(lower))

@@ -16,7 +16,7 @@ _MOST_VALUES = 1_500_000  # Boxes × dimension on one level
 _MOST_LEVELS = 60
 _LEADS = 48
 
-Model = Callable[[Array, Array], Quadratic]
+LocalModel = Callable[[Array, Array], Quadratic]
 
 
 class Dual(ABC):
@@ -34,7 +34,7 @@ class Dual(ABC):
         return np.zeros_like(points)
 
     @abstractmethod
-    def models(self) -> Sequence[Model]:
+    def models(self) -> Sequence[LocalModel]:
         """Ways to bound −f from above on boxes, given their centres and half widths; the cheapest first."""
 
     @abstractmethod
@@ -55,7 +55,7 @@ class Flat(Dual):
     def __call__(self, points: Array) -> Array:
         return np.zeros(len(points))
 
-    def models(self) -> Sequence[Model]:
+    def models(self) -> Sequence[LocalModel]:
         return [
             lambda centres, half: Quadratic(self(centres), np.zeros_like(centres), np.zeros_like(centres))
         ]

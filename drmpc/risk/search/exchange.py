@@ -24,7 +24,7 @@ class Round(NamedTuple):
     value: float
 
 
-class Program(ABC):
+class RestrictedProgram(ABC):
     """A moment problem that can be solved on any finite set of points."""
 
     anchors: Array  # Points that keep the program feasible
@@ -36,7 +36,7 @@ class Program(ABC):
 
 
 def exchange(
-    program: Program, loss: Loss, support: Box, tolerance: float, hints: Array, prove: bool
+    program: RestrictedProgram, loss: Loss, support: Box, tolerance: float, hints: Array, prove: bool
 ) -> tuple[Round, Dual, float] | None:
     """The best round found, a dual function f, and a proven bound on loss − f (infinite without `prove`)."""
     rng = np.random.default_rng(0)
@@ -59,7 +59,7 @@ def exchange(
 
 
 def _search(
-    program: Program,
+    program: RestrictedProgram,
     current: Round,
     loss: Loss,
     support: Box,
@@ -115,7 +115,9 @@ def _neighbours(current: Round, loss: Loss, support: Box, rng: np.random.Generat
     return _with_edges((atoms + lengths[..., None] * units * scales).reshape(-1, len(scales)), loss, support)
 
 
-def _scatter(program: Program, loss: Loss, support: Box, hints: Array, rng: np.random.Generator) -> Array:
+def _scatter(
+    program: RestrictedProgram, loss: Loss, support: Box, hints: Array, rng: np.random.Generator
+) -> Array:
     """Points around the anchors and hints, near and far, and out to the ends of the support."""
     dimension = len(program.scales)
     count = 100 * min(dimension, 4)

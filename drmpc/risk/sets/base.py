@@ -36,7 +36,7 @@ class Witness:
 
 
 @dataclass(frozen=True)
-class Solution:
+class Bracket:
     """A proven bound on the worst mean loss, and a distribution of the set that comes close to it."""
 
     upper: float
@@ -58,7 +58,7 @@ class AmbiguitySet(ABC):
     counts_violations: ClassVar[bool] = False
 
     @abstractmethod
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Solution:
+    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         """The worst mean of `loss` around `samples`.
 
         With `slack`, the sampling error of the samples, only a witness that suits fresh samples is asked for.
@@ -90,7 +90,7 @@ class AmbiguitySet(ABC):
         """Refuse a support on which samples cannot give a bound with confidence."""
         return
 
-    def cvar(self, samples: Samples, risk: float, support: Support) -> Solution | None:
+    def cvar(self, samples: Samples, risk: float, support: Support) -> Bracket | None:
         """The worst CVaR, where it has a closed form."""
         return None
 
@@ -102,13 +102,13 @@ class AmbiguitySet(ABC):
         )
 
     def confident_bound(
-        self, points: Array, loss: Violation, support: Support, surprise: float
+        self, points: Array, loss: Violation, support: Support, delta: float
     ) -> tuple[float, "AmbiguitySet"]:
-        """A bound for the set around the unknown source of `points`, which fails with odds exp(−surprise)."""
+        """A bound for the set around the unknown source of `points`, which fails with probability `delta`."""
         if isinstance(support, Box) and not loss.region.reaches(support):
             return 0.0, self
         if self.is_point:
-            return float(binomial_bound(loss(points).sum(), len(points), surprise)), self
+            return float(binomial_bound(loss(points).sum(), len(points), delta)), self
         first, second = (Samples.even(points[rows]) for rows in split(len(points)))
         fitted = self.solve(first, loss, support, fitting_slack(len(first.points)))
         witness = fitted.witness
@@ -118,23 +118,21 @@ class AmbiguitySet(ABC):
         if ceiling <= 0:
             return 0.0, fitted.ambiguity
         sizes = len(first.points), len(second.points)
-        stake = choose_stake(witness.function(first.points), first.weights, *sizes, ceiling, surprise)
-        mean = betting_bound(witness.function(second.points), second.weights, sizes[1], stake, surprise)
+        stake = choose_stake(witness.function(first.points), first.weights, *sizes, ceiling, delta)
+        mean = betting_bound(witness.function(second.points), second.weights, sizes[1], stake, delta)
         return min(mean + witness.price, 1.0), fitted.ambiguity
 
-    def margin_bounds(
-        self, margins: Array, limits: Array, ends: Array, surprise: float | None
-    ) -> MarginBounds:
+    def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
         """Bounds on P(margin > limit) for `margins` (entry, sample) whose supports have `ends` (entry, 2)."""
         bounds = MarginBounds(np.empty(len(margins)), np.empty(len(margins)))
         for entry, (row, limit, (lower, upper)) in enumerate(zip(margins, limits, ends, strict=True)):
             support = Box(lower, upper)
             loss, points = Violation.above(limit, support), row[:, None]
-            if surprise is None:
+            if delta is None:
                 solution = self.solve(Samples.even(points), loss, support)
                 risk, fitted = min(solution.upper, 1.0), solution.ambiguity
             else:
-                risk, fitted = self.confident_bound(points, loss, support, surprise)
+                risk, fitted = self.confident_bound(points, loss, support, delta)
             bounds.risk[entry], bounds.bandwidth[entry] = risk, fitted.line_bandwidth
         return bounds
 

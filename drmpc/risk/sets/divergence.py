@@ -10,7 +10,7 @@ from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Support
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.loss_maximum import find_peak
-from drmpc.risk.sets.base import AmbiguitySet, MarginBounds, RadiusBall, Solution
+from drmpc.risk.sets.base import AmbiguitySet, Bracket, MarginBounds, RadiusBall
 from drmpc.risk.statistics.bounds import binomial_bound
 
 
@@ -27,18 +27,16 @@ class DivergenceBall(RadiusBall):
         return 0.01 * spread
 
     def confident_bound(
-        self, points: Array, loss: Violation, support: Support, surprise: float
+        self, points: Array, loss: Violation, support: Support, delta: float
     ) -> tuple[float, AmbiguitySet]:
         possible = find_peak(loss, Samples.even(points), support).upper
         return min(
-            float(self.inflate(binomial_bound(loss(points).sum(), len(points), surprise))), possible
+            float(self.inflate(binomial_bound(loss(points).sum(), len(points), delta))), possible
         ), self
 
-    def margin_bounds(
-        self, margins: Array, limits: Array, ends: Array, surprise: float | None
-    ) -> MarginBounds:
+    def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
         seen, count = np.count_nonzero(margins > limits[:, None], axis=1), margins.shape[1]
-        centre = seen / count if surprise is None else binomial_bound(seen, count, surprise)
+        centre = seen / count if delta is None else binomial_bound(seen, count, delta)
         return MarginBounds(
             np.where(ends[:, 1] > limits, self.inflate(centre), 0.0), np.full(len(seen), np.nan)
         )
@@ -51,17 +49,17 @@ class TotalVariationBall(DivergenceBall):
     def inflate(self, probability: Array) -> Array:
         return np.minimum(probability + self.radius, 1.0)
 
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Solution:
+    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         """Move the share `radius` with the least loss to the peak."""
         values, share = loss(samples.points), min(self.radius, 1.0)
         if share == 0:
-            return Solution(float(samples.weights @ values), samples, self)
+            return Bracket(float(samples.weights @ values), samples, self)
         peak, order = find_peak(loss, samples, support), np.argsort(values)
         kept = np.clip(np.cumsum(samples.weights[order]) - share, 0, samples.weights[order])
         points, weights = np.concatenate([samples.points[order], peak.point[None]]), np.append(kept, share)
         note = peak.note(loss) if peak.upper > peak.value else ""
         upper = float(kept @ values[order]) + share * peak.upper
-        return Solution(upper, Samples(points[weights > 0], weights[weights > 0]), self, note=note)
+        return Bracket(upper, Samples(points[weights > 0], weights[weights > 0]), self, note=note)
 
 
 @dataclass(frozen=True)
@@ -82,14 +80,14 @@ class KLBall(DivergenceBall):
             low, high = np.where(outside, low, middle), np.where(outside, middle, high)
         return np.where((probability > 0) & (self.radius > 0), high, probability)
 
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Solution:
+    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         """The worst case tilts the weights by exp(loss / temperature)."""
         from scipy.optimize import brentq
 
         values = loss(samples.points)
         top, span = values.max(), np.ptp(values)
         if self.radius == 0 or span == 0:
-            return Solution(float(samples.weights @ values), samples, self)
+            return Bracket(float(samples.weights @ values), samples, self)
         below = (values - top) / span
 
         def tilt(log_sharpness: float) -> tuple[Array, float, float]:
@@ -109,4 +107,4 @@ class KLBall(DivergenceBall):
         if best < 0 and tilt(best)[1] < 0:
             best = brentq(lambda x: tilt(x)[1], -40.0, 40.0, xtol=1e-11) - 1e-10
         weights, _, upper = tilt(best)
-        return Solution(min(upper, top), Samples(samples.points[weights > 0], weights[weights > 0]), self)
+        return Bracket(min(upper, top), Samples(samples.points[weights > 0], weights[weights > 0]), self)

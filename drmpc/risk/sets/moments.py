@@ -10,7 +10,7 @@ from drmpc._shared.types import Array
 from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Box, Polytope, Support
 from drmpc.risk.losses.samples import DIVERGED, Samples
-from drmpc.risk.sets.base import AmbiguitySet, MarginBounds, Solution, Witness
+from drmpc.risk.sets.base import AmbiguitySet, Bracket, MarginBounds, Witness
 from drmpc.risk.sets.polynomial_dual import solve_polynomial
 from drmpc.risk.statistics.classical import cantelli_bound
 
@@ -30,28 +30,26 @@ class MomentSet(AmbiguitySet):
     def check_confidence(self, support: Support) -> None:
         check_bounded(f"{self!r}", support)
 
-    def cvar(self, samples: Samples, risk: float, support: Support) -> Solution | None:
+    def cvar(self, samples: Samples, risk: float, support: Support) -> Bracket | None:
         if not self._is_cantelli(samples, support):
             return None
         distribution = _two_points(samples, math.sqrt((1 - risk) / risk))
-        return Solution(distribution.points[1, 0], distribution, self)
+        return Bracket(distribution.points[1, 0], distribution, self)
 
-    def margin_bounds(
-        self, margins: Array, limits: Array, ends: Array, surprise: float | None
-    ) -> MarginBounds:
+    def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
         risk, finite = np.ones(len(margins)), margins.max(axis=1) < DIVERGED
-        if self.order == 2 and surprise is None and np.isinf(ends).all():
+        if self.order == 2 and delta is None and np.isinf(ends).all():
             risk[finite] = [
                 cantelli_bound(row - limit)
                 for row, limit in zip(margins[finite], limits[finite], strict=True)
             ]
         else:
-            risk[finite] = super().margin_bounds(margins[finite], limits[finite], ends[finite], surprise).risk
+            risk[finite] = super().margin_bounds(margins[finite], limits[finite], ends[finite], delta).risk
         return MarginBounds(risk, np.full(len(margins), np.nan))
 
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Solution:
+    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         if self.order >= 2 and not samples.spread.any():
-            return Solution(float(loss(samples.points[:1])[0]), samples, self)
+            return Bracket(float(loss(samples.points[:1])[0]), samples, self)
         region = loss.region if isinstance(loss, Violation) else None
         if (
             self._is_cantelli(samples, support)
@@ -71,7 +69,7 @@ class MomentSet(AmbiguitySet):
                     0.0,
                     lambda: np.inf,
                 )
-            return Solution(1 / (1 + room**2), distribution, self, witness)
+            return Bracket(1 / (1 + room**2), distribution, self, witness)
         solution = solve_polynomial(self, samples, loss, support, np.ones(self.order + 1), 0.0)
         if self.order % 2 and self.order > 1 and isinstance(support, Box) and support.whole:
             # A trace of mass far out sets an odd moment to anything, so the order below is as sharp.

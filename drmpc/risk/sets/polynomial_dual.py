@@ -12,11 +12,11 @@ from drmpc._shared.types import Array
 from drmpc.risk.losses.losses import FunctionLoss, Loss, Quadratic, Violation
 from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope, Support
 from drmpc.risk.losses.samples import Samples, shrink
-from drmpc.risk.search.branch_and_bound import Dual, Model, prove_excess
+from drmpc.risk.search.branch_and_bound import Dual, LocalModel, prove_excess
 from drmpc.risk.search.conic import solve_conic
-from drmpc.risk.search.exchange import Program, Round, exchange
+from drmpc.risk.search.exchange import RestrictedProgram, Round, exchange
 from drmpc.risk.search.loss_maximum import directions, find_peak
-from drmpc.risk.sets.base import AmbiguitySet, Solution, Witness
+from drmpc.risk.sets.base import AmbiguitySet, Bracket, Witness
 
 _MOST_MOMENTS = 300
 _WINDOW = 1e4  # In standard deviations
@@ -44,9 +44,10 @@ class Monomials:
 
     def columns(self, points: Any) -> list[Any]:
         """Works on intervals too."""
-        standard = (points - self.origin) / self.scales
+        requirement = (points - self.origin) / self.scales
         return [
-            math.prod(standard[:, axis] ** int(p) for axis, p in enumerate(row) if p) for row in self.powers
+            math.prod(requirement[:, axis] ** int(p) for axis, p in enumerate(row) if p)
+            for row in self.powers
         ]
 
     def __call__(self, points: Array) -> Array:
@@ -56,9 +57,11 @@ class Monomials:
         """The map from shifts of these moments to shifts of the features of Σ_j coefficients[j] (x·y)^j."""
         from scipy.special import comb, factorial
 
-        raw, standard = self.powers[:, None], self.powers[None]
+        raw, requirement = self.powers[:, None], self.powers[None]
         expansion = (
-            comb(raw, standard) * self.scales**standard * self.origin ** np.maximum(raw - standard, 0)
+            comb(raw, requirement)
+            * self.scales**requirement
+            * self.origin ** np.maximum(raw - requirement, 0)
         ).prod(2)
         degrees = self.powers.sum(axis=1)
         return (
@@ -77,7 +80,7 @@ class PolynomialDual(Dual):
             c * column for c, column in zip(self.coefficients, self.monomials.columns(points), strict=True)
         )
 
-    def models(self) -> Sequence[Model]:
+    def models(self) -> Sequence[LocalModel]:
         def model(centres: Array, half: Array) -> Quadratic:
             _, value, slope = FunctionLoss(lambda points: -self(points)).linear_bound(centres, half)
             return Quadratic(value + 1e-12 * (1 + np.abs(value)), slope, np.zeros_like(slope))
@@ -110,7 +113,7 @@ class PolynomialDual(Dual):
         return float(excess(places[np.isfinite(places)]).max())
 
 
-class MomentProgram(Program):
+class MomentProgram(RestrictedProgram):
     def __init__(
         self, samples: Samples, loss: Loss, support: Support, coefficients: Array, radius: float
     ) -> None:
@@ -182,7 +185,7 @@ def solve_polynomial(
     support: Support,
     coefficients: Array,
     radius: float,
-) -> Solution:
+) -> Bracket:
     """The worst case within `radius` in the MMD of Σ_j coefficients[j] (x·y)^j; at radius 0, with equal moments."""
     program, peak = (
         MomentProgram(samples, loss, support, coefficients, radius),
@@ -206,7 +209,7 @@ def solve_polynomial(
     upper = witness.bound(samples)
     if isinstance(loss, Violation) and samples.dimension > 1 and isinstance(support, Box):
         upper = min(upper, _by_projection(ambiguity, samples, loss, coefficients, radius))
-    return Solution(
+    return Bracket(
         upper,
         distribution,
         ambiguity,

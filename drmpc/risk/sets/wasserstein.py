@@ -9,7 +9,7 @@ from drmpc.risk.losses.losses import FunctionLoss, FunctionRegion, Loss, Violati
 from drmpc.risk.losses.regions import Box, Support
 from drmpc.risk.losses.samples import DIVERGED, Samples
 from drmpc.risk.search.loss_maximum import UNBOUNDED, find_peak
-from drmpc.risk.sets.base import RadiusBall, Solution, Witness
+from drmpc.risk.sets.base import Bracket, RadiusBall, Witness
 from drmpc.risk.sets.transport import MOST_PAIRS, best_moves, transport_distance
 
 
@@ -52,30 +52,30 @@ class WassersteinBall(RadiusBall):
         length = transport_distance(reference, shifted, self.order)
         return length / float(np.linalg.norm(reference.spread)) if self.relative else length
 
-    def cvar(self, samples: Samples, risk: float, support: Support) -> Solution | None:
+    def cvar(self, samples: Samples, risk: float, support: Support) -> Bracket | None:
         """The whole budget goes into moving the worst share `risk` outwards."""
         fitted, (points, weights) = self.fit(samples), samples.merged()
         move = fitted.radius / risk ** (1 / self.order)
         if not isinstance(support, Box) or points[-1, 0] + move > support.upper[0]:
             return None
         moved = np.clip(np.cumsum(weights) - (1 - risk), 0, weights)
-        return Solution(
+        return Bracket(
             samples.cvar(risk) + move, _partly_moved(Samples(points, weights), points + move, moved), fitted
         )
 
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Solution:
+    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         fitted = self.fit(samples)
         if isinstance(loss, Violation):
             return fitted._solve_violation(samples, loss, support)
         if fitted.radius == 0:
-            return Solution(float(samples.weights @ loss(samples.points)), samples, fitted)
+            return Bracket(float(samples.weights @ loss(samples.points)), samples, fitted)
         if not isinstance(support, Box):
             targets = np.concatenate([samples.merged().points, support])
-            return Solution(*fitted._move_to(samples, loss, targets[None]), fitted)
+            return Bracket(*fitted._move_to(samples, loss, targets[None]), fitted)
         assert isinstance(loss, FunctionLoss)
         return fitted._solve_function(samples, loss, support)
 
-    def _solve_violation(self, samples: Samples, loss: Violation, support: Support) -> Solution:
+    def _solve_violation(self, samples: Samples, loss: Violation, support: Support) -> Bracket:
         """Move the samples that are nearest to the unsafe set, until the budget is spent."""
         budget = self.radius**self.order
 
@@ -100,7 +100,7 @@ class WassersteinBall(RadiusBall):
         needed = weights * lengths
         left = np.clip(budget - (np.cumsum(needed) - needed), 0, needed)
         moved[order] = weights * np.divide(left, needed, out=np.ones(len(order)), where=needed > 0)
-        return Solution(
+        return Bracket(
             witness.bound(samples), _partly_moved(samples, exits, moved * (budget > 0)), self, witness
         )
 
@@ -122,7 +122,7 @@ class WassersteinBall(RadiusBall):
         ends = [Samples(targets[rows, choice], samples.weights) for choice in (near, far)]
         return upper, ends[0].mixed(ends[1], share).merged()
 
-    def _solve_function(self, samples: Samples, loss: FunctionLoss, support: Box) -> Solution:
+    def _solve_function(self, samples: Samples, loss: FunctionLoss, support: Box) -> Bracket:
         points, dimension = samples.points, samples.dimension
         peak, values = find_peak(loss, samples, support), loss(points)
         room = max(MOST_PAIRS // (4 * dimension * len(points)), 8)
@@ -168,7 +168,7 @@ class WassersteinBall(RadiusBall):
         note = "" if upper < np.inf else peak.note(loss)
         if note == UNBOUNDED:
             note = "The loss has no bounded slope here, so the worst case may be infinite. Give a bounded support."
-        return Solution(float(upper), self._move_to(samples, loss, targets)[1], self, note=note)
+        return Bracket(float(upper), self._move_to(samples, loss, targets)[1], self, note=note)
 
 
 def _exits(points: Array, loss: Violation, support: Support) -> tuple[Array, Array]:

@@ -27,29 +27,22 @@ def split(count: int) -> tuple[Indices, Indices]:
     return _split(count) if count <= 100_000 else _large_split(count)
 
 
-def surprise(confidence: float) -> float:
-    """ln 1/δ for a confidence of 1 − δ: the form in which confidence is passed around."""
-    return -math.log1p(-confidence)
-
-
 def fitting_slack(count: int) -> float:
     """What is added to the radius while fitting on `count` samples, so that the function generalises."""
     return 0.5 / math.sqrt(count)
 
 
-def binomial_bound(violations: ArrayLike, count: int, surprise: float) -> Array:
+def binomial_bound(violations: ArrayLike, count: int, delta: float) -> Array:
     """The one-sided Clopper–Pearson bound."""
     from scipy.special import betainccinv
 
     seen = np.asarray(violations, dtype=float)
-    return np.where(
-        seen < count, betainccinv(seen + 1, np.maximum(count - seen, 1), math.exp(-surprise)), 1.0
-    )
+    return np.where(seen < count, betainccinv(seen + 1, np.maximum(count - seen, 1), delta), 1.0)
 
 
 @jit
 def choose_stake(
-    values: Array, weights: Array, fitted: int, tested: int, ceiling: float, surprise: float
+    values: Array, weights: Array, fitted: int, tested: int, ceiling: float, delta: float
 ) -> float:
     """The stake for `betting_bound`, from the values on the `fitted` samples of the first part alone."""
     mean, square = 0.0, 0.0
@@ -57,21 +50,21 @@ def choose_stake(
         mean += weights[i] * values[i]
         square += weights[i] * values[i] * values[i]
     variance = max(square - mean * mean, 0.0) + 0.5 / fitted  # Allows for a rare value not seen yet.
-    ratio = math.sqrt(2 * surprise / (tested * variance))
+    ratio = math.sqrt(-2 * math.log(delta) / (tested * variance))
     return min(ratio / (1 + 0.4 * ratio * ceiling), 0.9 / ceiling)
 
 
 @jit
-def betting_bound(values: Array, weights: Array, count: int, stake: float, surprise: float) -> float:
+def betting_bound(values: Array, weights: Array, count: int, stake: float, delta: float) -> float:
     """An upper bound on the mean of a variable in [0, 1/stake), from `count` independent values.
 
     At the true mean m the product of 1 + stake · (m − value) has expectation 1, so by Markov's inequality it
-    exceeds exp(surprise) with probability at most exp(−surprise). It grows with m, so its crossing is a bound.
+    exceeds 1/delta with probability at most `delta`. It grows with m, so its crossing is a bound.
     """
     mean = 0.0
     for i in range(len(values)):
         mean += weights[i] * values[i]
-    goal = surprise / count
+    goal = -math.log(delta) / count
     bound = mean + goal / stake
     for _ in range(100):
         wealth, slope = 0.0, 0.0

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from drmpc._shared import checks
 from drmpc._shared.checks import count, probability
 from drmpc.risk.losses.samples import read_samples
-from drmpc.risk.statistics.bounds import binomial_bound, surprise
+from drmpc.risk.statistics.bounds import binomial_bound
 
 
 def clopper_pearson_bound(violations: int, samples: int, *, confidence: float = 0.95) -> float:
     """The exact one-sided bound on a probability, from `violations` among independent `samples`."""
     samples = checks.count("samples", samples)
     violations = checks.count("violations", violations, least=0, most=samples)
-    return float(binomial_bound(violations, samples, surprise(checks.probability("confidence", confidence))))
+    return float(binomial_bound(violations, samples, 1 - checks.probability("confidence", confidence)))
 
 
 def cantelli_bound(margins: ArrayLike) -> float:
@@ -48,7 +48,7 @@ def scenario_posterior_bound(scenarios: int, support: int, *, confidence: float 
     """
     scenarios = checks.count("scenarios", scenarios)
     support = checks.count("support", support, least=0, most=scenarios)
-    level = surprise(checks.probability("confidence", confidence))
+    level = -math.log1p(-checks.probability("confidence", confidence))
     if support == scenarios:
         return 1.0
     choices = math.lgamma(scenarios + 1) - math.lgamma(support + 1) - math.lgamma(scenarios - support + 1)

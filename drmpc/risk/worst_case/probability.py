@@ -12,15 +12,14 @@ from drmpc._shared.types import Array
 from drmpc.risk.losses.losses import FunctionLoss, FunctionRegion, Loss, Violation
 from drmpc.risk.losses.regions import Box, Polytope, Region, Support
 from drmpc.risk.losses.samples import Samples, read_points, read_samples
-from drmpc.risk.sets.base import AmbiguitySet, Solution, as_ambiguity
-from drmpc.risk.statistics.bounds import surprise
+from drmpc.risk.sets.base import AmbiguitySet, Bracket, as_ambiguity
 from drmpc.risk.worst_case.result import WorstCase
 
 SafeSet = Box | Region | Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
-class Question:
+class WorstCaseProblem:
     """The checked arguments that all worst-case functions share."""
 
     samples: Samples
@@ -37,7 +36,7 @@ class Question:
         support: Box | ArrayLike | None,
         weights: ArrayLike | None,
         confidence: float | None = None,
-    ) -> "Question":
+    ) -> "WorstCaseProblem":
         data = read_samples(samples, weights)
         domain = read_support(support, data.points)
         if confidence is not None:
@@ -58,20 +57,20 @@ class Question:
             raise ValueError(f"samples must have shape (n,), got {self.samples.points.shape}; {advice}")
 
     def confident_bound(
-        self, loss: Violation, limit: float | None, level: float
+        self, loss: Violation, limit: float | None, delta: float
     ) -> tuple[float, AmbiguitySet]:
         """The bound with confidence, and the set that it covers. `limit` says that `loss` is margin > limit."""
         points, ambiguity, support = self.samples.points, self.ambiguity, self.support
         if limit is None or not isinstance(support, Box):
-            return ambiguity.confident_bound(points, loss, support, level)
+            return ambiguity.confident_bound(points, loss, support, delta)
         ends = np.array([[support.lower[0], support.upper[0]]])
-        bounds = ambiguity.margin_bounds(points.T, np.array([limit]), ends, level)
+        bounds = ambiguity.margin_bounds(points.T, np.array([limit]), ends, delta)
         return bounds.risk[0], ambiguity.fit_margins(points[:, 0], bounds.bandwidth[0])
 
     def answer(
         self,
         quantity: str,
-        solution: Solution,
+        solution: Bracket,
         upper: float,
         measure: Callable[[Samples], float],
         unit: float,
@@ -110,15 +109,13 @@ def worst_case_probability(
         confidence: Centres the set on the source of the samples, which must be independent draws. `upper`
             then holds with this probability. Without it the set is centred on the samples themselves.
     """
-    question = Question.read(samples, ambiguity, support, weights, confidence)
+    question = WorstCaseProblem.read(samples, ambiguity, support, weights, confidence)
     loss, data, domain = Violation(_read_region(safe, question)), question.samples, question.support
     if question.confidence is None:
         solution = ambiguity.solve(data, loss, domain)
         upper = solution.upper
     else:
-        upper, fitted = question.confident_bound(
-            loss, 0.0 if safe is None else None, surprise(question.confidence)
-        )
+        upper, fitted = question.confident_bound(loss, 0.0 if safe is None else None, 1 - question.confidence)
         solution = fitted.solve(data, loss, domain)
     return question.answer(
         "probability", solution, min(upper, 1.0), lambda s: min(_mean(s, loss), 1.0), 1.0, loss
@@ -138,7 +135,7 @@ def worst_case_expectation(
     The other arguments are those of `worst_case_probability`. On a continuous support `upper` is finite only
     for a loss written in plain NumPy operations, which can be followed with intervals.
     """
-    question = Question.read(samples, ambiguity, support, weights)
+    question = WorstCaseProblem.read(samples, ambiguity, support, weights)
     function = FunctionLoss.checked(loss, "loss", question.samples.points)
     values = function(question.samples.points)
     checks.finite_array("loss on the samples", np.where(np.abs(values) < 1e300, values, np.inf))
@@ -176,7 +173,7 @@ def read_support(support: Box | ArrayLike | None, points: Array, what: str = "a 
     return extra
 
 
-def _read_region(safe: SafeSet | None, question: Question) -> Region:
+def _read_region(safe: SafeSet | None, question: WorstCaseProblem) -> Region:
     if safe is None:
         question.need_margins(
             "for points, say what is safe with safe=, and for (sample, step) margins use certify"

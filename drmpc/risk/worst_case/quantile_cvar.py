@@ -10,9 +10,9 @@ from drmpc._shared import checks
 from drmpc.risk.losses.losses import FunctionLoss, Violation
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import Samples
-from drmpc.risk.sets.base import AmbiguitySet, Solution
-from drmpc.risk.statistics.bounds import split, surprise
-from drmpc.risk.worst_case.probability import Question
+from drmpc.risk.sets.base import AmbiguitySet, Bracket
+from drmpc.risk.statistics.bounds import split
+from drmpc.risk.worst_case.probability import WorstCaseProblem
 from drmpc.risk.worst_case.result import WorstCase
 
 _ON_THE_LINE = "apply your constraint or loss to the points first"
@@ -34,7 +34,7 @@ def worst_case_quantile(
     The other arguments are those of `worst_case_probability`.
     """
     question, risk = (
-        Question.read(samples, ambiguity, support, weights, confidence),
+        WorstCaseProblem.read(samples, ambiguity, support, weights, confidence),
         checks.probability("risk", risk),
     )
     question.need_margins(_ON_THE_LINE)
@@ -42,9 +42,9 @@ def worst_case_quantile(
     if question.confidence is None:
         upper, fitted = None, ambiguity.fit(data)
     else:
-        upper, fitted = _confident_quantile(question, risk, surprise(question.confidence))
+        upper, fitted = _confident_quantile(question, risk, 1 - question.confidence)
 
-    solutions: list[Solution] = []
+    solutions: list[Bracket] = []
 
     def bound(level: float) -> float:
         solutions.append(fitted.solve(data, Violation.above(level, question.box), domain))
@@ -70,7 +70,7 @@ def worst_case_quantile(
 
 
 def _least_level(
-    bound: Callable[[float], float], question: Question, ambiguity: AmbiguitySet, risk: float
+    bound: Callable[[float], float], question: WorstCaseProblem, ambiguity: AmbiguitySet, risk: float
 ) -> float:
     """By bisection, a level at which `bound` has been seen to be at most `risk`."""
     data, support = question.samples, question.support
@@ -96,7 +96,7 @@ def _least_level(
     return float(high)
 
 
-def _confident_quantile(question: Question, risk: float, level: float) -> tuple[float, AmbiguitySet]:
+def _confident_quantile(question: WorstCaseProblem, risk: float, delta: float) -> tuple[float, AmbiguitySet]:
     """Test levels in an order that the first part of the samples fixes, from the top down to the first failure.
 
     To end under the true quantile, the first level under it must pass, and that is one test.
@@ -104,7 +104,7 @@ def _confident_quantile(question: Question, risk: float, level: float) -> tuple[
     ambiguity, points, support = question.ambiguity, question.samples.points, question.support
 
     def bound(limit: float) -> tuple[float, AmbiguitySet]:
-        return question.confident_bound(Violation.above(limit, question.box), limit, level)
+        return question.confident_bound(Violation.above(limit, question.box), limit, delta)
 
     if (
         ambiguity.counts_violations or ambiguity.is_point
@@ -137,7 +137,10 @@ def worst_case_cvar(
     It is the minimum over t of t + sup E[(x − t)₊] / risk. The other arguments are those of
     `worst_case_probability`.
     """
-    question, risk = Question.read(samples, ambiguity, support, weights), checks.probability("risk", risk)
+    question, risk = (
+        WorstCaseProblem.read(samples, ambiguity, support, weights),
+        checks.probability("risk", risk),
+    )
     question.need_margins(_ON_THE_LINE)
     data = question.samples
     solution = ambiguity.cvar(data, risk, question.support) or _search_cvar(question, risk)
@@ -146,12 +149,12 @@ def worst_case_cvar(
     )
 
 
-def _search_cvar(question: Question, risk: float) -> Solution:
+def _search_cvar(question: WorstCaseProblem, risk: float) -> Bracket:
     """Bisect on t by the worst distribution's mass above it, and mix the two distributions that bracket it."""
     data, support = question.samples, question.support
     fitted, upper, gap = question.ambiguity.fit(data), np.inf, 0.0
 
-    def solve(level: float) -> tuple[Solution, float]:
+    def solve(level: float) -> tuple[Bracket, float]:
         nonlocal upper, gap
         loss = FunctionLoss(lambda x: np.maximum(x[:, 0] - level, 0.0))
         solution = fitted.solve(data, loss, support)
@@ -185,4 +188,4 @@ def _search_cvar(question: Question, risk: float) -> Solution:
             low, below = (low + high) / 2, middle
         else:
             high, above = (low + high) / 2, middle
-    return Solution(upper, mixture(), above[0].ambiguity, note=above[0].note)
+    return Bracket(upper, mixture(), above[0].ambiguity, note=above[0].note)

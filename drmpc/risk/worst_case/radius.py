@@ -11,14 +11,13 @@ from numpy.typing import ArrayLike
 from drmpc._shared import checks
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array
-from drmpc.risk.kernels.compression import faithful
+from drmpc.risk.kernels.compression import compress_within
 from drmpc.risk.kernels.kernels import Kernel, as_kernel
 from drmpc.risk.losses.samples import Samples, read_samples
 from drmpc.risk.search.conic import pivoted_factor
 from drmpc.risk.sets.base import AmbiguitySet, RadiusBall, as_ambiguity
 from drmpc.risk.sets.divergence import KLBall, TotalVariationBall
 from drmpc.risk.sets.mmd.ball import MMDBall
-from drmpc.risk.statistics.bounds import surprise
 from drmpc.risk.worst_case.probability import worst_case_probability
 from drmpc.risk.worst_case.result import WorstCase
 
@@ -48,7 +47,7 @@ def concentration_radius(samples: int, *, confidence: float = 0.95, kernel_bound
 
     C is `kernel_bound`, the largest k(x, x). `confidence=` in the worst-case functions is far tighter.
     """
-    level = surprise(checks.probability("confidence", confidence))
+    level = -math.log1p(-checks.probability("confidence", confidence))
     scale = checks.number("kernel_bound", kernel_bound, above=0) / checks.count("samples", samples)
     return math.sqrt(scale) * (1 + math.sqrt(2 * level))
 
@@ -72,7 +71,7 @@ def _resampled_errors(
     kernel: Kernel, parts: list[Samples], resamples: int, rng: np.random.Generator
 ) -> Array:
     """Draws of the norm of the summed change in the parts' embeddings when each is resampled."""
-    cells = [faithful(kernel, part, 1e-5)[0] for part in parts]
+    cells = [compress_within(kernel, part, 1e-5)[0] for part in parts]
     points = np.concatenate([part.points for part in cells])
     diagonal = kernel.diagonal(points)
     rank = min(len(points), _MOST_RANK, max(30_000_000 // len(points), 1))

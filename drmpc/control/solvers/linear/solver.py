@@ -40,12 +40,12 @@ class Linear:
         """
         slopes = self.map.slopes(task.gain)
         try:
-            return None if slopes.growth > MAX_GROWTH else _Program(self, task, slopes, guess).solve()
+            return None if slopes.growth > MAX_GROWTH else _CondensedQp(self, task, slopes, guess).solve()
         except QPFailure:
             return None
 
 
-class _Program:
+class _CondensedQp:
     """The QP around a point z, which is also the `Rows` that the screened solver asks for."""
 
     count = 1
@@ -167,7 +167,9 @@ class _Program:
         if len(result.keys):
             rows = result.keys // (stages.horizon + 1)
             weights = result.multipliers * self.scale[rows] * (rows < len(self.task.backoff))
-            solution.pressure = np.bincount(offsets.scenario[result.keys], weights).astype(float, copy=False)
+            solution.multiplier_sums = np.bincount(offsets.scenario[result.keys], weights).astype(
+                float, copy=False
+            )
         if status is Status.FEASIBLE:
             solution.message = "the budget ran out before the optimum"
         return solution

@@ -40,7 +40,7 @@ class Condensed:
         """The largest relative gap and violation, which is the norm that an elastic step reduces."""
         n, relative = self.stages.n, iterate.largest / scale
         if self.last is None and self.stages.bound_rows:  # The step is elastic.
-            relative[n:] /= self.stages.give
+            relative[n:] /= self.stages.softness
         return max(relative[:n].tolist()), max(relative[n:].tolist(), default=0.0)
 
     def costate(self, iterate: Iterate, step: Step) -> Array:

@@ -21,7 +21,7 @@ class _Kinds(NamedTuple):
     horizon: int
     penalties: Array
     tolerances: Array
-    give: Array
+    softness: Array
     hard: np.ndarray
     group_hard: np.ndarray
     any_soft: bool
@@ -39,7 +39,7 @@ class _MixedRows:
         numbers = (
             np.append(stages.penalties, 1.0),
             np.append(stages.tolerances, 0.0),
-            np.append(stages.give, 1.0),
+            np.append(stages.softness, 1.0),
         )
         soft = stages.any_soft or len(self.mixtures.costs) > 1
         self.stages = _Kinds(stages.horizon, *numbers, hard, hard.repeat(self.steps), soft)

@@ -80,7 +80,7 @@ class Recourse:
             raise QPFailure("the derivatives are not finite")
         tightening = INSIDE * scale + (0.0 if room is None else room[:, None])
         rows = np.where(iterate.shift > -np.inf, values[stages.rows] + iterate.shift + tightening, -scale)
-        price = _HARD_PRICE * unit * nodes / scale / stages.give[:, None]
+        price = _HARD_PRICE * unit * nodes / scale / stages.softness[:, None]
         if stages.any_soft:
             weights = np.maximum(iterate.point[-1], 1e-9 / self.count)
             price = np.where(stages.hard[:, None], price, stages.penalties[:, None] * weights)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.types import Array
-from drmpc.risk.kernels.compression import faithful, kernel_scales
+from drmpc.risk.kernels.compression import compress_within, kernel_scales
 from drmpc.risk.kernels.fourier_mmd import line_distance
 from drmpc.risk.kernels.kernels import (
     CustomKernel,
@@ -23,7 +23,7 @@ from drmpc.risk.losses.losses import FunctionRegion, Loss, Violation
 from drmpc.risk.losses.regions import Box, Support
 from drmpc.risk.losses.samples import Samples, shrink
 from drmpc.risk.search.loss_maximum import find_peak
-from drmpc.risk.sets.base import AmbiguitySet, MarginBounds, RadiusBall, Solution, Witness
+from drmpc.risk.sets.base import AmbiguitySet, Bracket, MarginBounds, RadiusBall, Witness
 from drmpc.risk.sets.mmd.high_dimension import bump_witnesses
 from drmpc.risk.sets.mmd.on_box import distance, solve_continuous
 from drmpc.risk.sets.mmd.on_lattice import SMALLEST_RADIUS, lattice_bounds
@@ -93,7 +93,10 @@ class MMDBall(RadiusBall):
         if (quick := line_distance(kernel, reference, shifted)) is not None:
             return quick
         return distance(
-            kernel, faithful(kernel, reference, 1e-7)[0], faithful(kernel, shifted, 1e-7)[0], rounded_up=False
+            kernel,
+            compress_within(kernel, reference, 1e-7)[0],
+            compress_within(kernel, shifted, 1e-7)[0],
+            rounded_up=False,
         )
 
     def _gaussian(self) -> tuple[GaussianKernel, float] | None:
@@ -105,19 +108,17 @@ class MMDBall(RadiusBall):
             else None
         )
 
-    def margin_bounds(
-        self, margins: Array, limits: Array, ends: Array, surprise: float | None
-    ) -> MarginBounds:
+    def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
         gaussian = self._gaussian()
-        if not gaussian or gaussian[1] == 0 or (gaussian[1] < SMALLEST_RADIUS and surprise is None):
-            return super().margin_bounds(margins, limits, ends, surprise)
+        if not gaussian or gaussian[1] == 0 or (gaussian[1] < SMALLEST_RADIUS and delta is None):
+            return super().margin_bounds(margins, limits, ends, delta)
         kernel, radius = gaussian
         width = None if kernel.is_open else 1 / kernel.table(1)[0, -1]
-        bounds = MarginBounds(*lattice_bounds(margins, limits, radius, width, kernel.scale, ends, surprise))
+        bounds = MarginBounds(*lattice_bounds(margins, limits, radius, width, kernel.scale, ends, delta))
         bounds.risk[ends[:, 1] <= limits] = 0.0
         rest = np.isnan(bounds.risk)
         if rest.any():
-            others = super().margin_bounds(margins[rest], limits[rest], ends[rest], surprise)
+            others = super().margin_bounds(margins[rest], limits[rest], ends[rest], delta)
             bounds.risk[rest], bounds.bandwidth[rest] = others
         return bounds
 
@@ -133,11 +134,11 @@ class MMDBall(RadiusBall):
             return replace(self, kernel=sum(weight for weight, _ in self.kernel.parts) * PointKernel())
         return replace(self, kernel=self.kernel.fit(samples))
 
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Solution:
+    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         fitted = self.fit(samples)
         kernel, radius, parts = fitted.kernel, self.radius, [part for _, part in fitted.kernel.parts]
         if fitted.is_point:
-            return Solution(float(samples.weights @ loss(samples.points)), samples, fitted)
+            return Bracket(float(samples.weights @ loss(samples.points)), samples, fitted)
         slack *= math.sqrt(kernel.diagonal(samples.points[:1000]).mean())
         if all(isinstance(part, PolynomialKernel) for part in parts) and (
             isinstance(support, Box) or radius == 0
@@ -147,11 +148,11 @@ class MMDBall(RadiusBall):
             merged = samples.merged()
             points = np.concatenate([merged.points, support])
             upper, distribution, witness = solve_finite(kernel, merged, points, loss(points), radius, slack)
-            return Solution(upper, distribution, fitted, witness)
+            return Bracket(upper, distribution, fitted, witness)
 
         return fitted._solve_on_box(samples, loss, support, slack)
 
-    def _solve_on_box(self, samples: Samples, loss: Loss, support: Box, slack: float) -> Solution:
+    def _solve_on_box(self, samples: Samples, loss: Loss, support: Box, slack: float) -> Bracket:
         kernel, radius, peak = self.kernel, self.radius, find_peak(loss, samples, support)
         (weight, first), upper, note = kernel.parts[0], np.inf, ""
         if isinstance(first, PointKernel):
@@ -181,7 +182,7 @@ class MMDBall(RadiusBall):
         if upper >= peak.upper:
             own = any(isinstance(part, CustomKernel) for _, part in kernel.parts)
             note = peak.note(loss) or (_OWN_KERNEL if own else note)
-        return Solution(upper, distribution, self, witness, note)
+        return Bracket(upper, distribution, self, witness, note)
 
     def _further_witnesses(self, samples: Samples, loss: Loss, support: Box, slack: float) -> list[Witness]:
         """For cases in which branch and bound cannot work."""

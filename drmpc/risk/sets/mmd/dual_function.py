@@ -13,7 +13,7 @@ from drmpc.risk.kernels._evaluate import AXES, LINEAR, RATE, SQUARE, WEIGHT, dec
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.losses import Loss, Quadratic
 from drmpc.risk.losses.regions import Box
-from drmpc.risk.search.branch_and_bound import Dual, Model
+from drmpc.risk.search.branch_and_bound import Dual, LocalModel
 
 ROUNDING = 4e-15  # Bounds the error of a kernel value, and of a compensated sum, relative to k(x, x).
 
@@ -59,7 +59,7 @@ class Expansion(Dual):
             return super().descent(points)
         return self._model(True, points, 1e-4 * self.scales).slope
 
-    def models(self) -> Sequence[Model]:
+    def models(self) -> Sequence[LocalModel]:
         smooth = (self.table[:, RATE] == 0).any()
         return [partial(self._model, taylor) for taylor in ((True, False) if smooth else (False,))]
 

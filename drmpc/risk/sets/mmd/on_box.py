@@ -7,13 +7,13 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.risk.kernels import _evaluate
-from drmpc.risk.kernels.compression import coarse, faithful, kernel_scales
+from drmpc.risk.kernels.compression import coarse, compress_within, kernel_scales
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.losses import FunctionLoss, Loss
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import Samples, shrink
 from drmpc.risk.search.branch_and_bound import prove_excess
-from drmpc.risk.search.exchange import Program, Round, exchange
+from drmpc.risk.search.exchange import RestrictedProgram, Round, exchange
 from drmpc.risk.search.loss_maximum import Peak, directions
 from drmpc.risk.sets.base import Witness
 from drmpc.risk.sets.mmd.dual_function import ROUNDING, Expansion
@@ -32,7 +32,7 @@ class Cloud(NamedTuple):
     norm: float  # Of their mean embedding, squared
 
 
-class KernelProgram(Program):
+class KernelProgram(RestrictedProgram):
     def __init__(self, ball: Ball, loss: Loss, gap: float, far: tuple[float, float] = (-np.inf, 0.0)) -> None:
         self.ball, self.loss, self.gap, self.far = ball, loss, gap, far
         self.anchors, self.scales = ball.centre.points, kernel_scales(ball.kernel, ball.centre)
@@ -78,7 +78,7 @@ def solve_continuous(
         return witness, upper, distribution
 
     gap, most = _effort(table, samples.dimension, bool(slack))
-    fine, error = faithful(kernel, samples, 1e-3 * (radius + slack))
+    fine, error = compress_within(kernel, samples, 1e-3 * (radius + slack))
     centre = coarse(fine, kernel_scales(kernel, samples), most)
     centre = Samples(support.clip(centre.points), centre.weights)
     norm = float(centre.weights @ kernel.expand(centre.points, *centre))

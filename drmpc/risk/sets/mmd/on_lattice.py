@@ -38,7 +38,7 @@ def lattice_bounds(
     bandwidth: float | None,
     scale: float,
     ends: Array,
-    surprise: float | None,
+    delta: float | None,
 ) -> tuple[Array, Array]:
     """Bounds on P(margin > limit), and bandwidths, for `margins` (entry, sample) whose supports have `ends` (entry, 2).
 
@@ -46,7 +46,7 @@ def lattice_bounds(
     """
     if limits.any():
         margins, ends = margins - limits[:, None], ends - limits[:, None]
-    if surprise is None:
+    if delta is None:
         fitting, testing, slack = np.sort(margins, axis=1), margins[:, :0], 0.0
     else:
         first, second = split(margins.shape[1])
@@ -55,11 +55,11 @@ def lattice_bounds(
     fitting, testing = np.ascontiguousarray(fitting), np.ascontiguousarray(testing)
     bounds, bandwidths = np.full(len(margins), np.nan), np.empty(len(margins))
     for entry, ordered in enumerate(fitting):
-        width = bandwidths[entry] = bandwidth or scale * _bandwidth(ordered, surprise is None)
+        width = bandwidths[entry] = bandwidth or scale * _bandwidth(ordered, delta is None)
         if width > 0:
             lower, upper = ends[entry]
             bounds[entry] = _bound(
-                _KERNEL, ordered, testing[entry], width, lower, upper, radius, slack, surprise or 0.0
+                _KERNEL, ordered, testing[entry], width, lower, upper, radius, slack, delta or 0.0
             )
     return bounds, bandwidths
 
@@ -102,9 +102,9 @@ def _bound(
     upper: float,
     radius: float,
     slack: float,
-    surprise: float,
+    delta: float,
 ) -> float:
-    """One entry. f is fitted to `ordered`, and averaged over `testing` if there is a `surprise`."""
+    """One entry. f is fitted to `ordered`, and averaged over `testing` if there is a `delta`."""
     spacing, median = width * _SPACING, ordered[len(ordered) // 2]
     if not abs(median) < 1e9 * width:  # Positions would lose their digits.
         return np.nan
@@ -154,12 +154,12 @@ def _bound(
     if not norm < np.inf:
         return 1.0
     seen = _histogram(ordered, origin, width, 0.0, count - 1.0, count)
-    if surprise == 0:
+    if delta == 0:
         return min(dot(majorant, seen, count + 1) + radius * norm, 1.0)
-    stake = choose_stake(majorant, seen, len(ordered), len(testing), ceiling, surprise)
+    stake = choose_stake(majorant, seen, len(ordered), len(testing), ceiling, delta)
     # The logarithm is concave, so betting on the binned values is the cautious side.
     seen = _histogram(testing, origin, width, 0.0, count - 1.0, count)
-    return min(betting_bound(majorant, seen, len(testing), stake, surprise) + radius * norm, 1.0)
+    return min(betting_bound(majorant, seen, len(testing), stake, delta) + radius * norm, 1.0)
 
 
 @jit
