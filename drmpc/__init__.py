@@ -4,7 +4,6 @@ from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_
 from drmpc.adapters.dompc.estimators import from_do_mpc_estimator
 from drmpc.adapters.sklearn import from_classifier
 from drmpc.assurance.certified import CertifiedMPC
-from drmpc.assurance.certifying.verdict import Verdict
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
 from drmpc.assurance.tightening.scenario_rules import GradientBackoff, KernelBackoff
 from drmpc.assurance.tube import TubeMPC
@@ -13,6 +12,7 @@ from drmpc.audits.logs.certify import certify_log
 from drmpc.audits.result import Audit
 from drmpc.control import Controller, Plan, SolverError, Status
 from drmpc.control.scenario.mpc import ScenarioMPC
+from drmpc.control.verdict import Verdict
 from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
 from drmpc.io.csv import TextTable, read_table
 from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty

@@ -10,8 +10,8 @@ import cloudpickle
 import numpy as np
 
 from drmpc._shared.checks import as_array, known_names
-from drmpc._shared.types import Array
-from drmpc.control import Plan, Status
+from drmpc._shared.types import Array, Json
+from drmpc.control import BaseController, Plan, Status
 from drmpc.control.plan import clock
 from drmpc.modeling import ControlProblem, Draws, Uncertainty
 from drmpc.modeling.closed_loop import ClosedLoop, close_loop
@@ -48,7 +48,7 @@ class _Memory:
         return _Memory, (self.calls[: self.length], None)
 
 
-class PolicyController:
+class PolicyController(BaseController):
     """See `from_policy`."""
 
     def __init__(
@@ -95,6 +95,7 @@ class PolicyController:
             "known": known,
             "backoff": backoff,
             "solver": "policy",
+            "annotate": _annotate,
         }
         extras = self._arguments(step, known[0], problem.backoff_array(backoff))
         policy, calls = self._resume(previous.warm_start if previous else None)
@@ -131,10 +132,8 @@ class PolicyController:
 
         return act
 
-    def notes(self, plan: Plan) -> list[str]:
-        """What a reader of this plan's certificate should know."""
-        replayed = "After the first step the policy is replayed on each sample's true state, without noise."
-        return [replayed] if plan.scope == "plan" else []
+    def settings(self) -> dict[str, Json]:
+        return super().settings() | {"scope": self.scope}
 
     def _check_no_memory(self, x: Array, u: Array, extras: dict[str, Any]) -> None:
         """One integrator shared by all samples would give a certificate for no real controller."""
@@ -155,7 +154,7 @@ class PolicyController:
         values = step * model.dt, named, dict(zip(self.problem.rows, backoff, strict=True))
         return {name: value for name, value in zip(_EXTRAS, values, strict=True) if name in self._extras}
 
-    def _resume(self, memory: _Memory | None) -> tuple[Callable[..., Any], list[Call]]:
+    def _resume(self, memory: object) -> tuple[Callable[..., Any], list[Call]]:
         """The policy in the state that these calls left it in, and the calls."""
         if not self.factory:
             return self.function, []
@@ -172,7 +171,8 @@ class PolicyController:
             policy(x.copy(), **extras)
         return policy
 
-    def _copies(self, memory: _Memory | None, count: int) -> Iterator[Callable[..., Any]]:
+    def _copies(self, start: object, count: int) -> Iterator[Callable[..., Any]]:
+        memory = start if isinstance(start, _Memory) else None
         saved = None
         if memory is not None:
             with suppress(Exception):  # What cannot be copied is built afresh and given the same calls.
@@ -215,6 +215,11 @@ class PolicyController:
             return self._act(policies, x, self._arguments(plan.step + step, plan.parameters[step], backoff))
 
         return close_loop(plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps)
+
+
+def _annotate(plans: Sequence[Plan], steps: int | None) -> list[str]:
+    replayed = "After the first step the policy is replayed on each sample's true state, without noise."
+    return [replayed] if steps is None and plans[0].scope == "plan" else []
 
 
 def _extra_arguments(policy: Callable[..., Any]) -> set[str]:

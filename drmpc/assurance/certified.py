@@ -1,49 +1,57 @@
 """A controller whose every plan is certified, and tightened if asked."""
 
-import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from drmpc._shared import checks
-from drmpc._shared.types import Array
-from drmpc.assurance.certifying import verdict
-from drmpc.assurance.certifying.certifier import Certifier, read_requirement
-from drmpc.assurance.holdout.holdout import LEAST_SAMPLES, SampleSet
-from drmpc.assurance.holdout.shared_rows import PlanningData
+from drmpc._shared.frozen import FrozenDict
+from drmpc._shared.types import Array, Json, Parameters, Values
+from drmpc.assurance.certifying.certifier import Certifier
+from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings
+from drmpc.assurance.certifying.verdict import judge
+from drmpc.assurance.holdout.rows import LEAST_SAMPLES
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
+from drmpc.assurance.tightening.samples import StepSamples
 from drmpc.assurance.tightening.tightener import Tightener, Tightness
-from drmpc.control import Controller, Plan
-from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.control import BaseController, Controller, Plan, as_controller, verdict
+from drmpc.control.planning_data import PlanningData, declare, merged
+from drmpc.modeling import Uncertainty
+from drmpc.modeling.description import text
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import MOST_MARGINS
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
 
-# For each attempt: its share of the chance of a false certificate, and the caution with which it tightens.
+
+class _Attempt(NamedTuple):
+    """One round of tightening, and the certificate that follows it."""
+
+    share: float  # Of delta. The shares of a step add up to 1, so the union bound keeps the confidence.
+    caution: float  # Standard errors that tightening keeps in hand
+
+
+_ATTEMPTS = (_Attempt(share=0.9, caution=2.2), _Attempt(share=0.1, caution=4.5))
 # Recorded data gives one attempt, because a second would let the certifying rows choose the plan.
-_ATTEMPTS = ((0.9, 2.2), (0.1, 4.5))
-_ONLY_ATTEMPT = ((1.0, 2.6),)
+_ONLY_ATTEMPT = (_Attempt(share=1.0, caution=2.6),)
 
 
 @dataclass(frozen=True)
 class _Memory:
+    """What a tightened plan hands to the next step, and the two fields that the wrapped controller had set."""
+
     tightness: Tightness
-    planning_data: PlanningData  # The recorded rows that had a say in the plan
-    inner: Any  # The wrapped controller's own
+    inner_memory: object
+    inner_data: PlanningData
 
 
-def takes_backoff(controller: Controller) -> bool:
-    options = inspect.signature(controller.plan).parameters
-    return "backoff" in options or any(option.kind is option.VAR_KEYWORD for option in options.values())
-
-
-class CertifiedMPC:
+class CertifiedMPC(BaseController):
     """Wraps any controller, and bounds the risk of each of its plans when the uncertainty shifts.
+
+    Its arguments are read-only attributes of the same names. `replace` gives a copy with others.
 
     Args:
         controller: Anything with `problem` and `plan`.
@@ -59,6 +67,17 @@ class CertifiedMPC:
         space: "margin" puts the set on each margin. "state" puts it on the state at each step.
         support: The interval in which a margin can lie, for all constraints or by name.
         max_rounds: Solves that may be spent on finding back-offs, those that fail aside.
+        seed: Fixes the samples, and the split of recorded rows.
+
+    Raises:
+        TypeError: If `controller` cannot plan, or is to be tightened and takes no back-off.
+        ValueError: If the problem has no constraint, or recorded rows are too few or not independent.
+
+    Example:
+        >>> safe = dr.CertifiedMPC(mpc, gusts, ambiguity=dr.MMDBall(0.01), max_risk=0.05, tighten=True)
+        >>> plan = safe.plan(x)
+        >>> plan.verdict == "met"
+        True
     """
 
     def __init__(
@@ -77,63 +96,77 @@ class CertifiedMPC:
         max_rounds: int = 8,
         seed: int = 0,
     ) -> None:
-        if not isinstance(getattr(controller, "problem", None), ControlProblem) or not hasattr(
-            controller, "plan"
-        ):
-            raise TypeError(
-                f"controller must have `problem` and `plan`, got {type(controller).__name__}; "
-                "wrap other tools with dr.from_do_mpc or dr.from_policy"
-            )
+        inner = as_controller("controller", controller)
+        problem = inner.problem
         if not isinstance(tighten, bool | np.bool_ | BackoffRule):
             raise TypeError(
                 f"tighten must be True, False or a rule such as dr.GradientBackoff(0.1), got {tighten!r}"
             )
-        problem = controller.problem
+        if tighten and not inner.takes_backoff:
+            raise TypeError("tighten needs a controller whose plan() takes backoff=, a (row, horizon) array")
         requirement = read_requirement(problem, uncertainty, ambiguity, max_risk, confidence, support)
         checks.known_names("space", [space], ["margin", "state"])
         checks.known_names("scope", [scope or "plan"], ["plan", "first_step"])
-        self.controller, self.uncertainty, self.ambiguity = controller, uncertainty, ambiguity
-        self.max_risk, self.confidence, self.tighten = max_risk, confidence, tighten
-        self.scope, self.space, self.support = scope, space, support
-        most = MOST_MARGINS // problem.enforced.size
-        self.samples = checks.count("samples", samples, least=LEAST_SAMPLES, most=most)
+        most_samples = MOST_MARGINS // problem.enforced.size
+
+        self.controller = controller
+        self.uncertainty = uncertainty
+        self.ambiguity = ambiguity
+        self.max_risk = FrozenDict(max_risk) if isinstance(max_risk, Mapping) else max_risk
+        self.samples = checks.count("samples", samples, least=LEAST_SAMPLES, most=most_samples)
+        self.confidence = confidence
+        self.tighten = tighten
+        self.scope = scope
+        self.space = space
+        self.support = FrozenDict(support) if isinstance(support, Mapping) else support
         self.max_rounds = checks.count("max_rounds", max_rounds)
         self.seed = checks.count("seed", seed, least=0)
+        self._arguments = dict(vars(self))
 
-        self._takes_guess = "guess" in inspect.signature(controller.plan).parameters
-        if tighten and not takes_backoff(controller):
-            raise TypeError("tighten needs a controller whose plan() takes backoff=, a (row, horizon) array")
+        self.problem = problem
+        self.takes_backoff = inner.takes_backoff
+        self.follows_backoff = inner.follows_backoff
+        self._inner = inner
         self._rule = tighten if isinstance(tighten, BackoffRule) else QuantileBackoff()
-        self._on_scenarios = self._rule.on_scenarios and hasattr(controller, "draws")
-        tuning = bool(tighten) and not self._on_scenarios
         self._certifier = Certifier(
-            controller,
-            uncertainty,
-            requirement,
-            scope=scope,
-            space=space,
-            samples=samples,
-            seed=seed,
-            tuning=tuning,
+            problem, uncertainty, requirement, scope=scope, space=space, samples=self.samples, seed=self.seed
         )
-        for note in self._certifier.holdout().notes:
-            warnings.warn(note, stacklevel=2)
+        self.planning_data = self._expected_data()
+        self._freeze()
+        for warning in self._certifier.warnings:
+            warnings.warn(warning, stacklevel=2)
 
-    @property
-    def problem(self) -> ControlProblem:
-        return self.controller.problem
-
-    @property
-    def planning_data(self) -> PlanningData:
-        """The recorded rows that can influence a plan."""
-        inner = getattr(self.controller, "planning_data", ())
-        return (*inner, (self.uncertainty, self._certifier.holdout().tuning_rows))
+    def _expected_data(self) -> PlanningData:
+        """Splits the recorded rows for the shortest scope, so that too few are refused at once."""
+        known = self._inner.planning_data
+        tuning = bool(self.tighten) and not self._rule.on_scenarios
+        holdout = self._certifier.holdout(known, "first_step", tuning=tuning)
+        return (*known, holdout.tuning_data) if self.tighten else known
 
     def replace(self, **changes: Any) -> "CertifiedMPC":
-        """A copy with other arguments."""
-        arguments = {name: getattr(self, name) for name in _ARGUMENTS}
-        checks.known_names("replace", changes, arguments)
-        return CertifiedMPC(**arguments | changes)
+        """A copy with other arguments.
+
+        Args:
+            **changes: Any arguments of the constructor, by name.
+        """
+        checks.known_names("replace", changes, self._arguments)
+        return CertifiedMPC(**self._arguments | changes)
+
+    def _how_to_change(self, name: str) -> str:
+        return f"use .replace({name}=...)" if name in self._arguments else super()._how_to_change(name)
+
+    def settings(self) -> dict[str, Json]:
+        """What the record of a study or an audit says of it."""
+        own: dict[str, Json] = {
+            "samples": self.samples,
+            "confidence": self._certifier.requirement.confidence,
+            "tighten": text(self.tighten) if isinstance(self.tighten, BackoffRule) else bool(self.tighten),
+            "scope": self.scope,
+            "seed": self.seed,
+            "wraps": self._inner.settings(),
+        }
+        shared = recorded_settings(self._certifier.requirement, self.uncertainty)
+        return super().settings() | shared | {name: value for name, value in own.items() if value is not None}
 
     def __repr__(self) -> str:
         options = f"{self.ambiguity!r}, max_risk={self.max_risk}, tighten={self.tighten}"
@@ -141,95 +174,108 @@ class CertifiedMPC:
 
     def plan(
         self,
-        x: Any,
+        x: Values,
         *,
         previous: Plan | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        backoff: Any = None,
+        parameters: Parameters | None = None,
+        backoff: Values | None = None,
     ) -> Plan:
-        """The controller's plan with `certificate` and `verdict`. Tightening adds to a given `backoff`."""
-        options = {} if parameters is None else {"parameters": parameters}
-        memory = getattr(previous, "memory", None)
-        if self.tighten and previous is not None and isinstance(memory, _Memory):
-            previous = replace(previous, memory=memory.inner)
-        if not self.tighten:
-            plan = self.controller.plan(
-                x, previous=previous, **options, **{} if backoff is None else {"backoff": backoff}
-            )
-            certificate = self._certifier.certify(plan) if plan.solved else None
-            return replace(
-                plan, certificate=certificate, verdict=verdict.judge(plan, certificate, verdict.EXCEEDED, "")
-            )
+        """The controller's plan, with its `certificate` and `verdict`.
 
-        fixed = self.problem.backoff_array(backoff)
-
-        def solve(extra: Array, guess: Plan | None) -> Plan:
-            warm: dict[str, Any] = {"guess": guess} if guess is not None and self._takes_guess else {}
-            return self.controller.plan(x, previous=previous, backoff=fixed + extra, **options, **warm)
-
-        return self._tightened(solve, memory.tightness if isinstance(memory, _Memory) else None)
+        Args:
+            x: The state, as a flat array or a mapping by name.
+            previous: The plan of the step before. It carries the clock, the warm start and the back-offs.
+            parameters: Known values that override the problem's for this call.
+            backoff: A back-off of your own, as a (row, horizon) array or by row name. Tightening adds to it.
+        """
+        # The state and the back-offs follow from earlier plans, so what those rest on is held out too.
+        earlier_data = previous.planning_data if isinstance(previous, Plan) else ()
+        if self.tighten:
+            plan = self._tightened(x, previous, parameters, backoff, earlier_data)
+        else:
+            plan = self._inner.plan(x, previous=previous, parameters=parameters, backoff=backoff)
+            plan = self._certified(plan, earlier_data)
+        declare(plan.planning_data)
+        return plan
 
     def certify(self, plan: Plan) -> Certificate:
-        """The certificate of a solved plan, as it stands."""
-        memory, certifier = plan.memory, self._certifier
-        if (
-            isinstance(memory, _Memory) and not certifier.holdout().renewable
-        ):  # Another wrapper may have tuned it.
-            certifier = Certifier(
-                self.controller,
-                self.uncertainty,
-                certifier.requirement,
-                scope=self.scope,
-                space=self.space,
-                samples=self.samples,
-                seed=self.seed,
-                tuning=False,
-                also_used=memory.planning_data,
-            )
-        return certifier.certify(plan)
+        """The certificate of a plan as it stands, on samples that had no part in it.
+
+        Args:
+            plan: A solved plan of this problem, from any controller.
+
+        Raises:
+            SolverError: If its solve failed.
+        """
+        return self._certifier.certify(plan, self._certifier.holdout(plan.planning_data, plan.scope))
 
     def covering_radius(self, plan: Plan, shifted: Uncertainty, *, confidence: float | None = None) -> float:
-        """The radius that covers a change from our uncertainty to `shifted`, as the margins of `plan` feel it.
+        """The radius that covers a change of the uncertainty, as the margins of a plan feel it.
 
         It is the largest `dr.covering_radius` over the constraints and steps.
+
+        Args:
+            plan: A solved plan.
+            shifted: The uncertainty after the change.
+            confidence: If given, the radius also covers the sampling error with this probability.
         """
-        return self._certifier.covering_radius(plan, self.replace(uncertainty=shifted)._certifier, confidence)
+        other = self.replace(uncertainty=shifted, tighten=False)
+        return self._certifier.covering_radius(plan, other._certifier, confidence)
 
-    def _observe(self, plan: Plan) -> tuple[MarginTable, Any]:
-        holdout = self._certifier.holdout(plan)
-        if not self._on_scenarios:
-            return self._certifier.observe(plan, holdout.tuning)
-        draws = self.controller.draws(plan.step)  # type: ignore[attr-defined]
-        draws = replace(draws, per_step=draws.per_step[: holdout.steps])
-        return self._certifier.observe(
-            plan, SampleSet(self.uncertainty, draws, np.ones(holdout.steps, np.int64))
+    def _certified(self, plan: Plan, earlier_data: PlanningData) -> Plan:
+        plan = replace(plan, planning_data=merged(plan.planning_data, earlier_data))
+        certificate = self.certify(plan) if plan.solved else None
+        return replace(plan, certificate=certificate, verdict=judge(plan, certificate, verdict.EXCEEDED))
+
+    def _tightened(
+        self,
+        x: Values,
+        previous: Plan | None,
+        parameters: Parameters | None,
+        backoff: Values | None,
+        earlier_data: PlanningData,
+    ) -> Plan:
+        start = None
+        if isinstance(previous, Plan) and isinstance(memory := previous.memory, _Memory):
+            start = memory.tightness
+            previous = replace(previous, memory=memory.inner_memory, planning_data=memory.inner_data)
+        fixed = self.problem.backoff_array(backoff)
+        step = StepSamples(self._certifier, self._rule.on_scenarios, earlier_data)
+
+        def solve(extra: Array, guess: Plan | None) -> Plan:
+            total = fixed + extra
+            if guess is None:
+                plan = self._inner.plan(x, previous=previous, parameters=parameters, backoff=total)
+            else:
+                plan = self._inner.replan(guess, x, previous=previous, parameters=parameters, backoff=total)
+            step.add(plan)
+            return plan
+
+        tightener = Tightener(
+            solve, step.observe, self._rule, self._certifier.requirement, start, self.problem
         )
-
-    def _tightened(self, solve: Any, start: Tightness | None) -> Plan:
-        certifier, aims_at_risk = self._certifier, isinstance(self._rule, QuantileBackoff)
-        tightener = Tightener(solve, self._observe, self._rule, certifier.requirement, start, self.problem)
-        certificate, obstacle = None, verdict.NO_PLAN
-        if tightener.plan.solved:
-            attempts = _ATTEMPTS if aims_at_risk and certifier.holdout().renewable else _ONLY_ATTEMPT
-            for attempt, (share, caution) in enumerate(attempts):
-                obstacle = tightener.run(caution, self.max_rounds)
-                certificate = certifier.certify(tightener.plan, attempt, share)
-                if certificate.holds or obstacle != verdict.MET or certificate.floor_advice:
-                    break
-        obstacle = verdict.EXCEEDED if obstacle == verdict.MET and not aims_at_risk else obstacle
+        certificate, obstacle = (
+            self._run(tightener, step) if tightener.plan.solved else (None, verdict.NO_PLAN)
+        )
         plan = tightener.plan
-        judged = verdict.judge(plan, certificate, obstacle, tightener.refusal)
         return replace(
             plan,
             certificate=certificate,
-            verdict=judged,
-            memory=_Memory(tightener.tightness, self.planning_data, plan.memory),
+            verdict=judge(plan, certificate, obstacle, tightener.refusal),
+            planning_data=step.planning_data,
+            memory=_Memory(tightener.tightness, plan.memory, plan.planning_data),
         )
 
-
-_ARGUMENTS = tuple(inspect.signature(CertifiedMPC).parameters)
-
-
-def is_certified(controller: Any) -> bool:
-    """Whether the controller certifies its plans on an uncertainty that can be exchanged."""
-    return all(hasattr(controller, name) for name in ("ambiguity", "max_risk", "uncertainty", "replace"))
+    def _run(self, tightener: Tightener, step: StepSamples) -> tuple[Certificate, str]:
+        """Tighten and certify. If only bad luck with the samples stands in the way, do both once more."""
+        aims_at_risk = self._rule.aims_at_risk
+        may_retry = aims_at_risk and not self.uncertainty.row_counts
+        for number, attempt in enumerate(_ATTEMPTS if may_retry else _ONLY_ATTEMPT):
+            obstacle = tightener.run(attempt.caution, self.max_rounds)
+            holdout = step.holdout(tightener.plan)
+            certificate = self._certifier.certify(tightener.plan, holdout, number, attempt.share)
+            if certificate.holds or obstacle != verdict.MET or certificate.floor_advice:
+                break
+        if obstacle == verdict.MET and not aims_at_risk:
+            obstacle = verdict.EXCEEDED
+        return certificate, obstacle

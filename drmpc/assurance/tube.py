@@ -8,14 +8,17 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared import checks
-from drmpc._shared.types import Array
-from drmpc.assurance.certifying import verdict
-from drmpc.assurance.certifying.certifier import read_requirement, step_labels
-from drmpc.assurance.holdout.holdout import LEAST_SAMPLES, Holdout, SampleSet
+from drmpc._shared.types import Array, Json
+from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings, step_labels
+from drmpc.assurance.certifying.verdict import judge
+from drmpc.assurance.holdout.dependence import check_independent
+from drmpc.assurance.holdout.holdout import Holdout, SampleSet
+from drmpc.assurance.holdout.rows import LEAST_SAMPLES
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
 from drmpc.assurance.tube_sets import Affine, invariant_set, linear_parts, steady_state
-from drmpc.control import Plan
+from drmpc.control import BaseController, Plan, verdict
 from drmpc.control.plan import clock
+from drmpc.control.planning_data import declare
 from drmpc.control.scenario.gain import checked_gain, gain_at
 from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.modeling import Constraint, ControlProblem, Model, Uncertainty
@@ -28,7 +31,7 @@ _CAUTION = 3.0
 _MOST_RESERVE = 0.3  # Of an input's range, on each side
 
 
-class TubeMPC:
+class TubeMPC(BaseController):
     """Splits the state as x = z + e. A QP steers the nominal z, and u = v + sat(gain · e) holds the error e.
 
     The error then evolves on its own, so its worst-case quantiles are found once, before the first step. They
@@ -80,8 +83,16 @@ class TubeMPC:
             least=LEAST_SAMPLES,
             most=MOST_MARGINS // (steps * max(len(problem.rows), model.np)),
         )
-        holdout = Holdout(uncertainty, model, steps, samples, checks.count("seed", seed, least=0), (), True)
-        self.planning_data = ((uncertainty, holdout.tuning_rows),)
+        holdout = Holdout(
+            uncertainty,
+            model,
+            (),
+            steps=steps,
+            samples=samples,
+            seed=checks.count("seed", seed, least=0),
+            tuning=True,
+        )
+        self.planning_data = (holdout.tuning_data,)
         self.reserve = np.full(
             model.nu, np.inf
         )  # The part of each input's range that is kept for the feedback
@@ -98,10 +109,13 @@ class TubeMPC:
             step_labels(problem, steps),
             self._requirement,
             self._requirement.delta,
-            notes=holdout.notes,
+            notes=check_independent(uncertainty),
         )
         self._by_age: dict[int, Certificate] = {}
         self._nominal = ScenarioMPC(self._nominal_problem())
+
+    def settings(self) -> dict[str, Json]:
+        return super().settings() | recorded_settings(self._requirement, self.uncertainty)
 
     def __repr__(self) -> str:
         return f"TubeMPC({self.ambiguity!r}, max_risk={self.max_risk}, horizon={self.problem.horizon})"
@@ -243,6 +257,7 @@ class TubeMPC:
             inner.message,
             scope="first_step",
             solver=inner.solver,
+            planning_data=declare(self.planning_data),
             memory=inner,
         )
         if inner.solved and age >= self.backoff.shape[1]:
@@ -251,6 +266,4 @@ class TubeMPC:
             )
             return replace(plan, verdict=verdict.Verdict(verdict.EXPIRED, reason))
         certificate = self._certificate_at(age) if inner.solved else None
-        return replace(
-            plan, certificate=certificate, verdict=verdict.judge(plan, certificate, verdict.MET, "")
-        )
+        return replace(plan, certificate=certificate, verdict=judge(plan, certificate, verdict.MET, ""))

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from drmpc._shared.checks import count, known_names
-from drmpc.assurance.certified import CertifiedMPC, takes_backoff
-from drmpc.assurance.certifying.certifier import by_row
-from drmpc.assurance.holdout.holdout import Holdout
+from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.certifying.requirement import by_row
+from drmpc.assurance.holdout.dependence import check_independent
+from drmpc.assurance.holdout.rows import split_rows
 from drmpc.audits import backoff_proposal, weak_spots
 from drmpc.audits.result import Audit
-from drmpc.control import Controller
+from drmpc.control import Controller, as_controller
+from drmpc.control.plan import episode_notes
 from drmpc.modeling import ControlProblem, Uncertainty, description
 from drmpc.modeling.uncertainty import STEP
 from drmpc.results.simulation import Simulation
@@ -22,7 +24,6 @@ from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
-from drmpc.studies import provenance
 from drmpc.studies.setup import named_controllers
 from drmpc.studies.simulate import simulate
 
@@ -77,7 +78,7 @@ def audit(
         "x0": description.text(x0),
         "uncertainty": description.text(uncertainty),
     }
-    settings |= {"controller": provenance.controller_settings(controller)}
+    settings |= {"controller": as_controller("controller", controller).settings()}
     settings |= {
         key: description.text(value) for key, value in options.items() if key not in ("workers", "progress")
     }
@@ -115,7 +116,7 @@ def _at_states(
     certificate, highest = None, (-np.inf, 0.0)
     for start in starts:  # A certificate holds its samples, so only the weakest is kept.
         plan = certified.plan(start)
-        spot = weak_spots.weak_spot(plan.certificate) if plan.solved else None
+        spot = weak_spots.weak_spot(plan.certificate) if plan.certificate else None
         ranked.append((spot.rank if spot else (np.inf, 0.0), weak_spots.state_row(plan, spot)))
         if spot and spot.rank > highest:
             certificate, highest = plan.certificate, spot.rank
@@ -140,10 +141,12 @@ def _in_closed_loop(
     options: Any,
 ) -> Audit:
     requirement, seed, model = blank.requirement, blank.settings["seed"], controller.problem.model
-    propose = propose and takes_backoff(controller) and getattr(controller, "follows_backoff", True)
+    declared = as_controller("controller", controller)
+    propose = propose and declared.follows_backoff
     # Recorded rows are split between what the controller planned with, the audit and the validation.
-    holdout = Holdout(uncertainty, model, 1, 1, seed, getattr(controller, "planning_data", ()), propose)
-    rows = holdout.tuning_rows if propose else holdout.certifying_rows
+    warnings = check_independent(uncertainty)
+    split = split_rows(uncertainty, declared.planning_data, steps=1, seed=seed, tuning=propose)
+    rows = split.tuning if propose else split.certifying
     if episodes is None:
         covered = (len(kept) // (steps if kind == STEP else 1) for kind, kept in rows.items())
         episodes = max(min([_enough_episodes(requirement), *covered]), 2)
@@ -154,7 +157,7 @@ def _in_closed_loop(
     }
     run: Callable[..., Any] = partial(simulate, **shared, **options, max_risk=requirement.allowed)
     again = partial(run, uncertainty=uncertainty.take(rows), seed=seed)
-    fresh = partial(run, uncertainty=uncertainty.take(holdout.certifying_rows), seed=seed + _FRESH)
+    fresh = partial(run, uncertainty=uncertainty.take(split.certifying), seed=seed + _FRESH)
 
     def judge(simulation: Simulation) -> Certificate:
         allowed: Any = {name: requirement.allowed[name] for name in simulation.rows}
@@ -162,9 +165,8 @@ def _in_closed_loop(
 
     study = again({"design": controller})
     simulation = study["design"]
-    certificate, notes = judge(simulation).with_notes(*holdout.notes), []
-    if hasattr(controller, "episode_notes"):
-        certificate = certificate.with_notes(*controller.episode_notes(study.replay("design").plans))
+    certificate, notes = judge(simulation).with_notes(*warnings), []
+    certificate = certificate.with_notes(*episode_notes(study.replay("design").plans))
     if left_out := [name for name in blank.limits if name not in simulation.rows]:
         notes.append(f"A closed loop has no last step of a plan, so it does not judge {', '.join(left_out)}.")
     if failed := int(simulation.failed.sum()):

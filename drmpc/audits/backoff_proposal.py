@@ -8,10 +8,9 @@ import numpy as np
 
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array
-from drmpc.assurance.certifying import verdict
-from drmpc.assurance.certifying.verdict import Verdict
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
-from drmpc.control import Controller, Plan
+from drmpc.control import Controller, Plan, as_controller, verdict
+from drmpc.control.verdict import Verdict
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.statistics.intervals import Interval
@@ -104,7 +103,7 @@ def propose(
     study = fresh({BEFORE: controller, AFTER: backed})
     before, after = judge(study[BEFORE]), judge(study[AFTER])
     outcome = _outcome(after, int(study[AFTER].failed.sum()), obstacle)
-    code = _code(controller, backoff) if outcome == verdict.MET else ""
+    code = as_controller("controller", controller).backoff_code(backoff) if outcome == verdict.MET else ""
     return Proposal(
         backoff, outcome, before, after, study.cost_difference(AFTER, BEFORE), study, backed, code
     )
@@ -156,16 +155,3 @@ def _outcome(after: Certificate, failures: int, obstacle: str) -> Verdict:
         causes = "the limit may be soft, out of the inputs' reach, or unknown to the controller"
         return Verdict(obstacle, f"{left}; {causes}")
     return Verdict(obstacle, f"{left}; more episodes would make the search surer")
-
-
-def _code(controller: Any, backoff: dict[str, float]) -> str:
-    if hasattr(controller, "backoff_code"):
-        return controller.backoff_code(backoff)
-    lines = [f"plan = controller.plan(x, previous=plan, backoff={backoff})"]
-    for name, (quantity, side, value) in controller.problem.limits.items():
-        if name in backoff:
-            moved = (
-                f"<= {value - backoff[name]:.10g}" if side == "upper" else f">= {value + backoff[name]:.10g}"
-            )
-            lines.append(f"# or write {name!r} as: {quantity} {moved}")
-    return "\n".join(lines)

@@ -99,7 +99,7 @@ def state_row(plan: Plan, spot: Spot | None) -> dict[str, Any]:
     name, step, risk = spot[:3] if spot else (None, None, None)
     return {
         "status": plan.status.value,
-        "holds": plan.certificate.holds if plan.solved else None,
+        "holds": plan.certificate is not None and plan.certificate.holds if plan.solved else None,
         "constraint": name,
         "step": step,
         "risk": risk,

@@ -1,89 +1,154 @@
-"""What a controller returns, and what makes something a controller."""
+"""What a controller returns."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, finite_array
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Parameters, Values
+from drmpc.control.planning_data import PlanningData
+from drmpc.control.verdict import Verdict
 from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
 from drmpc.modeling.peaks import peak_margins
+from drmpc.risk.certificates.certificate import Certificate
+
+# (plans, steps) -> what a reader of a certificate should know of their first `steps` steps, or of all if None
+Annotator = Callable[[Sequence["Plan"], int | None], Sequence[str]]
+# (plan, draws, steps) -> the run of a policy that is no fixed sequence of inputs
+Replayer = Callable[["Plan", Draws, int], Rollout]
 
 
 class Status(Enum):
-    """How a solve ended. Only SOLVED and FEASIBLE plans have inputs."""
+    """How a solve ended. Only SOLVED and FEASIBLE plans have inputs.
+
+    Attributes:
+        SOLVED: The plan meets every constraint, and is optimal.
+        FEASIBLE: The plan meets every constraint, but the solver stopped short of the optimum.
+        INFEASIBLE: No inputs meet every constraint.
+        OUT_OF_BUDGET: Time or iterations ran out before any plan met the constraints.
+        FAILED: The solver broke down, as on a NaN.
+    """
 
     SOLVED = "solved"
-    FEASIBLE = "feasible"  # The plan meets every constraint, but the solver stopped short of the optimum.
+    FEASIBLE = "feasible"
     INFEASIBLE = "infeasible"
-    OUT_OF_BUDGET = "out of budget"  # The budget ran out before any plan met the constraints.
+    OUT_OF_BUDGET = "out of budget"
     FAILED = "failed"
 
 
 class SolverError(RuntimeError):
-    """The inputs of a failed plan were asked for."""
+    """The inputs of a failed plan were asked for. Check `plan.solved` first."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    """One controller step. Controllers of other tools build one with `Plan.create`."""
+    """One step of a controller, with all that it rests on. Controllers of other tools use `Plan.create`.
+
+    Below, H is the horizon.
+
+    Attributes:
+        problem: The problem that was solved.
+        x: The state that it starts from, (nx,).
+        status: How the solve ended.
+        policy: The inputs with their feedback. None if the solve failed.
+        step: The clock: 0 without `previous`, else `previous.step + 1`.
+        last_input: The input that was applied before this step, (nu,).
+        parameters: The known values that were used, (H + 1, np).
+        backoff: By row name, what was added to its margins, (H,).
+        states: The mean prediction, (H + 1, nx). NaN if the solve failed.
+        cost: The cost that the controller expects.
+        message: Why the solve failed or stopped early.
+        margins: The worst margins over the controller's scenarios, without back-off, (row, H).
+        scope: "plan", or "first_step" if the later inputs are none that a real controller could apply.
+        substeps: The integrator's substeps in each step.
+        support: The scenarios that hold a constraint active. They index `draws`.
+        discarded: The scenarios whose constraints were dropped.
+        iterations: The solver's iterations.
+        solver: The name of the solver that made it.
+        certificate: The bounds on its risk, if a certified controller made it.
+        verdict: Whether that risk is allowed, and if not, why.
+        planning_data: The samples that had a say in it. Certificates hold these recorded rows out.
+        draws: The controller's own scenarios, if it has any.
+        annotate: Writes `notes`, when they are asked for.
+        memory: What a wrapper hands to its own next step.
+        warm_start: What the solver hands to its own next step.
+        applied_input: The input that was applied in place of `u`; see `applied`.
+        replay: Takes the place of `rollout` for a policy that is no fixed sequence of inputs.
+
+    Example:
+        >>> plan = mpc.plan(x)
+        >>> if plan.solved:
+        ...     plan = mpc.plan(plan.states[1], previous=plan)
+    """
 
     problem: ControlProblem
     x: Array
     status: Status
-    policy: Policy | None  # None when the solve failed.
-    step: int  # The clock: 0 without `previous`, else previous.step + 1.
-    last_input: Array  # The input applied before this step.
-    parameters: Array  # (H + 1, np): the known values that were used.
-    backoff: Mapping[str, Array]  # Row name -> (H,).
-    states: Array  # (H + 1, nx): the mean prediction; NaN when the solve failed.
+    policy: Policy | None
+    step: int
+    last_input: Array
+    parameters: Array
+    backoff: Mapping[str, Array]
+    states: Array
     cost: float = np.nan
     message: str = ""
-    margins: Array | None = None  # (row, H): the worst of the controller's scenarios, without back-off.
-    scope: str = "plan"  # "first_step" when later inputs cannot be replayed honestly.
+    margins: Array | None = None
+    scope: str = "plan"
     substeps: int = 1
-    support: tuple[int, ...] = ()  # The scenarios that hold a constraint active.
+    support: tuple[int, ...] = ()
     discarded: tuple[int, ...] = ()
     iterations: int = 0
     solver: str = ""
-    certificate: Any = None
-    verdict: Any = None
-    memory: Any = None  # For wrappers.
-    warm_start: Any = None
+    certificate: Certificate | None = None
+    verdict: Verdict | None = None
+    planning_data: PlanningData = ()
+    draws: Draws | None = None
+    annotate: Annotator | None = None
+    memory: object = None
+    warm_start: object = None
     applied_input: Array | None = None
-    replay: Callable[["Plan", Draws, int], Any] | None = field(default=None)  # Replaces `rollout`.
+    replay: Replayer | None = None
 
     @classmethod
     def create(
         cls,
         problem: ControlProblem,
-        x: Any,
-        inputs: Any,
+        x: Values,
+        inputs: ArrayLike | None,
         status: Status = Status.SOLVED,
         *,
         previous: "Plan | None" = None,
-        parameters: Mapping[str, Any] | None = None,
-        backoff: Any = None,
+        parameters: Parameters | None = None,
+        backoff: Values | None = None,
         known: Array | None = None,
         **fields: Any,
     ) -> "Plan":
-        """A plan from (H, nu) inputs, or None for a failure. `previous`, `parameters` and `backoff` are as in
-        `Controller.plan`; `known` gives the (H + 1, np) parameters directly, and `fields` sets any other
-        field. Unless given, `states` and `cost` come from a nominal rollout.
+        """A plan from inputs that were found elsewhere.
+
+        Args:
+            problem: The problem that the inputs are for.
+            x: The state that they start from.
+            inputs: (H, nu), or None for a failed solve.
+            status: How the solve ended.
+            previous: As in `Controller.plan`.
+            parameters: As in `Controller.plan`.
+            backoff: As in `Controller.plan`.
+            known: All known parameters, (H + 1, np), in place of `parameters`.
+            **fields: Any other field. Unless given, `states` and `cost` come from a nominal rollout.
+
+        Raises:
+            ValueError: If `inputs` has another shape, or is not finite.
         """
-        model, shape = problem.model, (problem.horizon, problem.model.nu)
+        model = problem.model
         step, last_input = clock(problem, previous)
         step = fields.get("step", step)
-        policy = None
-        if status in (Status.SOLVED, Status.FEASIBLE):
-            sequence = finite_array("inputs", inputs)
-            if sequence.shape != shape and (model.nu > 1 or sequence.shape != shape[:1]):
-                raise ValueError(f"inputs must have shape (horizon, nu) = {shape}, got {sequence.shape}")
-            policy = Policy(sequence.reshape(shape).copy())
-        defaults: dict[str, Any] = {
+        has_inputs = status in (Status.SOLVED, Status.FEASIBLE)
+        policy = Policy(_read_inputs(problem, inputs)) if has_inputs else None
+        defaults = {
             "step": step,
             "last_input": last_input,
             "parameters": problem.parameters_at(step, overrides=parameters) if known is None else known,
@@ -94,7 +159,7 @@ class Plan:
         plan = cls(problem, model.states.flatten("x", x), status, policy, **defaults | fields)
         if policy is None or "states" in fields:
             return plan
-        nominal = plan.rollout(Uncertainty().draw(model, 1, problem.horizon, 0))
+        nominal = plan.rollout(_nominal_draws(problem))
         cost = fields["cost"] if "cost" in fields else float(nominal.costs[0])
         return replace(plan, states=nominal.states[:, :, 0], cost=cost)
 
@@ -110,21 +175,39 @@ class Plan:
 
     @property
     def inputs(self) -> Array:
-        """The planned inputs, (H, nu)."""
+        """The planned inputs, (H, nu). A failed plan raises `SolverError`."""
         return self._policy().inputs
 
     @property
     def u(self) -> Array:
-        """The input to apply now, (nu,)."""
+        """The input to apply now, (nu,). A failed plan raises `SolverError`."""
         return self.inputs[0].copy()
 
-    def applied(self, u: Any) -> "Plan":
-        """A copy that records that `u` was applied instead. Pass it as `previous`."""
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of this plan's certificate should know."""
+        return () if self.annotate is None else tuple(self.annotate([self], None))
+
+    def applied(self, u: Values) -> "Plan":
+        """A copy that records that another input was applied. Pass it as `previous`.
+
+        Args:
+            u: That input, as a flat array or a mapping by name.
+        """
         return replace(self, applied_input=self.problem.model.inputs.flatten("u", u))
 
     def rollout(self, draws: Draws, *, steps: int | None = None) -> Rollout:
-        """Replay the plan's policy on each sample, over the horizon or its first `steps` steps."""
-        policy, horizon = self._policy(), self.problem.horizon
+        """Replay the plan's policy on each sample.
+
+        Args:
+            draws: The samples, from `uncertainty.draw(model, count, steps)`.
+            steps: How many steps to replay. By default the whole horizon.
+
+        Raises:
+            SolverError: If the solve failed.
+        """
+        policy = self._policy()
+        horizon = self.problem.horizon
         steps = horizon if steps is None else count("steps", steps, most=horizon)
         if self.replay is not None:
             return self.replay(self, draws, steps)
@@ -133,16 +216,13 @@ class Plan:
         return Rollout(self.problem, self.x, policy, draws, self.parameters, self.last_input, self.substeps)
 
     def peaks(self, draws: Draws | None = None, *, points: int = 10) -> Array:
-        """The largest margins when `points` instants inside each step count too, (row, H, sample).
+        """The largest margins when instants inside each step count too, (row, H, sample).
 
-        Without `draws` it follows the nominal plant.
+        Args:
+            draws: The samples to replay the plan on. Without them it follows the nominal plant.
+            points: How many instants inside each step are looked at.
         """
-        if draws is None:
-            draws = Uncertainty().draw(self.problem.model, 1, self.problem.horizon, 0)
-        rollout = self.rollout(draws)
-        if not isinstance(rollout, Rollout):
-            raise TypeError("peaks need a plan with a fixed sequence of inputs, with or without a gain")
-        return peak_margins(rollout, points)
+        return peak_margins(self.rollout(_nominal_draws(self.problem) if draws is None else draws), points)
 
     def __repr__(self) -> str:
         outcome = f"u={self.u}, cost={self.cost:.6g}" if self.solved else f"message={self.message!r}"
@@ -150,13 +230,23 @@ class Plan:
         return f"Plan(step={self.step}, status={self.status.value!r}, {outcome}{verdict})"
 
 
-def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:
-    """The step that follows `previous`, and the input applied before it.
+def _nominal_draws(problem: ControlProblem) -> Draws:
+    return Uncertainty().draw(problem.model, 1, problem.horizon, 0)
 
-    A failed plan holds its last input.
-    """
+
+def _read_inputs(problem: ControlProblem, inputs: ArrayLike | None) -> Array:
+    sequence = finite_array("inputs", inputs)
+    shape = (problem.horizon, problem.model.nu)
+    is_flat_single_input = problem.model.nu == 1 and sequence.shape == (problem.horizon,)
+    if sequence.shape != shape and not is_flat_single_input:
+        raise ValueError(f"inputs must have shape (horizon, nu) = {shape}, got {sequence.shape}")
+    return sequence.reshape(shape).copy()
+
+
+def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:
+    """The step that follows `previous`, and the input applied before it. A failed plan holds its last input."""
     if previous is None:
-        return 0, problem.initial_input
+        return 0, problem.initial_input.copy()
     if not isinstance(previous, Plan):
         raise TypeError(f"previous must be the Plan of the step before, got {type(previous).__name__}")
     if len(previous.last_input) != problem.model.nu or len(previous.x) != problem.model.nx:
@@ -166,24 +256,10 @@ def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:
     return previous.step + 1, previous.u if previous.solved else previous.last_input
 
 
-@runtime_checkable
-class Controller(Protocol):
-    """Anything that plans. The same arguments give the same plan, whatever was called before."""
-
-    @property
-    def problem(self) -> ControlProblem: ...
-
-    def plan(
-        self,
-        x: Any,
-        *,
-        previous: Plan | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        backoff: Any = None,
-    ) -> Plan:
-        """Plan from the state `x`, a flat array or a mapping by name.
-
-        `previous` carries the clock, the last input and the warm start. `parameters` overrides known values
-        for this call. `backoff`, a (row, H) array or a mapping by row name, is added to the margins.
-        """
-        ...
+def episode_notes(plans: Sequence[Plan]) -> list[str]:
+    """What a reader should know of the steps that were applied in one closed-loop episode of `plans`."""
+    annotators = dict.fromkeys(plan.annotate for plan in plans if plan.annotate is not None)
+    notes: list[str] = []
+    for annotate in annotators:
+        notes += annotate([plan for plan in plans if plan.annotate == annotate], 1)
+    return notes

@@ -7,7 +7,7 @@ import numpy as np
 
 from drmpc._shared.checks import count, finite_array, known_names, probability
 from drmpc._shared.types import Array
-from drmpc.assurance.certified import is_certified
+from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Plan
 from drmpc.modeling import Uncertainty
 from drmpc.risk.kernels.kernels import GaussianKernel, Kernel
@@ -56,7 +56,7 @@ class ShiftMonitor:
     @classmethod
     def of(cls, controller: Any, **options: Any) -> "ShiftMonitor":
         """Watch the per-step disturbances of a `CertifiedMPC`, against its own samples and ambiguity set."""
-        if not is_certified(controller):
+        if not isinstance(controller, CertifiedMPC):
             raise TypeError(f"controller must be a CertifiedMPC, got {type(controller).__name__}")
         uncertainty, model = controller.uncertainty, controller.problem.model
         if not uncertainty.per_step:

@@ -8,7 +8,7 @@ import numpy as np
 
 from drmpc._shared.checks import count, known_names
 from drmpc._shared.types import Array
-from drmpc.assurance.certified import is_certified
+from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Plan
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.uncertainty import JointDraws
@@ -27,7 +27,7 @@ def worst_case_shift(
     The certificate's worst case is a distribution of the margin. Here it is restricted to margins that some
     disturbance really causes, so its `risk` can be lower. `constraint` defaults to the one most at risk.
     """
-    if not is_certified(controller):
+    if not isinstance(controller, CertifiedMPC):
         raise TypeError(f"controller must be a CertifiedMPC, got {type(controller).__name__}")
     problem, base = plan.problem, controller.uncertainty
     if base.constant and (base.per_step or base.initial_state):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.assurance.certified import is_certified
+from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Controller, Plan, Status
 from drmpc.estimation.state_error import ErrorSource, WithStateError
 from drmpc.results.simulation import STATUSES, VERDICTS, Records
@@ -42,7 +42,7 @@ class Planner:
     def _act(self, step: int, x: Array, episode: int, error: ErrorSource | None) -> Array:
         controller: Any = self.controller
         started = perf_counter()
-        if error is not None and is_certified(controller):
+        if error is not None and isinstance(controller, CertifiedMPC):
             controller = controller.replace(uncertainty=WithStateError(controller.uncertainty, error))
         plan = controller.plan(x, previous=self._previous[episode])
         self._records["times"][episode, step] = perf_counter() - started

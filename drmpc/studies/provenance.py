@@ -2,18 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from drmpc.assurance.certified import is_certified
+from drmpc.assurance.certified import CertifiedMPC
+from drmpc.control import as_controller
 from drmpc.modeling import ControlProblem
-from drmpc.modeling.description import text
 from drmpc.studies.loop import Loop
 
 _DIGESTED_STEPS = 50_000
-_SETTINGS = ("ambiguity", "samples", "confidence", "tighten", "scope", "scenarios", "policy", "seed")
 
 
 def by_row(max_risk: Any, problem: ControlProblem) -> dict[str, float]:
@@ -23,32 +21,15 @@ def by_row(max_risk: Any, problem: ControlProblem) -> dict[str, float]:
     return {row: float(risk) for row, risk in problem.by_row(max_risk).items() if risk}
 
 
-def controller_settings(controller: Any) -> dict[str, Any]:
-    settings: dict[str, Any] = {"type": type(controller).__name__, "horizon": controller.problem.horizon}
-    if (max_risk := getattr(controller, "max_risk", None)) is not None:
-        settings["max_risk"] = by_row(max_risk, controller.problem)
-    for name in (*_SETTINGS, "uncertainty"):
-        value = getattr(controller, name, None)
-        if isinstance(value, bool | str):
-            settings[name] = value
-        elif isinstance(value, Real):
-            settings[name] = int(value) if isinstance(value, Integral) else float(value)
-        elif value is not None:
-            settings[name] = text(value)
-    if hasattr(inner := getattr(controller, "controller", None), "problem"):
-        settings["wraps"] = controller_settings(inner)
-    return settings
-
-
 def describe(name: str, loop: Loop) -> dict[str, Any]:
     """The fields of a `Simulation` that are known before it runs."""
     problem, judged, planned = loop.plant.problem, loop.plant.judged, loop.controller.problem
     rows = [problem.rows[row] for row in judged]
     bounds = np.column_stack([problem.input_lower, problem.input_upper]).tolist()
-    settings = controller_settings(loop.controller)
+    settings = as_controller("controller", loop.controller).settings()
     if loop.sampler.sensor is not None and "ambiguity" in settings:
         source = "covariance" if loop.pilot is None else "trial episodes"
-        settings["state_error"] = source if is_certified(loop.controller) else "none"
+        settings["state_error"] = source if isinstance(loop.controller, CertifiedMPC) else "none"
     return {
         "name": name,
         "dt": problem.model.dt,

@@ -8,7 +8,7 @@ import numpy as np
 
 from drmpc._shared.checks import unknown_name
 from drmpc._shared.types import Array
-from drmpc.assurance.certified import is_certified
+from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Controller
 from drmpc.estimation.sensor import Sensor
 from drmpc.estimation.state_error import PilotErrors
@@ -166,7 +166,7 @@ def _with_pilot(loop: Loop) -> Loop:
     """
     controller: Any = loop.controller
     real = loop.sampler
-    if real.sensor is None or not is_certified(controller):
+    if real.sensor is None or not isinstance(controller, CertifiedMPC):
         return loop
     drawn, u = real.take(range(1)), loop.plant.problem.initial_input[:, None]
     p = real.parameters(drawn, loop.plant.problem.parameters_at(0, real.steps))[:, 0]

@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from drmpc.assurance.certified import is_certified
+from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Controller
 from drmpc.io.files import Location
 from drmpc.modeling import Uncertainty
@@ -40,11 +40,11 @@ def sweep(
     tunings = _grid(
         {name: values for name, values in (("radius", radius), ("max_risk", max_risk)) if values is not None}
     )
-    if tunings != [{}] and not any(map(is_certified, controllers.values())):
+    if tunings != [{}] and not any(isinstance(one, CertifiedMPC) for one in controllers.values()):
         raise ValueError("radius and max_risk vary a CertifiedMPC, but none is among the controllers")
     variants, labels = {}, []
     for name, controller in controllers.items():
-        for tuning in tunings if is_certified(controller) else [{}]:
+        for tuning in tunings if isinstance(controller, CertifiedMPC) else [{}]:
             variant = ", ".join([name, *(f"{key} {value}" for key, value in tuning.items())])
             variants[variant] = _tuned(controller, tuning) if tuning else controller
             labels.append({"controller": name} | dict.fromkeys(tunings[0], float("nan")) | tuning)

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Parameters, Values
 from drmpc.adapters.dompc import listing, notes
 from drmpc.adapters.dompc.forecasts import Forecast
 from drmpc.adapters.dompc.limits import Limit
 from drmpc.adapters.dompc.model import built, flat
 from drmpc.adapters.dompc.nlp import Nlp, NlpSolution, check_supported
 from drmpc.adapters.dompc.reader import ACCURACY, Additions, DesignReader
-from drmpc.control import Plan, Status
+from drmpc.control import BaseController, Plan, Status
 from drmpc.control.plan import clock
-from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling import Uncertainty
 from drmpc.modeling.expressions.layout import by_name
 
 
@@ -46,7 +46,7 @@ def from_do_mpc(
     )
 
 
-class DoMPCController:
+class DoMPCController(BaseController):
     """See `from_do_mpc`. Without a back-off, its inputs are those of `make_step`, bit for bit."""
 
     def __init__(self, mpc: Any, additions: Additions) -> None:
@@ -56,6 +56,7 @@ class DoMPCController:
         self._tvp = Forecast(mpc, "tvp_fun", last[program.tvp])
         self._p = Forecast(mpc, "p_fun", last[program.p])
         self.design = DesignReader(mpc, program, np.r_[self._tvp.first[0], self._p.first[0]], additions)
+        self.problem = self.design.problem
         self._overriding = copy(self.problem)  # It has only the profiles that the user gave.
         self._attach_profiles()
 
@@ -70,10 +71,6 @@ class DoMPCController:
         self.problem.imported_profiles = frozenset(profiles)
         self.problem.profiles = profiles | self.problem.profiles
         self.problem.arguments = self.problem.arguments | {"profiles": self.problem.profiles}
-
-    @property
-    def problem(self) -> ControlProblem:
-        return self.design.problem
 
     @property
     def constraints(self) -> dict[str, Limit]:
@@ -116,7 +113,12 @@ class DoMPCController:
         starts = (plan.warm_start for plan in (guess, previous) if plan is not None)
         start = next((s for s in starts if isinstance(s, NlpSolution) and self._fits(s)), None)
         solution = program.solve(given, lower, upper, start)
-        return self.design.plan(solution, known, previous=previous, backoff=backoff)
+        return self.design.plan(solution, known, previous=previous, backoff=backoff, annotate=self._annotate)
+
+    def replan(
+        self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
+    ) -> Plan:
+        return self.plan(x, previous=previous, parameters=parameters, backoff=backoff, guess=guess)
 
     def _fits(self, solution: NlpSolution) -> bool:
         return sum(map(len, solution.multipliers.values())) == len(self.design.program.lower)
@@ -150,13 +152,8 @@ class DoMPCController:
         """By constraint and step, how far the design's prediction is too hopeful with no uncertainty."""
         return dict(zip(self.problem.rows, self.design.discretisation(plan), strict=True))
 
-    def notes(self, plan: Plan) -> list[str]:
-        """What a reader of this plan's certificate should know."""
-        return notes.notes(self.design, [plan])
-
-    def episode_notes(self, plans: Sequence[Plan]) -> list[str]:
-        """The same for the steps that were applied in one closed-loop episode."""
-        return notes.notes(self.design, plans, 1)
+    def _annotate(self, plans: Sequence[Plan], steps: int | None) -> list[str]:
+        return notes.notes(self.design, plans, steps)
 
     def backoff_code(self, backoff: Any) -> str:
         """Lines for the user's own script that have the effect of `plan(x, backoff=backoff)`."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from drmpc.adapters.dompc.nlp import NlpSolution
 from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.control import Plan
 
@@ -14,7 +15,9 @@ def notes(design: DesignReader, plans: Sequence[Plan], steps: int | None = None)
     """For the first `steps` steps of these plans; by default all that their scope covers."""
     solved = [plan for plan in plans if plan.solved]
     found = [*_discretisation(design, solved, steps), *caveats(design)]
-    if any(plan.warm_start.stats["at_precision"] for plan in solved):
+    if any(
+        isinstance(plan.warm_start, NlpSolution) and plan.warm_start.stats["at_precision"] for plan in solved
+    ):
         found.append(
             "do-mpc calls this solve a failure, but it is optimal to 1e-8: ipopt.tol is out of reach."
         )

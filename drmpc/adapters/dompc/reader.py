@@ -176,6 +176,7 @@ class DesignReader:
     def discretisation(self, plan: Plan) -> Array:
         """The margins of an accurate rollout with no uncertainty less the predicted ones, (row, step)."""
         steps = 1 if plan.scope == "first_step" else self.problem.horizon
+        assert isinstance(plan.warm_start, NlpSolution)
         accurate = self._replayed(plan, steps)
         predicted = self._margins(self._transitions(plan.warm_start, plan.parameters))[:, :steps, 0]
         return np.where(self.problem.enforced[:, :steps], accurate - predicted, 0.0)

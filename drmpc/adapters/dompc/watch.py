@@ -1,6 +1,7 @@
 """Certifies the plans of a `make_step` loop that the user keeps."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -12,7 +13,7 @@ from drmpc.adapters.dompc.model import flat
 from drmpc.adapters.dompc.nlp import Nlp, bounds, check_supported, last_solution
 from drmpc.adapters.dompc.reader import Additions, DesignReader
 from drmpc.assurance.certified import CertifiedMPC
-from drmpc.control import Plan
+from drmpc.control import BaseController, Plan
 from drmpc.modeling import Uncertainty
 
 
@@ -48,14 +49,14 @@ class Watch:
         if not all(map(np.array_equal, bounds(self._mpc), (program.lower, program.upper))):
             self._reader = _Reader(self._mpc, self._additions)  # The loop has moved a bound.
             self._certified = self._certified.replace(controller=self._reader)
-        plan = self._certified.plan(None)
+        plan = self._certified.plan(())
         if not plan.solved:
             text = f"the input of step {plan.step} comes from a failed solve and is not certified: {plan.message}"
             warnings.warn(text, RuntimeWarning, stacklevel=2)
         return plan
 
 
-class _Reader:
+class _Reader(BaseController):
     """A controller whose plan is the last one that the user's MPC made."""
 
     def __init__(self, mpc: Any, additions: Additions) -> None:
@@ -66,7 +67,9 @@ class _Reader:
 
     def plan(self, x: Any, **ignored: Any) -> Plan:
         solution, step = last_solution(self.mpc), max(len(self.mpc.data["_time"]) - 1, 0)
-        return self.design.plan(solution, self.design.known(solution.given), step=step)
+        return self.design.plan(
+            solution, self.design.known(solution.given), step=step, annotate=self._annotate
+        )
 
-    def notes(self, plan: Plan) -> list[str]:
-        return notes.notes(self.design, [plan])
+    def _annotate(self, plans: Sequence[Plan], steps: int | None) -> list[str]:
+        return notes.notes(self.design, plans, steps)

@@ -1,77 +1,80 @@
 """Replays a plan on samples and hands its margins to the risk layer."""
 
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
 
-import casadi as ca
 import numpy as np
 
+from drmpc._shared.types import Mask
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
-from drmpc.modeling import Draws, Uncertainty
+from drmpc.modeling import ControlProblem, Rollout
+from drmpc.modeling.influence import Influence
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 
+_NO_SPREAD = 1e-4  # A spread under this share of a row's tolerance is none.
 
-def margin_entries(plan: Plan, samples: SampleSet, requirement: Requirement) -> tuple[MarginTable, Any]:
-    """One entry for each row of the problem and each step of the samples, row by row; and the rollout."""
-    problem, draws, steps = plan.problem, samples.draws, samples.draws.steps
-    rollout = plan.rollout(draws, steps=steps)
-    values = np.ascontiguousarray(rollout.margins).reshape(-1, draws.count)
-    tolerances, given = np.repeat(problem.tolerances, steps), np.repeat(problem.tolerance_given, steps)
-    if given.any():
-        values = values - (tolerances * given)[:, None]
-    strides = np.tile(samples.strides, len(problem.rows))
-    entries = MarginTable(
-        values, requirement.ends(dict.fromkeys(problem.rows, steps)), strides, np.zeros(len(values), bool)
-    )
 
-    summary = entries.summary
-    still = (summary.spread <= 1e-4 * tolerances) & (summary.diverged == 0)
-    if still.any():
-        # A solver ends a hair over an active limit. Only without any spread can that be told from risk.
-        values = values.copy()
-        values[still & ~given & (np.abs(summary.top) <= tolerances)] = 0.0
-        entries = replace(
-            entries, values=values, certain=still & ~_uncertain(plan, draws, samples.uncertainty).ravel()
+class MarginSampler:
+    """Samples the margins of a problem's plans.
+
+    Args:
+        problem: What the plans are about.
+        requirement: Gives the support of each margin.
+    """
+
+    def __init__(self, problem: ControlProblem, requirement: Requirement) -> None:
+        self.problem = problem
+        self.requirement = requirement
+
+    def sample(self, plan: Plan, samples: SampleSet) -> tuple[MarginTable, Rollout]:
+        """One entry for each row of the problem and each step of the samples, row by row; and the rollout."""
+        problem = plan.problem
+        draws = samples.draws
+        rollout = plan.rollout(draws, steps=draws.steps)
+        values = np.ascontiguousarray(rollout.margins).reshape(-1, draws.count)
+        if problem.tolerance_given.any():
+            values = values - np.repeat(problem.tolerances * problem.tolerance_given, draws.steps)[:, None]
+        entries = MarginTable(
+            values,
+            ends=self.requirement.ends(dict.fromkeys(problem.rows, draws.steps)),
+            strides=np.tile(samples.strides, len(problem.rows)),
+            certain=np.zeros(len(values), bool),
         )
-    # Rollouts outside a stated support refute it. A wider one keeps the bound true.
-    entries.ends[summary.bottom < entries.ends[:, 0], 0] = -np.inf
-    entries.ends[(summary.top > entries.ends[:, 1]) | (summary.diverged > 0), 1] = np.inf
-    return entries, rollout
+        # Rollouts outside a stated support refute it. A wider one keeps the bound true.
+        summary = entries.summary
+        entries.ends[summary.bottom < entries.ends[:, 0], 0] = -np.inf
+        entries.ends[(summary.top > entries.ends[:, 1]) | (summary.diverged > 0), 1] = np.inf
+        return self._without_round_off(entries, plan, samples), rollout
 
+    def _without_round_off(self, entries: MarginTable, plan: Plan, samples: SampleSet) -> MarginTable:
+        """A solver ends a hair over an active limit. Only without any spread can that be told from risk."""
+        problem = plan.problem
+        summary = entries.summary
+        tolerances = np.repeat(problem.tolerances, samples.draws.steps)
+        constant = (summary.spread <= _NO_SPREAD * tolerances) & (summary.diverged == 0)
+        if not constant.any():
+            return entries
+        given = np.repeat(problem.tolerance_given, samples.draws.steps)
+        values = entries.values.copy()
+        values[constant & ~given & (np.abs(summary.top) <= tolerances)] = 0.0
+        return replace(entries, values=values, certain=constant & ~self._uncertain(plan, samples).ravel())
 
-def _uncertain(plan: Plan, draws: Draws, uncertainty: Uncertainty) -> Any:
-    """(row, step): whether anything uncertain can reach the margin, by the structure of the equations."""
-    problem, model = plan.problem, plan.problem.model
-    if "dependence" not in problem.tapes:
-        substeps = (
-            model.substeps if model.method == "discrete" else model.nx
-        )  # Enough for any path in one step
-        problem.tapes["dependence"] = (
-            _dependence(model.step_function(substeps)),
-            _dependence(problem.row_function),
+    @cached_property
+    def _influence(self) -> Influence:
+        return Influence(self.problem)
+
+    def _uncertain(self, plan: Plan, samples: SampleSet) -> Mask:
+        """(row, step): whether anything uncertain can reach the margin, by the structure of the equations."""
+        model = plan.problem.model
+        draws = samples.draws
+        parameters = np.isin(np.arange(model.np), draws.constant_index + draws.per_step_index)
+        states = np.asarray(draws.initial_state.any(axis=1))
+        for name in samples.uncertainty.initial_state:
+            states[model.states[name]] = True
+        has_gain = plan.policy is not None and plan.policy.gain is not None
+        influence = self._influence if plan.problem is self.problem else Influence(plan.problem)
+        return influence.reached(
+            states, parameters, draws.steps, feedback=has_gain or plan.replay is not None
         )
-    (x_on_x, x_on_u, x_on_p), (row_on_x, row_on_u, row_on_p, row_on_z, row_on_before) = problem.tapes[
-        "dependence"
-    ]
-    reacts = plan.replay is not None or (plan.policy is not None and plan.policy.gain is not None)
-
-    p = np.isin(np.arange(model.np), draws.constant_index + draws.per_step_index)
-    x, before = np.zeros(model.nx, bool), np.zeros(model.nu, bool)
-    x[:] = draws.initial_state.any(axis=1)
-    for name in uncertainty.initial_state:
-        x[model.states[name]] = True
-    reached = np.empty((len(problem.rows), draws.steps), bool)
-    for step in range(draws.steps):
-        u = np.full(model.nu, reacts and step > 0)
-        following = x_on_x @ x | x_on_u @ u | x_on_p @ p
-        rest = row_on_p @ p | row_on_z.any(axis=1)
-        at_start = row_on_x @ x | row_on_u @ u | row_on_before @ before
-        reached[:, step] = rest | np.where(problem.offsets == 1, row_on_x @ following, at_start)
-        x, before = following, u
-    return reached
-
-
-def _dependence(function: ca.Function) -> list[Any]:
-    return [ca.DM.ones(function.jac_sparsity(0, index)).full() != 0 for index in range(function.n_in())]

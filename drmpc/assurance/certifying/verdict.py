@@ -1,19 +1,9 @@
-"""How certifying and tightening ended."""
-
-from typing import Any
+"""Puts the outcome of certifying and tightening into words."""
 
 from drmpc._shared.text import percent
 from drmpc.control import Plan
+from drmpc.control.verdict import EXCEEDED, FLOOR, INFEASIBLE, MET, NO_EFFECT, NO_PLAN, OUT_OF_ROUNDS, Verdict
 from drmpc.risk.certificates.certificate import Certificate
-
-MET = "met"
-EXCEEDED = "exceeded"  # The risk is too high, and no tightening aimed at it.
-FLOOR = "floor"
-INFEASIBLE = "infeasible"
-NO_EFFECT = "no effect"
-OUT_OF_ROUNDS = "out of rounds"
-NO_PLAN = "no plan"
-EXPIRED = "expired"  # A tube has run for longer than it was certified.
 
 _ADVICE = {
     EXCEEDED: "tighten=True would back off by as much as it takes.",
@@ -26,32 +16,15 @@ _ADVICE = {
 }
 
 
-class Verdict(str):
-    """Equal to its `kind`, so `plan.verdict == "met"` works. Printing it adds the `reason`."""
+def judge(plan: Plan, certificate: Certificate | None, obstacle: str, refusal: str = "") -> Verdict:
+    """The verdict on a plan.
 
-    reason: str
-
-    def __new__(cls, kind: str, reason: str = "") -> "Verdict":
-        verdict = super().__new__(cls, kind)
-        verdict.reason = reason
-        return verdict
-
-    def __getnewargs__(self) -> tuple[Any, ...]:
-        return self.kind, self.reason
-
-    @property
-    def kind(self) -> str:
-        return str.__str__(self)
-
-    def __str__(self) -> str:
-        return f"{self.kind}: {self.reason}" if self.reason else self.kind
-
-    def __repr__(self) -> str:
-        return repr(str(self))
-
-
-def judge(plan: Plan, certificate: Certificate | None, obstacle: str, refusal: str) -> Verdict:
-    """`obstacle` is how tightening ended on its own samples, and `refusal` the solver's last complaint."""
+    Args:
+        plan: The plan.
+        certificate: Its certificate, or None if the solve failed.
+        obstacle: The kind of verdict with which tightening ended on its own samples.
+        refusal: The solver's word on a back-off that it could not meet.
+    """
     if certificate is None:
         return Verdict(NO_PLAN, f"the solve ended as {plan.status.value}. {plan.message}".strip())
     if certificate.holds:

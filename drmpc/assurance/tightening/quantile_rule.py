@@ -1,89 +1,183 @@
-"""How far each margin has to come down: its worst-case quantile, on the samples kept for tuning."""
+"""How far each margin has to come down: its worst-case quantile, on the samples kept for tuning.
+
+For one entry with margin m, let R(s) be the certificate's bound on P(m > s). R falls as s grows, down to a
+floor F that no shift removes. With α the allowed risk, the search looks for
+
+    the least s with R(s) ≤ aim,    where aim = max(α, F + 0.1 min(F, α)).
+
+Near the floor more back-off buys nothing, so the aim stays a little above it.
+
+The certificate will come from other samples, and errs as these do. The difference of two such errors has √2
+times the standard error of one. To keep c standard errors of it in hand, R is computed at a smaller δ′ with
+
+    √(2 ln 1/δ′) = √(2 ln 1/δ) + c √2,
+
+or, where no confidence is asked for, α is lowered to max(α − c √(2α/n), α/2).
+
+The search keeps a bracket low < s ≤ high in which R(high) ≤ aim has been seen, and returns `high`. Above the
+floor R falls about as a normal tail does, ln(R − F) ≈ constant − 2.3 s/σ, which gives the Newton step
+
+    s ← s + (σ / 2.3) ln((R(s) − F) / (target − F))
+
+towards a target just under the aim. A step that leaves the bracket is replaced by bisection. All entries are
+searched together, since one call bounds many of them much faster than many calls do.
+
+Nothing here has to be right for a certificate to be true. A poor search costs only back-off or a verdict.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
+from drmpc.risk.sets.base import AmbiguitySet
 
-_BAND = 0.93  # A risk between this share of the aim and the aim is near enough.
-_TAIL_SLOPE = 2.3  # Of the logarithm of a normal tail, per standard deviation
-_NARROW = 0.04  # A bracket this wide, in standard deviations, ends the search.
+_ABOVE_FLOOR = 0.1  # The aim stays this share above the floor.
+_NEAR = 0.93  # A risk between this share of the aim and the aim ends the search.
+_NEAR_FLOOR = 3.0  # Close to the floor, that band is measured on this many times the aim's height above it.
+_NARROW = 0.04  # So does a bracket this wide, in standard deviations.
+_TAIL_SLOPE = 2.3  # Of the logarithm of a normal tail, per standard deviation, where a few percent remain
+_LEAST_RATIO = (
+    0.02  # A risk at the floor counts as this share of the aim's height, which bounds a Newton step.
+)
+_COLD_START = 2.6  # Standard deviations above the mean at which a first search starts
+_UNDER_SAMPLES = 0.1  # The first bracket starts this many standard deviations under the least margin.
+_REMEASURE_AT = 2  # After so many misses the margins have changed their shape, so the floor may have too.
 _MOST_TRIES = 25
+_TINY = 1e-300  # Keeps a unit of length positive.
 
 
 @dataclass(frozen=True)
 class Quantiles:
-    """What was last found for each entry. Margins keep their shape, so it makes the next search short."""
+    """What was last found for each entry. Margins keep their shape, so it makes the next search short.
 
-    deviations: Array  # The quantile's distance from the mean; NaN if never searched for
+    Attributes:
+        deviations: The quantile's distance from the mean, in standard deviations. NaN if never searched for.
+        floor: F.
+        risk: Where R jumps at the quantile, its value just past the jump, which is then near enough. Else 1.
+    """
+
+    deviations: Array
     floor: Array
-    risk: Array  # Under the aim where the risk jumps at the quantile
+    risk: Array
+
+    @classmethod
+    def unknown(cls, entries: int) -> "Quantiles":
+        """For so many entries that were never searched."""
+        return cls(np.full(entries, np.nan), np.zeros(entries), np.ones(entries))
 
 
 def needed_shifts(
     entries: MarginTable,
-    wanted: NDArray[np.bool_],
+    wanted: Mask,
     requirement: Requirement,
     allowed: Array,
     caution: float,
     known: Quantiles | None,
 ) -> tuple[Array, Quantiles]:
-    """For the `wanted` entries, how far to lower the margins so that a certificate on other samples will hold.
+    """How far to lower the margins so that a certificate on other samples will hold.
 
-    That certificate errs as these samples do, so the aim is `caution` standard errors of the difference lower.
+    Args:
+        entries: The margins on the tuning samples.
+        wanted: The entries to search. The others get −inf.
+        requirement: Gives the ambiguity set and δ.
+        allowed: α, for each entry.
+        caution: c.
+        known: What the last search found, if there was one.
+
+    Returns:
+        The shift s of each entry, and what the next search should know.
     """
-    summary, ambiguity, delta = entries.summary, requirement.ambiguity, requirement.delta
+    delta = requirement.delta
     if delta is None:
-        allowed = np.maximum(allowed - caution * np.sqrt(2 * allowed / entries.counts), 0.5 * allowed)
+        allowed = np.maximum(allowed - caution * np.sqrt(2 * allowed / entries.counts), allowed / 2)
     else:
-        delta = math.exp(-((math.sqrt(-2 * math.log(delta)) + caution * math.sqrt(2)) ** 2) / 2)
+        standard_errors = math.sqrt(-2 * math.log(delta)) + caution * math.sqrt(2)
+        delta = math.exp(-(standard_errors**2) / 2)
     if known is None or len(known.floor) != len(wanted):
-        known = Quantiles(np.full(len(wanted), np.nan), np.zeros(len(wanted)), np.ones(len(wanted)))
-    shifts = np.where(wanted, summary.top, -np.inf)
-    open_ = np.flatnonzero(wanted & ~entries.certain)
-    high = summary.top + ambiguity.clearance(summary.spread, allowed)
-    unit = np.maximum(np.where(summary.spread > 0, summary.spread, high - summary.top), 1e-300)
-    floor, accepted, low = known.floor.copy(), known.risk.copy(), summary.bottom - 0.1 * unit
-    floor_known = np.zeros(len(shifts), bool)
+        known = Quantiles.unknown(len(wanted))
 
-    def measure_floor(chosen: NDArray[np.int64]) -> None:
+    uncertain = wanted & ~entries.certain
+    search = _Search(entries, requirement.ambiguity, allowed, delta, known)
+    search.run(np.flatnonzero(uncertain))
+
+    summary = entries.summary
+    shifts = np.where(wanted, np.where(uncertain, search.high, summary.top), -np.inf)
+    learned = uncertain & (summary.spread > 0)
+    deviations = np.where(learned, (search.high - summary.mean) / search.unit, known.deviations)
+    return shifts, Quantiles(deviations, search.floor, search.risk_past_jump)
+
+
+class _Search:
+    """The brackets of all entries. Each array has one value for each entry of the table."""
+
+    def __init__(
+        self,
+        entries: MarginTable,
+        ambiguity: AmbiguitySet,
+        allowed: Array,
+        delta: float | None,
+        known: Quantiles,
+    ) -> None:
+        self.entries = entries
+        self.ambiguity = ambiguity
+        self.allowed = allowed
+        self.delta = delta
+
+        summary = entries.summary
+        clearance = ambiguity.clearance(summary.spread, allowed)
+        self.far = summary.top + clearance  # A shift at which only the floor is left
+        self.unit = np.maximum(np.where(summary.spread > 0, summary.spread, clearance), _TINY)  # σ
+        self.low = summary.bottom - _UNDER_SAMPLES * self.unit
+        self.high = self.far.copy()
+
+        self.is_cold = np.isnan(known.deviations)
+        deviations = np.where(self.is_cold, _COLD_START, known.deviations)
+        self.trial = np.clip(summary.mean + deviations * self.unit, self.low, self.high)
+        self.floor = known.floor.copy()
+        self.risk_past_jump = known.risk.copy()
+
+    def run(self, searched: Indices) -> None:
+        """Narrow the brackets of these entries until each is near its aim, or narrow."""
+        self._measure_floor(searched[self.is_cold[searched]])
+        for attempt in range(_MOST_TRIES):
+            if not len(searched):
+                return
+            if attempt == _REMEASURE_AT:
+                self._measure_floor(searched[~self.is_cold[searched]])
+            # Tails that are heavier than a normal one need longer steps.
+            searched = self._try(searched, stretch=2.0 ** max(attempt - 1, 0))
+
+    def _risk(self, chosen: Indices, shifts: Array) -> Array:
+        return self.entries.bounds(self.ambiguity, chosen, shifts, self.delta).risk
+
+    def _measure_floor(self, chosen: Indices) -> None:
         if len(chosen):
-            floor[chosen], floor_known[chosen] = (
-                entries.bounds(ambiguity, chosen, high[chosen], delta).risk,
-                True,
-            )
+            self.floor[chosen] = self._risk(chosen, self.far[chosen])
 
-    cold = np.isnan(known.deviations)
-    measure_floor(open_[cold[open_]])
-    shifts[open_] = high[open_]  # Always the lowest shift that has been seen to do
-    trial = np.clip(summary.mean + np.where(cold, 2.6, known.deviations) * unit, low, high)
-    for attempt in range(_MOST_TRIES):
-        if not len(open_):
-            break
-        if attempt == 2:  # The shape has changed, so the floor may have too.
-            measure_floor(open_[~floor_known[open_]])
-        at, base = trial[open_], floor[open_]
-        risk = entries.bounds(ambiguity, open_, at, delta).risk
-        # Near the floor more back-off buys nothing, so the aim stays a little above it.
-        aim = np.maximum(allowed[open_], base + 0.1 * np.minimum(base, allowed[open_]))
+    def _try(self, chosen: Indices, stretch: float) -> Indices:
+        """Compute R at the trial shifts of the `chosen` entries, and return those that need another try."""
+        trial = self.trial[chosen]
+        floor = self.floor[chosen]
+        allowed = self.allowed[chosen]
+        unit = self.unit[chosen]
+        risk = self._risk(chosen, trial)
+
+        aim = np.maximum(allowed, floor + _ABOVE_FLOOR * np.minimum(floor, allowed))
         enough = risk <= aim
-        shifts[open_[enough]], low[open_[~enough]] = at[enough], at[~enough]
-        goal = aim - (1 - _BAND) * np.minimum(aim, 3 * (aim - base))
-        near = enough & (risk >= np.minimum(goal, _BAND * accepted[open_]))
-        narrow = shifts[open_] - low[open_] <= _NARROW * unit[open_]
-        accepted[open_[narrow]] = np.where(enough, risk, accepted[open_])[narrow]
+        low = self.low[chosen] = np.where(enough, self.low[chosen], trial)
+        high = self.high[chosen] = np.where(enough, trial, self.high[chosen])
 
-        ratio = np.maximum(risk - base, 0.02 * (aim - base)) / ((aim + goal) / 2 - base)
-        newton = at + np.log(ratio) / _TAIL_SLOPE * unit[open_] * 2.0 ** max(attempt - 1, 0)
-        inside = (low[open_] < newton) & (newton < shifts[open_])
-        trial[open_] = np.where(inside, newton, (low[open_] + shifts[open_]) / 2)
-        open_ = open_[~(near | narrow)]
+        least_near = aim - (1 - _NEAR) * np.minimum(aim, _NEAR_FLOOR * (aim - floor))
+        near = enough & (risk >= np.minimum(least_near, _NEAR * self.risk_past_jump[chosen]))
+        narrow = high - low <= _NARROW * unit
+        self.risk_past_jump[chosen[narrow & enough]] = risk[narrow & enough]
 
-    searched = wanted & ~entries.certain & (summary.spread > 0)
-    deviations = np.where(searched, (np.where(searched, shifts, 0) - summary.mean) / unit, known.deviations)
-    return shifts, Quantiles(deviations, floor, accepted)
+        target = (aim + least_near) / 2
+        height = np.maximum(risk - floor, _LEAST_RATIO * (aim - floor))
+        newton = trial + np.log(height / (target - floor)) / _TAIL_SLOPE * unit * stretch
+        self.trial[chosen] = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
+        return chosen[~(near | narrow)]

@@ -2,63 +2,110 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from drmpc._shared.types import Array
-from drmpc.assurance.tightening.quantile_rule import needed_shifts
+from drmpc._shared.types import Array, Mask
+from drmpc.assurance.tightening.quantile_rule import Quantiles, needed_shifts
 from drmpc.control import Plan
+from drmpc.modeling import Rollout
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A solved plan, replayed on samples that do not certify it. Flat arrays list (row, step) row by row."""
+    """A solved plan, replayed on samples that do not certify it.
+
+    An entry is one row of the problem at one step. Flat arrays list the entries row by row.
+
+    Attributes:
+        plan: The plan.
+        rollout: Its run on the samples, with `margins` (row, step, sample), `states`, `inputs` and `draws`.
+        entries: The margins as `values` (entry, sample), and their `summary`: `mean`, `spread` and `top`.
+        requirement: What the certificate must show: `ambiguity`, `allowed` by row, and `confidence`.
+        backoff: What tightening has added to each entry so far.
+        caution: How many standard errors of sampling to keep in hand.
+        memory: What the rule returned last time, or None.
+    """
 
     plan: Plan
-    rollout: Any  # With `margins` (row, step, sample), `states`, `inputs` and `draws`
+    rollout: Rollout
     entries: MarginTable
     requirement: Requirement
-    backoff: Array  # Flat: what the plan was solved with
-    caution: float  # Standard errors of sampling to keep in hand
-    memory: Any  # What the rule returned last time, or None
+    backoff: Array
+    caution: float
+    memory: object
 
     @property
     def steps(self) -> int:
+        """The number of steps that are judged."""
         return len(self.backoff) // len(self.plan.problem.rows)
 
-    def within_reach(self, reach: Array) -> NDArray[np.bool_]:
-        """The imposed entries that could need a back-off if they must clear their largest margin by `reach`."""
-        problem, summary = self.plan.problem, self.entries.summary
+    def within_reach(self, reach: Array) -> Mask:
+        """The imposed entries that could need a back-off.
+
+        Args:
+            reach: For each entry, the most by which the limit may have to clear its largest margin.
+        """
+        problem = self.plan.problem
+        summary = self.entries.summary
         imposed = problem.enforced[:, : self.steps].ravel() & (self.entries.ends[:, 1] > 0)
-        if (
-            self.steps < problem.horizon
-        ):  # The first step's back-off serves the later ones, however far it is.
-            return imposed
+        if self.steps < problem.horizon:
+            return (
+                imposed  # The first step's back-off serves the later ones, however far from the limit it is.
+            )
         room = -summary.top - reach
         return imposed & ((room < 0) | ((self.backoff > 0) & (room <= summary.spread)))
 
 
 class BackoffRule(ABC):
-    """Pass one as `tighten=`. Whatever the rule, the plan is then certified on other samples."""
+    """How back-offs are found. Pass one as `tighten=`. Whatever the rule, other samples then certify the plan.
 
-    # Whether trials replay the controller's own scenarios, if it has any, and not the many tuning samples
+    Attributes:
+        on_scenarios: Whether trials replay the plan's own scenarios, if it has any, and not the many tuning
+            samples.
+        aims_at_risk: Whether the rule aims at `max_risk`. If so, a certificate that fails all the same gets a
+            second, more cautious attempt.
+
+    Example:
+        >>> class ThreeSigma(dr.BackoffRule):
+        ...     def shifts(self, trial):
+        ...         summary = trial.entries.summary
+        ...         return summary.mean + 3 * summary.spread, None
+    """
+
     on_scenarios: ClassVar[bool] = False
+    aims_at_risk: ClassVar[bool] = False
 
     @abstractmethod
-    def shifts(self, trial: Trial) -> tuple[Array, Any]:
-        """For each entry, by how much its margins are too high; −inf if it needs no back-off. And a memory."""
+    def shifts(self, trial: Trial) -> tuple[Array, object]:
+        """Judge a trial plan. It is called after each solve, so several times in a step.
+
+        Args:
+            trial: The plan with its margins.
+
+        Returns:
+            For each entry, by how much its margins are too high, or −inf if it needs no back-off; and
+            anything that the next call should find in `trial.memory`.
+        """
 
 
 @dataclass(frozen=True)
 class QuantileBackoff(BackoffRule):
     """The default: the worst-case quantile of the margin, which is the least back-off that meets `max_risk`."""
 
-    def shifts(self, trial: Trial) -> tuple[Array, Any]:
+    aims_at_risk = True
+
+    def shifts(self, trial: Trial) -> tuple[Array, object]:
+        """See `BackoffRule.shifts`.
+
+        Args:
+            trial: The plan with its margins.
+        """
         requirement = trial.requirement
         allowed = np.repeat([requirement.allowed[row] for row in trial.plan.problem.rows], trial.steps)
         wanted = trial.within_reach(requirement.ambiguity.clearance(trial.entries.summary.spread, allowed))
-        return needed_shifts(trial.entries, wanted, requirement, allowed, trial.caution, trial.memory)
+        known = trial.memory if isinstance(trial.memory, Quantiles) else None
+        return needed_shifts(trial.entries, wanted, requirement, allowed, trial.caution, known)

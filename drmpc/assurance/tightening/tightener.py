@@ -1,143 +1,215 @@
-"""Backs a controller off from its limits, one solve after another, within one time step."""
+"""Backs a controller off from its limits, one solve after another, within one time step.
 
+The controller keeps its own worst prediction g of an entry a back-off b under the limit: g + b ≤ 0. A rule says
+that the sampled margins are too high by s. If they move with the prediction, g has to come down to g − s, and
+
+    b = max(s − g + cushion, 0)
+
+makes it do so. For a linear plant with additive noise s − g does not depend on the plan, and one solve is
+enough. Otherwise the spread moves with the plan, and the step is repeated until b settles.
+"""
+
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from drmpc._shared.types import Array
-from drmpc.assurance.certifying import verdict
+from drmpc._shared.types import Array, Mask
 from drmpc.assurance.tightening.rules import BackoffRule, Trial
-from drmpc.control import Plan
-from drmpc.modeling import ControlProblem
+from drmpc.control import Plan, verdict
+from drmpc.modeling import ControlProblem, Rollout
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 
 _CUSHION = 0.04  # Added to a back-off, in standard deviations, because the spread moves with the plan
-_EXCESS = 0.2  # An active back-off that is this much too large is relaxed.
+_EXCESS = 0.2  # An active back-off that is this many standard deviations too large is relaxed.
+_LEAST_RISE = 1e-3  # A back-off that would grow by less than this share has settled.
+_MOST_IDLE_ROUNDS = 2  # After so many larger back-offs with the same inputs, the controller does not follow.
+# The effort that goes into a back-off which is not feasible as a whole
+_BASE_SOLVES = 8
+_SOLVES_PER_HALVING = 4  # Of the horizon
+_BISECTED_STEPS = 2  # So many single steps get a part of their back-off.
+_BISECTIONS = 3
 
 
 @dataclass(frozen=True)
 class Tightness:
-    """What one step passes to the next."""
+    """What one step passes to the next.
 
-    backoff: Array  # (row, H)
-    memory: Any  # The rule's
+    Attributes:
+        backoff: What tightening added, (row, horizon).
+        memory: What the rule returned last.
+    """
+
+    backoff: Array
+    memory: object
+
+
+class _Review(NamedTuple):
+    """A plan as the tuning samples see it. Each array is (row, horizon)."""
+
+    wanted: Array  # The back-offs that it needs
+    short: Mask  # Where its margins are too high
+    loose: Mask  # Where a back-off binds and is larger than needed
 
 
 class Tightener:
-    """`solve(backoff, guess)` plans this step; `observe(plan)` gives its margins and rollout for the `rule`."""
+    """The search for one step's back-offs. Building it solves once, with those of the step before.
+
+    Args:
+        solve: Plans this step with a back-off, from an earlier plan of the same step if there is one.
+        observe: Gives a plan's margins on the tuning samples, and their rollout.
+        rule: Says how far those margins must come down.
+        requirement: What the certificate must show.
+        start: What the step before passed on.
+        problem: What the plans are about.
+
+    Attributes:
+        plan: The latest solved plan, or the failed one if even no back-off gives a plan.
+        refusal: The solver's word on the first back-off that it could not meet.
+    """
 
     def __init__(
         self,
         solve: Callable[[Array, Plan | None], Plan],
-        observe: Callable[[Plan], tuple[MarginTable, Any]],
+        observe: Callable[[Plan], tuple[MarginTable, Rollout]],
         rule: BackoffRule,
         requirement: Requirement,
         start: Tightness | None,
         problem: ControlProblem,
     ) -> None:
-        self.solve, self.observe, self.rule, self.requirement = solve, observe, rule, requirement
-        if start is None or start.backoff.shape != problem.enforced.shape:
-            start = Tightness(np.zeros(problem.enforced.shape), None)
-        self.backoff, self.memory = start.backoff, start.memory
-        self.plan = solve(self.backoff, None)
-        if not self.plan.solved and self.backoff.any():
-            self.backoff = np.zeros_like(self.backoff)
-            self.plan = solve(self.backoff, None)
-        self.cap = np.full(self.backoff.shape, np.inf)  # The most that was found to be feasible
-        self.refusal = ""  # The solver's word on the first back-off that it could not meet
+        self._solve = solve
+        self._observe = observe
+        self._rule = rule
+        self._requirement = requirement
+        shape = problem.enforced.shape
+        if start is None or start.backoff.shape != shape:
+            start = Tightness(np.zeros(shape), None)
+        self._backoff = start.backoff
+        self._memory = start.memory
+        self._most_feasible = np.full(shape, np.inf)
+        self.refusal = ""
+
+        self.plan = solve(self._backoff, None)
+        if not self.plan.solved and self._backoff.any():
+            self._backoff = np.zeros(shape)
+            self.plan = solve(self._backoff, None)
 
     @property
     def tightness(self) -> Tightness:
-        return Tightness(self.backoff, self.memory)
+        """What the next step starts from."""
+        return Tightness(self._backoff, self._memory)
 
     def run(self, caution: float, rounds: int) -> str:
-        """Adjust the back-offs until the tuning samples are content. Returns what stood in the way, if any."""
-        idle = 0
+        """Adjust the back-offs until the rule finds no margin too high on the tuning samples.
+
+        Args:
+            caution: Standard errors of sampling that the rule keeps in hand.
+            rounds: How often the back-offs may change. Only the first half may merely relax them.
+
+        Returns:
+            "met", or the kind of verdict that names what stood in the way.
+        """
+        idle_rounds = 0
         for round_ in range(rounds + 1):
-            wanted, short, loose = self._review(caution)
-            blocked = short & (wanted > self.cap)
-            wanted = np.minimum(wanted, self.cap)
-            rising = short & (wanted > self.backoff * (1 + 1e-3))
-            if not rising.any() and not (loose.any() and round_ < rounds // 2):
-                return (
-                    verdict.INFEASIBLE if blocked.any() else verdict.NO_EFFECT if short.any() else verdict.MET
-                )
-            if idle == 2:
+            review = self._review(caution)
+            wanted = np.minimum(review.wanted, self._most_feasible)
+            must_rise = (review.short & (wanted > self._backoff * (1 + _LEAST_RISE))).any()
+            may_relax = review.loose.any() and round_ < rounds // 2
+            if not must_rise and not may_relax:
+                return self._outcome(review)
+            if idle_rounds == _MOST_IDLE_ROUNDS:
                 return verdict.NO_EFFECT
             if round_ == rounds:
                 break
-            before = self.plan.inputs
+            inputs_before = self.plan.inputs
             self._move_to(wanted)
-            idle = idle + 1 if np.array_equal(before, self.plan.inputs) and not self.refusal else 0
+            is_idle = np.array_equal(inputs_before, self.plan.inputs) and not self.refusal
+            idle_rounds = idle_rounds + 1 if is_idle else 0
         return verdict.INFEASIBLE if self.refusal else verdict.OUT_OF_ROUNDS
 
-    def _review(self, caution: float) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
-        """As (row, H) arrays: the back-offs that the plan needs, where it falls short, where it has too much."""
-        plan, problem = self.plan, self.plan.problem
-        entries, rollout = self.observe(plan)
-        summary, steps = entries.summary, len(entries.values) // len(problem.rows)
-        backoff, enforced = self.backoff[:, :steps].ravel(), problem.enforced[:, :steps].ravel()
-        trial = Trial(plan, rollout, entries, self.requirement, backoff, caution, self.memory)
-        shifts, self.memory = self.rule.shifts(trial)
-        watched = enforced & (shifts > -np.inf)
+    def _outcome(self, review: _Review) -> str:
+        """How a search ends whose back-offs have settled."""
+        if (review.short & (review.wanted > self._most_feasible)).any():
+            return verdict.INFEASIBLE
+        return verdict.NO_EFFECT if review.short.any() else verdict.MET
 
-        # The controller keeps its own worst prediction a back-off under the limit, so measure from that.
-        if plan.margins is None:
-            own = np.where(backoff > 0, -backoff, np.minimum(summary.mean, 0))
+    def _review(self, caution: float) -> _Review:
+        plan = self.plan
+        problem = plan.problem
+        entries, rollout = self._observe(plan)
+        spread = entries.summary.spread
+        steps = len(entries.values) // len(problem.rows)
+        backoff = self._backoff[:, :steps].ravel()
+        enforced = problem.enforced[:, :steps].ravel()
+        trial = Trial(plan, rollout, entries, self._requirement, backoff, caution, self._memory)
+        shifts, self._memory = self._rule.shifts(trial)
+
+        if plan.margins is None:  # A controller that states no prediction is taken to sit on its back-off.
+            predicted = np.where(backoff > 0, -backoff, np.minimum(entries.summary.mean, 0))
         else:
-            own = plan.margins[:, :steps].ravel()
-        cushion = _CUSHION * summary.spread + np.repeat(problem.tolerances, steps) * (shifts > 0)
-        wanted = np.where(watched, np.maximum(np.where(watched, shifts, 0) - own + cushion, 0), 0.0)
-        active = own + backoff >= -_CUSHION * summary.spread
-        loose = active & (wanted < backoff - _EXCESS * summary.spread) & enforced
+            predicted = plan.margins[:, :steps].ravel()
+        watched = enforced & (shifts > -np.inf)
+        cushion = _CUSHION * spread + np.repeat(problem.tolerances, steps) * (shifts > 0)
+        wanted = np.zeros(len(backoff))
+        wanted[watched] = np.maximum(shifts[watched] - predicted[watched] + cushion[watched], 0)
+        binds = predicted + backoff >= -_CUSHION * spread
+        loose = enforced & binds & (wanted < backoff - _EXCESS * spread)
+        short = watched & (shifts > 0)
+
         # When only the first step is judged, later steps get its back-off: each will be first in its turn.
-        shape = problem.enforced.shape
-        wanted, short, loose = (
-            np.broadcast_to(a.reshape(-1, steps), shape) for a in (wanted, watched & (shifts > 0), loose)
-        )
         judged = np.arange(problem.horizon) < steps
-        return wanted * problem.enforced, short & judged, loose & judged
+        return _Review(
+            wanted=wanted.reshape(-1, steps) * problem.enforced,
+            short=short.reshape(-1, steps) & judged,
+            loose=loose.reshape(-1, steps) & judged,
+        )
 
     def _move_to(self, wanted: Array) -> None:
         """Take on the `wanted` back-offs, or as many as are feasible, earlier steps first."""
         if self._accepts(wanted):
             return
         horizon = wanted.shape[1]
-        self._accepts(np.where(np.arange(horizon) == 0, np.minimum(wanted, self.backoff), 0.0))
-        blocks, solves, shares = [(0, horizon)], 8 + 4 * int(np.log2(horizon)), 2
-        while blocks and solves > 0:
+        first_step_only = np.where(np.arange(horizon) == 0, np.minimum(wanted, self._backoff), 0.0)
+        self._accepts(first_step_only)
+
+        blocks = [(0, horizon)]  # Ranges of steps that are still to be tried, the earliest last
+        solves_left = _BASE_SOLVES + _SOLVES_PER_HALVING * int(math.log2(horizon))
+        bisections_left = _BISECTED_STEPS
+        while blocks and solves_left > 0:
             start, stop = blocks.pop()
-            trial = self.backoff.copy()
+            trial = self._backoff.copy()
             trial[:, start:stop] = wanted[:, start:stop]
-            if np.array_equal(trial, self.backoff):
+            if np.array_equal(trial, self._backoff):
                 continue
-            solves -= 1
+            solves_left -= 1
             if stop - start < horizon and self._accepts(trial):
                 continue
             if stop - start > 1:
-                blocks += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
-            elif shares:
-                shares -= 1
+                middle = (start + stop) // 2
+                blocks += [(middle, stop), (start, middle)]
+            elif bisections_left:
+                bisections_left -= 1
                 self._approach(trial)
-        self.cap = np.where(self.backoff < wanted, self.backoff, self.cap)
+        self._most_feasible = np.where(self._backoff < wanted, self._backoff, self._most_feasible)
 
     def _approach(self, target: Array) -> None:
         """Bisect between the present back-offs, which are feasible, and a `target` that is not."""
-        for _ in range(3):
-            middle = (self.backoff + target) / 2
+        for _ in range(_BISECTIONS):
+            middle = (self._backoff + target) / 2
             if not self._accepts(middle):
                 target = middle
 
     def _accepts(self, backoff: Array) -> bool:
-        if np.array_equal(backoff, self.backoff):
+        """Solve with `backoff`, and keep the plan if there is one."""
+        if np.array_equal(backoff, self._backoff):
             return True
-        plan = self.solve(backoff, self.plan)
+        plan = self._solve(backoff, self.plan)
         if plan.solved:
-            self.plan, self.backoff = plan, backoff
+            self.plan = plan
+            self._backoff = backoff
         else:
             self.refusal = self.refusal or plan.message or plan.status.value
         return plan.solved

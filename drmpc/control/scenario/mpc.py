@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from drmpc._shared.checks import count, number, unknown_name
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array, Json, Parameters, Values
+from drmpc.control.controller import BaseController
 from drmpc.control.plan import Plan, clock
+from drmpc.control.planning_data import PlanningData, UsedRows, declare
 from drmpc.control.scenario import sizing
 from drmpc.control.scenario.diagnosis import explain
 from drmpc.control.scenario.gain import checked_gain, gain_at
@@ -21,13 +23,14 @@ from drmpc.control.solvers.nonlinear.solver import Nonlinear
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Budget, Solution, Task
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
+from drmpc.modeling.description import text
 from drmpc.risk.sets.base import AmbiguitySet
 
 POLICIES = ("shared", "feedback", "recourse")
 SOLVERS = ("auto", "sqp", "ipopt")
 
 
-class ScenarioMPC:
+class ScenarioMPC(BaseController):
     """Minimises the mean cost over sampled scenarios, with every constraint held in each of them.
 
     `policy` is "shared" (one input sequence), "feedback" (u = v + gain (x - mean x), by default with the LQR
@@ -111,6 +114,7 @@ class ScenarioMPC:
         self._nonlinear = Nonlinear("sqp" if self._robust else solver)
         is_linear = policy != "recourse" and solver != "ipopt" and self._stages.matrices is not None
         self._linear = Linear(self._stages) if is_linear and not self._robust else None
+        self.planning_data = self._used_rows()
 
     def _check_known(self, argument: str, names: Mapping[str, Any]) -> None:
         if both := sorted(self._drawn.intersection(names)):
@@ -124,12 +128,17 @@ class ScenarioMPC:
             f"ScenarioMPC(policy={self.policy!r}, scenarios={self.scenarios}, horizon={self.problem.horizon})"
         )
 
-    @property
-    def planning_data(self) -> tuple[tuple[Uncertainty, dict[str, Indices]], ...]:
+    def _used_rows(self) -> PlanningData:
         """Every recorded row that can ever influence a plan, so that a certifier can hold the others out."""
-        data = () if self.uncertainty is None else ((self.uncertainty, dict(self._samples.rows)),)
+        data = () if self.uncertainty is None else (UsedRows(self.uncertainty, self._samples.rows),)
         wide = self._scenarios
-        return (*data, (wide.source, dict(wide.extra.rows))) if isinstance(wide, Widened) else data
+        return (*data, UsedRows(wide.source, wide.extra.rows)) if isinstance(wide, Widened) else data
+
+    def settings(self) -> dict[str, Json]:
+        own: dict[str, Json] = {"scenarios": self.scenarios, "policy": self.policy}
+        if self.uncertainty is not None:
+            own["uncertainty"] = text(self.uncertainty)
+        return super().settings() | own
 
     def draws(self, step: int = 0) -> Draws:
         """The scenarios of the plan at `step`. `plan.support` and `plan.discarded` index them."""
@@ -166,6 +175,11 @@ class ScenarioMPC:
         if self.discard:
             task, solution = self._discard(task, solution, start)
         return self._as_plan(task, solution, step, start if solution.usable else replace(start, w=w))
+
+    def replan(
+        self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
+    ) -> Plan:
+        return self.plan(x, previous=previous, parameters=parameters, backoff=backoff, guess=guess)
 
     def _discard(self, task: Task, solution: Solution, start: WarmStart) -> tuple[Task, Solution]:
         """Drop the costliest scenario's constraints and solve again, one scenario at a time."""
@@ -239,6 +253,8 @@ class ScenarioMPC:
             discarded=task.discarded,
             iterations=task.budget.used,
             solver=solution.solver,
+            planning_data=declare(self.planning_data),
+            draws=task.draws,
             warm_start=start.after(solution, model.accuracy),
         )
 

@@ -87,3 +87,15 @@ def _correlation(samples: Array) -> float:
     centred = samples - samples.mean(axis=0)
     total = float(np.square(centred).sum())
     return float((centred[1:] * centred[:-1]).sum()) / total if total > 1e-18 else 0.0
+
+
+def row_dependence(rows: Array) -> str:
+    """Evidence that these recorded `rows`, (row, value), are not independent, or "". Sorted rows give none."""
+    rises = np.diff(rows[:, 0])
+    if (rises >= 0).all() or (rises <= 0).all():
+        return ""
+    pairs = [(rows[:-1, last], rows[1:, 0]) for last in (0, -1)]
+    found = max((np.corrcoef(a, b)[0, 1] for a, b in pairs if np.ptp(a) and np.ptp(b)), key=abs, default=0.0)
+    if abs(found) > max(_STRONG, 4 / math.sqrt(len(rows))):
+        return f"neighbouring rows have a correlation of {found:.2f}"
+    return ""

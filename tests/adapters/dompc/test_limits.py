@@ -74,7 +74,7 @@ def test_rows_added_by_hand_are_kept_and_named():
     controller = dr.from_do_mpc(oven(hot(), finish=by_hand))
     plan = controller.plan(X0)
     assert plan.u == pytest.approx([1.0])
-    assert "1 rows added to nlp_cons by hand" in controller.notes(plan)[-1]
+    assert "1 rows added to nlp_cons by hand" in plan.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -155,5 +155,5 @@ def test_discretisation_error_is_told_apart_and_shrinks_with_the_collocation():
         controller = dr.from_do_mpc(oven(collocation_deg=degree))
         plan = controller.plan(X0)
         errors.append(np.abs(controller.discretisation(plan)["T_upper"]).max())
-        assert controller.notes(plan)[0].startswith("Discretisation, apart from uncertainty")
+        assert plan.notes[0].startswith("Discretisation, apart from uncertainty")
     assert errors[0] > 0.05 > 1e-4 > errors[1]

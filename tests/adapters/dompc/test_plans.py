@@ -148,7 +148,7 @@ def test_an_optimum_under_an_unreachable_tolerance_is_no_failure():
     plan, _ = controller.plan(X0), mpc.make_step(X0)
     assert not mpc.solver_stats["success"]
     assert plan.u == pytest.approx(oven().make_step(X0).ravel(), abs=1e-5)
-    assert "out of reach" in controller.notes(plan)[-1]
+    assert "out of reach" in plan.notes[-1]
 
 
 def test_given_parameters_replace_the_designs_functions():

@@ -90,9 +90,9 @@ def test_a_chosen_count_keeps_its_risk_with_its_confidence():
 def test_planning_data_names_every_row_that_is_ever_used(fresh):
     noise = dr.Uncertainty(constant={"damping": np.arange(60.0)}, per_step={"gust": np.arange(900.0)})
     mpc = dr.ScenarioMPC(PROBLEM, noise, scenarios=4, fresh=fresh)
-    ((source, rows),) = mpc.planning_data
+    (use,) = mpc.plan(np.zeros(PROBLEM.model.nx)).planning_data
+    rows = use.rows
     seen = [mpc.draws(step) for step in range(100)]
-    assert source is noise
     assert set(np.ravel([draws.constant for draws in seen])) == set(rows["scenario"])
     assert set(np.ravel([draws.per_step for draws in seen])) == set(rows["step"])
     assert len(rows["scenario"]) == (20 if fresh else 4)

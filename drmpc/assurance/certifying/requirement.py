@@ -1,0 +1,61 @@
+"""Reads what a user asks of a problem's certificates."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from drmpc._shared import checks
+from drmpc._shared.types import Indices, Json
+from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.description import text
+from drmpc.risk.certificates.requirement import Requirement
+from drmpc.risk.losses.regions import Box
+from drmpc.risk.sets.base import AmbiguitySet
+
+Setting = TypeVar("Setting")
+
+
+def by_row(
+    problem: ControlProblem, argument: str, value: Setting | Mapping[str, Setting]
+) -> Setting | dict[str, Setting]:
+    """A mapping by constraint as one by row; anything else unchanged. A vector constraint has several rows."""
+    if not isinstance(value, Mapping):
+        return value
+    checks.known_names(argument, value, dict.fromkeys(problem.rows + problem.groups))
+    return problem.by_row(value)
+
+
+def read_requirement(
+    problem: ControlProblem,
+    uncertainty: Uncertainty,
+    ambiguity: AmbiguitySet,
+    max_risk: float | Mapping[str, float],
+    confidence: float | None,
+    support: Box | Mapping[str, Box] | None = None,
+) -> Requirement:
+    """The checked arguments of a certificate, which are those of `CertifiedMPC`."""
+    if not isinstance(uncertainty, Uncertainty):
+        raise TypeError(f"uncertainty must be a dr.Uncertainty, got {type(uncertainty).__name__}")
+    drawn = [*uncertainty.constant, *uncertainty.per_step]
+    checks.known_names("uncertainty", drawn, problem.model.parameters)
+    checks.known_names("initial_state", uncertainty.initial_state, problem.model.states)
+    if not problem.enforced.any():
+        raise ValueError("the problem has no constraint to certify; add one with constraints=")
+    allowed = by_row(problem, "max_risk", max_risk)
+    supports = None if support is None else by_row(problem, "support", support)
+    return Requirement.read(problem.rows, ambiguity, allowed, confidence, supports, "plan")
+
+
+def recorded_settings(requirement: Requirement, uncertainty: Uncertainty) -> dict[str, Json]:
+    """What the record of a study says of every controller that certifies its plans."""
+    return {
+        "max_risk": dict(requirement.allowed),
+        "ambiguity": text(requirement.ambiguity),
+        "uncertainty": text(uncertainty),
+    }
+
+
+def step_labels(problem: ControlProblem, steps: int) -> dict[str, Indices]:
+    """For each row, the steps at which its first `steps` entries stand."""
+    return {row: np.arange(steps) + offset for row, offset in zip(problem.rows, problem.offsets, strict=True)}

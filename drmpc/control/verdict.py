@@ -1,0 +1,48 @@
+"""How certifying and tightening a plan ended."""
+
+MET = "met"
+EXCEEDED = "exceeded"
+FLOOR = "floor"
+INFEASIBLE = "infeasible"
+NO_EFFECT = "no effect"
+OUT_OF_ROUNDS = "out of rounds"
+NO_PLAN = "no plan"
+EXPIRED = "expired"
+
+
+class Verdict(str):
+    """A string that equals its `kind`, so `plan.verdict == "met"` works. Printing it adds the `reason`.
+
+    Args:
+        kind: One of
+            "met": every judged risk is at most what is allowed.
+            "exceeded": a risk is too high, and no tightening aimed at it.
+            "floor": what is allowed is under the floor, which no back-off can lower.
+            "infeasible": the back-off that is needed leaves no feasible plan.
+            "no effect": the controller does not follow the back-off.
+            "out of rounds": the back-offs did not settle.
+            "no plan": the solve failed.
+            "expired": a tube has run for longer than it was certified.
+        reason: What stood in the way, and what would mend it.
+    """
+
+    reason: str
+
+    def __new__(cls, kind: str, reason: str = "") -> "Verdict":
+        verdict = super().__new__(cls, kind)
+        verdict.reason = reason
+        return verdict
+
+    def __getnewargs__(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.kind, self.reason
+
+    @property
+    def kind(self) -> str:
+        """The verdict without its reason."""
+        return str.__str__(self)
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.reason}" if self.reason else self.kind
+
+    def __repr__(self) -> str:
+        return repr(str(self))
