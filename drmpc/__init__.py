@@ -29,6 +29,7 @@ from drmpc.risk.kernels.kernels import (
     PolynomialKernel,
 )
 from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope
+from drmpc.risk.search.consistency import ProofError
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.sets.divergence import KLBall, TotalVariationBall
 from drmpc.risk.sets.mmd.ball import MMDBall
@@ -91,6 +92,7 @@ __all__ = [
     "Plan",
     "PolynomialKernel",
     "Polytope",
+    "ProofError",
     "QuantileBackoff",
     "Riccati",
     "RobustDecision",

@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -51,8 +51,21 @@ class MarginBounds(NamedTuple):
     bandwidth: Array  # NaN where the set has no single bandwidth
 
 
+class _NoRadius:
+    """None on an instance, and absent on the class, where a dataclass would take it for its field's default."""
+
+    def __get__(self, instance: object, owner: type) -> None:
+        if instance is None:
+            raise AttributeError("radius")
+
+
 class AmbiguitySet(ABC):
     """The distributions around the samples that a bound must cover."""
+
+    if TYPE_CHECKING:
+        radius: float | None
+    else:
+        radius = _NoRadius()
 
     # Whether the bound with confidence depends on the samples through the count of violations alone
     counts_violations: ClassVar[bool] = False
@@ -67,6 +80,21 @@ class AmbiguitySet(ABC):
     @abstractmethod
     def clearance(self, spread: Array, risk: Array) -> Array:
         """The distance past the largest margin beyond which moving the limit gains little, or is not needed."""
+
+    def with_radius(self, radius: float) -> Self:
+        """The same kind of set with another radius. A dataclass with a `radius` field needs no code for it.
+
+        Args:
+            radius: The new radius.
+
+        Raises:
+            ValueError: If the set has no radius.
+        """
+        if self.radius is None:
+            raise ValueError(f"{self!r} has no radius to vary")
+        if not dataclasses.is_dataclass(self):
+            raise TypeError(f"{type(self).__name__} must be a dataclass, or define with_radius(radius)")
+        return dataclasses.replace(self, radius=radius)
 
     @property
     def is_point(self) -> bool:
@@ -165,8 +193,5 @@ def as_ambiguity(value: object) -> AmbiguitySet:
     return value
 
 
-def with_radius(ambiguity: Any, radius: float) -> Any:
-    """The same kind of ball with another radius."""
-    if not hasattr(ambiguity, "radius"):
-        raise ValueError(f"{ambiguity!r} has no radius to vary")
-    return dataclasses.replace(ambiguity, radius=radius)
+def with_radius(ambiguity: AmbiguitySet, radius: float) -> AmbiguitySet:
+    return ambiguity.with_radius(radius)
