@@ -10,10 +10,9 @@ from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem, Rollout
 from drmpc.modeling.influence import Influence
+from drmpc.modeling.round_off import is_negligible, is_round_off, round_off_tolerances
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
-
-_NO_SPREAD = 1e-4  # A spread under this share of a row's tolerance is none.
 
 
 class MarginSampler:
@@ -49,17 +48,22 @@ class MarginSampler:
         return self._without_round_off(entries, plan, samples), rollout
 
     def _without_round_off(self, entries: MarginTable, plan: Plan, samples: SampleSet) -> MarginTable:
-        """A solver ends a hair over an active limit. Only without any spread can that be told from risk."""
+        """Sets round-off at a limit to 0, and marks the entries that nothing uncertain can move."""
         problem = plan.problem
         summary = entries.summary
-        tolerances = np.repeat(problem.tolerances, samples.draws.steps)
-        constant = (summary.spread <= _NO_SPREAD * tolerances) & (summary.diverged == 0)
-        if not constant.any():
-            return entries
-        given = np.repeat(problem.tolerance_given, samples.draws.steps)
-        values = entries.values.copy()
-        values[constant & ~given & (np.abs(summary.top) <= tolerances)] = 0.0
-        return replace(entries, values=values, certain=constant & ~self._uncertain(plan, samples).ravel())
+        steps = samples.draws.steps
+        tolerances = np.repeat(round_off_tolerances(problem), steps)
+        at_limit = is_round_off(summary.top, summary.spread, tolerances)
+        constant = is_negligible(summary.spread, np.repeat(problem.tolerances, steps)) & (
+            summary.diverged == 0
+        )
+        if at_limit.any():
+            values = entries.values.copy()
+            values[is_round_off(values, summary.spread[:, None], tolerances[:, None])] = 0.0
+            entries = replace(entries, values=values)
+        if constant.any():
+            entries = replace(entries, certain=constant & ~self._uncertain(plan, samples).ravel())
+        return entries
 
     @cached_property
     def _influence(self) -> Influence:

@@ -5,7 +5,7 @@ from sklearn.svm import SVC
 
 import drmpc as dr
 from benchmarks.risk.moment_programs import full_factor, gaussian
-from drmpc.assurance.tightening.scenario_rules import least_majorant
+from drmpc.assurance.tightening.majorant import least_majorant
 from models import double_integrator as plant
 from tests.assurance.plants import certified
 
