@@ -13,8 +13,8 @@ from drmpc._shared.checks import as_array, known_names
 from drmpc._shared.types import Array, Json
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.plan import clock
-from drmpc.modeling import ControlProblem, Draws, Uncertainty
-from drmpc.modeling.closed_loop import ClosedLoop, close_loop
+from drmpc.modeling import ControlProblem, Draws, Rollout, Uncertainty
+from drmpc.modeling.closed_loop import close_loop
 
 _EXTRAS = ("t", "parameters", "backoff")
 Call = tuple[Array, dict[str, Any]]
@@ -207,7 +207,7 @@ class PolicyController(BaseController):
             raise ValueError(f"the policy must return a value for {', '.join(inputs.labels)}, got {result!r}")
         return values.ravel()
 
-    def _replay(self, plan: Plan, draws: Draws, steps: int) -> ClosedLoop:
+    def _replay(self, plan: Plan, draws: Draws, steps: int) -> Rollout:
         policies = list(self._copies(plan.warm_start, draws.count)) if steps > 1 else []
         backoff = plan.problem.backoff_array(plan.backoff)
 

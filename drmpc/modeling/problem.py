@@ -1,9 +1,10 @@
 """Costs and constraints over a horizon."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import casadi as ca
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from drmpc._shared.checks import count, finite_array, known_names
 from drmpc._shared.types import Array
 from drmpc.modeling.constraints import Constraint, Row, flatten
+from drmpc.modeling.expressions.compiled import Compiled
 from drmpc.modeling.expressions.layout import by_name, interval, spread
 from drmpc.modeling.expressions.symbols import (
     Quantities,
@@ -25,9 +27,10 @@ from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.limits import plain_limits, tolerances
 from drmpc.modeling.lqr import Riccati, riccati_cost
 from drmpc.modeling.model import Model
-from drmpc.modeling.profiles import as_profile, look_up
+from drmpc.modeling.profiles import Profile, as_profile, look_up
 
 MAX_HORIZON = 1_000
+Built = TypeVar("Built")
 
 
 class ControlProblem:
@@ -103,6 +106,7 @@ class ControlProblem:
         self.tapes: dict[
             Any, Any
         ] = {}  # What other layers compile for this problem, so that it is done once.
+        self._compiled = Compiled()
         self.parameters_at(0)
 
     def _set_costs(self, values: dict[str, Any], symbols: list[ca.SX], acting: ca.SX) -> None:
@@ -165,6 +169,51 @@ class ControlProblem:
         arguments = {"model": self.model, "horizon": self.horizon, **self.arguments}
         known_names("replace", changes, arguments)
         return ControlProblem(**arguments | changes)
+
+    def with_imported_profiles(self, profiles: Mapping[str, Profile]) -> "ControlProblem":
+        """A copy that also follows the profiles that an adapter read from another tool's design.
+
+        None of them is called here, since they may read a sensor. The problem's own profiles come first.
+
+        Args:
+            profiles: By parameter name, a function of time or a (step, size) array.
+        """
+        known_names("profiles", profiles, self.model.parameters)
+        merged = {**profiles, **self.profiles}
+        return self._with(
+            profiles=merged,
+            imported_profiles=frozenset(profiles),
+            arguments=self.arguments | {"profiles": merged},
+        )
+
+    def with_round_off(self, round_off: Mapping[str, float]) -> "ControlProblem":
+        """A copy with other default tolerances, for an adapter whose solver meets limits less closely.
+
+        Args:
+            round_off: By row or constraint name, the overshoot that is round-off. A row whose constraint
+                has a `tolerance` keeps that.
+        """
+        known_names("round_off", round_off, dict.fromkeys(self.rows + self.groups))
+        by_row = self.by_row(round_off)
+        tolerances = self.tolerances.copy()
+        for index, row in enumerate(self.rows):
+            if row in by_row and not self.tolerance_given[index]:
+                tolerances[index] = by_row[row]
+        return self._with(tolerances=tolerances)
+
+    def _with(self, **attributes: object) -> "ControlProblem":
+        problem = copy.copy(self)
+        vars(problem).update(attributes, _compiled=Compiled(), tapes={})
+        return problem
+
+    def compiled(self, key: Hashable, build: Callable[[], Built]) -> Built:
+        """What `build` makes for this problem, built once. Threads that share the problem share it.
+
+        Args:
+            key: Names the result, together with all that it depends on besides the problem.
+            build: Makes the result, while it holds the lock on symbolic work.
+        """
+        return self._compiled.get(key, build)
 
     def parameters_at(
         self, step: int, length: int | None = None, overrides: Mapping[str, Any] | None = None

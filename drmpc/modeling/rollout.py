@@ -1,159 +1,172 @@
-"""Replays planned inputs on sampled uncertainty."""
+"""Replays a policy on sampled uncertainty."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
-import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
-from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.model import LENIENCE
+from drmpc.modeling.policy import FunctionPolicy, Policy
 from drmpc.modeling.problem import ControlProblem
+from drmpc.modeling.rollout_tape import PolicyScan
 from drmpc.modeling.uncertainty import Draws
 
 _PROBES = np.arange(8)  # Besides the extreme samples, these are checked for discretisation error.
 
 
-@dataclass(frozen=True, eq=False)
-class Policy:
-    """u_k = inputs[k], or with feedback clip(inputs[k] + gain (x_k - reference[k])) from step 1 on.
-
-    The first input has no feedback: the controller does not know the error of its initial state.
-    """
-
-    inputs: Array  # (steps, nu)
-    gain: Array | None = None  # (nu, nx)
-    reference: Array | None = None  # (steps, nx) or longer
-
-
 class Rollout:
-    """`margins` is (row, step, sample). A sample that diverged or gave NaN has +inf from then on.
+    """A policy's run on each sample. `plan.rollout(draws)` makes one.
 
-    `states` (step + 1, nx, sample), `inputs` (step, nu, sample) and `costs` (sample,) are computed on first
-    use. `known` is (step + 1, np). `checked=False` skips the test of the discretisation on these draws.
+    A sample that diverged or gave NaN is lost: its margins, states and inputs are +inf from that step on.
+
+    Args:
+        problem: The model, costs and constraints.
+        x: The state that the controller was given, (nx,). Each sample adds its own error.
+        policy: Chooses the inputs, and sets the number of steps.
+        draws: The samples, over at least that many steps.
+        known: The known parameters, (step + 1, np) or longer.
+        last_input: The input before the first step, (nu,).
+        substeps: The integrator's substeps that a `Policy` was planned with. If they are too coarse for
+            these draws, each sample gets as many as it needs.
+
+    Attributes:
+        margins: Left side minus right side of each row, (row, step, sample). Above 0 is a violation.
+        problem: As given, like `x`, `policy`, `draws`, `known`, `last_input` and `substeps`.
+
+    Raises:
+        TypeError: If `draws` is no `Draws`.
+        ValueError: If the draws are too short, or were made for another model.
+
+    Example:
+        >>> model = dr.Model.linear(A=1, B=1, E=1)
+        >>> problem = dr.ControlProblem(model, 2, state_bounds={"x": (None, 1)})
+        >>> draws = dr.Uncertainty(constant={"w": [0.0, 0.5]}).draw(model, count=2, steps=2)
+        >>> rollout = dr.Plan.create(problem, [0.0], [0.25, 0.25]).rollout(draws)
+        >>> rollout.states[-1]
+        array([[0.5, 1.5]])
+        >>> rollout.margins[:, -1]
+        array([[-0.5,  0.5]])
     """
 
     def __init__(
         self,
         problem: ControlProblem,
         x: Array,
-        policy: Policy,
+        policy: Policy | FunctionPolicy,
         draws: Draws,
         known: Array,
         last_input: Array,
         substeps: int = 1,
-        *,
-        checked: bool = True,
     ) -> None:
-        model, steps = problem.model, len(policy.inputs)
-        _check_fit(problem, draws, steps)
-        self.problem, self.policy, self.draws, self.known = problem, policy, draws, known
-        self.x, self.last_input, self.substeps = x, last_input, substeps
-        columns = [policy.inputs, known[:steps], known[1 : steps + 1]]
-        if policy.gain is not None and policy.reference is not None:
-            gains = np.tile(policy.gain.ravel(order="F"), (steps, 1))
-            gains[0] = 0.0
-            columns += [gains, policy.reference[:steps]]
-        self._per_step = np.concatenate(columns, axis=1)
-        self.margins, final = self._scan(draws, len(problem.rows))
-        if checked and model.refines and not self._is_accurate(final):
-            self.__dict__["_everything"] = self._step_by_step()
-            self.margins = self._everything[model.nx + model.nu :]
-
-    def _scan(self, draws: Draws, stored: int) -> tuple[Array, Array]:
-        """The last `stored` of (next state, input, margins) at each step, and the per-sample values at the
-        end.
-        """
-        model = self.problem.model
-        carried = model.nx + model.nu
-        tape, sources = _bind(self.problem, self.policy.gain is not None, draws)
-        per_sample = np.empty((carried + len(draws.constant), draws.count))
-        np.add(self.x[:, None], draws.initial_state, out=per_sample[: model.nx])
-        per_sample[model.nx : carried] = self.last_input[:, None]
-        per_sample[carried:] = draws.constant
-        out = np.empty((stored, len(self._per_step), draws.count))
-        per_both = np.require(draws.per_step, float, ["C", "W"])
-        tape.scan(
-            sources,
-            self._per_step,
-            per_sample,
-            per_both,
-            out,
-            substeps=self.substeps,
-            carried=carried,
-            guarded=True,
-        )
-        return out, per_sample
-
-    def _is_accurate(self, final: Array) -> bool:
-        """Whether the substeps suit the samples with the most extreme draws and ends, and a few others."""
-        model, steps = self.problem.model, len(self._per_step)
-        watched = (final, self.draws.initial_state, self.draws.per_step[:steps].reshape(-1, self.draws.count))
-        extremes = [
-            end for values in watched if len(values) for end in (values.argmin(axis=1), values.argmax(axis=1))
-        ]
-        picked = np.concatenate([*extremes, _PROBES[: self.draws.count]])
-        draws = self.draws.select(picked)
-        path, _ = self._scan(draws, model.nx + model.nu + len(self.margins))
-        points = np.empty((model.nx + model.nu + model.np, steps, len(picked)))
-        points[: model.nx, 0] = self.x[:, None] + draws.initial_state
-        points[: model.nx, 1:] = path[: model.nx, :-1]
-        points[model.nx : model.nx + model.nu] = path[model.nx : model.nx + model.nu]
-        fill_parameters(points[model.nx + model.nu :], self.known[:steps], draws)
-        fine = model.step_tape.evaluate(points.reshape(len(points), -1), 2 * self.substeps)
-        error = misfit(points[: model.nx], path[: model.nx], fine.reshape(model.nx, steps, -1), along=1)
-        return bool(error.max() <= LENIENCE * model.accuracy)
-
-    def _step_by_step(self) -> Array:
-        """The slow path, on which each sample gets the substeps that it needs."""
-        problem, policy, draws, model = self.problem, self.policy, self.draws, self.problem.model
-        out = np.empty((model.nx + model.nu + len(problem.rows), len(policy.inputs), draws.count))
-        x, before = self.x[:, None] + draws.initial_state, self.last_input
-        lost = np.zeros(draws.count, dtype=bool)
-        for step, planned in enumerate(policy.inputs):
-            u = np.repeat(planned[:, None], draws.count, axis=1)
-            if step and policy.gain is not None and policy.reference is not None:
-                with np.errstate(all="ignore"):
-                    u = u + policy.gain @ (x - policy.reference[step, :, None])
-                u = np.clip(u, problem.input_lower[:, None], problem.input_upper[:, None])
-            p, p_next = (draws.parameters(self.known[at], step) for at in (step, step + 1))
-            x_next = model.step(x, u, p, substeps=self.substeps)
-            out[:, step] = np.concatenate([x_next, u, problem.margins(x, u, x_next, p, p_next, before)])
-            lost |= ~np.isfinite(out[:, step]).all(axis=0)
-            out[:, step, lost] = np.inf
-            x, before = out[: model.nx, step], u
-        return out
-
-    @cached_property
-    def _everything(self) -> Array:
-        return self._scan(self.draws, self.problem.model.nx + self.problem.model.nu + len(self.margins))[0]
+        _check_fit(problem, draws, policy.steps)
+        self.problem = problem
+        self.x = x
+        self.policy = policy
+        self.draws = draws
+        self.known = known
+        self.last_input = last_input
+        self.substeps = substeps
+        if not isinstance(policy, Policy):
+            self._run_step_by_step(substeps=None)
+            return
+        # Most callers want the margins alone, so the scan stores no more until it is asked.
+        self._scan = PolicyScan(problem, x, policy, known, last_input, substeps)
+        self.margins, final = self._scan.run(draws, len(problem.rows))
+        if problem.model.refines and not self._is_accurate(final):
+            self._run_step_by_step(substeps)
 
     @cached_property
     def states(self) -> Array:
-        later = self._everything[: self.problem.model.nx].transpose(1, 0, 2)
-        return np.ascontiguousarray(
-            np.concatenate([(self.x[:, None] + self.draws.initial_state)[None], later])
-        )
+        """The true states, (step + 1, nx, sample)."""
+        later = self._results[: self.problem.model.nx].transpose(1, 0, 2)
+        return np.ascontiguousarray(np.concatenate([self._start(self.draws)[None], later]))
 
     @cached_property
     def inputs(self) -> Array:
+        """The inputs that were applied, feedback included, (step, nu, sample)."""
         model = self.problem.model
-        return np.ascontiguousarray(self._everything[model.nx : model.nx + model.nu].transpose(1, 0, 2))
+        return np.ascontiguousarray(self._results[model.nx : model.nx + model.nu].transpose(1, 0, 2))
 
     @cached_property
     def costs(self) -> Array:
-        steps = len(self.inputs)
-        total = self.problem.terminal_cost(
-            self.states[-1], self.draws.parameters(self.known[steps], steps - 1)
-        )
+        """The stage costs and the terminal cost together, (sample,), without the penalties of soft rows."""
+        steps = self.policy.steps
+        p_last = self.draws.parameters(self.known[steps], steps - 1)
+        total = self.problem.terminal_cost(self.states[-1], p_last)
+        previous = self.last_input
         with np.errstate(all="ignore"):
-            for step, before in enumerate([self.last_input, *self.inputs[:-1]]):
+            for step, u in enumerate(self.inputs):
                 p = self.draws.parameters(self.known[step], step)
-                total = total + self.problem.stage_cost(self.states[step], self.inputs[step], p, before)
+                total = total + self.problem.stage_cost(self.states[step], u, p, previous)
+                previous = u
         return np.where(np.isfinite(total), total, np.inf)
+
+    @cached_property
+    def _results(self) -> Array:
+        """The next state, the input and the margins in one array, (entry, step, sample)."""
+        return self._scan.run(self.draws, self._result_size)[0]
+
+    @property
+    def _result_size(self) -> int:
+        model = self.problem.model
+        return model.nx + model.nu + len(self.problem.rows)
+
+    def _start(self, draws: Draws) -> Array:
+        return self.x[:, None] + draws.initial_state
+
+    def _run_step_by_step(self, substeps: int | None) -> None:
+        """The slow path, on which each sample gets the substeps that it needs."""
+        problem = self.problem
+        model = problem.model
+        draws = self.draws
+        results = np.empty((self._result_size, self.policy.steps, draws.count))
+        lost = np.zeros(draws.count, dtype=bool)
+        x = self._start(draws)
+        previous = self.last_input
+        for step in range(self.policy.steps):
+            u = self.policy.input_at(step, x, problem.input_lower, problem.input_upper)
+            p = draws.parameters(self.known[step], step)
+            p_next = draws.parameters(self.known[step + 1], step)
+            x_next = model.step(x, u, p, substeps=substeps)
+            margins = problem.margins(x, u, x_next, p, p_next, previous)
+            result = np.concatenate([x_next, u, margins])
+            lost |= ~np.isfinite(result).all(axis=0)
+            result[:, lost] = np.inf
+            results[:, step] = result
+            x = result[: model.nx]
+            previous = u
+        self._results = results
+        self.margins = results[model.nx + model.nu :]
+
+    def _is_accurate(self, final: Array) -> bool:
+        """Whether twice the substeps would give nearly the same steps, on the samples most in doubt."""
+        model = self.problem.model
+        nx = model.nx
+        inputs = slice(nx, nx + model.nu)
+        steps = self.policy.steps
+        draws = self.draws.select(self._doubtful_samples(final))
+        results, _ = self._scan.run(draws, self._result_size)
+
+        points = np.empty((nx + model.nu + model.np, steps, draws.count))  # (x, u, p) at each step's start
+        points[:nx, 0] = self._start(draws)
+        points[:nx, 1:] = results[:nx, :-1]
+        points[inputs] = results[inputs]
+        fill_parameters(points[inputs.stop :], self.known[:steps], draws)
+
+        fine = model.step_tape.evaluate(points.reshape(len(points), -1), 2 * self.substeps)
+        error = misfit(points[:nx], results[:nx], fine.reshape(nx, steps, -1), along=1)
+        return bool(error.max() <= LENIENCE * model.accuracy)
+
+    def _doubtful_samples(self, final: Array) -> Indices:
+        """The samples with the most extreme draws and ends, and a few others."""
+        draws = self.draws
+        per_step = draws.per_step[: self.policy.steps].reshape(-1, draws.count)
+        picked = []
+        for values in (final, draws.initial_state, per_step):
+            if len(values):
+                picked += [values.argmin(axis=1), values.argmax(axis=1)]
+        return np.concatenate([*picked, _PROBES[: draws.count]])
 
 
 def fill_parameters(target: Array, known: Array, draws: Draws) -> None:
@@ -182,32 +195,3 @@ def _check_fit(problem: ControlProblem, draws: Draws, steps: int) -> None:
         raise ValueError(
             "the draws do not fit this model; draw them with uncertainty.draw(problem.model, ...)"
         )
-
-
-def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> tuple[Tape, Indices]:
-    """The tape of one step, and where each of its inputs comes from."""
-    key = ("rollout", feedback, draws.constant_index, draws.per_step_index)
-    if key in problem.tapes:
-        return problem.tapes[key]
-    model, program = problem.model, Program()
-    (x, planned, p, _), (reference, before, p_next, _) = model.symbols(), model.symbols()
-    inputs, u = [x, before, planned, p, p_next], planned
-    if feedback:
-        gain = ca.SX.sym("gain", model.nu, model.nx)
-        inputs += [ca.vec(gain), reference]
-        u = ca.fmin(ca.fmax(planned + gain @ (x - reference), problem.input_lower), problem.input_upper)
-    z = model.dynamics.algebraic(program, x, u, p)
-    x_next = model.dynamics.advance(program, x, u, p, z)
-    margins = problem.transition_margins(program, [x, u, p, z, before], x_next, p_next)
-    tape = Tape(inputs, ca.vertcat(x_next, u, margins), program)
-
-    carried = model.nx + model.nu
-    sources = [(PER_SAMPLE, row) for row in range(carried)]
-    sources += [(PER_STEP, row) for row in range(sum(tape.sizes) - carried)]
-    for first in (carried + model.nu, carried + model.nu + model.np):
-        for row, index in enumerate(draws.constant_index):
-            sources[first + index] = (PER_SAMPLE, carried + row)
-        for row, index in enumerate(draws.per_step_index):
-            sources[first + index] = (PER_BOTH, row)
-    problem.tapes[key] = tape, np.array(sources, dtype=np.int64)
-    return problem.tapes[key]

@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import drmpc as dr
-from drmpc.modeling import Policy
+from drmpc.modeling import Policy, Rollout
+from drmpc.modeling.closed_loop import close_loop
+from drmpc.modeling.peaks import peak_margins
 
 TABLE = ca.interpolant("identity", "linear", [[-1, 1]], [-1, 1])
 
@@ -83,3 +85,52 @@ def test_draws_that_do_not_fit_are_refused():
         plan.rollout(dr.Uncertainty().draw(plan.problem.model, 5, 1, 0))
     with pytest.raises(ValueError, match="do not fit"):
         plan.rollout(dr.Uncertainty().draw(other, 5, 2, 0))
+
+
+def test_the_feedback_law_saturates_and_skips_the_first_step():
+    policy = Policy(np.array([[0.1, 0.2], [0.3, 0.4]]), np.array([[-1.0], [2.0]]), np.array([[9.0], [0.5]]))
+    bounds = np.array([-1.0, 0.0]), np.array([1.0, 1.0])
+    x = np.array([[0.6, 3.0]])
+    assert_array_equal(policy.input_at(0, x, *bounds), [[0.1, 0.1], [0.2, 0.2]])
+    assert_allclose(policy.input_at(1, x, *bounds), [[0.2, -1.0], [0.6, 1.0]])
+    assert_allclose(policy.input_at(1, x[:, 0], *bounds), [0.2, 0.6])
+    assert_array_equal(Policy(policy.inputs).input_at(1, x[:, 1], *bounds), [0.3, 0.4])
+    with pytest.raises(ValueError, match="needs a reference"):
+        Policy(policy.inputs, policy.gain)
+
+
+def test_a_function_of_the_state_rolls_out_as_the_same_policy_does_on_the_tape():
+    plan = plan_for(
+        lambda v: -v.x + v.u + ca.sqrt(v.w),
+        [0.5, -0.2, 0.1],
+        kind="continuous",
+        stage_cost=lambda v: v.x**2 + (v.u - v.previous.u) ** 2,
+        input_bounds={"u": (-0.6, 0.6)},
+    )
+    problem = plan.problem
+    policy = Policy(plan.inputs, np.array([[-0.8]]), np.zeros((3, 1)))
+    paths = np.array([[1.0, 0, 4], [4, -1, 4]])  # The second sample is lost at step 1.
+    draws = dr.Uncertainty(per_step={"w": paths}).draw(problem.model, 2, 3, 0)
+
+    def act(x, step):
+        return np.clip(plan.inputs[step] - 0.8 * x, -0.6, 0.6)
+
+    found = close_loop(problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, 3)
+    expected = replace(plan, policy=policy).rollout(draws)
+    assert type(found) is Rollout and found.draws is draws
+    assert np.isinf(found.margins[0, :, 1]).tolist() == [False, True, True]
+    for name in ("margins", "states", "inputs", "costs"):
+        assert_allclose(getattr(found, name), getattr(expected, name), atol=1e-12)
+    assert_allclose(peak_margins(found, 3), peak_margins(expected, 3), atol=1e-12)
+
+
+@pytest.mark.parametrize("rule", [dr.GradientBackoff(0.1), dr.KernelBackoff(0.1)], ids=["gradient", "kernel"])
+def test_back_off_rules_that_read_the_rollout_tighten_a_users_policy(rule):
+    problem = plan_for(lambda v: v.x + v.u + v.w, [0, 0], profiles={"top": 1}).problem
+    policy = dr.from_policy(lambda x, backoff: 1 - backoff["c"][0] - x, problem, batched=True)
+    noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+    safe = dr.CertifiedMPC(policy, noise, ambiguity=dr.MMDBall(0.01), max_risk=0.05, tighten=rule)
+    plan = safe.plan([0.0])
+    assert plan.verdict is not None
+    true_risk = stats.norm.sf(1 - plan.u[0], scale=0.1)
+    assert true_risk <= plan.certificate.risk["c"][0]

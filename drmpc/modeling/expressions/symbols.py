@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from threading import RLock
 from typing import Any
 
 import casadi as ca
@@ -9,6 +10,10 @@ import numpy as np
 
 from drmpc._shared.checks import known_names, unknown_name
 from drmpc.modeling.expressions.layout import Layout
+
+# Hold this while building CasADi expressions or functions: all SX expressions of a process share their
+# constants and their reference counts.
+SYMBOLIC_LOCK = RLock()
 
 UserFunction = Callable[[Any], Any]
 _BRANCH = (

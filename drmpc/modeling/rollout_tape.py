@@ -1,0 +1,114 @@
+"""The fast path of a rollout: all steps and samples in one call of the interpreter."""
+
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from drmpc._shared.types import Array, Indices
+from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
+from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.policy import Policy
+from drmpc.modeling.problem import ControlProblem
+from drmpc.modeling.uncertainty import Draws
+
+
+class _BoundTape(NamedTuple):
+    """The tape of one step, and (kind, row) for each of its inputs: where the interpreter finds it."""
+
+    tape: Tape
+    sources: Indices
+
+
+class PolicyScan:
+    """Runs one policy from one state, on any draws. The arguments are those of `Rollout`."""
+
+    def __init__(
+        self,
+        problem: ControlProblem,
+        x: Array,
+        policy: Policy,
+        known: Array,
+        last_input: Array,
+        substeps: int,
+    ) -> None:
+        self._problem = problem
+        self._x = x
+        self._last_input = last_input
+        self._substeps = substeps
+        self._feedback = policy.gain is not None
+        self._per_step = _per_step_values(policy, known)
+
+    def run(self, draws: Draws, stored: int) -> tuple[Array, Array]:
+        """The last `stored` entries of each step's results, which are (next state, input, margins).
+
+        Returns:
+            Those entries, (stored, step, sample), and each sample's final (state, input, constant draws).
+        """
+        problem = self._problem
+        key = ("rollout", self._feedback, draws.constant_index, draws.per_step_index)
+        tape, sources = problem.compiled(key, lambda: _bind(problem, self._feedback, draws))
+        nx = problem.model.nx
+        carried = nx + problem.model.nu
+        per_sample = np.empty((carried + len(draws.constant), draws.count))
+        np.add(self._x[:, None], draws.initial_state, out=per_sample[:nx])
+        per_sample[nx:carried] = self._last_input[:, None]
+        per_sample[carried:] = draws.constant
+        out = np.empty((stored, len(self._per_step), draws.count))
+        tape.scan(
+            sources,
+            self._per_step,
+            per_sample,
+            np.require(draws.per_step, float, ["C", "W"]),
+            out,
+            substeps=self._substeps,
+            carried=carried,
+            guarded=True,
+        )
+        return out, per_sample
+
+
+def _per_step_values(policy: Policy, known: Array) -> Array:
+    """One row for each step: (planned input, p, next p), and with feedback (gain, reference)."""
+    steps = policy.steps
+    columns = [policy.inputs, known[:steps], known[1 : steps + 1]]
+    if policy.gain is not None and policy.reference is not None:
+        gains = np.tile(policy.gain.ravel(order="F"), (steps, 1))
+        gains[0] = 0.0
+        columns += [gains, policy.reference[:steps]]
+    return np.concatenate(columns, axis=1)
+
+
+def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> _BoundTape:
+    model = problem.model
+    tape = _step_tape(problem, feedback)
+    carried = model.nx + model.nu
+    sources = [(PER_SAMPLE, row) for row in range(carried)]
+    sources += [(PER_STEP, row) for row in range(sum(tape.sizes) - carried)]
+    # The draws of a step replace the known values at both of its ends.
+    p_start = carried + model.nu
+    for start in (p_start, p_start + model.np):
+        for row, index in enumerate(draws.constant_index):
+            sources[start + index] = (PER_SAMPLE, carried + row)
+        for row, index in enumerate(draws.per_step_index):
+            sources[start + index] = (PER_BOTH, row)
+    return _BoundTape(tape, np.array(sources, dtype=np.int64))
+
+
+def _step_tape(problem: ControlProblem, feedback: bool) -> Tape:
+    """(x, previous input, a row of `_per_step_values`) -> (next state, input, margins)."""
+    model = problem.model
+    program = Program()
+    x, planned, p, _ = model.symbols()
+    reference, previous, p_next, _ = model.symbols()
+    inputs = [x, previous, planned, p, p_next]
+    u = planned
+    if feedback:
+        gain = ca.SX.sym("gain", model.nu, model.nx)
+        inputs += [ca.vec(gain), reference]
+        # `Policy.input_at` in symbols.
+        u = ca.fmin(ca.fmax(planned + gain @ (x - reference), problem.input_lower), problem.input_upper)
+    z = model.dynamics.algebraic(program, x, u, p)
+    x_next = model.dynamics.advance(program, x, u, p, z)
+    margins = problem.transition_margins(program, [x, u, p, z, previous], x_next, p_next)
+    return Tape(inputs, ca.vertcat(x_next, u, margins), program)
