@@ -29,6 +29,11 @@ def _as_percent(share: float) -> str:
     return "0%" if share <= 0 else f"{100 * share:.{_PERCENT_DIGITS}g}%"
 
 
+def confidence_level(confidence: float) -> str:
+    """A confidence as a percentage with all its digits, so that none short of 1 prints as 100%."""
+    return f"{100 * confidence:.{_TRUSTED_DIGITS}g}%"
+
+
 def round_up(value: float, digits: int) -> float:
     """The least number of `digits` significant digits that is not under `value`."""
     return _rounded(value, digits, ROUND_CEILING)

@@ -1,88 +1,123 @@
 """Certificates: the worst-case risk of each constraint at each step."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.frozen import FrozenDict
+from drmpc._shared.text import LINE_WIDTH, json_record, percent
+from drmpc._shared.types import Array, Indices, Json, Mask
 from drmpc.risk.certificates import advice, text
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.losses.regions import Box
-from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.search.consistency import checked_upper
+from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
+
+Number = TypeVar("Number", bound=np.generic)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Certificate:
-    """Proven upper bounds on the probability of violating each constraint at each step.
+    """Proven upper bounds on the probability of violating each constraint at each step. Print it for a table.
 
-    The mappings go from a constraint's name to an array over the `steps` at which it is imposed.
-    Each figure holds with the stated
-    `confidence`, and so does a true `holds`.
+    Each figure holds with the stated `confidence`, and so does a true `holds`. The mappings go from a
+    constraint's name to an array over its `steps`. Neither they nor those arrays can be edited.
+
+    Attributes:
+        holds: Whether every judged risk is at most what is allowed.
+        risk: The proven bounds.
+        empirical: The share of samples that violate.
+        overshoot: The largest sampled margin: 0 if none violates, and infinite if a run diverged.
+        bandwidth: That of the set's kernel; NaN where the set has no single one.
+        steps: The steps at which each constraint is imposed.
+        first_step: The risk at the first step, of the constraints that are imposed there.
+        joint: The risk of any violation at any step. `holds` does not judge it.
+        notes: What else the figures rest on, in sentences.
+        requirement: What was asked for.
+        entries: The sampled margins.
+        listed: For each figure, constraint by constraint, its row in `entries`.
+        judged: The places in `listed` that `holds` speaks of: all, or with the scope "first_step" the first ones.
+        delta: The probability with which each bound may be false. It is at most 1 − `confidence`.
+
+    Example:
+        >>> margins = np.random.default_rng(0).normal([-4, -1], 1, size=(2000, 2))
+        >>> certificate = dr.certify({"wall": margins}, dr.TotalVariationBall(0.01), max_risk=0.05)
+        >>> certificate.holds, certificate.worst[:2]
+        (False, ('wall', 2))
+        >>> certificate.risk["wall"].round(2)
+        array([0.01, 0.18])
     """
 
-    holds: bool  # Whether every judged risk is at most what is allowed
-    risk: dict[str, Array]
-    empirical: dict[str, Array]  # The share of samples that violate
-    overshoot: dict[str, Array]  # The largest sampled margin, or 0
-    bandwidth: dict[str, Array]  # NaN where the ambiguity set has no single one
-    steps: dict[str, Indices]
-    first_step: dict[str, float]  # Of the constraints that are imposed there
-    joint: float  # The risk of any violation at any step
+    holds: bool
+    risk: Mapping[str, Array]
+    empirical: Mapping[str, Array]
+    overshoot: Mapping[str, Array]
+    bandwidth: Mapping[str, Array]
+    steps: Mapping[str, Indices]
+    first_step: Mapping[str, float]
+    joint: float
     notes: tuple[str, ...]
     requirement: Requirement
     entries: MarginTable
-    listed: Indices  # The entry behind each figure, constraint by constraint
-    judged: Indices  # Among the figures, those that `holds` speaks of
+    listed: Indices
+    judged: Indices
     delta: float | None
+
+    def __post_init__(self) -> None:
+        for name in text.StepFigures._fields:
+            arrays = {constraint: _read_only(array) for constraint, array in vars(self)[name].items()}
+            object.__setattr__(self, name, FrozenDict(arrays))
+        object.__setattr__(self, "first_step", FrozenDict(self.first_step))
 
     @classmethod
     def assess(
         cls,
         entries: MarginTable,
-        steps: dict[str, Indices],
+        steps: Mapping[str, Indices],
         requirement: Requirement,
         delta: float | None,
-        imposed: NDArray[np.bool_] | None = None,
+        imposed: Mask | None = None,
         notes: Sequence[str] = (),
     ) -> "Certificate":
-        """Bound the `entries`, which come in the order of `steps`. Those not `imposed` are left out."""
+        """The certificate of sampled margins. `drmpc.certify` checks its arguments and then calls this.
+
+        Args:
+            entries: The margins, constraint by constraint in the order of `steps`.
+            steps: By constraint, the step of each of its entries.
+            requirement: What is to be shown.
+            delta: The probability with which each bound may be false. None centres the set on the samples.
+            imposed: For each entry, whether it is to be certified. By default all are.
+            notes: Sentences that the certificate repeats.
+
+        Raises:
+            ProofError: If a set that is centred on the samples gives less than the share of them that violate.
+        """
         listed = np.arange(len(entries.values)) if imposed is None else np.flatnonzero(imposed)
-        summary, bounds = (
-            entries.summary,
-            entries.bounds(requirement.ambiguity, listed, np.zeros(len(listed)), delta),
-        )
-        risks, observed = np.maximum(bounds.risk, summary.violated[listed]), summary.violated[listed]
-        overshoot = np.where(summary.diverged > 0, np.inf, np.maximum(summary.top, 0))[listed]
+        layout = _layout(steps, listed)
+        firsts = np.array(list(layout.firsts.values()))
+        judged = firsts if requirement.scope == "first_step" else np.arange(len(listed))
 
-        firsts: dict[str, int] = {}
-        places, kept, start = {}, {}, 0
-        for name, labels in steps.items():
-            low, high = np.searchsorted(listed, (start, start + len(labels))).tolist()
-            if high > low:
-                places[name], kept[name] = slice(low, high), labels[listed[low:high] - start]
-                firsts |= {name: low} if listed[low] == start else {}
-            start += len(labels)
-        judged = (
-            np.array(list(firsts.values())) if requirement.scope == "first_step" else np.arange(len(listed))
-        )
-
-        def by_name(figures: Array) -> dict[str, Array]:
-            return {name: figures[place] for name, place in places.items()}
-
+        risks, bandwidths = _bounds(entries, requirement.ambiguity, listed, delta)
+        summary = entries.summary
+        overshoot = np.where(summary.diverged > 0, np.inf, np.maximum(summary.top, 0))
+        # The joint bound has the set on another quantity, the largest margin, and leaves out the certain entries.
+        # So it may well be under an entry's own bound, and the larger of the two covers both.
+        joint = max(entries.joint_risk(requirement.ambiguity, listed, delta), float(risks.max()))
         return cls(
-            holds=bool((risks <= _allowances(requirement, kept))[judged].all()),
-            risk=by_name(risks),
-            empirical=by_name(observed),
-            overshoot=by_name(overshoot),
-            bandwidth=by_name(bounds.bandwidth),
-            steps=kept,
-            first_step={name: float(risks[place]) for name, place in firsts.items()},
-            joint=float(max(entries.joint_risk(requirement.ambiguity, listed, delta), risks.max())),
+            holds=bool((risks <= _allowances(requirement, layout.steps))[judged].all()),
+            risk=layout.by_name(risks),
+            empirical=layout.by_name(summary.violated[listed]),
+            overshoot=layout.by_name(overshoot[listed]),
+            bandwidth=layout.by_name(bandwidths),
+            steps=layout.steps,
+            first_step={name: float(risks[place]) for name, place in layout.firsts.items()},
+            joint=joint,
             notes=tuple(notes),
             requirement=requirement,
             entries=entries,
@@ -93,10 +128,12 @@ class Certificate:
 
     @property
     def ambiguity(self) -> AmbiguitySet:
+        """The set of distributions that the bounds cover."""
         return self.requirement.ambiguity
 
     @property
     def confidence(self) -> float | None:
+        """The probability with which each bound holds; None if the set is centred on the samples themselves."""
         return self.requirement.confidence
 
     @property
@@ -104,13 +141,15 @@ class Certificate:
         """Which risk the figures are: "plan", "first_step" or "closed_loop"."""
         return self.requirement.scope
 
-    @property
-    def allowed(self) -> dict[str, float]:
-        return {name: self.requirement.allowed[name] for name in self.steps}
+    @cached_property
+    def allowed(self) -> Mapping[str, float]:
+        """By constraint, the probability of a violation that is allowed at each step."""
+        return FrozenDict({name: self.requirement.allowed[name] for name in self.steps})
 
-    @property
-    def support(self) -> dict[str, Box]:
-        return {name: self.requirement.support[name] for name in self.steps}
+    @cached_property
+    def support(self) -> Mapping[str, Box]:
+        """By constraint, the interval in which its margin was said to lie."""
+        return FrozenDict({name: self.requirement.support[name] for name in self.steps})
 
     @property
     def samples(self) -> int:
@@ -120,15 +159,11 @@ class Certificate:
     @property
     def worst(self) -> tuple[str, int, float]:
         """The constraint, step and risk that come closest to what is allowed, or exceed it most."""
-        risks, allowed = np.concatenate(list(self.risk.values())), _allowances(self.requirement, self.steps)
-        entry = int(self.judged[np.argmax((risks / allowed)[self.judged])])
+        risks = self._judged_risks
+        place = int(np.argmax(risks / self._judged_allowances))
         labels = [(name, int(step)) for name, steps in self.steps.items() for step in steps]
-        return (*labels[entry], float(risks[entry]))
-
-    @cached_property
-    def _floors(self) -> Array:
-        risks = np.concatenate(list(self.risk.values()))[self.judged]
-        return np.minimum(self.entries.floors(self.ambiguity, self.listed[self.judged], self.delta), risks)
+        name, step = labels[self.judged[place]]
+        return name, step, float(risks[place])
 
     @property
     def floor(self) -> float:
@@ -140,64 +175,148 @@ class Certificate:
         """If the allowed risk is under the floor, that fact and what would mend it; else an empty string."""
         if self.holds:
             return ""
-        allowed = _allowances(self.requirement, self.steps)[self.judged]
-        worst = int(np.argmax(self._floors / allowed))
-        if self._floors[worst] <= allowed[worst]:
+        allowed = self._judged_allowances
+        place = int(np.argmax(self._floors / allowed))
+        floor = self._floors[place]
+        if floor <= allowed[place]:
             return ""
-        return advice.floor_advice(
-            self.entries,
-            self.listed[self.judged[worst]],
-            self.ambiguity,
-            allowed[worst],
-            self._floors[worst],
-            self.delta,
-        )
+        entry = self._judged_entries[place]
+        return advice.floor_advice(self.entries, entry, self.ambiguity, allowed[place], floor, self.delta)
 
     def largest_radius(self) -> float | None:
-        """The largest radius at which these margins are certified, within 1%; None if not even 0 is."""
-        allowed, chosen = _allowances(self.requirement, self.steps)[self.judged], self.listed[self.judged]
-        return advice.largest_radius(
-            self.ambiguity,
-            lambda ball: bool(
-                (self.entries.bounds(ball, chosen, np.zeros(len(chosen)), self.delta).risk <= allowed).all()
-            ),
-        )
+        """The largest radius at which these margins are certified, within 1%.
+
+        Returns:
+            The radius, or None if not even 0 is certified.
+
+        Raises:
+            ValueError: If the ambiguity set has no radius.
+        """
+        allowed = self._judged_allowances
+
+        def holds(ambiguity: AmbiguitySet) -> bool:
+            risks = _bounds(self.entries, ambiguity, self._judged_entries, self.delta).risk
+            return bool((risks <= allowed).all())
+
+        return advice.largest_radius(self.ambiguity, holds)
 
     def with_notes(self, *notes: str) -> "Certificate":
+        """A copy with more notes.
+
+        Args:
+            *notes: Sentences to put after its own.
+        """
         return replace(self, notes=self.notes + notes)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Json]:
         """The certificate in plain JSON types. None stands for a figure that is infinite or does not apply."""
-
-        def plain(values: Any) -> list[Any]:
-            return [value if np.isfinite(value) else None for value in np.asarray(values).tolist()]
-
-        by_step: dict[str, Mapping[str, Any]] = {
-            "steps": self.steps,
-            "risk": self.risk,
-            "empirical": self.empirical,
-            "overshoot": self.overshoot,
-            "bandwidth": self.bandwidth,
-        }
-        constraints = {
-            name: {"max_risk": self.allowed[name], "support": plain([box.lower[0], box.upper[0]])}
-            | {key: plain(figure[name]) for key, figure in by_step.items()}
-            for name, box in self.support.items()
-        }
-        facts = {
-            key: getattr(self, key) for key in ("holds", "scope", "joint", "floor", "confidence", "samples")
-        }
-        return facts | {
-            "ambiguity": repr(self.ambiguity),
-            "constraints": constraints,
-            "notes": list(self.notes),
-        }
+        constraints = {}
+        for name, figures in self._figures().items():
+            box = self.support[name]
+            asked = {"max_risk": self.allowed[name], "support": [box.lower[0], box.upper[0]]}
+            constraints[name] = asked | figures._asdict()
+        return json_record(
+            {
+                "holds": self.holds,
+                "scope": self.scope,
+                "joint": self.joint,
+                "floor": self.floor,
+                "confidence": self.confidence,
+                "samples": self.samples,
+                "ambiguity": repr(self.ambiguity),
+                "constraints": constraints,
+                "notes": self.notes,
+            }
+        )
 
     def __repr__(self) -> str:
-        return text.render(self)
+        figures = self._figures()
+        lines = [
+            text.headline(self.requirement, self.holds, self.worst),
+            "",
+            *text.table(self.requirement, figures),
+            "",
+            f"Any violation at any step: at most {percent(self.joint)}. Floor: {percent(self.floor)}.",
+        ]
+        assumptions = text.assumptions(self.requirement, figures, self.samples, self.entries.counts.max())
+        for paragraph in (assumptions, self.floor_advice, *self.notes):
+            lines += textwrap.wrap(paragraph, LINE_WIDTH)
+        return "\n".join(lines)
+
+    def _figures(self) -> dict[str, text.StepFigures]:
+        return {
+            name: text.StepFigures(
+                steps, self.risk[name], self.empirical[name], self.overshoot[name], self.bandwidth[name]
+            )
+            for name, steps in self.steps.items()
+        }
+
+    @property
+    def _judged_entries(self) -> Indices:
+        return self.listed[self.judged]
+
+    @property
+    def _judged_risks(self) -> Array:
+        return np.concatenate(list(self.risk.values()))[self.judged]
+
+    @property
+    def _judged_allowances(self) -> Array:
+        return _allowances(self.requirement, self.steps)[self.judged]
+
+    @cached_property
+    def _floors(self) -> Array:
+        """Of the judged figures. The present risk is reached without any back-off, so no floor is above it."""
+        floors = self.entries.floors(self.ambiguity, self._judged_entries, self.delta)
+        return np.minimum(floors, self._judged_risks)
+
+
+def _bounds(
+    entries: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None
+) -> MarginBounds:
+    """The figures to certify for the `chosen` entries: proven, and never under the share that was observed."""
+    risks, bandwidths = entries.bounds(ambiguity, chosen, np.zeros(len(chosen)), delta)
+    if delta is None:
+        risks = checked_upper(risks, entries.centre_risk(chosen), scale=1.0)
+    # A true bound can still be under the observed share by chance. That share also counts samples that the bound
+    # leaves out: those between the strides, and with a confidence those that fit the dual function.
+    return MarginBounds(np.maximum(risks, entries.summary.violated[chosen]), bandwidths)
+
+
+class _Layout(NamedTuple):
+    """Where each constraint's figures stand in an array over the listed entries."""
+
+    places: dict[str, slice]
+    steps: dict[str, Indices]
+    firsts: dict[str, int]  # The place of the first step, for the constraints that are imposed there
+
+    def by_name(self, figures: Array) -> dict[str, Array]:
+        figures = _read_only(figures)
+        return {name: figures[place] for name, place in self.places.items()}
+
+
+def _layout(steps: Mapping[str, Indices], listed: Indices) -> _Layout:
+    """A constraint with no listed entry is left out."""
+    layout = _Layout({}, {}, {})
+    start = 0
+    for name, labels in steps.items():
+        low, high = np.searchsorted(listed, (start, start + len(labels))).tolist()
+        if high > low:
+            layout.places[name] = slice(low, high)
+            layout.steps[name] = labels[listed[low:high] - start]
+            if listed[low] == start:
+                layout.firsts[name] = low
+        start += len(labels)
+    return layout
 
 
 def _allowances(requirement: Requirement, steps: Mapping[str, Indices]) -> Array:
-    return np.repeat(
-        [requirement.allowed[name] for name in steps], [len(labels) for labels in steps.values()]
-    )
+    """The allowed risk for each figure."""
+    allowed = [requirement.allowed[name] for name in steps]
+    return np.repeat(allowed, [len(labels) for labels in steps.values()])
+
+
+def _read_only(array: NDArray[Number]) -> NDArray[Number]:
+    if array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array

@@ -35,6 +35,21 @@ def certify(
             None centres the set on the samples themselves.
         support: The interval in which a margin can lie; one for all, or by constraint.
         scope: What the margins are of: "plan", "closed_loop", or "first_step", which judges only that step.
+
+    Returns:
+        The bounds by constraint and step, and whether all are allowed. Steps are counted from 1.
+
+    Raises:
+        TypeError: If `margins` is no mapping of real arrays, or another argument is of the wrong kind.
+        ValueError: If a margin is NaN, −inf or outside its support, if the constraints have different numbers of
+            samples or too few, or if a probability is not between 0 and 1.
+        ProofError: If a set that is centred on the samples gives less than the share of them that violate.
+
+    Example:
+        >>> temperatures = np.random.default_rng(0).normal(135, 1.5, size=(2000, 3))
+        >>> certificate = dr.certify({"hot": temperatures - 140}, dr.KLBall(0.01), max_risk=0.05)
+        >>> certificate.holds
+        True
     """
     if not isinstance(margins, Mapping):
         raise TypeError(
@@ -43,35 +58,48 @@ def certify(
     if not margins:
         raise ValueError("margins is empty: there is no constraint to certify")
     requirement = Requirement.read(list(margins), ambiguity, max_risk, confidence, support, scope)
-    arrays = {name: checks.as_array(f"margins[{name!r}]", values) for name, values in margins.items()}
-    if (total := sum(array.size for array in arrays.values())) > MOST_MARGINS:
-        raise ValueError(f"margins are limited to {MOST_MARGINS:,} values in all, got {total:,}")
-    blocks = {name: _read_margins(name, values, confidence) for name, values in arrays.items()}
-    if len({len(block) for block in blocks.values()}) > 1:
-        counts = ", ".join(f"{name!r} has {len(block)}" for name, block in blocks.items())
-        raise ValueError(f"margins must have one row per sample for every constraint, but {counts}")
-    for name, block in blocks.items():
-        if not requirement.support[name].whole:
-            read_support(
-                requirement.support[name], np.array([[block.min()], [block.max()]]), f"a margin of {name!r}"
-            )
+    blocks = _read_margins(margins, requirement)
 
     lengths = {name: block.shape[1] for name, block in blocks.items()}
-    values = np.empty((sum(lengths.values()), len(next(iter(blocks.values())))))
+    count = sum(lengths.values())
+    samples = len(next(iter(blocks.values())))
+    values = np.empty((count, samples))  # Each entry's samples lie together in memory.
     np.concatenate([block.T for block in blocks.values()], out=values)
     entries = MarginTable(
-        values, requirement.ends(lengths), np.ones(len(values), np.int64), np.zeros(len(values), bool)
+        values,
+        ends=requirement.ends(lengths),
+        strides=np.ones(count, np.int64),
+        certain=np.zeros(count, bool),
     )
     steps = {name: np.arange(1, length + 1) for name, length in lengths.items()}
     return Certificate.assess(entries, steps, requirement, requirement.delta)
 
 
-def _read_margins(name: str, block: Array, confidence: float | None) -> Array:
-    label, least = f"margins[{name!r}]", 1 if confidence is None else 2
-    if block.ndim not in (1, 2) or block.size == 0 or len(block) < least:
+def _read_margins(margins: Mapping[str, ArrayLike], requirement: Requirement) -> dict[str, Array]:
+    """Each constraint's margins as a checked (sample, step) array."""
+    arrays = {name: checks.as_array(f"margins[{name!r}]", values) for name, values in margins.items()}
+    total = sum(array.size for array in arrays.values())
+    if total > MOST_MARGINS:
+        raise ValueError(f"margins are limited to {MOST_MARGINS:,} values in all, got {total:,}")
+    # With a confidence, one part of the samples fits the dual function and another tests it.
+    least = 1 if requirement.confidence is None else 2
+    blocks = {name: _as_block(f"margins[{name!r}]", array, least) for name, array in arrays.items()}
+    if len({len(block) for block in blocks.values()}) > 1:
+        counts = ", ".join(f"{name!r} has {len(block)}" for name, block in blocks.items())
+        raise ValueError(f"margins must have one row per sample for every constraint, but {counts}")
+    for name, block in blocks.items():
+        support = requirement.support[name]
+        if not support.whole:
+            extremes = np.array([[block.min()], [block.max()]])
+            read_support(support, extremes, f"a margin of {name!r}")
+    return blocks
+
+
+def _as_block(label: str, array: Array, least: int) -> Array:
+    if array.ndim not in (1, 2) or array.size == 0 or len(array) < least:
         raise ValueError(
-            f"{label} must have shape (sample, step) with {least} or more samples, got {block.shape}"
+            f"{label} must have shape (sample, step) with {least} or more samples, got {array.shape}"
         )
-    if not block.min() > -np.inf:
-        checks.finite_array(label, np.where(block == np.inf, 0.0, block))
-    return block.reshape(len(block), -1)
+    if not array.min() > -np.inf:  # One pass finds both NaN and −inf. The check below names the place.
+        checks.finite_array(label, np.where(array == np.inf, 0.0, array))
+    return array.reshape(len(array), -1)

@@ -6,59 +6,94 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from drmpc._shared.jit import jit_sums
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.risk.losses.samples import DIVERGED
+from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
 from drmpc.risk.statistics.bounds import split
 
+# The floor is the risk with the limit this many of the set's clearances beyond the largest sample, where the
+# clearance is that for a risk lower than anyone allows.
+_FAR_CLEARANCES = 5
+_FAR_RISK = 1e-4
+_UNIT_SAMPLES = 500  # Enough for a standard deviation that serves only as a unit
+# Of an entry's spread. Other arithmetic, such as that of a set on the states, may put so small a margin under 0.
+_ROUND_OFF = 1e-9
+
 
 class Summary(NamedTuple):
-    """Of each entry. `mean`, `spread` and `top` leave out diverged samples."""
+    """Statistics of each entry, over all its samples.
+
+    Attributes:
+        mean: The mean of the margins that did not diverge.
+        spread: Their standard deviation.
+        top: The largest of them.
+        bottom: The least margin.
+        violated: The share of samples above 0, with those that diverged.
+        diverged: The share of samples that diverged.
+    """
 
     mean: Array
     spread: Array
     top: Array
     bottom: Array
-    violated: Array  # As a share of the samples
+    violated: Array
     diverged: Array
 
 
 @jit_sums
 def _moments(values: Array) -> Array:
-    """The rows of a `Summary`, without `top` and `bottom`."""
-    count, out = values.shape[1], np.empty((6, len(values)))
+    """The `mean`, `spread`, `violated` and `diverged` of a `Summary` as four rows, in one pass."""
+    count = values.shape[1]
+    out = np.empty((4, len(values)))
     for entry in range(len(values)):
         row = values[entry]
         origin = row[0] if row[0] < DIVERGED else 0.0  # Makes the spread of equal values exactly 0.
-        total, square, violated, diverged = 0.0, 0.0, 0.0, 0.0
+        total = 0.0
+        squares = 0.0
+        violated = 0.0
+        diverged = 0.0
         for i in range(count):
             offset = row[i] - origin if row[i] < DIVERGED else 0.0
-            total, square = total + offset, square + offset * offset
-            violated, diverged = violated + (row[i] > 0), diverged + (not row[i] < DIVERGED)
+            total += offset
+            squares += offset * offset
+            violated += row[i] > 0
+            diverged += not row[i] < DIVERGED
         kept = max(count - diverged, 1.0)
         out[0, entry] = origin + total / kept
-        out[1, entry] = math.sqrt(max(square / kept - (total / kept) ** 2, 0.0))
-        out[4, entry], out[5, entry] = violated / count, diverged / count
+        out[1, entry] = math.sqrt(max(squares / kept - (total / kept) ** 2, 0.0))
+        out[2, entry] = violated / count
+        out[3, entry] = diverged / count
     return out
 
 
 @dataclass(frozen=True, eq=False)
 class MarginTable:
-    values: Array  # (entry, sample); +inf where a rollout diverged
-    ends: Array  # (entry, 2): the support
-    strides: Indices  # Every so-manyth sample of an entry is independent of the others taken.
-    certain: NDArray[np.bool_]  # No shift can move these: their risk is what was observed.
+    """The sampled margins behind a certificate. An entry is one constraint at one step.
+
+    Attributes:
+        values: (entry, sample). A margin above 0 is a violation; it is +inf where a rollout diverged.
+        ends: (entry, 2): the lower and upper end of each entry's support.
+        strides: (entry,): samples this far apart are independent. It exceeds 1 where rollouts share recorded rows.
+        certain: (entry,): where nothing uncertain reaches the margin, so that its risk is 0 or 1, as observed.
+    """
+
+    values: Array
+    ends: Array
+    strides: Indices
+    certain: Mask
 
     @cached_property
     def summary(self) -> Summary:
-        out = _moments(self.values)
-        out[2], out[3] = self.values.max(axis=1), self.values.min(axis=1)
-        for entry in np.flatnonzero(out[5]):
-            out[2, entry] = self.values[entry].max(where=self.values[entry] < DIVERGED, initial=out[0, entry])
-        return Summary(*out)
+        """The mean, spread, extremes and violations of each entry."""
+        mean, spread, violated, diverged = _moments(self.values)
+        top = self.values.max(axis=1)
+        for entry in np.flatnonzero(diverged):
+            row = self.values[entry]
+            top[entry] = row.max(where=row < DIVERGED, initial=mean[entry])
+        return Summary(mean, spread, top, self.values.min(axis=1), violated, diverged)
 
     @property
     def counts(self) -> Indices:
@@ -66,35 +101,71 @@ class MarginTable:
         return self.values.shape[1] // self.strides
 
     def independent(self, stride: int) -> slice:
+        """The columns of `values` that are independent of each other.
+
+        Args:
+            stride: An entry's value in `strides`.
+        """
         return slice(0, self.values.shape[1] // stride * stride, stride)
 
     def outcomes(self, entry: int) -> Array:
-        """The independent samples of what the ambiguity set is on."""
+        """The independent samples of what the ambiguity set is on: here, the margin.
+
+        Args:
+            entry: The row of `values`.
+        """
         return np.minimum(self.values[entry, self.independent(self.strides[entry])], DIVERGED)
 
     def on_outcomes(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
-        """The set as it applies to `outcomes`."""
+        """The set as it applies to `outcomes`.
+
+        Args:
+            ambiguity: The set as the user gave it.
+        """
         return ambiguity
+
+    def centre_risk(self, chosen: Indices) -> Array:
+        """The share of independent samples that violate by more than round-off.
+
+        A set that is centred on the samples holds their distribution, so no true bound over it is lower.
+
+        Args:
+            chosen: The entries.
+        """
+        shares = np.zeros(len(chosen))
+        for place in np.flatnonzero(self.summary.violated[chosen]):
+            entry = chosen[place]
+            margins = self.values[entry, self.independent(self.strides[entry])]
+            shares[place] = np.count_nonzero(margins > _ROUND_OFF * self.summary.spread[entry]) / len(margins)
+        return shares
 
     def bounds(
         self, ambiguity: AmbiguitySet, chosen: Indices, shifts: Array, delta: float | None
     ) -> MarginBounds:
-        """The risk of the `chosen` entries if their margins were lower by `shifts`."""
-        summary, strides, certain = self.summary, self.strides[chosen], self.certain[chosen]
-        seen = (summary.top[chosen] > shifts) | (summary.diverged[chosen] > 0)
+        """The worst-case risk of some entries, and the bandwidth that was used for each.
+
+        Args:
+            ambiguity: The set of distributions that each margin may have.
+            chosen: The entries, in rising order.
+            shifts: For each of them, by how much its margins are taken to be lower.
+            delta: The probability with which a bound may be false. None centres the set on the samples.
+        """
+        strides = self.strides[chosen]
+        uncertain = ~self.certain[chosen]
+        seen = (self.summary.top[chosen] > shifts) | (self.summary.diverged[chosen] > 0)
         bounds = MarginBounds(seen.astype(float), np.full(len(chosen), np.nan))
-        for stride in set(strides[~certain].tolist()):
-            group = (strides == stride) & ~certain
-            found = self._uncertain_bounds(
-                ambiguity, chosen[group], self.independent(stride), shifts[group], delta
-            )
-            bounds.risk[group], bounds.bandwidth[group] = found
+        for stride in set(strides[uncertain].tolist()):
+            group = (strides == stride) & uncertain
+            samples = self.independent(stride)
+            found = self._uncertain_bounds(ambiguity, chosen[group], samples, shifts[group], delta)
+            bounds.risk[group] = found.risk
+            bounds.bandwidth[group] = found.bandwidth
         return bounds
 
     def _uncertain_bounds(
         self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, delta: float | None
     ) -> MarginBounds:
-        everything = len(chosen) == len(self.values)
+        everything = len(chosen) == len(self.values)  # Then a view will do.
         values = self.values[:, samples] if everything else self.values[chosen, samples]
         if self.summary.diverged.any():
             values = np.minimum(values, DIVERGED)
@@ -105,28 +176,61 @@ class MarginTable:
         return ambiguity.margin_bounds(values, shifts, ends, delta)
 
     def floors(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> Array:
-        """The risk that is left when the limit is far beyond every sample."""
-        top, spread = self.summary.top[chosen], self.summary.spread[chosen]
-        clearance = 5 * ambiguity.clearance(spread, np.full(len(chosen), 1e-4))
-        return self.bounds(ambiguity, chosen, np.maximum(top + clearance, 0), delta).risk
+        """The risk that is left when the limit is far beyond every sample.
+
+        Args:
+            ambiguity: The set of distributions that each margin may have.
+            chosen: The entries, in rising order.
+            delta: The probability with which a bound may be false. None centres the set on the samples.
+        """
+        clearance = ambiguity.clearance(self.summary.spread[chosen], np.full(len(chosen), _FAR_RISK))
+        shifts = np.maximum(self.summary.top[chosen] + _FAR_CLEARANCES * clearance, 0)
+        return self.bounds(ambiguity, chosen, shifts, delta).risk
 
     def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> float:
-        """The risk that any of the `chosen` is violated, from the largest of their normalised margins."""
+        """The risk that any of some entries is violated, with the set on the largest of their normalised margins.
+
+        Entries that are certain or cannot be violated are left out, and with fewer than two others the result
+        is 0. The caller takes the larger of this figure and the entries' own.
+
+        Args:
+            ambiguity: The set of distributions that the largest margin may have.
+            chosen: The entries.
+            delta: The probability with which the bound may be false. None centres the set on the samples.
+
+        Raises:
+            ProofError: If a set that is centred on the samples gives less than the share of them that violate.
+        """
         chosen = chosen[~self.certain[chosen] & (self.ends[chosen, 1] > 0)]
-        if len(chosen) < 2:  # The caller's figure for a single entry is the joint one.
+        if len(chosen) < 2:
             return 0.0
         values = self.values[:, self.independent(self.strides[chosen].max())]
-        units = np.ones(len(chosen))
-        if ambiguity.scale_free:
-            # The units are part of the function that is fitted, so the samples that test it have no say.
-            fitting = slice(None) if delta is None else split(values.shape[1])[0][:500]
-            units = _moments(np.ascontiguousarray(values[:, fitting]))[1, chosen]
-        largest, ends = np.full(values.shape[1], -np.inf), np.full(2, -np.inf)
+        units = _units(values, delta)[chosen] if ambiguity.scale_free else np.ones(len(chosen))
+        largest, ends = self._largest_margin(values, chosen, units)
+        risk = float(ambiguity.margin_bounds(largest[None], np.zeros(1), ends[None], delta).risk[0])
+        if delta is not None:
+            return risk
+        return checked_upper(risk, float(np.mean(largest > 0)), scale=1.0)
+
+    def _largest_margin(self, values: Array, chosen: Indices, units: Array) -> tuple[Array, Array]:
+        """Each sample's largest margin in `units`, which is above 0 if any margin is; and the ends of its support."""
+        largest = np.full(values.shape[1], -np.inf)
+        ends = np.full(2, -np.inf)
         for entry, unit in zip(chosen, units, strict=True):
             if unit > 0:
                 np.maximum(largest, values[entry] * (1 / unit), out=largest)
                 np.maximum(ends, self.ends[entry] * (1 / unit), out=ends)
-            else:
-                largest[values[entry] > 0] = ends[1] = np.inf
-        largest = np.where(largest == -np.inf, -1.0, np.clip(largest, -DIVERGED, DIVERGED))
-        return ambiguity.margin_bounds(largest[None], np.zeros(1), ends[None], delta).risk[0]
+            else:  # In a unit of 0, any violation is infinite.
+                largest[values[entry] > 0] = np.inf
+                ends[1] = np.inf
+        # Where no entry has a unit, any negative number stands for "not violated".
+        return np.where(largest == -np.inf, -1.0, np.clip(largest, -DIVERGED, DIVERGED)), ends
+
+
+def _units(values: Array, delta: float | None) -> Array:
+    """The spread of each entry. It is part of the function that is fitted, so the testing samples have no say."""
+    if delta is not None:
+        fitting, _ = split(values.shape[1])
+        values = values[:, fitting[:_UNIT_SAMPLES]]
+    _, spread, _, _ = _moments(np.ascontiguousarray(values))
+    return spread

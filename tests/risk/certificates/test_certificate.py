@@ -1,10 +1,14 @@
+import copy
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import drmpc as dr
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
 
 RNG = np.random.default_rng(0)
 BALL = dr.MMDBall(0.01)
@@ -111,3 +115,70 @@ def test_the_advice_offers_no_risk_above_one():
     advice = dr.certify({"wall": WALL}, dr.MMDBall(500), max_risk=0.05).floor_advice
     assert "a radius of at most" in advice
     assert "a max_risk of" not in advice
+
+
+class Understating(dr.TotalVariationBall):
+    """A faulty set, whose bounds are half of what they should be."""
+
+    def margin_bounds(self, margins, limits, ends, delta):
+        bounds = super().margin_bounds(margins, limits, ends, delta)
+        return bounds._replace(risk=bounds.risk / 2)
+
+
+class Capped(dr.TotalVariationBall):
+    """A faulty set, which is right only up to a risk of 15%."""
+
+    def margin_bounds(self, margins, limits, ends, delta):
+        bounds = super().margin_bounds(margins, limits, ends, delta)
+        return bounds._replace(risk=np.minimum(bounds.risk, 0.15))
+
+
+def test_a_bound_under_the_share_of_its_own_centre_is_an_error():
+    with pytest.raises(dr.ProofError):
+        dr.certify({"wall": WALL[:, 2]}, Understating(0.001), max_risk=0.5, confidence=None)
+
+
+def test_a_joint_bound_under_the_share_of_its_own_centre_is_an_error():
+    margins = np.eye(10)[:, :3] - 0.5  # Each step is violated by another tenth of the samples.
+    assert dr.certify({"a": margins[:, 0]}, Capped(0), max_risk=0.5, confidence=None).joint == 0.1
+    with pytest.raises(dr.ProofError):
+        dr.certify({"a": margins}, Capped(0), max_risk=0.5, confidence=None)
+
+
+def test_with_a_confidence_a_bound_under_the_observed_share_is_raised_to_it():
+    certificate = dr.certify({"wall": WALL[:, 2]}, Understating(0.001), max_risk=0.05)
+    assert certificate.risk["wall"][0] == (WALL[:, 2] > 0).mean()
+    assert not certificate.holds
+
+
+def test_violations_between_the_strides_raise_the_risk_and_contradict_no_proof():
+    values = np.tile([-1.0, 1.0], (1, 50))
+    requirement = Requirement.read(["a"], dr.TotalVariationBall(0.01), 0.1, None, None, "plan")
+    entries = MarginTable(values, requirement.ends({"a": 1}), np.array([2]), np.array([False]))
+    certificate = dr.Certificate.assess(entries, {"a": np.array([1])}, requirement, None)
+    assert certificate.risk["a"][0] == 0.5
+    assert not certificate.holds
+    assert certificate.largest_radius() is None
+
+
+def test_a_certificate_and_its_requirement_refuse_edits():
+    allowed = {"wall": 0.05}
+    certificate = dr.certify({"wall": WALL}, dr.KLBall(0.01), max_risk=allowed)
+    allowed["wall"] = 0.9
+    assert certificate.allowed == {"wall": 0.05}
+    renumbered = replace(certificate, steps={"wall": np.arange(3)})
+    for one in (certificate, renumbered, certificate.with_notes("A note.")):
+        arrays = (one.risk, one.empirical, one.overshoot, one.bandwidth, one.steps)
+        asked = (one.allowed, one.support, one.requirement.allowed, one.requirement.support)
+        for mapping in (*arrays, *asked, one.first_step):
+            with pytest.raises(TypeError, match="cannot be changed"):
+                mapping["wall"] = 0
+        for mapping in arrays:
+            with pytest.raises(ValueError, match="read-only"):
+                mapping["wall"][0] = 0
+    assert copy.deepcopy(certificate).to_dict() == certificate.to_dict()
+
+
+def test_a_confidence_short_of_one_does_not_print_as_certainty():
+    certificate = dr.certify({"wall": WALL}, dr.KLBall(0.01), max_risk=0.05, confidence=1 - 1e-8)
+    assert "99.999999% confidence" in " ".join(str(certificate).split())
