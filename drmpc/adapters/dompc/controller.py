@@ -1,76 +1,133 @@
 """A do-mpc MPC behind the `Controller` protocol."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from drmpc._shared.checks import count
 from drmpc._shared.types import Array, Parameters, Values
 from drmpc.adapters.dompc import listing, notes
-from drmpc.adapters.dompc.forecasts import Forecast
+from drmpc.adapters.dompc.forecasts import read_forecast
+from drmpc.adapters.dompc.foreign import MpcOrBuilder, built, check_supported, flat
+from drmpc.adapters.dompc.isolation import Builder
 from drmpc.adapters.dompc.limits import Limit
-from drmpc.adapters.dompc.model import built, flat
-from drmpc.adapters.dompc.nlp import Nlp, NlpSolution, check_supported
-from drmpc.adapters.dompc.reader import ACCURACY, Additions, DesignReader
+from drmpc.adapters.dompc.nlp import Nlp
+from drmpc.adapters.dompc.plans import as_plan
+from drmpc.adapters.dompc.prediction import discretisation_error
+from drmpc.adapters.dompc.reader import ACCURACY, Additions, DesignReader, read_additions
+from drmpc.adapters.dompc.solution import NlpSolution
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.plan import clock
-from drmpc.modeling import Uncertainty
+from drmpc.modeling import Constraint, Uncertainty
 from drmpc.modeling.expressions.layout import by_name
+from drmpc.modeling.expressions.symbols import UserFunction
+
+if TYPE_CHECKING:
+    from do_mpc.controller import MPC
 
 
 def from_do_mpc(
-    mpc: Any,
+    mpc: MpcOrBuilder,
     *,
     noise: Iterable[str] = (),
-    limits: Mapping[str, Any] | None = None,
-    constraints: Mapping[str, Any] | None = None,
-    tolerances: Mapping[str, Any] | None = None,
-    profiles: Mapping[str, Any] | None = None,
-    algebraic: Mapping[str, Any] | None = None,
+    limits: Mapping[str, ArrayLike] | None = None,
+    constraints: Mapping[str, Constraint | UserFunction] | None = None,
+    tolerances: Mapping[str, ArrayLike] | None = None,
+    profiles: Parameters | None = None,
+    algebraic: Mapping[str, ArrayLike] | None = None,
     accuracy: float = ACCURACY,
 ) -> "DoMPCController":
-    """A controller from a do-mpc `MPC`, or from a function that builds one. Print it to see its constraints.
+    """A controller from a do-mpc design. Print it to see its constraints.
 
-    The design is read once, and the user's object is never changed. Bounds are named `<state>_lower` and
+    The design is read once, and your object is never changed. Bounds are named `<state>_lower` and
     `<state>_upper`, and `nl_cons` keep their names.
 
-    `noise` names states that get a parameter `<state>_noise`, added to their right-hand side. `limits` gives
-    the real limit by name, where the design has none or already keeps a distance. `constraints` adds others,
-    as in `ControlProblem`; they are certified but cannot be tightened. `tolerances` gives the overshoot that
-    counts as none. `profiles` replaces values of `tvp_fun` and `p_fun`. `algebraic` has guesses for the
-    algebraic variables, and `accuracy` is that of each step of the rollouts.
+    Args:
+        mpc: An `MPC` that is set up, or a function that builds one.
+        noise: States that get a parameter `<state>_noise`, which is added to their right-hand side.
+        limits: The real limit by name, where the design has none or already keeps a distance. `inf` drops one.
+        constraints: Others, as in `ControlProblem`. They are certified but cannot be tightened.
+        tolerances: By name, the overshoot that counts as none.
+        profiles: Values that replace those of `tvp_fun` and `p_fun`, as in `ControlProblem`.
+        algebraic: Guesses that pick the root of a DAE. By default `mpc.z0`, moved inside its bounds.
+        accuracy: The relative error of each step of the rollouts.
+
+    Raises:
+        TypeError: If `mpc` is no do-mpc `MPC`.
+        ValueError: If it is not set up, scales a parameter or has reordered rows, or if a name is unknown.
+
+    Example:
+        >>> import do_mpc
+        >>> model = do_mpc.model.Model("discrete")
+        >>> x = model.set_variable("_x", "x")
+        >>> model.set_rhs("x", x + model.set_variable("_u", "u"))
+        >>> model.setup()
+        >>> mpc = do_mpc.controller.MPC(model)
+        >>> mpc.set_param(n_horizon=3, t_step=1.0)
+        >>> mpc.settings.supress_ipopt_output()
+        >>> mpc.set_objective(lterm=(x - 2) ** 2, mterm=(x - 2) ** 2)
+        >>> mpc.set_rterm(u=0.0)
+        >>> mpc.bounds["upper", "_x", "x"] = 1.0
+        >>> mpc.setup()
+        >>> design = dr.from_do_mpc(mpc)
+        >>> design.plan([0.0], backoff={"x_upper": 0.25}).u.round(3)
+        array([0.75])
     """
-    return DoMPCController(
-        mpc, Additions(noise, limits, constraints, tolerances, profiles, algebraic, accuracy)
+    additions = read_additions(
+        noise=noise,
+        limits=limits,
+        constraints=constraints,
+        tolerances=tolerances,
+        profiles=profiles,
+        algebraic=algebraic,
+        accuracy=accuracy,
     )
+    return DoMPCController(mpc, additions)
 
 
 class DoMPCController(BaseController):
-    """See `from_do_mpc`. Without a back-off, its inputs are those of `make_step`, bit for bit."""
+    """A do-mpc design as a controller, from `from_do_mpc`. Threads can share it.
 
-    def __init__(self, mpc: Any, additions: Additions) -> None:
-        self._recipe = (mpc, additions) if callable(mpc) else None
-        check_supported(mpc := built(mpc))
-        program, last = Nlp(mpc), flat(mpc.opt_p_num)
-        self._tvp = Forecast(mpc, "tvp_fun", last[program.tvp])
-        self._p = Forecast(mpc, "p_fun", last[program.p])
-        self.design = DesignReader(mpc, program, np.r_[self._tvp.first[0], self._p.first[0]], additions)
-        self.problem = self.design.problem
-        self._overriding = copy(self.problem)  # It has only the profiles that the user gave.
-        self._attach_profiles()
+    It calls the design's own solver, and a back-off moves that solver's bounds. Without one, its inputs are
+    those of `make_step`, bit for bit.
 
-    def _attach_profiles(self) -> None:
-        """Profiles are set afterwards because a new problem would call them ahead of their time."""
-        profiles = {
-            name: schedule.profile(place)
-            for schedule, kind in ((self._tvp, "tvp"), (self._p, "p"))
-            for name, place in self.design.variables.layouts[kind].items()
-            if not schedule.constant
-        }
-        self.problem.imported_profiles = frozenset(profiles)
-        self.problem.profiles = profiles | self.problem.profiles
-        self.problem.arguments = self.problem.arguments | {"profiles": self.problem.profiles}
+    Args:
+        mpc: An `MPC` that is set up, or a function that builds one.
+        additions: The options of `from_do_mpc`.
+
+    Attributes:
+        problem: The design's model, costs and constraints. Its profiles follow `tvp_fun` and `p_fun`.
+        design: What was read from the MPC.
+    """
+
+    def __init__(self, mpc: MpcOrBuilder, additions: Additions) -> None:
+        builder = Builder(mpc) if callable(mpc) else None
+        finished: MPC = built(mpc)
+        check_supported(finished)
+        nlp = Nlp(finished)
+        latest = flat(finished.opt_p_num)
+        self._tvp = read_forecast(finished, "tvp_fun", latest[nlp.tvp], builder)
+        self._p = read_forecast(finished, "p_fun", latest[nlp.p], builder)
+        nominal = np.concatenate([self._tvp.first[0], self._p.first[0]])
+        self.design = DesignReader(finished, nlp, nominal, additions)
+        self.problem = self.design.problem.with_imported_profiles(self.imported_profiles(live=True))
+        self._freeze()
+
+    def imported_profiles(self, *, live: bool) -> dict[str, Callable[[float], Array]]:
+        """By name, the present value that `tvp_fun` or `p_fun` gives a parameter, as a function of time.
+
+        Args:
+            live: Whether they see later updates. If not, they keep their values, which is much faster.
+        """
+        profiles: dict[str, Callable[[float], Array]] = {}
+        for kind, forecast in (("tvp", self._tvp), ("p", self._p)):
+            if forecast.varies:
+                source = forecast if live else forecast.snapshot()
+                layout = self.design.variables.layouts[kind]
+                profiles |= {name: source.profile(place) for name, place in layout.items()}
+        return profiles
 
     @property
     def constraints(self) -> dict[str, Limit]:
@@ -80,99 +137,128 @@ class DoMPCController(BaseController):
     @property
     def combinations(self) -> Uncertainty:
         """The parameter values of the design's scenario tree, one recorded row for each combination."""
-        values, layout = self._p.at(0), self.design.variables.layouts["p"]
+        values = self._p.at(0)
+        layout = self.design.variables.layouts["p"]
         return Uncertainty(constant={name: values[:, place] for name, place in layout.items()})
 
     def forecast(self, step: int) -> Array:
-        """What `tvp_fun` gives at this step, (H + 1, n_tvp)."""
-        return self._tvp.at(step).copy()
+        """What `tvp_fun` gives at one step, (H + 1, n_tvp).
+
+        Args:
+            step: The clock, which is 0 at `mpc.t0`.
+        """
+        return self._tvp.at(count("step", step, least=0))
 
     def plan(
         self,
-        x: Any,
+        x: Values,
         *,
         previous: Plan | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        backoff: Any = None,
+        parameters: Parameters | None = None,
+        backoff: Values | None = None,
         guess: Plan | None = None,
     ) -> Plan:
-        """Solve the design's own program. `guess` is an earlier plan of this step to start from."""
-        problem, program = self.problem, self.design.program
-        x = x.master if hasattr(x, "master") else x  # A structure of do-mpc's, such as mpc.x0
-        x, (step, before) = problem.model.states.flatten("x", x), clock(problem, previous)
+        """Solve the design's own nonlinear program.
+
+        Args:
+            x: The state, as a flat array, a mapping by name, or a structure such as `mpc.x0`.
+            previous: The plan of the step before. It carries the clock, the last input and the warm start.
+            parameters: Known values that replace those of `tvp_fun` and `p_fun` for this call.
+            backoff: The distance to keep from the limits: a (row, horizon) array, or a mapping by name.
+            guess: An earlier plan of this step to start from.
+
+        Returns:
+            A plan whose inputs are those of the first path through the scenario tree. A failed solve shows
+            in its `status` and `message`.
+
+        Raises:
+            ValueError: If a `_p` parameter is given values that vary over the horizon, or if the rollouts
+                would take another root of the algebraic equations than the design.
+        """
+        problem = self.problem
+        x = problem.model.states.flatten("x", getattr(x, "master", x))  # A structure keeps its values there.
+        step, before = clock(problem, previous)
         given, known = self._parameters(x, before, step, by_name("parameters", parameters))
-        backoff = problem.backoff_array(backoff)
-        lower, upper = self.design.bounds(backoff)
+        amounts = problem.backoff_array(backoff)
+        lower, upper = self.design.bounds(amounts)
         if (lower > upper).any():
-            fields: dict[str, Any] = {
-                "known": known,
-                "backoff": backoff,
-                "message": self._crossed(lower, upper),
-            }
-            return Plan.create(problem, x, None, Status.INFEASIBLE, previous=previous, **fields)
-        starts = (plan.warm_start for plan in (guess, previous) if plan is not None)
-        start = next((s for s in starts if isinstance(s, NlpSolution) and self._fits(s)), None)
-        solution = program.solve(given, lower, upper, start)
-        return self.design.plan(solution, known, previous=previous, backoff=backoff, annotate=self._annotate)
+            message = self._crossing(lower - upper)
+            return Plan.create(
+                problem,
+                x,
+                None,
+                Status.INFEASIBLE,
+                previous=previous,
+                known=known,
+                backoff=amounts,
+                message=message,
+            )
+        solution = self.design.nlp.solve(given, lower, upper, self._start(guess) or self._start(previous))
+        return as_plan(self.design, problem, solution, known, step=step, backoff=amounts)
 
     def replan(
         self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
     ) -> Plan:
         return self.plan(x, previous=previous, parameters=parameters, backoff=backoff, guess=guess)
 
-    def _fits(self, solution: NlpSolution) -> bool:
-        return sum(map(len, solution.multipliers.values())) == len(self.design.program.lower)
+    def _start(self, plan: Plan | None) -> NlpSolution | None:
+        solution = None if plan is None else plan.warm_start
+        if isinstance(solution, NlpSolution) and self.design.nlp.can_start_from(solution):
+            return solution
+        return None
 
-    def _parameters(
-        self, x: Array, before: Array, step: int, overrides: dict[str, Any]
-    ) -> tuple[Array, Array]:
-        """The program's parameter vector, and the (H + 1, np) known values."""
-        design, program, model = self.design, self.design.program, self.problem.model
-        given = program.given(x, before, self._tvp.at(step), self._p.at(step))
-        known, replaced = design.known(given), self._overriding.parameters_at(step, overrides=overrides)
-        for name in (*self._overriding.profiles, *overrides):
-            known[:, model.parameters[name]] = values = replaced[:, model.parameters[name]]
-            if place := design.variables.layouts["p"].get(name):
+    def _parameters(self, x: Array, before: Array, step: int, overrides: Parameters) -> tuple[Array, Array]:
+        """The nonlinear program's parameter vector, and the (H + 1, np) known values."""
+        design = self.design
+        given = design.nlp.given(x, before, self._tvp.at(step), self._p.at(step))
+        known = design.known(given)
+        replacements = design.problem.parameters_at(step, overrides=overrides)
+        constants = design.variables.layouts["p"]
+        for name in (*design.problem.profiles, *overrides):
+            place = design.problem.model.parameters[name]
+            values = replacements[:, place]
+            known[:, place] = values
+            if name in constants:
                 if (values != values[0]).any():
                     raise ValueError(f"do-mpc holds {name!r} constant over the horizon; give it one value")
-                given[program.p[:, place]] = values[0]
-        given[program.tvp] = known[:, design.tvp]
+                given[design.nlp.p[:, constants[name]]] = values[0]
+        given[design.nlp.tvp] = known[:, design.tvp]
         return given, known
 
-    def _crossed(self, lower: Array, upper: Array) -> str:
+    def _crossing(self, overlaps: Array) -> str:
+        """Which limit has crossed its opposite. `overlaps` has the lower bounds less the upper ones."""
         for limit in self.design.limits:
             for step, places in limit.places.items():
-                if (gap := (lower - upper)[places].max(initial=0) * limit.scale) > 0:
+                gap = overlaps[places].max(initial=0) * limit.scale
+                if gap > 0:
                     return (
                         f"the back-off takes {limit.name!r} and its opposite {gap:.3g} across at step {step}"
                     )
         return "a lower bound of the design is above its upper bound"
 
     def discretisation(self, plan: Plan) -> dict[str, Array]:
-        """By constraint and step, how far the design's prediction is too hopeful with no uncertainty."""
-        return dict(zip(self.problem.rows, self.design.discretisation(plan), strict=True))
+        """By constraint and step, how far the design's prediction is too hopeful with no uncertainty.
 
-    def _annotate(self, plans: Sequence[Plan], steps: int | None) -> list[str]:
-        return notes.notes(self.design, plans, steps)
+        Args:
+            plan: A solved plan of this design, which may have passed through wrappers.
 
-    def backoff_code(self, backoff: Any) -> str:
-        """Lines for the user's own script that have the effect of `plan(x, backoff=backoff)`."""
+        Raises:
+            ValueError: If it is none.
+        """
+        errors = discretisation_error(self.design, notes.original(plan))
+        return dict(zip(self.problem.rows, errors, strict=True))
+
+    def backoff_code(self, backoff: Values) -> str:
+        """Lines for your own do-mpc script that have the effect of `plan(x, backoff=backoff)`.
+
+        Args:
+            backoff: As in `plan`.
+        """
         return listing.code(self.design, self.problem.backoff_array(backoff))
 
-    def __getstate__(self) -> dict[str, Any]:
-        if self._recipe and not (self._tvp.copyable and self._p.copyable):
-            return {"_recipe": self._recipe}
-        return self.__dict__ | {"_recipe": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        rebuilt = DoMPCController(*state["_recipe"]).__dict__ if state["_recipe"] else {}
-        self.__dict__.update(rebuilt | state)
-
     def __repr__(self) -> str:
-        program = self.design.program
-        paths = f", {program.counts[-1]} scenarios" if program.counts[-1] > 1 else ""
-        scope = "first-step" if program.has_recourse else "plan"
-        title = f"do-mpc design: horizon {program.horizon}{paths}, certified on {scope} risk"
-        return "\n".join(
-            [title, listing.table(self.design.limits, self.problem), *notes.caveats(self.design)]
-        )
+        nlp = self.design.nlp
+        scenarios = f", {nlp.leaves} scenarios" if nlp.leaves > 1 else ""
+        scope = "first-step" if nlp.has_recourse else "plan"
+        title = f"do-mpc design: horizon {nlp.horizon}{scenarios}, certified on {scope} risk"
+        return "\n".join([title, *listing.table(self.design), *notes.caveats(self.design)])

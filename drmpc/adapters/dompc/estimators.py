@@ -1,55 +1,105 @@
 """do-mpc's estimators in the closed loop."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
 
 import casadi as ca
 import cloudpickle
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
-from drmpc._shared.types import Array
-from drmpc.adapters.dompc.model import Variables, built, flat, is_do_mpc
+from drmpc._shared.frozen import Frozen
+from drmpc._shared.types import Array, Mask
+from drmpc.adapters.dompc.foreign import built, flat, is_do_mpc
+from drmpc.adapters.dompc.model import ARGUMENTS, Variables
+from drmpc.control.solvers.locks import IPOPT_LOCK
+from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
+
+if TYPE_CHECKING:
+    from do_mpc.estimator import EKF, MHE, StateFeedback
+    from do_mpc.model import Model as DoMpcModel
 
 _KINDS = ("EKF", "MHE", "StateFeedback")
+EstimatorOrBuilder: TypeAlias = "EKF | MHE | StateFeedback | Callable[[], EKF | MHE | StateFeedback]"
 
 
-def from_do_mpc_estimator(estimator: Any, *, Q: Any = None, R: Any = None) -> "DoMpcEstimator":
-    """An estimator for `simulate` from do-mpc's `EKF`, `MHE` or `StateFeedback`, or a function that builds one.
+def from_do_mpc_estimator(
+    estimator: EstimatorOrBuilder, *, Q: ArrayLike | None = None, R: ArrayLike | None = None
+) -> "DoMpcEstimator":
+    """An estimator for `simulate` from one of do-mpc's. Each episode gets its own copy.
 
-    Each episode gets its own copy. `Q` and `R` are the covariances that the EKF's `make_step` takes.
+    Each of do-mpc's measurements is read from the study's `measure` under its own name, or computed from the
+    measured states and the input. A failed solve of an MHE ends the episode.
+
+    Args:
+        estimator: An `EKF`, `MHE` or `StateFeedback` that is set up, or a function that builds one.
+        Q: For an EKF, the covariance of the process noise, (nx, nx).
+        R: For an EKF, the covariance of the measurement noise, (ny, ny).
+
+    Raises:
+        TypeError: If it is none of those or cannot be copied, or if `Q` and `R` do not go with it.
+        ValueError: If it is not set up, or `Q` or `R` has another shape.
+
+    Example:
+        >>> import do_mpc
+        >>> model = do_mpc.model.Model("discrete")
+        >>> model.set_rhs("x", model.set_variable("_x", "x") + model.set_variable("_u", "u"))
+        >>> model.setup()
+        >>> estimator = dr.from_do_mpc_estimator(do_mpc.estimator.StateFeedback(model))
+        >>> update = estimator.start(np.zeros(1))
+        >>> update({"x": np.array([0.5])}, None)
+        array([0.5])
     """
     return DoMpcEstimator(estimator, Q, R)
 
 
-class DoMpcEstimator:
-    """It states no covariance: do-mpc's follows from tuning weights, and need not be that of the real error."""
+class DoMpcEstimator(Frozen):
+    """One of do-mpc's estimators as an `Estimator`, from `from_do_mpc_estimator`.
 
-    def __init__(self, estimator: Any, Q: Any, R: Any) -> None:
-        example = built(estimator, "estimator")
-        self.kind = next((kind for kind in _KINDS if is_do_mpc(example, kind)), "")
-        if not self.kind:
+    It states no covariance: do-mpc's follows from tuning weights, and need not be that of the real error.
+
+    Args:
+        estimator: As in `from_do_mpc_estimator`.
+        Q: For an EKF, the covariance of the process noise.
+        R: For an EKF, the covariance of the measurement noise.
+
+    Attributes:
+        kind: "EKF", "MHE" or "StateFeedback".
+    """
+
+    def __init__(self, estimator: EstimatorOrBuilder, Q: ArrayLike | None, R: ArrayLike | None) -> None:
+        example: EKF | MHE | StateFeedback = built(estimator, "estimator")
+        kinds = [kind for kind in _KINDS if is_do_mpc(example, kind)]
+        if not kinds:
             raise TypeError(f"estimator must be do-mpc's {', '.join(_KINDS)}, got {type(example).__name__}")
-        if not getattr(example, "flags", {}).get("setup", True):
+        self.kind = kinds[0]
+        if self.kind != "StateFeedback" and not example.flags["setup"]:
             raise ValueError("the estimator is not set up; call its setup() first")
-        if (Q is None or R is None) if self.kind == "EKF" else (Q is not None or R is not None):
+        is_ekf = self.kind == "EKF"
+        if any((covariance is not None) != is_ekf for covariance in (Q, R)):
             raise TypeError(
                 "Q and R, the covariances of process and measurement noise, go with an EKF and only with it"
             )
-        sizes = {"Q": (Q, example.model.n_x), "R": (R, example.model.n_y)}
-        self._covariances = [_square(name, *given) for name, given in sizes.items() if self.kind == "EKF"]
-        self._design = estimator if callable(estimator) else _frozen(example)
+        self._covariances = []
+        if is_ekf:
+            self._covariances = [_square("Q", Q, example.model.n_x), _square("R", R, example.model.n_y)]
+        self._build = estimator if callable(estimator) else _copier(example)
+        self._freeze()
 
     def __repr__(self) -> str:
         return f"do-mpc's {self.kind}"
 
     def start(self, x0: Array) -> Callable[[Mapping[str, Array], Array | None], Array]:
-        if callable(self._design):
-            estimator = self._design()
-        else:
-            with ca.global_unpickle_context():
-                estimator = cloudpickle.loads(self._design)
-        estimator.x0 = np.array(x0, dtype=float)
+        """One episode's function `(y, u) -> x`; see `Estimator.start`.
+
+        Args:
+            x0: The first guess of the state, (nx,).
+        """
+        first_guess = np.array(x0, dtype=float)
+        estimator = self._build()
+        estimator.x0 = first_guess.copy()
         if self.kind != "StateFeedback":
             estimator.set_initial_guess()
         readings = _Readings(estimator.model)
@@ -59,10 +109,11 @@ class DoMpcEstimator:
             if self.kind == "StateFeedback":
                 return flat(estimator.make_step(measured))
             if u is None:  # do-mpc's estimators take a reading only after a step.
-                return x0
+                return first_guess.copy()
             if self.kind == "EKF":
                 return flat(estimator.make_step(measured, u[:, None], *self._covariances))
-            x = flat(estimator.make_step(measured))
+            with IPOPT_LOCK:
+                x = flat(estimator.make_step(measured))
             return x if estimator.solver_stats["success"] else np.full(len(x), np.nan)
 
         return update
@@ -71,22 +122,28 @@ class DoMpcEstimator:
 class _Readings:
     """do-mpc's measurements: each is read under its own name, or follows from measured states and the input."""
 
-    def __init__(self, model: Any) -> None:
-        self._function, self._states = model._meas_fun, Variables(model).layouts["x"]
-        self._places = {name: list(model.y.f[name]) for name in model.y.keys()}  # noqa: SIM118
-        needs = [ca.DM.ones(self._function.jac_sparsity(0, index)).full() != 0 for index in range(5)]
-        self._on_states, self._on_others = needs[0], np.hstack(needs[2:])
+    def __init__(self, model: "DoMpcModel") -> None:
+        self._function = model._meas_fun
+        self._states = Variables(model).layouts["x"]
+        self._places = {name: list(model.y.f[name]) for name in model.y.keys()}  # noqa: SIM118 (a structure)
+        self._reads_states = self._reads("x")
+        self._reads_unknowns = np.hstack([self._reads(kind) for kind in ("z", "tvp", "p")])
+
+    def _reads(self, kind: str) -> Mask:
+        """Which measurement depends on which entry of this kind of variable."""
+        return ca.DM.ones(self._function.jac_sparsity(0, ARGUMENTS.index(kind))).full() != 0
 
     def vector(self, y: Mapping[str, Array], u: Array) -> Array:
-        x = self._states.flatten(
-            "y", {k: v for k, v in y.items() if k in self._states}, default=np.zeros(self._states.size)
-        )
-        unseen = [i for name in self._states if name not in y for i in range(len(x))[self._states[name]]]
-        values = flat(self._function(x, u, 0, 0, 0, 0))
+        measured = {name: value for name, value in y.items() if name in self._states}
+        x = self._states.flatten("y", measured, default=np.zeros(self._states.size))
+        unseen = np.ones(len(x), dtype=bool)
+        for name in measured:
+            unseen[self._states[name]] = False
+        values = flat(self._function(x, u, 0, 0, 0, 0))  # The zeros are z, tvp, p and the noise.
         for name, place in self._places.items():
             if name in y and np.size(y[name]) == len(place):
                 values[place] = y[name]
-            elif self._on_others[place].any() or self._on_states[place][:, unseen].any():
+            elif self._reads_unknowns[place].any() or self._reads_states[place][:, unseen].any():
                 raise ValueError(
                     f"the estimator's measurement {name!r} does not follow from {list(y)}; add to measure the states "
                     "that it reads, or an output of that name"
@@ -94,19 +151,25 @@ class _Readings:
         return values
 
 
-def _square(name: str, value: Any, size: int) -> Array:
+def _square(name: str, value: ArrayLike | None, size: int) -> Array:
     matrix = np.atleast_2d(finite_array(name, value))
     if matrix.shape != (size, size):
         raise ValueError(f"{name} must have shape {(size, size)}, got {matrix.shape}")
-    return matrix
+    return matrix.copy()
 
 
-def _frozen(estimator: Any) -> bytes:
-    """`deepcopy` would leave the copy's callbacks reading the original's history."""
+def _copier(estimator: "EKF | MHE | StateFeedback") -> "Callable[[], EKF | MHE | StateFeedback]":
+    """A function that gives copies. `deepcopy` would leave a copy's callbacks reading the original's history."""
     try:
-        with ca.global_pickle_context():
-            return cloudpickle.dumps(estimator)
+        with SYMBOLIC_LOCK, ca.global_pickle_context():
+            saved = cloudpickle.dumps(estimator)
     except Exception as error:
         raise TypeError(
             f"this estimator cannot be copied ({error}); pass a function that builds it"
         ) from error
+    return partial(_unpickled, saved)
+
+
+def _unpickled(saved: bytes) -> "EKF | MHE | StateFeedback":
+    with SYMBOLIC_LOCK, ca.global_unpickle_context():
+        return cloudpickle.loads(saved)

@@ -1,143 +1,196 @@
 """The values of a design's `tvp_fun` and `p_fun` by step, read without disturbing functions with a memory."""
 
-import io
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FunctionType, SimpleNamespace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from threading import RLock
+from typing import TYPE_CHECKING
 
 import cloudpickle
 import numpy as np
 
+from drmpc._shared.cache import Cache
 from drmpc._shared.checks import finite_array
 from drmpc._shared.types import Array
-from drmpc.adapters.dompc.model import flat, is_do_mpc
+from drmpc.adapters.dompc.foreign import flat
+from drmpc.adapters.dompc.isolation import Builder, Copy, Generators, Original, TimeFunction, pickled
+
+if TYPE_CHECKING:
+    from do_mpc.controller import MPC
+
+# One for the process: a function refills a template that all controllers of its MPC share, and the random
+# generators are global.
+_CALLING = RLock()
+_KEPT_STEPS = 10_000  # Of a snapshot. An episode of up to this length calls its function once for each step.
 
 
-class Forecast:
+class Clock:
+    """The time of each step. do-mpc sums it, and users' int(t / t_step) is sensitive to the last bit."""
+
+    def __init__(self, start: float, dt: float) -> None:
+        self.dt = dt
+        self._times = [start]
+
+    def time(self, step: int) -> float:
+        with _CALLING:
+            while len(self._times) <= step:
+                self._times.append(self._times[-1] + self.dt)
+        return np.float64(self._times[step])
+
+
+class Forecast(ABC):
     """One of the two functions.
 
-    A function of time alone is called when needed, so it sees forecasts that the user updates. One with a
-    memory is copied, and the copy is called once per step and in order, as `make_step` would. One that cannot
-    be copied is called itself in that way. `first` is the value at step 0, or `fallback` if finding that out
-    would disturb the function.
+    Attributes:
+        name: "tvp_fun" or "p_fun".
+        first: Its value at step 0, or the MPC's latest one if finding that out would disturb the function.
+        varies: Whether its value can depend on the step.
     """
 
-    def __init__(self, mpc: Any, name: str, fallback: Array) -> None:
-        self.name, self.function = name, getattr(mpc, name)
-        self.first, self.copyable, self.has_memory = fallback, True, False
-        self._dt, self._times = mpc.settings.t_step, [float(flat(mpc.t0)[0])]
-        self._values: list[Array] = []
-        self._random = _random_state()
-        self.constant = not fallback.size or is_constant(self.function)
-        if self.constant:
-            self.first = self._call(self.function, 0) if fallback.size else fallback
-            self.function = None
-        else:
-            self._probe()
+    varies = True
 
-    def _probe(self) -> None:
-        try:
-            saved = _dumps(self.function)
-            copy = cloudpickle.loads(saved)
-            with _own_random(self._random) as after:
-                first, once = self._call(copy, 0), _dumps(copy)
-                second, twice = self._call(copy, 0), _dumps(copy)
-        except Exception:  # It holds a generator, a connection or more of do-mpc than its settings.
-            self.copyable, self.has_memory = False, True
-            return
-        drew = cloudpickle.dumps(after) != cloudpickle.dumps(list(self._random))
-        self.first, self.has_memory = first, drew or once != twice or (first != second).any()
-        if self.has_memory:
-            self.function = cloudpickle.loads(saved)
+    def __init__(self, name: str, clock: Clock, first: Array) -> None:
+        self.name = name
+        self.first = first
+        self._clock = clock
 
     def at(self, step: int) -> Array:
-        """The function's value at this step, with one row for each step ahead or each combination."""
-        if self.constant:
-            return self.first
-        if not self.has_memory:
-            return self._call(self.function, step)
-        while len(self._values) <= step:
-            with _own_random(self._random) as after:
-                self._values.append(self._call(self.function, len(self._values)))
-            self._random = tuple(after)
-        return self._values[step]
+        """A new array with one row for each step ahead, or for each combination."""
+        return _checked(self.name, step, self._values(step), self.first.shape).copy()
+
+    @abstractmethod
+    def _values(self, step: int) -> Array:
+        """The flat values, unchecked."""
+
+    def snapshot(self) -> "Forecast":
+        """A forecast that no later update reaches, so that it may keep its values."""
+        return self
 
     def profile(self, place: slice) -> Callable[[float], Array]:
         """Some entries as a function of time: at each step, what the design takes as the present value."""
-        seen: dict[int, Array] = {}
+        return partial(self._present, place)
 
-        def value(time: float) -> Array:
-            if (step := round(time / self._dt)) not in seen:
-                seen[step] = self.at(step)[0, place].copy()
-            return seen[step]
-
-        return value
-
-    def _call(self, function: Callable[[float], Any], step: int) -> Array:
-        # do-mpc sums its time, and users' int(t / t_step) is sensitive to the last bit.
-        while len(self._times) <= step:
-            self._times.append(self._times[-1] + self._dt)
-        values = flat(function(np.float64(self._times[step])))
-        return finite_array(f"{self.name} at step {step}", values).reshape(self.first.shape)
-
-    def __getstate__(self) -> dict[str, Any]:
-        if not self.copyable:
-            raise TypeError(
-                f"the design's {self.name} cannot be sent to another process. Give from_do_mpc a function "
-                "that builds the MPC"
-            )
-        return self.__dict__ | {"function": _dumps(self.function)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"function": cloudpickle.loads(state["function"])}
+    def _present(self, place: slice, time: float) -> Array:
+        return self.at(round(time / self._clock.dt))[0, place]
 
 
-def is_constant(function: Callable[..., Any]) -> bool:
+class _Constant(Forecast):
+    varies = False
+
+    def _values(self, step: int) -> Array:
+        return self.first
+
+
+class _Live(Forecast):
+    """A function with no memory. It is called afresh each time, so it sees forecasts that the user updates."""
+
+    def __init__(self, name: str, clock: Clock, first: Array, function: TimeFunction) -> None:
+        super().__init__(name, clock, first)
+        self._function = function
+
+    def _values(self, step: int) -> Array:
+        with _CALLING:
+            return flat(self._function(self._clock.time(step)))
+
+    def snapshot(self) -> Forecast:
+        return _Snapshot(self.name, self._clock, self.first, cloudpickle.loads(self._pickled()))
+
+    def _pickled(self) -> bytes:
+        with _CALLING:
+            return pickled(self._function)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickled, (type(self), self.name, self._clock, self.first, self._pickled())
+
+
+class _Snapshot(_Live):
+    """A private copy of a function with no memory."""
+
+    def __init__(self, name: str, clock: Clock, first: Array, function: TimeFunction) -> None:
+        super().__init__(name, clock, first, function)
+        self._kept: Cache[int, Array] = Cache(_KEPT_STEPS)
+
+    def _values(self, step: int) -> Array:
+        with _CALLING:
+            return self._kept.get(step, partial(super()._values, step))
+
+
+def _unpickled(kind: type[_Live], name: str, clock: Clock, first: Array, function: bytes) -> _Live:
+    return kind(name, clock, first, cloudpickle.loads(function))
+
+
+class _Recorded(Forecast):
+    """A function with a memory. It is called once for each step and in order, as `make_step` would.
+
+    Args:
+        source: Gives the function. A pickled copy asks it again, and starts over from step 0.
+        generators: The random generators as they are before step 0.
+    """
+
+    def __init__(
+        self, name: str, clock: Clock, first: Array, source: Copy | Original, generators: Generators
+    ) -> None:
+        super().__init__(name, clock, first)
+        self._source = source
+        self._first_generators = generators
+        self._generators = copy(generators)
+        self._record: list[Array] = []
+
+    def _values(self, step: int) -> Array:
+        with _CALLING:
+            function = self._source.function
+            while len(self._record) <= step:
+                with self._generators.in_use():
+                    self._record.append(flat(function(self._clock.time(len(self._record)))))
+        return self._record[step]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Recorded, (self.name, self._clock, self.first, self._source, self._first_generators)
+
+
+def read_forecast(mpc: "MPC", name: str, latest: Array, builder: Builder | None) -> Forecast:
+    """The MPC's function of this name. `latest` has the values that the MPC holds now."""
+    clock = Clock(float(flat(mpc.t0)[0]), mpc.settings.t_step)
+    if not latest.size:
+        return _Constant(name, clock, latest)
+    function = getattr(mpc, name)
+
+    def first_value(called: TimeFunction) -> Array:
+        return _checked(name, 0, flat(called(clock.time(0))), latest.shape)
+
+    with _CALLING:
+        if is_constant(function):
+            return _Constant(name, clock, first_value(function))
+        generators = Generators()
+        try:
+            saved = pickled(function)
+            first, has_memory = _probe(cloudpickle.loads(saved), first_value)
+        except Exception:  # It holds a generator, a connection or more of do-mpc than its settings.
+            return _Recorded(name, clock, latest, Original(name, builder, function), generators)
+    if has_memory:
+        return _Recorded(name, clock, first, Copy(saved), generators)
+    return _Live(name, clock, first, function)
+
+
+def _probe(function: TimeFunction, first_value: Callable[[TimeFunction], Array]) -> tuple[Array, bool]:
+    """The value at step 0, and whether a second call gives another, changes the function or draws at random."""
+    generators = Generators()
+    unused = cloudpickle.dumps(generators)
+    with generators.in_use():
+        first = first_value(function)
+        after_one = pickled(function)
+        second = first_value(function)
+        after_two = pickled(function)
+    has_drawn = cloudpickle.dumps(generators) != unused
+    return first, has_drawn or after_one != after_two or bool((first != second).any())
+
+
+def is_constant(function: TimeFunction) -> bool:
     """Whether do-mpc made the function itself, from `set_uncertainty_values`."""
-    return (getattr(function, "__module__", None) or "").startswith("do_mpc.")
+    module = getattr(function, "__module__", None) or ""
+    return module.startswith("do_mpc.")
 
 
-class _Pickler(cloudpickle.Pickler):
-    """Users' functions often look at `mpc.settings`, and an MPC cannot be pickled."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if is_do_mpc(value, "MPC"):
-            return SimpleNamespace, (), {"settings": value.settings}
-        return super().reducer_override(value)
-
-
-def _dumps(function: Any) -> bytes:
-    if isinstance(function, FunctionType):
-        # A function that can be imported is pickled by name. Its twin is pickled with the globals it uses.
-        twin = FunctionType(
-            function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-        )
-        twin.__kwdefaults__, twin.__dict__ = function.__kwdefaults__, function.__dict__
-        function = twin
-    with io.BytesIO() as file:
-        _Pickler(file).dump(function)
-        return file.getvalue()
-
-
-def _random_state() -> tuple[Any, ...]:
-    return np.random.get_state(), random.getstate()  # noqa: NPY002
-
-
-@contextmanager
-def _own_random(state: tuple[Any, ...]) -> Iterator[list[Any]]:
-    """Run with the global generators at `state`, then put the user's back. Yields where they end."""
-    outer = _random_state()
-    after: list[Any] = []
-
-    def restore(numpy_state: Any, python_state: Any) -> None:
-        np.random.set_state(numpy_state)  # noqa: NPY002
-        random.setstate(python_state)
-
-    restore(*state)
-    try:
-        yield after
-    finally:
-        after += _random_state()
-        restore(*outer)
+def _checked(name: str, step: int, values: Array, shape: tuple[int, ...]) -> Array:
+    return finite_array(f"{name} at step {step}", values).reshape(shape)

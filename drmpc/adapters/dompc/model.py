@@ -1,126 +1,130 @@
 """A do-mpc model as a `Model`."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
 
 import casadi as ca
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import known_names
 from drmpc._shared.types import Array
+from drmpc.adapters.dompc.foreign import scalar_form
 from drmpc.modeling import Model
-from drmpc.modeling.expressions.layout import Layout, by_name
-from drmpc.modeling.expressions.symbols import UserFunction
+from drmpc.modeling.expressions.layout import Layout
+from drmpc.modeling.expressions.symbols import Quantities, UserFunction
 
-KINDS = ("x", "u", "z", "tvp", "p", "w")  # In the order of the arguments of do-mpc's functions.
+if TYPE_CHECKING:
+    from casadi.tools.structure import CasadiStructured
+    from do_mpc.model import Model as DoMpcModel
 
-
-def flat(value: Any) -> Array:
-    """A CasADi matrix or a do-mpc structure as a new vector."""
-    return np.array(getattr(value, "cat", value), dtype=float).ravel(order="F")
-
-
-def is_do_mpc(value: Any, name: str) -> bool:
-    """Whether `value` is an instance of do-mpc's class of this name."""
-    return any(c.__name__ == name and c.__module__.startswith("do_mpc") for c in type(value).__mro__)
-
-
-def built(design: Any, argument: str = "mpc") -> Any:
-    """The design itself, or what a function builds."""
-    if isinstance(design, type):
-        raise TypeError(f"{argument} must be an object or a function that builds one, got the class itself")
-    return design() if callable(design) else design
-
-
-def scalar_form(function: ca.Function) -> ca.Function:
-    """A function that can be called on SX symbols."""
-    try:
-        return function.expand() if function.is_a("MXFunction") else function
-    except RuntimeError:
-        return function.wrap_as_needed({"never_inline": True})
+# The kinds of variable that do-mpc's functions take, in order.
+ARGUMENTS = ("x", "u", "z", "tvp", "p")
+_ARGUMENTS_WITH_NOISE = (*ARGUMENTS, "w")
 
 
 class Variables:
     """do-mpc's variables under names that are unique across kinds, which do-mpc does not require.
 
-    Parameters are the time-varying ones, the constant ones, the declared noise and the added noise, in order.
+    Attributes:
+        layouts: By kind, where each variable stands in do-mpc's vector.
+        original: do-mpc's name for each unique one.
+        noisy: The states that get a parameter `<state>_noise` which the model lacks.
     """
 
-    def __init__(self, source: Any, noise: Iterable[str] = ()) -> None:
-        if isinstance(noise, str):
-            raise TypeError(f"noise must be a list of states' names, got {noise!r}")
+    def __init__(self, source: "DoMpcModel", noise: Iterable[str] = ()) -> None:
         self.layouts: dict[str, Layout] = {}
-        self.original: dict[str, str] = {"previous": "previous"}
-        for kind in (*KINDS, "aux"):
-            self.layouts[kind] = Layout(kind, dict(self._renamed(kind, getattr(source, kind))))
-        states, noise = self.layouts["x"], list(noise)
-        known_names("noise takes the model's states", noise, states)
-        self.noisy = [name for name in dict.fromkeys(noise) if f"{name}_noise" not in self.layouts["w"]]
-        if taken := [name for name in self.noisy if f"{name}_noise" in self.original]:
-            raise ValueError(f"noise: the model already has a quantity named '{taken[0]}_noise'")
+        self.original: dict[str, str] = {"previous": "previous"}  # `v.previous` has taken that name.
+        for kind in (*_ARGUMENTS_WITH_NOISE, "aux"):
+            self.layouts[kind] = Layout(kind, self._claim_names(kind, getattr(source, kind)))
+        states = dict.fromkeys(noise)
+        known_names("noise takes the model's states", states, self.layouts["x"])
+        self.noisy = [name for name in states if f"{name}_noise" not in self.layouts["w"]]
+        for name in self.noisy:
+            if f"{name}_noise" in self.original:
+                raise ValueError(f"noise: the model already has a quantity named '{name}_noise'")
 
-    def _renamed(self, kind: str, structure: Any) -> Iterable[tuple[str, int]]:
+    def _claim_names(self, kind: str, structure: "CasadiStructured") -> dict[str, int]:
+        """Unique name -> size, for the variables that are not empty."""
+        sizes = {}
         for name in structure.keys():  # noqa: SIM118 (a CasADi structure, not a dict)
-            if size := structure[name].numel():
-                unique = name if name not in self.original else f"{name}_{kind}"
+            size = structure[name].numel()
+            if size:
+                unique = f"{name}_{kind}" if name in self.original else name
                 self.original[unique] = name
-                yield unique, size
+                sizes[unique] = size
+        return sizes
 
     def sizes(self, kind: str) -> dict[str, int]:
         """Name -> size, for one kind."""
         return {name: self.layouts[kind].width(name) for name in self.layouts[kind]}
 
-    def stacked(self, v: Any, kind: str) -> ca.SX:
+    def stacked(self, v: Quantities, kind: str) -> ca.SX:
         """do-mpc's vector of one kind, from the `v` of a user's function."""
-        if kind == "previous":
-            return self.stacked(v.previous, "u")
         return ca.vertcat(ca.SX(0, 1), *(v[name] for name in self.layouts[kind]))
 
-    def bind(self, function: ca.Function, kinds: Iterable[str] = KINDS[:5]) -> UserFunction:
+    def bind(self, function: ca.Function, kinds: Iterable[str] = ARGUMENTS) -> UserFunction:
         """A CasADi function of do-mpc's vectors as a function of `v`."""
         scalar = scalar_form(function)
-        return lambda v: ca.vec(ca.densify(scalar(*(self.stacked(v, kind) for kind in kinds))))
+
+        def bound(v: Quantities) -> ca.SX:
+            vectors = [self.stacked(v, kind) for kind in kinds]
+            return ca.vec(ca.densify(scalar(*vectors)))
+
+        return bound
 
 
 def convert_model(
-    source: Any,
+    source: "DoMpcModel",
     variables: Variables,
     *,
     dt: float,
-    known: Array,
+    nominal: Array,
     guess: Array,
-    algebraic: Mapping[str, Any] | None,
+    algebraic: Mapping[str, ArrayLike],
     accuracy: float,
 ) -> Model:
-    """`known` has the nominal tvp and p. `guess` has the algebraic variables that `algebraic` omits."""
-    x, z, aux = (variables.layouts[kind] for kind in ("x", "z", "aux"))
-    rhs, residuals = variables.bind(source._rhs_fun, KINDS), variables.bind(source._alg_fun, KINDS)
+    """The same plant. Its parameters are do-mpc's tvp, its p, its noise and the added noise, in this order.
+
+    `nominal` has the values of tvp and p. `guess` has the algebraic variables that `algebraic` omits.
+    """
+    states = variables.layouts["x"]
+    unknowns = variables.layouts["z"]
+    rhs = variables.bind(source._rhs_fun, _ARGUMENTS_WITH_NOISE)
+    residuals = variables.bind(source._alg_fun, _ARGUMENTS_WITH_NOISE)
     expressions = variables.bind(source._aux_expression_fun)
 
-    def equations(v: Any) -> dict[str, ca.SX]:
-        rates, errors = rhs(v), residuals(v)
-        named = {name: rates[place] for name, place in x.items()}
-        named |= {name: named[name] + v[f"{name}_noise"] for name in variables.noisy}
-        return named | {name: errors[place] for name, place in z.items()}
+    def equations(v: Quantities) -> dict[str, ca.SX]:
+        rates = rhs(v)
+        errors = residuals(v)
+        named = {name: rates[place] for name, place in states.items()}
+        for name in variables.noisy:
+            named[name] += v[f"{name}_noise"]
+        return named | {name: errors[place] for name, place in unknowns.items()}
 
     supplied = Layout("parameters", variables.sizes("tvp") | variables.sizes("p"))
-    noise = variables.sizes("w") | {f"{name}_noise": x.width(name) for name in variables.noisy}
-    guess = z.flatten("algebraic", by_name("algebraic", algebraic), default=guess)
-    arguments: dict[str, Any] = {
-        "states": variables.sizes("x"),
-        "inputs": variables.sizes("u"),
-        "dt": dt,
-        "parameters": {name: known[place] for name, place in supplied.items()}
-        | {name: np.zeros(size) for name, size in noise.items()},
-        "algebraic": {name: guess[place] for name, place in z.items()},
-        "outputs": {name: part(expressions, place) for name, place in aux.items() if name != "default"},
-    }
-    if source.model_type == "discrete":
-        return Model.discrete(equations, **arguments)
-    return Model.continuous(equations, accuracy=accuracy, **arguments)
+    parameters = {name: nominal[place] for name, place in supplied.items()}
+    parameters |= {name: np.zeros(size) for name, size in variables.sizes("w").items()}
+    parameters |= {f"{name}_noise": np.zeros(states.width(name)) for name in variables.noisy}
+    guess = unknowns.flatten("algebraic", algebraic, default=guess)
+    outputs = {name: part(expressions, place) for name, place in variables.layouts["aux"].items()}
+    outputs.pop("default", None)  # do-mpc's placeholder
+    build = (
+        Model.discrete if source.model_type == "discrete" else partial(Model.continuous, accuracy=accuracy)
+    )
+    return build(
+        equations,
+        states=variables.sizes("x"),
+        inputs=variables.sizes("u"),
+        dt=dt,
+        parameters=parameters,
+        algebraic={name: guess[place] for name, place in unknowns.items()},
+        outputs=outputs,
+    )
 
 
-def part(function: UserFunction, place: slice | int) -> Callable[[Any], ca.SX]:
+def part(function: UserFunction, place: slice | int) -> UserFunction:
     """Some entries of a vector function."""
     return lambda v: function(v)[place]
 
@@ -128,5 +132,6 @@ def part(function: UserFunction, place: slice | int) -> Callable[[Any], ca.SX]:
 def interior(guess: Array, lower: Array, upper: Array) -> Array:
     """`guess` strictly inside its bounds, which usually single out one root of the algebraic equations."""
     with np.errstate(invalid="ignore"):
-        reach = np.minimum((upper - lower) / 2, np.maximum(1.0, np.minimum(np.abs(lower), np.abs(upper))))
-        return np.where(guess <= lower, lower + reach, np.where(guess >= upper, upper - reach, guess))
+        size = np.maximum(1.0, np.minimum(np.abs(lower), np.abs(upper)))
+        reach = np.minimum((upper - lower) / 2, size)
+        return np.select([guess <= lower, guess >= upper], [lower + reach, upper - reach], guess)

@@ -1,0 +1,104 @@
+"""A solution of a design's nonlinear program as a `Plan`."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from drmpc._shared.types import Array
+from drmpc.adapters.dompc.notes import Notes
+from drmpc.adapters.dompc.prediction import accurate_margins, predicted_margins, transitions
+from drmpc.adapters.dompc.reader import DesignReader
+from drmpc.adapters.dompc.solution import NlpSolution
+from drmpc.control import Plan, Status
+from drmpc.modeling import ControlProblem
+
+# Loose, because do-mpc's first algebraic value stands at a collocation point just after the instant.
+_SAME_ROOT = 1e-2
+
+
+def as_plan(
+    design: DesignReader,
+    problem: ControlProblem,
+    solution: NlpSolution,
+    known: Array,
+    *,
+    step: int,
+    backoff: Array | None = None,
+) -> Plan:
+    """The plan, with its notes. Its inputs are those of the first path through the scenario tree."""
+    nlp = design.nlp
+    create = partial(
+        Plan.create,
+        problem,
+        solution.given[nlp.start],
+        known=known,
+        backoff=backoff,
+        step=step,
+        last_input=solution.given[nlp.before],
+        iterations=solution.outcome.iterations,
+        solver="do-mpc",
+        scope="first_step" if nlp.has_recourse else "plan",
+    )
+    if solution.status is Status.SOLVED:
+        paths = nlp.paths(solution)
+        _check_root(design, solution, paths.inputs[0, 0], known[0])
+        predicted = transitions(design, solution, known)
+        replayed = slice(nlp.leaves) if nlp.has_recourse else slice(None)
+        points = (values[:, replayed] for values in (predicted.x, predicted.u, predicted.p))
+        plan = create(
+            paths.inputs[:, 0],
+            states=paths.states.mean(axis=1),
+            cost=solution.cost,
+            margins=predicted_margins(design, predicted).max(axis=2),
+            substeps=problem.model.substeps_for(*points),
+            warm_start=solution,
+        )
+    else:
+        cause = _broken_limit(design, solution, known)
+        message = f"do-mpc's solver ended with {solution.outcome.return_status}"
+        plan = create(None, solution.status, message=f"{message}: {cause}" if cause else message)
+    return replace(plan, annotate=Notes(design, plan))
+
+
+def _check_root(design: DesignReader, solution: NlpSolution, u: Array, p: Array) -> None:
+    """Rollouts on another root of the algebraic equations would certify another plant."""
+    places = design.nlp.z[0, 0, 0]
+    if not len(places):
+        return
+    model = design.problem.model
+    scale = design.nlp.scaling[places]
+    ours = model.observe(solution.given[design.nlp.start], u, p)
+    theirs = solution.variables[places] * scale
+    for name, place in model.algebraic.items():
+        if not np.allclose(ours[name], theirs[place], rtol=_SAME_ROOT, atol=_SAME_ROOT * scale[place]):
+            raise ValueError(
+                f"do-mpc has {name} = {theirs[place]}, but Newton's method reaches {ours[name]} from its "
+                f"guess. Pass algebraic={{{name!r}: {theirs[place].round(6).tolist()}}}"
+            )
+
+
+def _broken_limit(design: DesignReader, solution: NlpSolution, known: Array) -> str:
+    """The hard limit that the state breaks now, or else that the last iterate presses against."""
+    problem = design.problem
+    x = solution.given[design.nlp.start]
+    inputs = design.nlp.paths(solution).inputs[:, 0]
+    hard = {row: limit for row, limit in enumerate(design.limits) if limit.penalty is None and limit.enforced}
+
+    def is_broken(row: int, margin: float) -> bool:
+        return problem.tolerances[row] < margin < np.inf
+
+    now = problem.margins(x, inputs[0], x, known[0])
+    for row, limit in hard.items():
+        if limit.offset and limit.kind in ("bound", "nl_cons") and is_broken(row, now[row]):
+            return f"the state already breaks {limit.name!r} by {now[row]:.3g} at step 0"
+    if solution.status is not Status.INFEASIBLE or not np.isfinite(solution.variables).all():
+        return ""
+    # IPOPT keeps to bounds and gives up the dynamics, so the cause shows when its inputs are replayed.
+    margins = accurate_margins(Plan.create(problem, x, inputs, known=known), problem.horizon)
+    for index in range(problem.horizon):
+        for row, limit in hard.items():
+            step = index + limit.offset
+            if step in limit.enforced and is_broken(row, margins[row, index]):
+                return f"its last inputs break {limit.name!r} by {margins[row, index]:.3g} at step {step}"
+    return ""
