@@ -31,9 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         complain("interrupted")
         return Exit.INTERRUPTED
-    except (
-        Exception
-    ) as error:  # A design is the user's code and may raise anything. Exit 1 has its own meaning.
+    except Exception as error:
+        # A design is the user's code and may raise anything. Python's own exit code, 1, means "does not hold".
         if os.environ.get("DRMPC_TRACEBACK"):
             raise
         complain(explain(error))

@@ -4,23 +4,26 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 import drmpc as dr
-from drmpc._shared.checks import known_names
 from drmpc.audits.result import to_json
+from drmpc.cli.auditing import audit_design, audit_log
 from drmpc.cli.exits import Exit
-from drmpc.cli.options import Data, Settings, open_design
-from drmpc.cli.simulate import REPORT, Flag
+from drmpc.cli.options import REPORT, Data, Flag, Options, Settings, given
 from drmpc.io.files import check_free, write_atomically
 
 RECORD = "audit.json"
+_FURTHER_REPORT = "report-{}.html"
+# File descriptors, to which compiled solvers and workers write past sys.stdout
+_STDOUT = 1
+_STDERR = 2
 _BALLS = {"mmd": dr.MMDBall, "kl": dr.KLBall, "wasserstein": dr.WassersteinBall, "tv": dr.TotalVariationBall}
-_LOGS, _DESIGNS = Parameter(group="For logs"), Parameter(group="For designs")
+_LOGS = Parameter(group="For logs")
+_DESIGNS = Parameter(group="For designs")
 Texts = Annotated[list[str] | None, Parameter(negative=(), allow_leading_hyphen=True)]
 
 
@@ -107,99 +110,67 @@ def certify(
     workers
         The number of processes for episodes, or -1 for one per core.
     """
-    for_logs = _given(limit=limit, run=run, step=step, rows=rows, window=window, missing=missing)
-    for_logs |= _given(independent=independent, decimal=decimal, encoding=encoding)
-    for_designs = _given(controller=controller, episodes=episodes, steps=steps, states=states, seed=seed)
-    for_designs |= _given(no_proposal=no_proposal, workers=workers, data=data, set=settings)
+    for_logs = given(limit=limit, run=run, step=step, rows=rows, window=window, missing=missing)
+    for_logs |= given(independent=independent, decimal=decimal, encoding=encoding)
+    for_designs = given(controller=controller, episodes=episodes, steps=steps, states=states, seed=seed)
+    for_designs |= given(no_proposal=no_proposal, workers=workers, data=data, set=settings)
     is_design = file.suffix == ".py"
-    if stray := next(iter(for_logs if is_design else for_designs), None):
-        kinds = ("logs", "a design") if is_design else ("designs", "a log")
-        raise ValueError(f"--{stray.replace('_', '-')} is for {kinds[0]}, but {file} is {kinds[1]}")
-    if ambiguity and radius is None:
-        raise ValueError("--ambiguity needs --radius")
-    asked = _given(
-        max_risk=max_risk, ambiguity=None if radius is None else _BALLS[ambiguity or "mmd"](radius)
-    )
-    for path in (out / RECORD, out / REPORT, *out.glob("report-*.html")) if out else ():
-        check_free(path, overwrite)
+    if is_design:
+        _refuse(for_logs, f"is for logs, but {file} is a design")
+    else:
+        _refuse(for_designs, f"is for designs, but {file} is a log")
+    asked = given(max_risk=max_risk, ambiguity=_ball(ambiguity, radius))
+    if out is not None:
+        for path in (out / RECORD, out / REPORT, *out.glob(_FURTHER_REPORT.format("*"))):
+            check_free(path, overwrite)
 
     with _diverted() if json else nullcontext():
         if is_design:
-            audits = _audit_design(file, asked, confidence, for_designs)
+            audits = audit_design(file, asked, confidence, for_designs)
         else:
-            audits = [_audit_log(file, asked, confidence, for_logs)]
+            audits = [audit_log(file, asked, confidence, for_logs)]
     print(to_json(audits) if json else "\n\n\n".join(map(str, audits)))
     if out is not None:
-        written = [write_atomically(out / RECORD, to_json(audits).encode(), overwrite=overwrite)]
-        for number, audit in enumerate(audits, start=1):
-            name = REPORT if number == 1 else REPORT.replace(".", f"-{number}.")
-            written.append(audit.report(out / name, overwrite=overwrite))
+        written = _write(audits, out, overwrite)
         print(f"\nWritten: {', '.join(map(str, written))}", file=sys.stderr if json else sys.stdout)
     if any(audit.failed_solves for audit in audits):
         return Exit.SOLVER_FAILED
     return Exit.DONE if all(audit.holds for audit in audits) else Exit.DOES_NOT_HOLD
 
 
+def _refuse(options: Options, reason: str) -> None:
+    """Raise an error for the first of `options`, if there is one."""
+    if options:
+        flag = next(iter(options)).replace("_", "-")
+        raise ValueError(f"--{flag} {reason}")
+
+
+def _ball(kind: str | None, radius: float | None) -> dr.AmbiguitySet | None:
+    if radius is not None:
+        return _BALLS[kind or "mmd"](radius)
+    if kind is not None:
+        raise ValueError("--ambiguity needs --radius")
+    return None
+
+
+def _write(audits: list[dr.Audit], folder: Path, overwrite: bool) -> list[Path]:
+    """One record of all the audits, and a report of each."""
+    written = [write_atomically(folder / RECORD, to_json(audits).encode(), overwrite=overwrite)]
+    for number, audit in enumerate(audits, start=1):
+        name = REPORT if number == 1 else _FURTHER_REPORT.format(number)
+        written.append(audit.report(folder / name, overwrite=overwrite))
+    return written
+
+
 @contextmanager
 def _diverted() -> Iterator[None]:
     """What a design, its solver or a worker prints goes to standard error, and does not spoil the JSON."""
     sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
+    saved = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
-        os.dup2(saved, 1)
+        os.dup2(saved, _STDOUT)
         os.close(saved)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None and value is not False}
-
-
-def _complete(asked: dict[str, Any]) -> dict[str, Any]:
-    for name, flag in (
-        ("ambiguity", "--radius, such as 0.01, or 0 for no shift"),
-        ("max_risk", "--max-risk, such as 0.05"),
-    ):
-        if name not in asked:
-            raise ValueError(f"give {flag}")
-    return asked
-
-
-def _audit_log(file: Path, asked: dict[str, Any], confidence: float, options: dict[str, Any]) -> dr.Audit:
-    if "limit" not in options:
-        raise ValueError('a log needs at least one --limit, such as --limit "temperature <= 140"')
-    return dr.certify_log(file, options.pop("limit"), **_complete(asked), confidence=confidence, **options)
-
-
-def _audit_design(
-    file: Path, asked: dict[str, Any], confidence: float, options: dict[str, Any]
-) -> list[dr.Audit]:
-    design = open_design(file, options.pop("data", None), settings := options.pop("set", None))
-    names = options.pop("controller", design.controllers)
-    known_names("--controller", names, design.controllers)
-    arguments = {
-        name: value for name, value in design.arguments.items() if name not in ("max_risk", "episodes")
-    }
-    if "states" in options:
-        region = getattr(design.module, "region", design.x0)
-        arguments = _given(
-            x0=dr.Box(*region) if isinstance(region, tuple) else region, seed=arguments.get("seed")
-        )
-    arguments |= {"propose": not options.pop("no_proposal", False), "confidence": confidence} | options
-    origin = {"design": {"file": file.name, "sha256": design.digest, "options": settings or []}}
-
-    audits = []
-    for name in dict.fromkeys(names):
-        # What is not asked for comes from the design's top level, this controller, or another certified one.
-        requirement: dict[str, Any] = {}
-        for owner in (*design.controllers.values(), design.controllers[name], design.module):
-            requirement |= _given(**{key: getattr(owner, key, None) for key in ("ambiguity", "max_risk")})
-        requirement = _complete(requirement | asked)
-        audit = dr.audit(
-            design.controllers[name], design.uncertainty or dr.Uncertainty(), **requirement, **arguments
-        )
-        audits.append(replace(audit, name=name, settings=audit.settings | origin))
-    return audits

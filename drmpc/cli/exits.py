@@ -7,27 +7,34 @@ from pathlib import Path
 
 
 class Exit(IntEnum):
+    """The documented exit codes, on which users' scripts gate."""
+
     DONE = 0
     DOES_NOT_HOLD = 1
     BAD_INPUT = 2
     SOLVER_FAILED = 3
-    INTERRUPTED = 130
+    INTERRUPTED = 130  # As a shell reports Ctrl-C
 
 
 def complain(message: str) -> None:
+    """Print one line on standard error."""
     print(f"drmpc: {message}", file=sys.stderr)
 
 
 def explain(error: BaseException) -> str:
     """The error, after the last line of the user's own code that it passed through."""
-    installed = (Path(__file__).resolve().parents[1], Path(sys.prefix), Path(sys.base_prefix))
-    own = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename.endswith(".py")
-        and not any(Path(frame.filename).resolve().is_relative_to(root.resolve()) for root in installed)
-    ]
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     place = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
-    expected = isinstance(error, ValueError | TypeError | OSError)
     message = str(error).replace("ask to overwrite it", "pass --overwrite")
-    return place + (message if expected and message else f"{type(error).__name__}: {message}")
+    # Errors of these kinds are written to be read alone. Any other needs its name.
+    if message and isinstance(error, ValueError | TypeError | OSError):
+        return place + message
+    return f"{place}{type(error).__name__}: {message}"
+
+
+def _is_users(filename: str) -> bool:
+    """Whether this is a Python file outside drmpc, the environment and Python itself."""
+    if not filename.endswith(".py"):
+        return False
+    installed = (Path(__file__).resolve().parents[1], Path(sys.prefix), Path(sys.base_prefix))
+    return not any(Path(filename).resolve().is_relative_to(root.resolve()) for root in installed)

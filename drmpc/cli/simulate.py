@@ -1,19 +1,15 @@
 """`drmpc simulate` and `drmpc report`."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
 
 import drmpc as dr
 from drmpc.cli.exits import Exit, complain
-from drmpc.cli.options import Data, Settings, open_design
+from drmpc.cli.options import REPORT, Data, Flag, Options, Settings, given, open_design
 from drmpc.io.files import check_free, write_atomically
 from drmpc.reporting.figures import png
 from drmpc.results.storage import STUDY_FILE
 
-Flag = Annotated[bool, Parameter(negative=())]
-REPORT, PLOT = "report.html", "overview.png"
+PLOT = "overview.png"
 
 
 def simulate(
@@ -52,41 +48,50 @@ def simulate(
         for name in (REPORT, PLOT):
             check_free(out / name, overwrite)
     loaded = open_design(design, data, settings)
-    given: dict[str, Any] = {
-        k: v for k, v in {"episodes": episodes, "steps": steps, "seed": seed}.items() if v is not None
-    }
-    command = ["drmpc", "simulate", str(design), *([] if data is None else ["--data", str(data)])]
-    command += [word for setting in settings or () for word in ("--set", setting)]
-    command += [word for name, value in given.items() for word in (f"--{name}", str(value))]
+    replaced = given(episodes=episodes, steps=steps, seed=seed)
     origin = {
-        "command": command,
+        "command": _command(design, data, settings or [], replaced),
         "design": {"file": design.name, "sha256": loaded.digest, "options": sorted(settings or ())},
     }
     try:
         study = dr.simulate(
             loaded.controllers,
             loaded.uncertainty,
-            **loaded.arguments | given,
+            **loaded.arguments | replaced,
             workers=workers,
             out=out,
             overwrite=overwrite,
             origin=origin,
         )
     except KeyboardInterrupt:
-        kept = (
-            "Pass --out to keep episodes as they end" if out is None else "The same command resumes the study"
-        )
-        complain(f"interrupted. {kept}.")
+        if out is None:
+            complain("interrupted. Pass --out to keep episodes as they end.")
+        else:
+            complain("interrupted. The same command resumes the study.")
         return Exit.INTERRUPTED
     print(study)
     if out is not None:
         # Whatever stands here shows this same study: another would have been refused above.
         plot = write_atomically(out / PLOT, png(study.plot()), overwrite=True)
-        print(f"\nPlot: {plot}\nReport: {study.report(out / REPORT, overwrite=True)}")
-    if stranded := [name for name, simulation in study.items() if simulation.stranded.any()]:
+        page = study.report(out / REPORT, overwrite=True)
+        print(f"\nPlot: {plot}\nReport: {page}")
+    stranded = [name for name, simulation in study.items() if simulation.stranded.any()]
+    if stranded:
         complain(f"a solve failed with no plan to fall back on, for {', '.join(map(repr, stranded))}")
         return Exit.SOLVER_FAILED
     return Exit.DONE
+
+
+def _command(design: Path, data: Path | None, settings: list[str], replaced: Options) -> list[str]:
+    """The words of the command, without the options that leave the results as they are."""
+    words = ["drmpc", "simulate", str(design)]
+    if data is not None:
+        words += ["--data", str(data)]
+    for setting in settings:
+        words += ["--set", setting]
+    for name, value in replaced.items():
+        words += [f"--{name}", str(value)]
+    return words
 
 
 def report(study: Path, /, *, out: Path | None = None, overwrite: Flag = False) -> Exit:

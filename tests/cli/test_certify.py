@@ -79,3 +79,23 @@ def test_bad_input_is_one_line(arguments, message, capsys):
     assert main(["certify", *arguments]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_the_requirement_comes_from_the_command_the_file_the_controller_or_another(tmp_path, capsys):
+    certified = """
+del ambiguity, max_risk
+for name, size in (("first", 0.2), ("second", 0.3)):
+    asked = {"ambiguity": dr.KLBall(size / 10), "max_risk": size, "samples": 200}
+    controllers[name] = dr.CertifiedMPC(controllers["calm"], uncertainty, **asked)
+del controllers["bold"], controllers["broken"]
+"""
+
+    def requirements(more_lines, *options):
+        (tmp_path / "design.py").write_text(DESIGN + certified + more_lines)
+        assert main(["certify", "design.py", "--states", "1", "--json", *options]) == 0
+        audits = json.loads(capsys.readouterr().out)["audits"]
+        return [(audit["settings"]["radius"], audit["settings"]["max_risk"]["top"]) for audit in audits]
+
+    assert requirements("") == [(0.03, 0.3), (0.02, 0.2), (0.03, 0.3)]
+    assert requirements("max_risk = 0.4") == [(0.03, 0.4), (0.02, 0.4), (0.03, 0.4)]
+    assert requirements("max_risk = 0.4", "--max-risk", "0.5", "--radius", "0") == [(0, 0.5)] * 3

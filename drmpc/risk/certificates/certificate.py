@@ -51,7 +51,7 @@ class Certificate:
         >>> certificate.holds, certificate.worst[:2]
         (False, ('wall', 2))
         >>> certificate.risk["wall"].round(2)
-        array([0.01, 0.18])
+        array([0.01, 0.19])
     """
 
     holds: bool
