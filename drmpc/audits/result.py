@@ -1,42 +1,67 @@
 """What an audit of a design or of a log found."""
 
 import json
+import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from drmpc._shared.text import percent
+from drmpc._shared.text import LINE_WIDTH, json_record, percent
+from drmpc._shared.types import Json
 from drmpc.audits.backoff_proposal import Proposal
 from drmpc.audits.weak_spots import weak_spot
 from drmpc.io.files import Location, versions, write_atomically
 from drmpc.reporting import audit_report
+from drmpc.reporting.tables import frame_table
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.requirement import Requirement
+from drmpc.risk.certificates.text import SCOPE_WORDS
 from drmpc.studies.study import Study
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT, VERSION = "drmpc-audit", 1
-_SHOWN = 5
-_SCOPES = {"plan": "plan", "first_step": "first-step", "closed_loop": "closed-loop"}
+FORMAT = "drmpc-audit"
+VERSION = 1
+_SHOWN_PLACES = 5
+_START_COLUMN = "x0: "  # Before a state's name in the tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    """Print it for the verdict and its tables."""
+    """The result of `audit` or `certify_log`. Print it for the verdict and its tables.
 
-    kind: str  # "episodes", "states" or "log"
-    certificate: Certificate | None  # Of the weakest place. None if no solve succeeded.
-    limits: dict[str, dict[str, Any]]
+    Attributes:
+        kind: What the samples are: closed-loop "episodes", plans at single "states", or the runs of a "log".
+        certificate: That of the closed loop or the log, or of the weakest state. None if no solve succeeded.
+        limits: By constraint, what the record says of it: its bound, steps and tolerance, or for a log its text.
+        requirement: The ambiguity set, allowed risk and confidence that were asked for.
+        settings: The seed, sizes and options, for the record.
+        places: One record for each state or episode, the weakest first. Its "x0" is the state by name.
+        failed_solves: How many solves gave no plan.
+        notes: What else the verdict rests on, besides the notes of the certificate.
+        study: The episodes, if it ran in closed loop.
+        proposal: Fixed back-offs, if the closed loop has too much risk and they were searched for.
+        name: The controller's name in a design file.
+
+    Example:
+        >>> levels = np.random.default_rng(0).normal(0.5, 0.1, size=(400, 3))
+        >>> audit = dr.certify_log({"level": levels}, "level <= 1", ambiguity=dr.KLBall(0.01), max_risk=0.05)
+        >>> audit.holds, audit.kind
+        (True, 'log')
+    """
+
+    kind: str
+    certificate: Certificate | None
+    limits: Mapping[str, Mapping[str, Json]]
     requirement: Requirement
     settings: dict[str, Any]
-    places: list[dict[str, Any]] = field(default_factory=list)  # States or episodes, the weakest first
+    places: Sequence[Mapping[str, object]] = ()
     failed_solves: int = 0
-    notes: Sequence[str] = ()  # Besides those of the certificate
+    notes: Sequence[str] = ()
     study: Study | None = None
     proposal: Proposal | None = None
     name: str = ""
@@ -50,93 +75,135 @@ class Audit:
     def verdict(self) -> str:
         """The finding in plain sentences."""
         subject = "log" if self.kind == "log" else "design"
-        sentences = [f"The {subject} {'meets' if self.holds else 'does not meet'} the allowed risk."]
         if self.failed_solves:
             sentences = [f"The design is not certified: {self.failed_solves:,} of its solves failed."]
-        if (certificate := self.certificate) is not None:
-            spot = weak_spot(certificate)
-            solved = (place for place in self.places if self.kind == "states" and place["status"] == "solved")
-            where = f"{spot.constraint!r} at step {spot.step}"
-            where += "".join(f" from {_named(place['x0'])}" for place in list(solved)[:1])
-            if spot.room is not None and np.isfinite(spot.room):
-                where += f", {spot.room:.3g} standard deviations from the limit"
-            sentences.append(
-                f"It is weakest on {where}: the {_SCOPES[certificate.scope]} risk there is at most "
-                f"{percent(spot.risk)}, and {percent(certificate.allowed[spot.constraint])} is allowed."
-            )
-        return " ".join([*sentences, *([self.proposal.finding] if self.proposal else [])])
+        elif self.holds:
+            sentences = [f"The {subject} meets the allowed risk."]
+        else:
+            sentences = [f"The {subject} does not meet the allowed risk."]
+        if self.certificate is not None:
+            sentences.append(self._weakness(self.certificate))
+        if self.proposal is not None:
+            sentences.append(self.proposal.finding)
+        return " ".join(sentences)
+
+    def _weakness(self, certificate: Certificate) -> str:
+        spot = weak_spot(certificate)
+        where = f"{spot.constraint!r} at step {spot.step}"
+        if self.kind == "states":
+            solved = [place for place in self.places if place["status"] == "solved"]
+            if solved:
+                where += " from " + ", ".join(
+                    f"{name} = {value:.4g}" for name, value in _start(solved[0]).items()
+                )
+        if spot.room is not None and np.isfinite(spot.room):
+            where += f", {spot.room:.3g} standard deviations from the limit"
+        return (
+            f"It is weakest on {where}: the {SCOPE_WORDS[certificate.scope]} risk there is at most "
+            f"{percent(spot.risk)}, and {percent(certificate.allowed[spot.constraint])} is allowed."
+        )
 
     def tables(self) -> dict[str, "pd.DataFrame"]:
-        """The weakest places and the proposed back-offs, by title."""
-        shown = self.to_frame().head(_SHOWN).rename(columns=lambda c: c if ":" in c else c.replace("_", " "))
-        found = {f"The weakest {self.kind}": shown} if self.places else {}
-        return found | ({"Proposed back-offs": self.proposal.to_frame()} if self.proposal else {})
+        """The five weakest places and the proposed back-offs, by title, where there are any."""
+        tables = {}
+        if self.places:
+            tables[f"The weakest {self.kind}"] = self.to_frame().head(_SHOWN_PLACES).rename(columns=_heading)
+        if self.proposal is not None:
+            tables["Proposed back-offs"] = self.proposal.to_frame()
+        return tables
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each audited state or episode, the weakest first."""
+        """One row for each audited state or episode, the weakest first. The columns "x0: <state>" give its start."""
         import pandas as pd
 
-        rows = [{k: v for k, v in place.items() if k != "x0"} for place in self.places]
-        starts = [{f"x0: {name}": value for name, value in place["x0"].items()} for place in self.places]
-        return pd.concat([pd.DataFrame(rows).convert_dtypes(), pd.DataFrame(starts)], axis=1)
+        figures = [{key: value for key, value in place.items() if key != "x0"} for place in self.places]
+        starts = pd.DataFrame([_start(place) for place in self.places]).add_prefix(_START_COLUMN)
+        return pd.concat([pd.DataFrame(figures).convert_dtypes(), starts], axis=1)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Everything in plain JSON types."""
-        requirement = self.requirement
+    def to_dict(self) -> dict[str, Json]:
+        """Everything in plain JSON types. None stands for a figure that is infinite or does not apply."""
         asked = {
-            "ambiguity": repr(requirement.ambiguity),
-            "radius": getattr(requirement.ambiguity, "radius", None),
+            "ambiguity": repr(self.requirement.ambiguity),
+            "radius": self.requirement.ambiguity.radius,
+            "max_risk": self.requirement.allowed,
+            "confidence": self.requirement.confidence,
         }
-        asked |= {"max_risk": dict(requirement.allowed), "confidence": requirement.confidence}
-        return _plain(
+        return json_record(
             {
-                key: getattr(self, key)
-                for key in ("name", "kind", "holds", "verdict", "failed_solves", "limits")
+                "name": self.name,
+                "kind": self.kind,
+                "holds": self.holds,
+                "verdict": self.verdict,
+                "failed_solves": self.failed_solves,
+                "limits": self.limits,
+                "settings": asked | self.settings,
+                "versions": versions(),
+                "notes": self.notes,
+                "certificate": None if self.certificate is None else self.certificate.to_dict(),
+                "places": self.places,
+                "proposal": None if self.proposal is None else self.proposal.to_dict(),
             }
-            | {"settings": asked | self.settings, "versions": versions(), "notes": self.notes}
-            | {"certificate": self.certificate and self.certificate.to_dict(), "places": self.places}
-            | {"proposal": self.proposal and self.proposal.to_dict()}
         )
 
     def save(self, path: Location, *, overwrite: bool = False) -> Path:
-        """Write the JSON record."""
+        """Write the JSON record, as `drmpc certify --out` does.
+
+        Args:
+            path: The file to write. Missing folders are made.
+            overwrite: Replace that file if it exists.
+
+        Returns:
+            The path that was written.
+
+        Raises:
+            FileExistsError: If the file exists and is not to be overwritten.
+        """
         return write_atomically(path, to_json([self]).encode(), overwrite=overwrite)
 
     def report(self, path: Location, *, overwrite: bool = False) -> Path:
-        """Write the report, one self-contained HTML file."""
+        """Write the report, one self-contained HTML file.
+
+        Args:
+            path: The file to write. Missing folders are made.
+            overwrite: Replace that file if it exists.
+
+        Returns:
+            The path that was written.
+
+        Raises:
+            FileExistsError: If the file exists and is not to be overwritten.
+        """
         return audit_report(self, path, overwrite=overwrite)
 
     def __repr__(self) -> str:
-        from textwrap import fill
-
-        parts = [fill(f"{self.name}: {self.verdict}" if self.name else self.verdict, 110)]
-        parts += [str(self.certificate)] if self.certificate else []
+        verdict = f"{self.name}: {self.verdict}" if self.name else self.verdict
+        parts = [textwrap.fill(verdict, LINE_WIDTH)]
+        if self.certificate is not None:
+            parts.append(str(self.certificate))
         for title, frame in self.tables().items():
-            parts.append(
-                f"{title}:\n{frame.to_string(index=False, float_format='{:.4g}'.format, na_rep='-')}"
-            )
-        parts += [self.proposal.code] if self.proposal and self.proposal.code else []
-        return "\n\n".join([*parts, *(fill(note, 110) for note in self.notes)])
+            parts.append("\n".join([f"{title}:", *frame_table(title, frame).lines()]))
+        if self.proposal is not None and self.proposal.code:
+            parts.append(self.proposal.code)
+        parts += [textwrap.fill(note, LINE_WIDTH) for note in self.notes]
+        return "\n\n".join(parts)
 
 
 def to_json(audits: Sequence[Audit]) -> str:
     """The versioned record of one command."""
-    record = {"format": FORMAT, "version": VERSION, "holds": all(audit.holds for audit in audits)}
-    return (
-        json.dumps(record | {"audits": [audit.to_dict() for audit in audits]}, indent=1, allow_nan=False)
-        + "\n"
-    )
+    record = {
+        "format": FORMAT,
+        "version": VERSION,
+        "holds": all(audit.holds for audit in audits),
+        "audits": [audit.to_dict() for audit in audits],
+    }
+    return json.dumps(record, indent=1, allow_nan=False) + "\n"
 
 
-def _named(state: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.4g}" for name, value in state.items())
+def _start(place: Mapping[str, object]) -> Mapping[str, float]:
+    """A place's first state, by name."""
+    return cast("Mapping[str, float]", place["x0"])
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no infinity and no NaN, so those become None."""
-    if isinstance(value, Mapping):
-        return {str(key): _plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and not np.isfinite(value) else value
+def _heading(column: str) -> str:
+    """The names of states are the user's own, and keep their underscores."""
+    return column if column.startswith(_START_COLUMN) else column.replace("_", " ")

@@ -4,14 +4,13 @@ from drmpc.reporting.figures import overview, trajectories
 from drmpc.reporting.html import audit_report, study_fragment, study_report
 from drmpc.reporting.plots import (
     plot_backoffs,
-    plot_certificate,
     plot_cost_against_risk,
     plot_fan,
     plot_risk_by_step,
     plot_risk_over_horizon,
     plot_times,
 )
-from drmpc.reporting.risk_plots import plot_risk_curve, plot_worst_case
+from drmpc.reporting.risk_plots import plot_certificate, plot_risk_curve, plot_worst_case
 from drmpc.reporting.tables import study_text
 
 __all__ = [

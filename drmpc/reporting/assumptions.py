@@ -1,11 +1,12 @@
 """What a study's figures rest on, in words, and how to get them again."""
 
 import shlex
-from typing import Any
+from collections.abc import Mapping
 
 from drmpc.reporting.tables import Table
 from drmpc.results.study import StudyData
 
+_DEFAULT_RULE = "follow"
 _RULES = {
     "follow": "After a failed solve the last plan is followed; once it runs out, the input is held.",
     "hold": "After a failed solve the last input is held.",
@@ -19,28 +20,43 @@ _STATE_ERRORS = {
 
 
 def assumptions(study: StudyData) -> list[str]:
+    """One sentence or two for each thing that the figures rest on."""
+    return [*_conditions(study), *_certificates(study), *_comparability(study)]
+
+
+def _conditions(study: StudyData) -> list[str]:
     settings = study.settings
+    rule = settings["on_failure"]
     lines = [
         f"The true uncertainty is: {settings['uncertainty']}. Every controller meets the same draws.",
         f"The true plant is {settings['plant'] or 'the model that the controllers were designed on'}.",
         "Episodes are taken to be independent; steps within one may depend on each other. The intervals of "
         "violation rates hold for any number of episodes; those of costs are Student's.",
         "Constraints are checked at the sampling instants. Terminal constraints are not counted.",
-        _RULES.get(
-            settings["on_failure"], f"After a failed solve the input comes from {settings['on_failure']}."
-        ),
+        _RULES.get(rule, f"After a failed solve the input comes from {rule}."),
     ]
     if settings["estimator"] or settings["measure"]:
         noise = f" with the noise {settings['measure']}" if settings["measure"] else ""
         lines.append(f"The state comes from {settings['estimator'] or 'direct measurement'}{noise}.")
+    return lines
+
+
+def _certificates(study: StudyData) -> list[str]:
+    lines = []
     if any(simulation.certified is not None for simulation in study.values()):
         lines.append(
             "A certified risk bounds one constraint at the step that was applied, for any distribution in the "
             "controller's ambiguity set. It promises nothing if the true uncertainty or plant lies outside."
         )
     for name, simulation in study.items():
-        if source := simulation.settings.get("state_error"):
+        source = simulation.settings.get("state_error")
+        if source:
             lines.append(f"The certificates of “{name}” take the error of the state {_STATE_ERRORS[source]}.")
+    return lines
+
+
+def _comparability(study: StudyData) -> list[str]:
+    lines = []
     if any(simulation.reuses_records for simulation in study.values()):
         lines.append(
             "Episodes share recorded rows, so the intervals describe those records, not their source."
@@ -52,28 +68,39 @@ def assumptions(study: StudyData) -> list[str]:
     return lines
 
 
-def described(value: Any) -> str:
-    """Nested settings on one line."""
-    if not isinstance(value, dict):
-        return str(value)
-    return ", ".join(
-        f"{k}: ({described(v)})" if isinstance(v, dict) else f"{k}: {v}" for k, v in value.items()
-    )
-
-
-def record(study: StudyData) -> Table:
-    settings = study.settings
-    rows = [[key, described(settings[key])] for key in ("x0", "design", "versions") if settings.get(key)]
-    rows += [[name, described(simulation.settings)] for name, simulation in study.items()]
+def settings_table(settings: list[tuple[str, object]]) -> Table:
+    """One row for each item and its value."""
+    rows = [[item, _on_one_line(value)] for item, value in settings]
     return Table("Settings", ["item", "value"], rows, labels=2)
 
 
+def _on_one_line(value: object) -> str:
+    if not isinstance(value, Mapping):
+        return str(value)
+    parts = [
+        f"{key}: ({_on_one_line(entry)})" if isinstance(entry, Mapping) else f"{key}: {entry}"
+        for key, entry in value.items()
+    ]
+    return ", ".join(parts)
+
+
+def record(study: StudyData) -> Table:
+    """The settings of the study and of each controller."""
+    own = [(key, study.settings[key]) for key in ("x0", "design", "versions") if study.settings.get(key)]
+    by_controller = [(name, simulation.settings) for name, simulation in study.items()]
+    return settings_table([*own, *by_controller])
+
+
 def command(study: StudyData) -> str:
+    """The command line or the call that runs the study again."""
     settings = study.settings
     if "command" in settings:
         return shlex.join(settings["command"])
     arguments = [f"{key}={settings[key]}" for key in ("steps", "episodes", "seed")]
     arguments += [f"{key}={key}" for key in ("plant", "measure", "estimator") if settings[key]]
     rule = settings["on_failure"]
-    arguments += [] if rule == "follow" else [f"on_failure={repr(rule) if rule in _RULES else 'on_failure'}"]
+    if rule not in _RULES:  # A function or a controller, which only the user's own name can stand for
+        arguments.append("on_failure=on_failure")
+    elif rule != _DEFAULT_RULE:
+        arguments.append(f"on_failure={rule!r}")
     return f"drmpc.simulate(controllers, uncertainty, x0=x0, {', '.join(arguments)})"

@@ -1,141 +1,135 @@
 """Whole figures, laid out from the plots."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from drmpc.reporting import plots
+from drmpc.reporting import plots, selection
+from drmpc.reporting.style import literal
 from drmpc.results.study import StudyData
 
-MOST_PANELS = 6  # Of a larger plant, the quantities nearest to their limits are drawn.
-_ROUND_OFF = 1e-11
-Panel = Callable[[Any], Any]
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
+Panel = Callable[["Axes"], object]
+
+# Sizes in inches
+_PAGE_WIDTH = 9.0
+_FAN_WIDTH = 2.6
+_FAN_HEIGHT = 2.0
+_FAN_LEGEND_HEIGHT = 0.6
+_PANEL_HEIGHT = 2.9
+_PANEL_LEGEND_HEIGHT = 0.5
+_OVERVIEW_WIDTH = 11.0
+_OVERVIEW_HEIGHT = 7.2
+
+_DOTS_PER_INCH = 120
+_PANELS_ABREAST = 2
+_MOST_LEGEND_COLUMNS = 4
 
 
-def _figure(width: float, height: float) -> Any:
+def overview(study: StudyData) -> "Figure":
+    """The most critical quantity against its limits, its risk, and cost against risk. `Study.plot` gives it too.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+
+    Returns:
+        A figure that pyplot does not know of: save it with `savefig`, or let a notebook show it.
+    """
+    violated = selection.constraints_by_risk(study)[:1]
+    certified = selection.planned_constraints(study, plots.PLANNED_RISK)[:1]
+    panels: list[Panel] = [
+        *(partial(plots.plot_risk_by_step, study, row) for row in violated),
+        *(partial(plots.plot_risk_over_horizon, study, row) for row in certified),
+        partial(plots.plot_cost_against_risk, study),
+    ]
+    figure = _figure(max(_OVERVIEW_WIDTH, _FAN_WIDTH * len(study)), _OVERVIEW_HEIGHT)
+    top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
+    quantities = selection.shared_quantities(study)[:1]
+    if quantities:
+        _draw_fans(top, study, quantities)
+    _draw_panels(bottom, panels, columns=len(panels))
+    return figure
+
+
+def trajectories(study: StudyData) -> "Figure | None":
+    """The spread over episodes, with one column per controller and one row for each of up to six quantities.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+
+    Returns:
+        A figure that pyplot does not know of, or None if the controllers share no quantity.
+    """
+    quantities = selection.shared_quantities(study)
+    if not quantities:
+        return None
+    width = max(_PAGE_WIDTH, _FAN_WIDTH * len(study))
+    figure = _figure(width, _FAN_LEGEND_HEIGHT + _FAN_HEIGHT * len(quantities))
+    _draw_fans(figure, study, quantities)
+    return figure
+
+
+def grid(panels: Sequence[Panel]) -> "Figure | None":
+    """The panels two abreast, or None if there are none."""
+    if not panels:
+        return None
+    rows = math.ceil(len(panels) / _PANELS_ABREAST)
+    figure = _figure(_PAGE_WIDTH, _PANEL_LEGEND_HEIGHT + _PANEL_HEIGHT * rows)
+    _draw_panels(figure, panels, columns=min(_PANELS_ABREAST, len(panels)))
+    return figure
+
+
+def png(figure: "Figure") -> bytes:
+    """The content of the figure's PNG file."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables beside the plot show the name.
+        figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH)
+    return buffer.getvalue()
+
+
+def _figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _legend(figure: Any) -> None:
-    """One legend for all panels, outside them."""
-    unique: dict[str, Any] = {}
+def _draw_fans(figure: "Figure | SubFigure", study: StudyData, quantities: Sequence[str]) -> None:
+    rows = figure.subplots(len(quantities), len(study), sharex=True, sharey="row", squeeze=False)
+    for row, quantity in zip(rows, quantities, strict=True):
+        for axes, name in zip(row, study, strict=True):
+            plots.plot_fan(study, name, quantity, axes).label_outer()
+    for axes, name in zip(rows[0], study, strict=True):
+        axes.set_title(literal(name))
+    _add_legend(figure)
+
+
+def _draw_panels(figure: "Figure | SubFigure", panels: Sequence[Panel], columns: int) -> None:
+    rows = math.ceil(len(panels) / columns)
+    for number, panel in enumerate(panels, start=1):
+        panel(figure.add_subplot(rows, columns, number))
+    _add_legend(figure)
+
+
+def _add_legend(figure: "Figure | SubFigure") -> None:
+    """One legend for all panels, outside them. A label is shown as the first panel that has it draws it."""
+    unique: dict[str, Artist] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         unique = dict(zip(labels, handles, strict=True)) | unique
     if unique:
-        columns = min(len(unique), 4)
         figure.legend(
-            unique.values(),
-            unique,
+            list(unique.values()),
+            list(unique),
             loc="outside lower center",
-            ncols=columns,
+            ncols=min(len(unique), _MOST_LEGEND_COLUMNS),
             fontsize="small",
             frameon=False,
         )
-
-
-def constraints_by_risk(study: StudyData) -> list[str]:
-    """The constraints, those that were violated most first, then those that came closest."""
-    ranks: dict[str, tuple[float, float]] = {}
-    for simulation in study.values():
-        for index, row in enumerate(simulation.rows):
-            margins = simulation.margins[:, :, index]
-            finite = margins[np.isfinite(margins)]
-            closeness = finite.max() / (np.ptp(finite) or 1.0) if len(finite) else 0.0
-            ranks[row] = max(ranks.get(row, (0.0, -np.inf)), (simulation.violated(row).mean(), closeness))
-    return sorted(ranks, key=ranks.__getitem__, reverse=True)
-
-
-def _quantities(study: StudyData) -> list[str]:
-    """Those that every controller has: the constrained ones, then other states and inputs."""
-    first = next(iter(study.values()))
-    drawn = [*first.state_names, *first.input_names]
-    limited = {row: label for row, (label, _, _) in first.limits.items() if label in drawn}
-    wanted = [limited.get(row, f"margin:{row}") for row in constraints_by_risk(study)[: MOST_PANELS - 1]]
-    wanted += first.state_names[: MOST_PANELS - len(set(wanted)) - 1] + first.input_names
-    offered = [{*s.state_names, *s.input_names, *(f"margin:{row}" for row in s.rows)} for s in study.values()]
-    return [name for name in dict.fromkeys(wanted) if all(name in names for names in offered)][:MOST_PANELS]
-
-
-def _fans(figure: Any, study: StudyData, quantities: Sequence[str]) -> None:
-    grid = figure.subplots(len(quantities), len(study), sharex=True, sharey="row", squeeze=False)
-    for row, quantity in zip(grid, quantities, strict=True):
-        for axes, name in zip(row, study, strict=True):
-            plots.plot_fan(study, name, quantity, axes).label_outer()
-    for axes, name in zip(grid[0], study, strict=True):
-        axes.set_title(plots.literal(name))
-    _legend(figure)
-
-
-def trajectories(study: StudyData) -> Any:
-    """One column per controller and one row per quantity, or None if they share no quantity."""
-    if not (quantities := _quantities(study)):
-        return None
-    figure = _figure(max(9.0, 2.6 * len(study)), 0.6 + 2.0 * len(quantities))
-    _fans(figure, study, quantities)
-    return figure
-
-
-def _fill(figure: Any, panels: Sequence[Panel], columns: int) -> None:
-    for index, panel in enumerate(panels):
-        panel(figure.add_subplot(-(-len(panels) // columns), columns, index + 1))
-    _legend(figure)
-
-
-def grid(panels: Sequence[Panel]) -> Any:
-    """The panels two abreast, or None if there are none."""
-    if not panels:
-        return None
-    figure = _figure(9.0, 0.5 + 2.9 * -(-len(panels) // 2))
-    _fill(figure, panels, min(2, len(panels)))
-    return figure
-
-
-def certified_constraints(study: StudyData, field: str = "horizon_risk") -> list[str]:
-    """The constraints for which some controller has a figure above 0 in this field."""
-    found = {
-        row
-        for simulation in study.values()
-        if (values := getattr(simulation, field)) is not None
-        for index, row in enumerate(simulation.planned_rows)
-        if (values[:, index] > _ROUND_OFF).any()
-    }
-    return [row for row in constraints_by_risk(study) if row in found][:MOST_PANELS]
-
-
-def risky_constraints(study: StudyData) -> list[str]:
-    """Those that were violated or had a certified risk; failing that, the one that came closest."""
-    ranked, certified = constraints_by_risk(study), certified_constraints(study)
-    violated = {
-        row for simulation in study.values() for row in simulation.rows if simulation.violated(row).any()
-    }
-    return [row for row in ranked if row in violated or row in certified] or ranked[:1]
-
-
-def overview(study: StudyData) -> Any:
-    """The most critical quantity against its limits, its risk, and cost against risk."""
-    panels: list[Panel] = [
-        partial(plots.plot_risk_by_step, study, row) for row in constraints_by_risk(study)[:1]
-    ]
-    panels += [partial(plots.plot_risk_over_horizon, study, row) for row in certified_constraints(study)[:1]]
-    panels.append(partial(plots.plot_cost_against_risk, study))
-    figure = _figure(max(11.0, 2.6 * len(study)), 7.2)
-    top, bottom = figure.subfigures(2, 1)
-    if quantities := _quantities(study)[:1]:
-        _fans(top, study, quantities)
-    _fill(bottom, panels, len(panels))
-    return figure
-
-
-def png(figure: Any) -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables beside the plot show the name.
-        figure.savefig(buffer, format="png", dpi=120)
-    return buffer.getvalue()

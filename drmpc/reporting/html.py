@@ -1,75 +1,152 @@
 """The report: one HTML file with no script, and nothing to fetch."""
 
 import base64
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from drmpc._shared.types import Json
 from drmpc.io.files import Location, check_free, write_atomically
-from drmpc.reporting import assumptions, figures, plots
-from drmpc.reporting.tables import Table, frame_table, headline, study_tables
+from drmpc.reporting import assumptions, figures, plots, selection, tables
+from drmpc.reporting.risk_plots import plot_certificate
+from drmpc.reporting.selection import MOST_PANELS
+from drmpc.reporting.tables import Table
 from drmpc.results.study import StudyData
 from drmpc.results.summary import Finding, findings
+from drmpc.risk.certificates.certificate import Certificate
 
-_MOST_ROWS = 200
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_ROWS = 200  # Of a table on the page
+Subject = TypeVar("Subject")
+
+
+class AuditData(Protocol):
+    """What a report reads of a `drmpc.Audit`, which lives in a layer above this one."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def holds(self) -> bool: ...
+    @property
+    def verdict(self) -> str: ...
+    @property
+    def notes(self) -> Sequence[str]: ...
+    @property
+    def certificate(self) -> Certificate | None: ...
+    @property
+    def study(self) -> StudyData | None: ...
+    def tables(self) -> Mapping[str, "pd.DataFrame"]: ...
+    def to_dict(self) -> Mapping[str, Json]: ...
 
 
 @dataclass(frozen=True)
 class Section:
+    """A heading and what stands under it. One that has only its `text` is false, and is left out."""
+
     title: str
     text: str = ""
-    figure: Any = None
-    tables: list[Table] = field(default_factory=list)
-    items: list[str] = field(default_factory=list)
+    figure: "Figure | None" = None
+    tables: Sequence[Table] = ()
+    items: Sequence[str] = ()
     code: str = ""
 
     @property
     def image(self) -> str:
-        return base64.b64encode(figures.png(self.figure)).decode()
+        """The figure as a PNG in base 64."""
+        return "" if self.figure is None else base64.b64encode(figures.png(self.figure)).decode()
 
     def __bool__(self) -> bool:
         return self.figure is not None or bool(self.tables or self.items or self.code)
 
 
-def _render(template: str, **values: Any) -> str:
-    import jinja2
+def study_report(study: StudyData, path: Location, *, overwrite: bool = False) -> Path:
+    """Write the report of a closed-loop study, as `Study.report` does.
 
-    loader = jinja2.PackageLoader("drmpc.reporting")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    return environment.get_template(template).render(most_rows=_MOST_ROWS, **values)
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        path: The HTML file to write. Missing folders are made.
+        overwrite: Replace that file if it exists.
+
+    Returns:
+        The path that was written.
+
+    Raises:
+        FileExistsError: If the file exists and is not to be overwritten.
+    """
+    check_free(Path(path), overwrite)  # Before the plots, which take seconds
+    sections = [
+        *_study_sections(study),
+        Section("Assumptions", items=assumptions.assumptions(study)),
+        Section("How to reproduce it", tables=[assumptions.record(study)], code=assumptions.command(study)),
+    ]
+    page = _page("Closed-loop study", tables.headline(study), findings(study), sections)
+    return write_atomically(path, page, overwrite=overwrite)
 
 
-def _grid(plot: Any, subject: Any, rows: list[str]) -> Any:
-    return figures.grid([partial(plot, subject, row) for row in rows[: figures.MOST_PANELS]])
+def audit_report(audit: AuditData, path: Location, *, overwrite: bool = False) -> Path:
+    """Write the report of an audit, as `Audit.report` does.
+
+    Args:
+        audit: The result of `drmpc.audit` or `drmpc.certify_log`.
+        path: The HTML file to write. Missing folders are made.
+        overwrite: Replace that file if it exists.
+
+    Returns:
+        The path that was written.
+
+    Raises:
+        FileExistsError: If the file exists and is not to be overwritten.
+    """
+    check_free(Path(path), overwrite)  # Before the plots, which take seconds
+    finding = Finding("", "holds" if audit.holds else "fails", audit.verdict)
+    page = _page("Audit", audit.name, [finding], _audit_sections(audit))
+    return write_atomically(path, page, overwrite=overwrite)
+
+
+def study_fragment(study: StudyData) -> str:
+    """The verdict and the summary as a piece of HTML, which is how a notebook shows a study.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+    """
+    table = tables.controller_table(study)
+    return _render("fragment.html", subtitle=tables.headline(study), findings=findings(study), table=table)
 
 
 def _study_sections(study: StudyData) -> list[Section]:
-    tables, constraints = study_tables(study), figures.risky_constraints(study)
-    shown = f" The {figures.MOST_PANELS} most critical are drawn." * (len(constraints) > figures.MOST_PANELS)
+    risky = selection.risky_constraints(study)
+    certified = selection.planned_constraints(study, plots.PLANNED_RISK)
+    backed_off = selection.planned_constraints(study, plots.PLANNED_BACKOFF)
+    cut = f" The {MOST_PANELS} most critical are drawn." if len(risky) > MOST_PANELS else ""
     return [
         Section(
             "Summary",
             "Under each figure stands its interval. Cost differences are paired by episode. The certified risk "
             "is the mean over the applied plans, for the constraint where it is highest.",
-            tables=[tables["controllers"]],
+            tables=[tables.controller_table(study)],
         ),
         Section("Trajectories", "The spread over episodes, against the limits.", figures.trajectories(study)),
         Section(
             "Risk by step and constraint",
-            "Solid lines are what happened. Dotted lines are what the plans were certified for." + shown,
-            _grid(plots.plot_risk_by_step, study, constraints),
-            [tables["constraints"]] if constraints else [],
+            "Solid lines are what happened. Dotted lines are what the plans were certified for." + cut,
+            _by_constraint(plots.plot_risk_by_step, study, risky),
+            [tables.constraint_table(study)] if risky else [],
         ),
         Section(
             "Risk over the horizon",
             "What the certificates foresaw: the worst case in the ambiguity set, and the rate on their samples.",
-            _grid(plots.plot_risk_over_horizon, study, figures.certified_constraints(study)),
+            _by_constraint(plots.plot_risk_over_horizon, study, certified),
         ),
         Section(
             "Back-offs",
             "How far each limit was tightened, in its own units, as a mean over all plans.",
-            _grid(plots.plot_backoffs, study, figures.certified_constraints(study, "horizon_backoff")),
+            _by_constraint(plots.plot_backoffs, study, backed_off),
         ),
         Section(
             "Cost against risk",
@@ -80,54 +157,48 @@ def _study_sections(study: StudyData) -> list[Section]:
             "Timing",
             "Wall time in the controller, with certification and tightening.",
             figures.grid([partial(plots.plot_times, study)]),
-            [tables["timing"]],
+            [tables.timing_table(study)],
         ),
     ]
 
 
-def study_report(study: StudyData, path: Location, *, overwrite: bool = False) -> Path:
-    """Write the report of a closed-loop study."""
-    check_free(Path(path), overwrite)
-    sections = [
-        *_study_sections(study),
-        Section("Assumptions", items=assumptions.assumptions(study)),
-        Section("How to reproduce it", tables=[assumptions.record(study)], code=assumptions.command(study)),
-    ]
-    values = {"title": "Closed-loop study", "subtitle": headline(study), "findings": findings(study)}
-    return write_atomically(
-        path, _render("report.html", sections=sections, **values).encode(), overwrite=overwrite
-    )
-
-
-def audit_report(audit: Any, path: Location, *, overwrite: bool = False) -> Path:
-    """Write the report of an audit."""
-    check_free(Path(path), overwrite)
-    certificate, notes = audit.certificate, list(audit.notes)
-    sections = []
-    if certificate is not None:
-        rows = sorted(certificate.risk, key=lambda row: -certificate.risk[row].max())
-        figure = _grid(plots.plot_certificate, certificate, rows)
-        sections.append(Section("Risk where it is highest", figure=figure, code=str(certificate)))
-    sections += [
-        Section(title, tables=[frame_table(title, frame)]) for title, frame in audit.tables().items()
-    ]
+def _audit_sections(audit: AuditData) -> list[Section]:
     record = audit.to_dict()
-    if record["proposal"]:
-        sections.append(Section("How to apply them", code=record["proposal"]["code"]))
+    sections = []
+    certificate = audit.certificate
+    if certificate is not None:
+        riskiest = sorted(certificate.risk, key=lambda row: -certificate.risk[row].max())
+        figure = _by_constraint(plot_certificate, certificate, riskiest)
+        sections.append(Section("Risk where it is highest", figure=figure, code=str(certificate)))
+    for title, frame in audit.tables().items():
+        sections.append(Section(title, tables=[tables.frame_table(title, frame)]))
+    proposal = record["proposal"]
+    if isinstance(proposal, Mapping):
+        sections.append(Section("How to apply them", code=str(proposal["code"])))
+    notes = list(audit.notes)
     if audit.study is not None:
         sections += _study_sections(audit.study)
         notes += assumptions.assumptions(audit.study)
-    entries = [[key, assumptions.described(record[key])] for key in ("settings", "limits", "versions")]
-    settings = Table("Settings", ["item", "value"], entries, labels=2)
-    sections += [Section("Assumptions", items=notes), Section("How to reproduce it", tables=[settings])]
-    finding = Finding("", "holds" if audit.holds else "fails", audit.verdict)
-    page = _render(
-        "report.html", title="Audit", subtitle=record["name"], findings=[finding], sections=sections
-    )
-    return write_atomically(path, page.encode(), overwrite=overwrite)
+    settings = assumptions.settings_table([(key, record[key]) for key in ("settings", "limits", "versions")])
+    return [*sections, Section("Assumptions", items=notes), Section("How to reproduce it", tables=[settings])]
 
 
-def study_fragment(study: StudyData) -> str:
-    """The verdict and the summary, for a notebook."""
-    table = study_tables(study)["controllers"]
-    return _render("fragment.html", subtitle=headline(study), findings=findings(study), table=table)
+def _by_constraint(
+    plot: Callable[[Subject, str, "Axes"], "Axes"], subject: Subject, constraints: Sequence[str]
+) -> "Figure | None":
+    """One panel for each of the first constraints."""
+    return figures.grid([partial(plot, subject, constraint) for constraint in constraints[:MOST_PANELS]])
+
+
+def _page(title: str, subtitle: str, verdicts: Sequence[Finding], sections: Sequence[Section]) -> bytes:
+    return _render(
+        "report.html", title=title, subtitle=subtitle, findings=verdicts, sections=sections
+    ).encode()
+
+
+def _render(template: str, **values: object) -> str:
+    import jinja2
+
+    loader = jinja2.PackageLoader("drmpc.reporting")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.get_template(template).render(most_rows=_MOST_ROWS, **values)

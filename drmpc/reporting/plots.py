@@ -1,40 +1,84 @@
 """Plots of a study. Each function takes axes and returns them."""
 
-from typing import Any
+import math
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from drmpc._shared.checks import known_names
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices, Mask
+from drmpc.reporting.style import MARKER_SIZE, colour, draw_limits, literal, prepared, tick_whole_steps
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
+from drmpc.risk.statistics.intervals import Interval
 
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7f6a55", "#8e63ce", "#555555")
-LIMIT = "#c0262d"
-_MOST_POINTS = 1_000
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# A longer run is drawn in stretches of steps: a fan in about one per pixel, and a noisy rate in fewer.
+_MOST_FAN_POINTS = 1_000
+_MOST_RATE_POINTS = 100
+_LARGEST_DRAWN = 1e150  # A run that diverges passes through values that overflow when the axes are laid out.
+_TIME_QUANTILES = 201
+_HEADROOM = 1.1  # Keeps the markers of the largest back-off inside the axes.
+
+# Picks one of a simulation's (episode, row, horizon) arrays, which only certified controllers have.
+OverHorizon = Callable[[Simulation], Array | None]
+PLANNED_RISK: OverHorizon = attrgetter("horizon_risk")
+PLANNED_RATE: OverHorizon = attrgetter("horizon_observed")
+PLANNED_BACKOFF: OverHorizon = attrgetter("horizon_backoff")
 
 
-def colour(study: StudyData, name: str) -> str:
-    return COLOURS[list(study).index(name) % len(COLOURS)]
+def plot_fan(study: StudyData, name: str, quantity: str, axes: "Axes | None" = None) -> "Axes":
+    """The median over episodes, the middle 90% and the whole range, against the limits.
 
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        name: The controller.
+        quantity: A state, an input, or "margin:<constraint>".
+        axes: Where to draw. By default a new figure is made.
 
-def literal(text: str) -> str:
-    """A user's name as a label: no mathematics between dollar signs, and no hiding by a leading underscore."""
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+    Raises:
+        KeyError: If the study has no such controller.
+        ValueError: If it has no such quantity.
+    """
+    simulation = study[name]
+    values, limits = _series(simulation, quantity)
+    axes = prepared(axes, "time", quantity)
+    values = np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan)
+    steps_reached = np.count_nonzero(np.isfinite(values).any(axis=0))
+    values = values[:, :steps_reached]
+    if not values.size:
+        return axes
 
+    # Each stretch gets its own extremes, so that no peak is lost.
+    starts = _stretches(values.shape[1], _MOST_FAN_POINTS)
+    low = np.fmin.reduceat(np.fmin.reduce(values, axis=0), starts)
+    high = np.fmax.reduceat(np.fmax.reduce(values, axis=0), starts)
+    inner_low, median, inner_high = np.nanquantile(values[:, starts], [0.05, 0.5, 0.95], axis=0)
+    time = starts * simulation.dt
+    shade = colour(study, name)
+    is_held = quantity in simulation.input_names
+    bands = [("all episodes", low, high, 0.15), ("middle 90%", inner_low, inner_high, 0.35)]
+    for label, lower, upper, alpha in bands:
+        axes.fill_between(
+            time,
+            lower,
+            upper,
+            step="post" if is_held else None,
+            color=shade,
+            alpha=alpha,
+            linewidth=0,
+            label=label,
+        )
+    axes.plot(time, median, color=shade, label="median", drawstyle="steps-post" if is_held else "default")
 
-def prepared(axes: Any, x: str, y: str, percent: str = "") -> Any:
-    from matplotlib.ticker import PercentFormatter
-
-    if axes is None:
-        from matplotlib import pyplot
-
-        axes = pyplot.subplots(layout="constrained")[1]
-    axes.set(xlabel=literal(x), ylabel=literal(y))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25, linewidth=0.5)
-    if percent:
-        getattr(axes, f"{percent}axis").set_major_formatter(PercentFormatter(1.0))
+    reach = (high.max() - low.min()) / 2  # A more distant limit would flatten the plot.
+    draw_limits(
+        axes, [limit for limit in limits if low.min() - reach <= limit <= high.max() + reach], "limit"
+    )
     return axes
 
 
@@ -47,136 +91,168 @@ def _series(simulation: Simulation, quantity: str) -> tuple[Array, list[float]]:
         return simulation.states[:, :, simulation.state_names.index(quantity)], limits
     if quantity in simulation.input_names:
         index = simulation.input_names.index(quantity)
-        held = np.pad(
-            simulation.inputs[:, :, index], ((0, 0), (0, 1)), mode="edge"
-        )  # Until the last step ends.
-        return held, limits + [e for e in simulation.input_bounds[index] if e is not None]
+        inputs = simulation.inputs[:, :, index]
+        held = np.column_stack([inputs, inputs[:, -1]])  # Until the last step ends
+        return held, limits + [bound for bound in simulation.input_bounds[index] if bound is not None]
     return simulation.margins[:, :, margins.index(quantity)], [0.0]
 
 
-def plot_fan(study: StudyData, name: str, quantity: str, axes: Any = None) -> Any:
-    """The median over episodes, the middle 90% and the whole range, against the limits."""
-    simulation, shade = study[name], colour(study, name)
-    values, limits = _series(simulation, quantity)
-    axes = prepared(axes, "time", quantity)
-    values = np.where(np.abs(values) < 1e150, values, np.nan)
-    values = values[:, : np.count_nonzero(np.isfinite(values).any(axis=0))]
-    if not values.size:
-        return axes
-    # A long run is drawn in stretches, each with its own extremes, so that no peak is lost.
-    starts = np.arange(0, values.shape[1], -(-values.shape[1] // _MOST_POINTS))
-    low, high = (f.reduceat(f.reduce(values, axis=0), starts) for f in (np.fmin, np.fmax))
-    inner_low, median, inner_high = np.nanquantile(values[:, starts], [0.05, 0.5, 0.95], axis=0)
-    time = starts * simulation.dt
-    style = {"color": shade, "linewidth": 0, "step": "post" if quantity in simulation.input_names else None}
-    axes.fill_between(time, low, high, alpha=0.15, label="all episodes", **style)
-    axes.fill_between(time, inner_low, inner_high, alpha=0.35, label="middle 90%", **style)
-    axes.plot(
-        time, median, color=shade, label="median", drawstyle="steps-post" if style["step"] else "default"
-    )
-    span = high.max() - low.min()
-    for limit in limits:
-        if low.min() - span / 2 <= limit <= high.max() + span / 2:  # A distant limit would flatten the plot.
-            axes.axhline(limit, color=LIMIT, linestyle="--", linewidth=1, label="limit")
-    return axes
+def _stretches(steps: int, most: int) -> Indices:
+    """The first steps of at most `most` stretches of equal length."""
+    return np.arange(0, steps, math.ceil(steps / most))
 
 
-def _allowed(axes: Any, risks: set[float | None], line: str = "axhline") -> None:
-    for risk in risks - {None}:
-        getattr(axes, line)(risk, color=LIMIT, linestyle="--", linewidth=1, label="allowed")
+def _mean_by_step(values: Array | Mask) -> tuple[Indices, Array]:
+    """Steps and means of (episode, step) values, skipping NaN, in stretches if the run is long."""
+    starts = _stretches(values.shape[1], _MOST_RATE_POINTS)
+    sums = np.add.reduceat(np.nan_to_num(values).sum(axis=0), starts)
+    counts = np.add.reduceat((~np.isnan(values)).sum(axis=0), starts)
+    return starts, sums / np.where(counts, counts, np.nan)
 
 
-def _by_step(values: Array, dt: float, offset: int = 0) -> tuple[Array, Array]:
-    """Times and means of (episode, step) values, skipping NaN, in stretches if the run is long."""
-    starts = np.arange(0, values.shape[1], -(-values.shape[1] // 100))
-    sums, counts = (
-        np.add.reduceat(part.sum(axis=0), starts) for part in (np.nan_to_num(values), ~np.isnan(values))
-    )
-    return (starts + offset) * dt, sums / np.where(counts, counts, np.nan)
+def _check_constraint(study: StudyData, constraint: str) -> None:
+    known = dict.fromkeys(row for run in study.values() for row in (*run.rows, *run.planned_rows))
+    known_names("constraint", [constraint], known)
 
 
-def plot_risk_by_step(study: StudyData, constraint: str, axes: Any = None) -> Any:
-    """The share of episodes that violate at each step, beside the risk that was certified for that step."""
-    axes = prepared(axes, "time", f"risk of {constraint}", "y")
+def plot_risk_by_step(study: StudyData, constraint: str, axes: "Axes | None" = None) -> "Axes":
+    """The share of episodes that violate at each step, beside the risk that was certified for that step.
+
+    A run of more than 100 steps is drawn as means over stretches of steps.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        constraint: Its name. Each controller that has it gets a line.
+        axes: Where to draw. By default a new figure is made.
+
+    Raises:
+        ValueError: If no controller has this constraint.
+    """
+    _check_constraint(study, constraint)
+    axes = prepared(axes, "time", f"risk of {constraint}", percent="y")
     concerned = {name: simulation for name, simulation in study.items() if constraint in simulation.rows}
     for name, simulation in concerned.items():
-        shade, certified = colour(study, name), simulation.certified_risk(constraint)
-        # A limit on states is met or not at the end of a step.
-        clock = (
-            simulation.dt,
-            dict(zip(simulation.planned_rows, simulation.planned_offsets, strict=True)).get(constraint, 1),
-        )
-        axes.plot(*_by_step(simulation.violated(constraint), *clock), color=shade, label=literal(name))
+        shade = colour(study, name)
+        offsets = dict(zip(simulation.planned_rows, simulation.planned_offsets, strict=True))
+        offset = offsets.get(constraint, 1)  # A limit on states is met or not at the end of a step.
+        steps, rates = _mean_by_step(simulation.violated(constraint))
+        time = (steps + offset) * simulation.dt
+        axes.plot(time, rates, color=shade, label=literal(name))
+        _, certified = _mean_by_step(simulation.certified_risk(constraint))
         if not np.isnan(certified).all():
-            axes.plot(*_by_step(certified, *clock), ":", color=shade, label=literal(f"{name}, certified"))
-    _allowed(axes, {study.allowed(name, constraint) for name in concerned})
+            axes.plot(time, certified, ":", color=shade, label=literal(f"{name}, certified"))
+    draw_limits(axes, [study.allowed(name, constraint) for name in concerned], "allowed")
     axes.set_ylim(bottom=0)
     return axes
 
 
-def _over_horizon(study: StudyData, constraint: str, field: str) -> dict[str, tuple[Array, Array]]:
-    curves = {}
+def _draw_over_horizon(
+    axes: "Axes", study: StudyData, constraint: str, pick: OverHorizon, line: str, suffix: str = ""
+) -> list[str]:
+    """Draw the mean over all plans for each controller that has one, and return their names."""
+    drawn = []
     for name, simulation in study.items():
-        if (values := getattr(simulation, field)) is not None and constraint in simulation.planned_rows:
-            row = simulation.planned_rows.index(constraint)
-            steps, means = _by_step(values[:, row], 1.0)
-            curves[name] = steps + simulation.planned_offsets[row], means
-    return curves
+        values = pick(simulation)
+        if values is None or constraint not in simulation.planned_rows:
+            continue
+        row = simulation.planned_rows.index(constraint)
+        steps, means = _mean_by_step(values[:, row])
+        ahead = steps + simulation.planned_offsets[row]
+        axes.plot(
+            ahead,
+            means,
+            line,
+            color=colour(study, name),
+            markersize=MARKER_SIZE,
+            label=literal(name + suffix),
+        )
+        drawn.append(name)
+    return drawn
 
 
-def plot_risk_over_horizon(study: StudyData, constraint: str, axes: Any = None) -> Any:
-    """The certificates' worst case beside the rate on their own samples, as a mean over all plans."""
-    axes = prepared(axes, "steps ahead", f"planned risk of {constraint}", "y")
-    for field, style, label in (("horizon_risk", "o:", "worst case"), ("horizon_observed", ".-", "observed")):
-        for name, curve in (curves := _over_horizon(study, constraint, field)).items():
-            axes.plot(
-                *curve, style, color=colour(study, name), markersize=4, label=literal(f"{name}, {label}")
-            )
-    _allowed(axes, {study.allowed(name, constraint) for name in curves})
+def plot_risk_over_horizon(study: StudyData, constraint: str, axes: "Axes | None" = None) -> "Axes":
+    """The certificates' worst case beside the rate on their own samples, as a mean over all plans.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        constraint: Its name. Each controller that certifies it gets two lines.
+        axes: Where to draw. By default a new figure is made.
+
+    Raises:
+        ValueError: If no controller has this constraint.
+    """
+    _check_constraint(study, constraint)
+    axes = prepared(axes, "steps ahead", f"planned risk of {constraint}", percent="y")
+    drawn = _draw_over_horizon(axes, study, constraint, PLANNED_RISK, "o:", ", worst case")
+    _draw_over_horizon(axes, study, constraint, PLANNED_RATE, ".-", ", observed")
+    draw_limits(axes, [study.allowed(name, constraint) for name in drawn], "allowed")
     axes.set_ylim(bottom=0)
-    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    tick_whole_steps(axes)
     return axes
 
 
-def plot_backoffs(study: StudyData, constraint: str, axes: Any = None) -> Any:
-    """How far the limit was moved at each step of the horizon, as a mean over all plans."""
+def plot_backoffs(study: StudyData, constraint: str, axes: "Axes | None" = None) -> "Axes":
+    """How far the limit was moved at each step of the horizon, as a mean over all plans.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        constraint: Its name. Each controller that certifies it gets a line.
+        axes: Where to draw. By default a new figure is made.
+
+    Raises:
+        ValueError: If no controller has this constraint.
+    """
+    _check_constraint(study, constraint)
     axes = prepared(axes, "steps ahead", f"back-off of {constraint}")
-    for name, curve in _over_horizon(study, constraint, "horizon_backoff").items():
-        axes.plot(*curve, "o-", color=colour(study, name), markersize=4, label=literal(name))
-    axes.set_ylim(min(0.0, axes.dataLim.ymin), 1.1 * max(0.0, axes.dataLim.ymax) or None)
-    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    _draw_over_horizon(axes, study, constraint, PLANNED_BACKOFF, "o-")
+    largest = axes.dataLim.ymax
+    axes.set_ylim(min(0.0, axes.dataLim.ymin), _HEADROOM * largest if largest > 0 else None)
+    tick_whole_steps(axes)
     return axes
 
 
-def plot_cost_against_risk(study: StudyData, axes: Any = None) -> Any:
-    """Each controller's mean cost and violation rate, with their intervals."""
-    axes = prepared(axes, "steps with a violation", "cost per episode", "x")
+def plot_cost_against_risk(study: StudyData, axes: "Axes | None" = None) -> "Axes":
+    """Each controller's mean cost and violation rate, with their 95% intervals.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        axes: Where to draw. By default a new figure is made.
+    """
+    axes = prepared(axes, "steps with a violation", "cost per episode", percent="x")
     for name, simulation in study.items():
-        rate, cost = simulation.violation_rate(), simulation.cost()
-        across, up = ([[max(i.value - i.lower, 0.0)], [max(i.upper - i.value, 0.0)]] for i in (rate, cost))
-        axes.errorbar(rate.value, cost.value, up, across, "o", color=colour(study, name), label=literal(name))
+        rate = simulation.violation_rate()
+        cost = simulation.cost()
+        axes.errorbar(
+            rate.value,
+            cost.value,
+            xerr=_error_bar(rate),
+            yerr=_error_bar(cost),
+            fmt="o",
+            color=colour(study, name),
+            label=literal(name),
+        )
     axes.set_xlim(left=0)
     return axes
 
 
-def plot_times(study: StudyData, axes: Any = None) -> Any:
-    """The share of steps that took no longer than a given time."""
-    axes = prepared(axes, "time per step (ms)", "share of steps", "y")
-    shares = np.linspace(0, 1, 201)
+def _error_bar(interval: Interval) -> list[list[float]]:
+    """The lengths below and above the value. Matplotlib refuses one that round-off has made negative."""
+    return [[max(interval.value - interval.lower, 0.0)], [max(interval.upper - interval.value, 0.0)]]
+
+
+def plot_times(study: StudyData, axes: "Axes | None" = None) -> "Axes":
+    """For each controller, the share of steps that took no longer than a given time.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        axes: Where to draw. By default a new figure is made.
+    """
+    axes = prepared(axes, "time per step (ms)", "share of steps", percent="y")
+    shares = np.linspace(0, 1, _TIME_QUANTILES)
     for name, simulation in study.items():
-        if len(times := simulation.times[simulation.times > 0]):
+        milliseconds = 1e3 * simulation.times[simulation.times > 0]
+        if len(milliseconds):
             axes.semilogx(
-                1e3 * np.quantile(times, shares), shares, color=colour(study, name), label=literal(name)
+                np.quantile(milliseconds, shares), shares, color=colour(study, name), label=literal(name)
             )
-    return axes
-
-
-def plot_certificate(certificate: Any, constraint: str, axes: Any = None) -> Any:
-    """One certificate's worst case beside the observed rate."""
-    axes, steps = prepared(axes, "step", f"risk of {constraint}", "y"), certificate.steps[constraint]
-    axes.plot(steps, certificate.risk[constraint], "o:", color=COLOURS[0], markersize=4, label="worst case")
-    axes.plot(steps, certificate.empirical[constraint], ".-", color=COLOURS[0], label="observed")
-    _allowed(axes, {certificate.allowed[constraint]})
-    axes.set_ylim(bottom=0)
-    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     return axes

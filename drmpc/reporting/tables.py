@@ -1,136 +1,203 @@
 """Tables of text, for the terminal and for the report."""
 
 import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING
 
+from drmpc._shared.text import columns, confidence_level, percent, round_down, round_up
 from drmpc.results.study import StudyData
-from drmpc.results.summary import TableRow, constraint_rows, controller_rows, findings, percent
+from drmpc.results.summary import (
+    CONFIDENCE,
+    ConstraintSummary,
+    ControllerSummary,
+    constraint_summaries,
+    controller_summaries,
+    findings,
+    share_interval,
+)
+from drmpc.risk.statistics.intervals import Interval
 
-CONFIDENCE = 0.95
+if TYPE_CHECKING:
+    import pandas as pd
+
 BLANK = "-"
+_DIGITS = 4
+_WRITTEN_OUT = (1e4, 1e9)  # Numbers of this size get all their whole digits in place of an exponent.
+_TIME_UNITS = {"s": 1.0, "ms": 1e-3}
+_ALMOST_ONE = 0.9995  # From here three digits round to 1, and the next smaller unit would print 1e+03.
 
 
 @dataclass(frozen=True)
 class Table:
-    """A cell may have a second line, which holds its interval."""
+    """Cells of text. A cell may have a second line, which holds its interval.
+
+    Attributes:
+        title: What the table shows.
+        header: The columns' names.
+        rows: The cells, row by row.
+        labels: How many leading columns hold names, and are set flush left.
+    """
 
     title: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int = 1  # How many leading columns are names.
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+
+    def lines(self) -> list[str]:
+        """The table for a terminal, with a rule under the header."""
+        header = _spread_over_lines(self.header)
+        body = [line for row in self.rows for line in _spread_over_lines(row)]
+        lines = columns([*header, *body], labels=self.labels)
+        lines.insert(len(header), "─" * max(map(len, lines)))
+        return lines
+
+
+def _spread_over_lines(row: Sequence[str]) -> list[tuple[str, ...]]:
+    return list(zip_longest(*(cell.split("\n") for cell in row), fillvalue=""))
 
 
 def _share(value: float) -> str:
     return BLANK if math.isnan(value) else percent(value)
 
 
-def _number(value: float) -> str:
-    return BLANK if math.isnan(value) else f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+def _is_written_out(value: float) -> bool:
+    least, most = _WRITTEN_OUT
+    return least <= abs(value) < most
+
+
+def _number(value: float, plus: str = "") -> str:
+    """`plus` stands before a positive number."""
+    if math.isnan(value):
+        return BLANK
+    digits = f"{value:,.0f}" if _is_written_out(value) else f"{value:.{_DIGITS}g}"
+    return plus + digits if value > 0 else digits
+
+
+def _end(value: float, rounded: Callable[[float, int], float], plus: str) -> str:
+    """An interval's end, `rounded` outwards to the digits that are printed."""
+    digits = len(str(int(abs(value)))) if _is_written_out(value) else _DIGITS
+    return _number(rounded(value, digits), plus)
 
 
 def _duration(seconds: float) -> str:
-    unit, size = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e-3) if seconds >= 0.9995e-3 else ("us", 1e-6)
-    return BLANK if math.isnan(seconds) else f"{seconds / size:.3g} {unit}"
+    if math.isnan(seconds):
+        return BLANK
+    for unit, size in _TIME_UNITS.items():
+        if seconds >= _ALMOST_ONE * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{1e6 * seconds:.3g} us"
 
 
-def _rate(row: TableRow, key: str) -> str:
-    return f"{_share(row[key])}\n{_share(row[key + '_lower'])} to {_share(row[key + '_upper'])}"
+def _rate(rate: Interval) -> str:
+    return f"{percent(rate.value)}\n{share_interval(rate)}"
 
 
-def _mean(row: TableRow, key: str, sign: str = "") -> str:
-    half = row[key + "_upper"] - row[key]
-    value = (sign if row[key] > 0 else "") + _number(row[key])
-    return value if math.isnan(half) else f"{value}\n± {_number(float(f'{half:.2g}'))}"
+def _mean(mean: Interval, plus: str = "") -> str:
+    value = _number(mean.value, plus)
+    if math.isnan(mean.lower) or math.isnan(mean.upper):
+        return value
+    return f"{value}\n{_end(mean.lower, round_down, plus)} to {_end(mean.upper, round_up, plus)}"
 
 
-def _table(title: str, labels: int, rows: list[TableRow], columns: dict[str, Any]) -> Table:
-    """Columns in which nothing stands are left out."""
-    cells = {header: [show(row) for row in rows] for header, show in columns.items()}
-    kept = [h for index, h in enumerate(cells) if index < labels or any(cell != BLANK for cell in cells[h])]
-    return Table(
-        title, kept, [list(row) for row in zip(*(cells[header] for header in kept), strict=True)], labels
-    )
-
-
-def study_tables(study: StudyData) -> dict[str, Table]:
-    """The tables "controllers", "constraints" and "timing"."""
-    controllers, first = controller_rows(study, CONFIDENCE), next(iter(study))
-    name = {"controller": lambda row: row["controller"]}
-    rates = {
-        "steps violating": lambda row: _rate(row, "violation_rate"),
-        "episodes violating": lambda row: _rate(row, "episode_rate"),
-    }
-    summary = (
-        name
-        | rates
-        | {
-            "certified risk": lambda row: _share(row["certified_risk"]),
-            "cost": lambda row: _mean(row, "cost"),
-            f"cost over {first}": lambda row: (
-                BLANK if row["controller"] == first else _mean(row, "cost_difference", "+")
-            ),
-            "failed solves": lambda row: f"{row['failed_solves']:,}",
-            "median step": lambda row: _duration(row["time_median"]),
-        }
-    )
-    constraints = (
-        name
-        | {"constraint": lambda row: row["constraint"]}
-        | rates
-        | {
-            "allowed": lambda row: _share(row["allowed"]),
-            "certified, mean": lambda row: _share(row["certified_risk"]),
-            "certified, most": lambda row: _share(row["certified_risk_max"]),
-            "overshoot, mean": lambda row: _number(row["overshoot_mean"]),
-            "overshoot, most": lambda row: _number(row["overshoot_max"]),
-        }
-    )
-    timing = name | {
-        "median": lambda row: _duration(row["time_median"]),
-        "99th percentile": lambda row: _duration(row["time_p99"]),
-        "longest": lambda row: _duration(row["time_max"]),
-    }
+def _controller_cells(summary: ControllerSummary, first: str) -> dict[str, str]:
     return {
-        "controllers": _table("Controllers", 1, controllers, summary),
-        "constraints": _table("Constraints", 2, constraint_rows(study, CONFIDENCE), constraints),
-        "timing": _table("Time per step", 1, controllers, timing),
+        "controller": summary.controller,
+        "steps violating": _rate(summary.violation_rate),
+        "episodes violating": _rate(summary.episode_rate),
+        "certified risk": _share(summary.certified_risk),
+        "cost": _mean(summary.cost),
+        f"cost over {first}": BLANK if summary.controller == first else _mean(summary.cost_difference, "+"),
+        "failed solves": f"{summary.failed_solves:,}",
+        "median step": _duration(summary.time_median),
     }
 
 
-def frame_table(title: str, frame: Any) -> Table:
-    """A pandas table. An index is shown if it has a name."""
-    frame = frame.reset_index() if any(frame.index.names) else frame
-    rows = [
-        [_number(c) if isinstance(c, float) else str(c) for c in row] for row in frame.itertuples(index=False)
-    ]
-    return Table(title, [str(column) for column in frame.columns], rows)
+def _constraint_cells(summary: ConstraintSummary) -> dict[str, str]:
+    return {
+        "controller": summary.controller,
+        "constraint": summary.constraint,
+        "steps violating": _rate(summary.violation_rate),
+        "episodes violating": _rate(summary.episode_rate),
+        "allowed": _share(summary.allowed),
+        "certified, mean": _share(summary.certified_risk),
+        "certified, most": _share(summary.certified_risk_max),
+        "overshoot, mean": _number(summary.overshoot_mean),
+        "overshoot, most": _number(summary.overshoot_max),
+    }
+
+
+def _timing_cells(summary: ControllerSummary) -> dict[str, str]:
+    return {
+        "controller": summary.controller,
+        "median": _duration(summary.time_median),
+        "99th percentile": _duration(summary.time_p99),
+        "longest": _duration(summary.time_max),
+    }
+
+
+def _table(title: str, cells: Iterable[Mapping[str, str]], labels: int = 1) -> Table:
+    """From each row's cells by header. Columns of figures in which nothing stands are left out."""
+    rows = list(cells)
+    names = list(rows[0]) if rows else []
+    header = names[:labels] + [name for name in names[labels:] if any(row[name] != BLANK for row in rows)]
+    return Table(title, header, [[row[name] for name in header] for row in rows], labels)
+
+
+def controller_table(study: StudyData) -> Table:
+    """Each controller's violations, certified risk and cost."""
+    first = next(iter(study))
+    summaries = controller_summaries(study, CONFIDENCE)
+    return _table("Controllers", (_controller_cells(summary, first) for summary in summaries))
+
+
+def constraint_table(study: StudyData) -> Table:
+    """Violations and certified risk, by controller and constraint."""
+    return _table("Constraints", map(_constraint_cells, constraint_summaries(study, CONFIDENCE)), labels=2)
+
+
+def timing_table(study: StudyData) -> Table:
+    """Each controller's time per step."""
+    return _table("Time per step", map(_timing_cells, controller_summaries(study, CONFIDENCE)))
+
+
+def frame_table(title: str, frame: "pd.DataFrame") -> Table:
+    """A pandas table, without its index. A column named "risk" is shown in percent, and so rounded up."""
+    header = [str(column) for column in frame.columns]
+    values = frame.to_numpy(dtype=object, na_value=None)
+    rows = [[_frame_cell(name, value) for name, value in zip(header, row, strict=True)] for row in values]
+    return Table(title, header, rows)
+
+
+def _frame_cell(column: str, value: object) -> str:
+    if value is None:
+        return BLANK
+    if column == "risk" and isinstance(value, int | float):
+        return percent(value)
+    return _number(value) if isinstance(value, float) else str(value)
 
 
 def headline(study: StudyData) -> str:
-    settings = study.settings
+    """The study's size and seed, on one line."""
+    episodes = study.settings["episodes"]
+    noun = "episodes" if episodes > 1 else "episode"
     return (
-        f"{settings['episodes']:,} episode{'s' * (settings['episodes'] > 1)} of {settings['steps']:,} steps, "
-        f"seed {settings['seed']}, {CONFIDENCE:.0%} intervals"
+        f"{episodes:,} {noun} of {study.settings['steps']:,} steps, seed {study.settings['seed']}, "
+        f"{confidence_level(CONFIDENCE)} intervals"
     )
 
 
 def study_text(study: StudyData) -> str:
-    """The summary table and the verdicts."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table as RichTable
-    from rich.text import Text
+    """The summary table and the verdicts, as `print(study)` shows them.
 
-    table = study_tables(study)["controllers"]
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, header in enumerate(table.header):
-        grid.add_column(Text(header.replace(" ", "\n", 1)), justify="right" if index else "left")
-    for row in table.rows:
-        grid.add_row(*map(Text, row))
-    console = Console(width=10_000, color_system=None, force_jupyter=False)
-    with console.capture() as captured:
-        console.print(grid)
-    lines = [line.rstrip() for line in captured.get().splitlines()]
-    verdicts = [f"{finding.controller}: {finding.text}" for finding in findings(study, CONFIDENCE)]
+    Under each figure stands its 95% interval. Risks and rates are rounded up, and intervals outwards.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+    """
+    table = controller_table(study)
+    narrow_header = [name.replace(" ", "\n", 1) for name in table.header]
+    lines = Table(table.title, narrow_header, table.rows).lines()
+    verdicts = [f"{finding.controller}: {finding.text}" for finding in findings(study)]
     return "\n".join([headline(study), "", *lines, "", *verdicts])

@@ -1,96 +1,181 @@
 """A study's figures as tidy tables, and its verdict in words."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from drmpc._shared.text import confidence_level, percent, percent_down
 from drmpc._shared.types import Array
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
 
-TableRow = dict[str, Any]
+CONFIDENCE = 0.95  # Of the intervals in printed tables and reports
+_NO_INTERVAL = Interval(np.nan, np.nan, np.nan)
+_OUTCOMES = ("no target", "within", "undecided", "exceeds")  # From the least to the most alarming
 
 
-def _spread(name: str, interval: Interval) -> TableRow:
-    return {name: interval.value, f"{name}_lower": interval.lower, f"{name}_upper": interval.upper}
+class ControllerSummary(NamedTuple):
+    """One controller's figures. NaN stands for one that does not apply."""
+
+    controller: str
+    violation_rate: Interval
+    episode_rate: Interval
+    certified_risk: float  # The mean over the applied plans, for the constraint where it is highest
+    met: float  # The share of plans whose certificate holds
+    cost: Interval
+    cost_difference: Interval  # From the first controller, paired by episode
+    failed_solves: int
+    lost_episodes: int
+    time_median: float
+    time_p99: float
+    time_max: float
 
 
-def _of(function: Any, values: Array) -> float:
+class ConstraintSummary(NamedTuple):
+    """One controller's figures for one constraint. NaN stands for one that does not apply."""
+
+    controller: str
+    constraint: str
+    violation_rate: Interval
+    episode_rate: Interval
+    allowed: float
+    certified_risk: float  # The mean over the applied plans
+    certified_risk_max: float
+    overshoot_mean: float
+    overshoot_max: float
+
+
+def controller_summaries(study: StudyData, confidence: float) -> list[ControllerSummary]:
+    """One for each controller."""
+    return [_controller_summary(study, name, confidence) for name in study]
+
+
+def _controller_summary(study: StudyData, name: str, confidence: float) -> ControllerSummary:
+    simulation = study[name]
+    first = next(iter(study))
+    comparable = simulation.cost_class == study[first].cost_class
+    certified = [_skipping_nan(np.mean, simulation.certified_risk(row)) for row in simulation.rows]
+    verdicts = simulation.verdict_counts()
+    return ControllerSummary(
+        controller=name,
+        violation_rate=simulation.violation_rate(confidence=confidence),
+        episode_rate=simulation.episode_rate(confidence=confidence),
+        certified_risk=_skipping_nan(np.max, np.array(certified)),
+        met=verdicts.get("met", 0) / sum(verdicts.values()) if verdicts else np.nan,
+        cost=simulation.cost(confidence=confidence),
+        cost_difference=study.cost_difference(name, first, confidence=confidence)
+        if comparable
+        else _NO_INTERVAL,
+        failed_solves=int(simulation.failed.sum()),
+        lost_episodes=int((~simulation.completed).sum()),
+        time_median=_skipping_nan(np.median, simulation.times),
+        time_p99=_skipping_nan(partial(np.quantile, q=0.99), simulation.times),
+        time_max=_skipping_nan(np.max, simulation.times),
+    )
+
+
+def constraint_summaries(study: StudyData, confidence: float) -> list[ConstraintSummary]:
+    """One for each controller and each of its constraints."""
+    return [_constraint_summary(study, name, row, confidence) for name in study for row in study[name].rows]
+
+
+def _constraint_summary(study: StudyData, name: str, constraint: str, confidence: float) -> ConstraintSummary:
+    simulation = study[name]
+    certified = simulation.certified_risk(constraint)
+    overshoots = simulation.overshoots(constraint)
+    allowed = study.allowed(name, constraint)
+    return ConstraintSummary(
+        controller=name,
+        constraint=constraint,
+        violation_rate=simulation.violation_rate(constraint, confidence=confidence),
+        episode_rate=simulation.episode_rate(constraint, confidence=confidence),
+        allowed=np.nan if allowed is None else allowed,
+        certified_risk=_skipping_nan(np.mean, certified),
+        certified_risk_max=_skipping_nan(np.max, certified),
+        overshoot_mean=_skipping_nan(np.mean, overshoots),
+        overshoot_max=_skipping_nan(np.max, overshoots),
+    )
+
+
+def _skipping_nan(statistic: Callable[[Array], float], values: Array) -> float:
+    """Unlike NumPy's nanmean and its kin, this gives NaN without a warning where nothing is left."""
     values = values[~np.isnan(values)]
-    return float(function(values)) if len(values) else np.nan
+    return float(statistic(values)) if len(values) else np.nan
 
 
-def _rates(simulation: Simulation, constraint: str | None, confidence: float) -> TableRow:
-    by_step = simulation.violation_rate(constraint, confidence=confidence)
-    by_episode = simulation.episode_rate(constraint, confidence=confidence)
-    return _spread("violation_rate", by_step) | _spread("episode_rate", by_episode)
+def controller_rows(study: StudyData, confidence: float) -> list[dict[str, object]]:
+    """The rows of `Study.to_frame("controller")`."""
+    return [_flattened(summary) for summary in controller_summaries(study, confidence)]
 
 
-def controller_rows(study: StudyData, confidence: float) -> list[TableRow]:
-    rows, first = [], next(iter(study))
-    for name, simulation in study.items():
-        comparable = simulation.cost_class == study[first].cost_class
-        difference = study.cost_difference(name, first, confidence=confidence) if comparable else None
-        certified = [_of(np.mean, simulation.certified_risk(row)) for row in simulation.rows]
-        verdicts = simulation.verdict_counts()
-        rows.append(
-            {"controller": name}
-            | _rates(simulation, None, confidence)
-            | {
-                "certified_risk": _of(np.max, np.array(certified)),
-                "met": verdicts.get("met", 0) / sum(verdicts.values()) if verdicts else np.nan,
-            }
-            | _spread("cost", simulation.cost(confidence=confidence))
-            | _spread("cost_difference", difference or Interval(np.nan, np.nan, np.nan))
-            | {
-                "failed_solves": int(simulation.failed.sum()),
-                "lost_episodes": int((~simulation.completed).sum()),
-                "time_median": _of(np.median, simulation.times),
-                "time_p99": _of(lambda times: np.quantile(times, 0.99), simulation.times),
-                "time_max": _of(np.max, simulation.times),
-            }
-        )
-    return rows
+def constraint_rows(study: StudyData, confidence: float) -> list[dict[str, object]]:
+    """The rows of `Study.to_frame("constraint")`."""
+    return [_flattened(summary) for summary in constraint_summaries(study, confidence)]
 
 
-def constraint_rows(study: StudyData, confidence: float) -> list[TableRow]:
-    rows = []
-    for name, simulation in study.items():
-        for constraint in simulation.rows:
-            certified, overshoots = simulation.certified_risk(constraint), simulation.overshoots(constraint)
-            allowed = study.allowed(name, constraint)
-            rows.append(
-                {"controller": name, "constraint": constraint}
-                | _rates(simulation, constraint, confidence)
-                | {
-                    "allowed": np.nan if allowed is None else allowed,
-                    "certified_risk": _of(np.mean, certified),
-                    "certified_risk_max": _of(np.max, certified),
-                    "overshoot_mean": _of(np.mean, overshoots),
-                    "overshoot_max": _of(np.max, overshoots),
-                }
-            )
-    return rows
+def _flattened(summary: ControllerSummary | ConstraintSummary) -> dict[str, object]:
+    """An interval becomes three columns."""
+    row: dict[str, object] = {}
+    for name, figure in summary._asdict().items():
+        if isinstance(figure, Interval):
+            row |= {name: figure.value, f"{name}_lower": figure.lower, f"{name}_upper": figure.upper}
+        else:
+            row[name] = figure
+    return row
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`outcome` is "within", "exceeds" or "undecided" against the allowed risk, or "no target"."""
+    """The verdict on one controller, by the constraint that stands worst against its allowed risk.
+
+    Attributes:
+        controller: Its name in the study.
+        outcome: "within" or "exceeds" if the whole interval of the violation rate is on that side of the allowed
+            risk, "undecided" if it is not, and "no target" if no risk was set.
+        text: The verdict in sentences, with any failed solves, lost episodes and uncertified plans.
+    """
 
     controller: str
     outcome: str
     text: str
 
 
-def percent(share: float) -> str:
-    if 0 < share < 1e-6:
-        return "<0.0001%"
-    return f"{100 * share:.2g}%" if share < 0.01 else "100%" if share == 1 else f"{share:.1%}"
+class _Standing(NamedTuple):
+    """How a constraint's violation rate stands against its allowed risk."""
+
+    constraint: str
+    rate: Interval
+    allowed: float | None
+
+    @property
+    def outcome(self) -> str:
+        if self.allowed is None:
+            return "no target"
+        if self.rate.lower > self.allowed:
+            return "exceeds"
+        return "undecided" if self.rate.upper > self.allowed else "within"
+
+    def severity(self) -> tuple[int, float]:
+        return _OUTCOMES.index(self.outcome), self.rate.value / (self.allowed or 1.0)
+
+    def comparison(self) -> str:
+        """The end of a sentence that has stated the rate."""
+        if self.allowed is None:
+            return "."
+        allowed = f"the allowed {percent(self.allowed)}"
+        if self.outcome == "within":
+            return f", within {allowed}."
+        if self.outcome == "exceeds":
+            return f", more than {allowed}."
+        side = "above" if self.rate.value > self.allowed else "under"
+        return f". That is {side} {allowed}, but it takes more episodes to be sure."
 
 
-def findings(study: StudyData, confidence: float = 0.95) -> list[Finding]:
+def findings(study: StudyData, confidence: float = CONFIDENCE) -> list[Finding]:
     """The verdict on each controller."""
     return [finding(study, name, confidence) for name in study]
 
@@ -98,36 +183,45 @@ def findings(study: StudyData, confidence: float = 0.95) -> list[Finding]:
 def finding(study: StudyData, name: str, confidence: float) -> Finding:
     """What the episodes say of the constraint that stands worst against its allowed risk."""
     simulation = study[name]
+    troubles = _troubles(simulation)
     if not simulation.rows:
-        return Finding(name, "no target", "It has no constraint to violate." + _troubles(simulation))
-    judged = []
-    for row in simulation.rows:
-        rate, allowed = simulation.violation_rate(row, confidence=confidence), study.allowed(name, row)
-        rank = 0 if allowed is None else 3 if rate.lower > allowed else 2 if rate.upper > allowed else 1
-        judged.append((rank, rate.value / (allowed or 1.0), row, rate, allowed or 0.0))
-    rank, _, row, rate, allowed = max(judged, key=lambda entry: entry[:2])
-    text = f"It violates “{row}” at {percent(rate.value)} of steps"
-    text = text if simulation.violated().any() else "It violates no constraint"
-    text += f" ({confidence * 100:g}% interval {percent(rate.lower)} to {percent(rate.upper)})"
-    side = "above" if rate.value > allowed else "under"
-    text += (
-        ".",
-        f", within the allowed {percent(allowed)}.",
-        f". That is {side} the allowed {percent(allowed)}, but it takes more episodes to be sure.",
-        f", more than the allowed {percent(allowed)}.",
-    )[rank]
-    return Finding(name, ("no target", "within", "undecided", "exceeds")[rank], text + _troubles(simulation))
+        return Finding(name, "no target", " ".join(["It has no constraint to violate.", *troubles]))
+    standings = [
+        _Standing(row, simulation.violation_rate(row, confidence=confidence), study.allowed(name, row))
+        for row in simulation.rows
+    ]
+    worst = max(standings, key=_Standing.severity)
+    if simulation.violated().any():
+        fact = f"It violates “{worst.constraint}” at {percent(worst.rate.value)} of steps"
+    else:
+        fact = "It violates no constraint"
+    sentence = (
+        f"{fact} ({confidence_level(confidence)} interval {share_interval(worst.rate)}){worst.comparison()}"
+    )
+    return Finding(name, worst.outcome, " ".join([sentence, *troubles]))
 
 
-def _troubles(simulation: Simulation) -> str:
-    text, verdicts = "", simulation.verdict_counts()
-    if failed := int(simulation.failed.sum()):
-        text += f" {failed:,} of {np.count_nonzero(simulation.statuses):,} solves failed."
-    if lost := int((~simulation.completed).sum()):
-        text += f" {lost:,} of {simulation.episodes:,} episodes diverged or were stopped;"
-        text += " their remaining steps count as violations and their cost is left out."
-    if unmet := {verdict: count for verdict, count in verdicts.items() if verdict not in ("met", "no plan")}:
+def share_interval(rate: Interval) -> str:
+    """The ends of a rate's interval, rounded outwards."""
+    return f"{percent_down(rate.lower)} to {percent(rate.upper)}"
+
+
+def _troubles(simulation: Simulation) -> list[str]:
+    """Sentences on failed solves, lost episodes and plans that were not certified."""
+    sentences = []
+    failed = int(simulation.failed.sum())
+    if failed:
+        sentences.append(f"{failed:,} of {np.count_nonzero(simulation.statuses):,} solves failed.")
+    lost = int((~simulation.completed).sum())
+    if lost:
+        sentences.append(
+            f"{lost:,} of {simulation.episodes:,} episodes diverged or were stopped; "
+            "their remaining steps count as violations and their cost is left out."
+        )
+    verdicts = simulation.verdict_counts()
+    unmet = {verdict: count for verdict, count in verdicts.items() if verdict not in ("met", "no plan")}
+    if unmet:
+        share = sum(unmet.values()) / sum(verdicts.values())
         reasons = ", ".join(f"{verdict}: {count:,}" for verdict, count in unmet.items())
-        text += f" {percent(sum(unmet.values()) / sum(verdicts.values()))} of its plans were not certified"
-        text += f" to the allowed risk ({reasons})."
-    return text
+        sentences.append(f"{percent(share)} of its plans were not certified to the allowed risk ({reasons}).")
+    return sentences

@@ -47,7 +47,7 @@ def check(source, study):
     assert not {"b", "script"} & set(page.tags)
     assert CONSTRAINT in page.texts and CONTROLLER in page.texts
     assert len(page.links) == 6 and all(link.startswith("data:image/png") for link in page.links)
-    assert f"{study[CONTROLLER].violated().mean():.1%}" in page.texts
+    assert f"{100 * study[CONTROLLER].violated().mean():g}%" in page.texts  # Fortieths need no rounding.
     headings = re.findall("<h2>(.*)</h2>", source)
     assert headings[0] == "Verdict" and headings[-2:] == ["Assumptions", "How to reproduce it"]
 

@@ -1,0 +1,66 @@
+"""Which constraints and quantities of a large plant are worth a panel."""
+
+import numpy as np
+
+from drmpc.reporting.plots import PLANNED_RISK, OverHorizon
+from drmpc.results.simulation import Simulation
+from drmpc.results.study import StudyData
+
+MOST_PANELS = 6  # Of a larger plant, the quantities nearest to their limits are drawn.
+_ROUND_OFF = 1e-11
+
+
+def constraints_by_risk(study: StudyData) -> list[str]:
+    """The constraints, those that were violated most first, then those that came closest."""
+    ranks: dict[str, tuple[float, float]] = {}
+    for simulation in study.values():
+        for row in simulation.rows:
+            rank = (simulation.violated(row).mean(), _closeness(simulation, row))
+            ranks[row] = max(ranks.get(row, rank), rank)
+    return sorted(ranks, key=lambda row: ranks[row], reverse=True)
+
+
+def _closeness(simulation: Simulation, row: str) -> float:
+    """The largest margin in units of the margins' range, so that unlike quantities compare."""
+    margins = simulation.margins[:, :, simulation.rows.index(row)]
+    finite = margins[np.isfinite(margins)]
+    if not len(finite):
+        return 0.0
+    return finite.max() / (np.ptp(finite) or 1.0)
+
+
+def planned_constraints(study: StudyData, pick: OverHorizon) -> list[str]:
+    """The most critical constraints for which some controller has a figure above 0 in the array that is picked."""
+    found = set()
+    for simulation in study.values():
+        values = pick(simulation)
+        if values is not None:
+            nonzero = (values > _ROUND_OFF).any(axis=(0, 2))
+            found |= {simulation.planned_rows[index] for index in np.flatnonzero(nonzero)}
+    return [row for row in constraints_by_risk(study) if row in found][:MOST_PANELS]
+
+
+def risky_constraints(study: StudyData) -> list[str]:
+    """Those that were violated or had a certified risk; failing that, the one that came closest."""
+    risky = set(planned_constraints(study, PLANNED_RISK))
+    for simulation in study.values():
+        risky |= {row for row in simulation.rows if simulation.violated(row).any()}
+    ranked = constraints_by_risk(study)
+    return [row for row in ranked if row in risky] or ranked[:1]
+
+
+def shared_quantities(study: StudyData) -> list[str]:
+    """Those that every controller has: the constrained ones, then other states and inputs."""
+    first = next(iter(study.values()))
+    drawable = _drawable(first)
+    limited = {row: quantity for row, (quantity, _, _) in first.limits.items() if quantity in drawable}
+    room = MOST_PANELS - 1  # One panel is kept for an input.
+    wanted = [limited.get(row, f"margin:{row}") for row in constraints_by_risk(study)[:room]]
+    wanted += first.state_names[: room - len(set(wanted))]
+    wanted += first.input_names
+    shared = set.intersection(*map(_drawable, study.values()))
+    return [name for name in dict.fromkeys(wanted) if name in shared][:MOST_PANELS]
+
+
+def _drawable(simulation: Simulation) -> set[str]:
+    return {*simulation.state_names, *simulation.input_names, *(f"margin:{row}" for row in simulation.rows)}
