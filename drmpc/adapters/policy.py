@@ -1,27 +1,33 @@
 """Any function from the state to the input as a controller."""
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
-import cloudpickle
 import numpy as np
 
-from drmpc._shared.checks import as_array, known_names
-from drmpc._shared.types import Array, Json
+from drmpc._shared.checks import known_names
+from drmpc._shared.types import Array, Json, Parameters, Values
+from drmpc.adapters.policy_calls import PolicyCaller
+from drmpc.adapters.policy_memory import Call, Factory, Memory, UserPolicy
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.plan import clock
-from drmpc.modeling import ControlProblem, Draws, Rollout, Uncertainty
+from drmpc.control.planning_data import Ledger, PlanningData, declare
+from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
 from drmpc.modeling.closed_loop import close_loop
 
-_EXTRAS = ("t", "parameters", "backoff")
-Call = tuple[Array, dict[str, Any]]
+_REPLAYED = "After the first step the policy is replayed on each sample's true state, without noise."
+_LATE_ROWS = (
+    "on some samples the policy asks a controller that plans with recorded rows, but not on its undisturbed path. "
+    "Those rows were not held out, so the risk may be too low. Let the policy ask that controller on every call, "
+    "or certify on other rows"
+)
 
 
 def from_policy(
-    function: Callable[..., Any],
+    function: UserPolicy,
     problem: ControlProblem,
     *,
     factory: bool = False,
@@ -30,203 +36,215 @@ def from_policy(
 ) -> "PolicyController":
     """A controller from any `x -> u`, whose input saturates at the problem's bounds.
 
-    The function also gets the time `t`, the known `parameters` and the `backoff` if it has arguments of these
-    names. For a policy with a memory, such as a PID, pass a function that builds one and `factory=True`.
-    `batched=True` says that it maps (nx, n) states to (nu, n) inputs, which is much faster to certify.
-    `scope="first_step"` suits a slow policy: it is not replayed, and only that step is certified.
+    If the function asks a drmpc controller for plans, the recorded rows that those rest on are held out of
+    its certificates too.
+
+    Args:
+        function: Maps the state (nx,) to the input, as an array or a mapping by name. NaN is a failed solve.
+            It also gets the time `t`, the known `parameters` and the `backoff` if it has arguments of these
+            names. Only one that takes `backoff` can be tightened.
+        problem: The plant, the limits and the horizon over which risk is judged.
+        factory: `function` builds the policy, once for each episode and sample. A policy with a memory, such
+            as a PID, needs this.
+        batched: The policy maps (nx, n) states to (nu, n) inputs, which is much faster to certify.
+        scope: "plan" replays the policy over the horizon. "first_step" suits a slow policy: it is not
+            replayed, and only that step is certified.
+
+    Raises:
+        TypeError: If `function`, or what it builds, is no function of the state.
+        ValueError: If a factory is batched, or returns the same object twice.
+
+    Example:
+        >>> problem = dr.ControlProblem(dr.Model.linear(A=1, B=1), 3, input_bounds={"u": (-1, 1)})
+        >>> controller = dr.from_policy(lambda x: -0.5 * x, problem)
+        >>> controller.plan([3.0]).inputs.ravel()
+        array([-1. , -1. , -0.5])
     """
     return PolicyController(function, problem, factory=factory, batched=batched, scope=scope)
 
 
-class _Memory:
-    """The calls that a policy with a memory has had, and the object itself until the next step takes it."""
-
-    def __init__(self, calls: list[Call], policy: Callable[..., Any] | None) -> None:
-        self.calls, self.length, self.policy = calls, len(calls), policy
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Memory, (self.calls[: self.length], None)
-
-
 class PolicyController(BaseController):
-    """See `from_policy`."""
+    """A policy as a controller, from `from_policy`. Its arguments are read-only attributes of the same names.
+
+    Threads can share it if they can share `function`. A policy that a factory has built serves one thread.
+
+    Args:
+        function: The policy, or with `factory` a function that builds it.
+        problem: The plant, the limits and the horizon.
+        factory: Whether `function` builds the policy.
+        batched: Whether the policy takes many states at once.
+        scope: "plan" or "first_step".
+    """
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        problem: ControlProblem,
-        *,
-        factory: bool,
-        batched: bool,
-        scope: str,
+        self, function: UserPolicy, problem: ControlProblem, *, factory: bool, batched: bool, scope: str
     ) -> None:
         if not isinstance(problem, ControlProblem):
             raise TypeError(f"problem must be a drmpc.ControlProblem, got {type(problem).__name__}")
         known_names("scope", [scope], ("plan", "first_step"))
         if factory and batched:
             raise ValueError("a policy with a memory is built once for each sample, so it cannot be batched")
-        policy = function() if factory and callable(function) else function
-        if not callable(policy):
-            wanted = "a factory must return" if factory else "function must be"
-            raise TypeError(f"{wanted} a function from the state to the input, got {type(policy).__name__}")
-        if factory and policy is function():
-            raise ValueError(
-                "the factory returned the same object twice; it must build a new policy each time"
-            )
-        self.function, self.problem = function, problem
-        self.factory, self.batched, self.scope = factory, batched, scope
-        self._extras = _extra_arguments(policy)
-        self.follows_backoff = "backoff" in self._extras
+        self.function = function
+        self.problem = problem
+        self.factory = factory
+        self.batched = batched
+        self.scope = scope
+        self._build = cast(Factory, function)
+        self._caller = PolicyCaller(_example(function, factory), problem, batched)
+        self.follows_backoff = "backoff" in self._caller.wanted
+        self._freeze()
 
     def plan(
         self,
-        x: Any,
+        x: Values,
         *,
         previous: Plan | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        backoff: Any = None,
+        parameters: Parameters | None = None,
+        backoff: Values | None = None,
     ) -> Plan:
-        """The policy's input, followed by its inputs along the undisturbed closed loop."""
+        """The policy's input, followed by its inputs along the undisturbed closed loop.
+
+        Args:
+            x: The state, as a flat array or a mapping by name.
+            previous: The plan of the step before. It carries the clock and the policy's memory.
+            parameters: Known values that override the problem's for this call.
+            backoff: Handed to a policy that takes it: a (row, horizon) array, or a mapping by name.
+
+        Raises:
+            ValueError: If the policy's result has the wrong size, or if it has a memory but no factory.
+        """
         problem = self.problem
-        x, (step, _) = problem.model.states.flatten("x", x), clock(problem, previous)
+        x = problem.model.states.flatten("x", x)
+        step, _ = clock(problem, previous)
         known = problem.parameters_at(step, overrides=parameters)
-        shared: dict[str, Any] = {
-            "previous": previous,
-            "known": known,
-            "backoff": backoff,
-            "solver": "policy",
-            "annotate": _annotate,
-        }
-        extras = self._arguments(step, known[0], problem.backoff_array(backoff))
-        policy, calls = self._resume(previous.warm_start if previous else None)
-        u = self._act([policy], x[:, None], extras)[:, 0]
-        if self.factory:
-            calls.append((x, extras))
-            shared["warm_start"] = _Memory(calls, policy)
-        if not np.isfinite(u).all():
-            return Plan.create(problem, x, None, Status.FAILED, message=f"the policy returned {u}", **shared)
-        held = np.tile(u, (problem.horizon, 1))
-        unknown = np.full((problem.horizon + 1, len(x)), np.nan)
-        plan = Plan.create(problem, x, held, states=unknown, scope=self.scope, replay=self._replay, **shared)
-        steps = problem.horizon if self.scope == "plan" else 1
-        nominal = self._replay(plan, Uncertainty().draw(problem.model, 1, steps, 0), steps)
-        self._check_no_memory(x[:, None], u[:, None], extras)
-        unknown[: steps + 1] = nominal.states[..., 0]
-        held[:steps] = np.where(np.isfinite(nominal.inputs[..., 0]), nominal.inputs[..., 0], u)
-        assert plan.policy is not None
-        plan = replace(plan, policy=replace(plan.policy, inputs=held))
-        if self.scope != "plan":
-            return plan
-        return replace(plan, cost=float(nominal.costs[0]), margins=nominal.margins[..., 0])
+        extras = self._caller.extras(step, known[0], problem.backoff_array(backoff))
+        with Ledger() as ledger:
+            u, memory = self._first_input(x, extras, previous)
+            has_input = np.isfinite(u).all()
+            plan = Plan.create(
+                problem,
+                x,
+                np.tile(u, (problem.horizon, 1)),
+                Status.SOLVED if has_input else Status.FAILED,
+                previous=previous,
+                known=known,
+                backoff=backoff,
+                states=np.full((problem.horizon + 1, len(x)), np.nan),
+                message="" if has_input else f"the policy returned {u}",
+                scope=self.scope,
+                solver="policy",
+                annotate=_annotate,
+                warm_start=memory,
+                replay=self._replay,
+            )
+            if not has_input:
+                return replace(plan, planning_data=ledger.data)
+            steps = problem.horizon if self.scope == "plan" else 1
+            nominal = self._replay(plan, Uncertainty().draw(problem.model, 1, steps, 0), steps)
+            if not self.factory:
+                self._caller.check_no_memory(self.function, x, u, extras)
+        return _with_path(plan, nominal, ledger.data)
 
     def start_episodes(self, count: int) -> Callable[[Array, int], Array]:
-        """`count` runs side by side, without plans: (x (nx, count), step) -> u (nu, count)."""
-        policies = [self._resume(None)[0] for _ in range(count)]
-        backoff = self.problem.backoff_array(None)
+        """Runs side by side, without plans.
+
+        Args:
+            count: How many. Each has its own memory.
+
+        Returns:
+            A function from the states (nx, count) and the step to the inputs (nu, count). Call it once for
+            each step, in order.
+        """
+        caller = self._caller
+        policies = [self._build() if self.factory else self.function for _ in range(count)]
+        no_backoff = self.problem.backoff_array(None)
 
         def act(x: Array, step: int) -> Array:
-            extras = self._extras and self._arguments(step, self.problem.parameters_at(step, 1)[0], backoff)
-            u = self._act(policies, x, extras or {})
-            self._check_no_memory(x[:, :1], u[:, :1], extras or {})
+            extras = {}
+            if caller.wanted:
+                extras = caller.extras(step, self.problem.parameters_at(step, 1)[0], no_backoff)
+            u = caller.inputs(policies, x, extras)
+            if not self.factory:
+                caller.check_no_memory(self.function, x[:, 0], u[:, 0], extras)
             return u
 
         return act
 
     def settings(self) -> dict[str, Json]:
+        """What the record of a study or an audit says of it."""
         return super().settings() | {"scope": self.scope}
 
-    def _check_no_memory(self, x: Array, u: Array, extras: dict[str, Any]) -> None:
-        """One integrator shared by all samples would give a certificate for no real controller."""
-        if self.factory:
-            return
-        again = self._act([self.function], x, extras)
-        if (np.abs(again - u) > 1e-7 + 1e-5 * np.abs(u)).any():
-            raise ValueError(
-                f"the policy gave {u[:, 0]} and then {again[:, 0]} for the same state, so it has a memory. "
-                "Pass a function that builds it, and factory=True"
-            )
-
-    def _arguments(self, step: int, known: Array, backoff: Array) -> dict[str, Any]:
-        if not self._extras:
-            return {}
-        model = self.problem.model
-        named = {name: known[place].squeeze()[()] for name, place in model.parameters.items()}
-        values = step * model.dt, named, dict(zip(self.problem.rows, backoff, strict=True))
-        return {name: value for name, value in zip(_EXTRAS, values, strict=True) if name in self._extras}
-
-    def _resume(self, memory: object) -> tuple[Callable[..., Any], list[Call]]:
-        """The policy in the state that these calls left it in, and the calls."""
+    def _first_input(
+        self, x: Array, extras: Mapping[str, object], previous: Plan | None
+    ) -> tuple[Array, Memory | None]:
+        """The input now, and the memory that it leaves."""
         if not self.factory:
-            return self.function, []
-        if not isinstance(memory, _Memory):
-            return self.function(), []
-        policy, memory.policy = memory.policy, None
-        if policy is not None:
-            return policy, memory.calls
-        return self._rebuilt(memory), memory.calls[: memory.length]
-
-    def _rebuilt(self, memory: _Memory) -> Callable[..., Any]:
-        policy = self.function()
-        for x, extras in memory.calls[: memory.length]:
-            policy(x.copy(), **extras)
-        return policy
-
-    def _copies(self, start: object, count: int) -> Iterator[Callable[..., Any]]:
-        memory = start if isinstance(start, _Memory) else None
-        saved = None
-        if memory is not None:
-            with suppress(Exception):  # What cannot be copied is built afresh and given the same calls.
-                saved = cloudpickle.dumps(memory.policy or self._rebuilt(memory))
-        for _ in range(count):
-            yield cloudpickle.loads(saved) if saved else self._rebuilt(memory) if memory else self.function
-
-    def _act(self, policies: Sequence[Callable[..., Any]], x: Array, extras: dict[str, Any]) -> Array:
-        """The saturated inputs, (nu, n). A state or a result that is not finite gives NaN."""
-        size, alive = self.problem.model.nu, np.flatnonzero(np.isfinite(x).all(axis=0))
-        u = np.full((size, x.shape[1]), np.nan)
-        if not len(alive):
-            return u
-        if self.batched:
-            values = as_array("the policy's result", self.function(x[:, alive], **extras))
-            if values.shape != (size, len(alive)) and (size > 1 or values.shape != (len(alive),)):
-                raise ValueError(f"a batched policy must return shape {size, len(alive)}, got {values.shape}")
+            return self._caller.inputs([self.function], x[:, None], extras)[:, 0], None
+        if previous is not None and isinstance(previous.warm_start, Memory):
+            declare(previous.planning_data)  # The memory may hold what an earlier plan gave.
+            policy, calls = previous.warm_start.resume(self._build)
         else:
-            values = np.empty((size, len(alive)))
-            for column, (index, state) in enumerate(zip(alive.tolist(), x.T[alive], strict=True)):
-                result = policies[index](state, **extras)
-                plain = (isinstance(result, float) and size == 1) or getattr(result, "shape", 0) == (size,)
-                values[:, column] = result if plain else self._flattened(result)
-        u[:, alive] = np.where(np.isfinite(values), values, np.nan)
-        return np.clip(u, self.problem.input_lower[:, None], self.problem.input_upper[:, None])
-
-    def _flattened(self, result: Any) -> Array:
-        inputs = self.problem.model.inputs
-        if isinstance(result, Mapping):
-            return inputs.flatten("the policy's result", result)
-        if result is None or (values := as_array("the policy's result", result)).size != inputs.size:
-            raise ValueError(f"the policy must return a value for {', '.join(inputs.labels)}, got {result!r}")
-        return values.ravel()
+            policy = self._build()
+            calls = []
+        call = Call(x, deepcopy(extras))  # The policy may edit its arguments.
+        u = self._caller.inputs([policy], x[:, None], extras)[:, 0]
+        calls.append(call)
+        return u, Memory(calls, policy, self._build)
 
     def _replay(self, plan: Plan, draws: Draws, steps: int) -> Rollout:
-        policies = list(self._copies(plan.warm_start, draws.count)) if steps > 1 else []
+        """The plan's first input, and then the policy's own on each sample."""
         backoff = plan.problem.backoff_array(plan.backoff)
+        with Ledger() as ledger:
+            policies = self._policies_after(plan, draws.count) if steps > 1 else []
 
-        def act(x: Array, step: int) -> Array:
-            return self._act(policies, x, self._arguments(plan.step + step, plan.parameters[step], backoff))
+            def act(x: Array, step: int) -> Array:
+                extras = self._caller.extras(plan.step + step, plan.parameters[step], backoff)
+                return self._caller.inputs(policies, x, extras)
 
-        return close_loop(plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps)
+            rollout = close_loop(
+                plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps
+            )
+        if draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
+            warnings.warn(_LATE_ROWS, RuntimeWarning, stacklevel=2)
+        return rollout
+
+    def _policies_after(self, plan: Plan, count: int) -> list[UserPolicy]:
+        if not self.factory:
+            return [self.function] * count
+        if not isinstance(plan.warm_start, Memory):
+            raise ValueError("this plan has lost its policy's memory; a wrapper must pass on its warm_start")
+        return plan.warm_start.copies(self._build, count)
+
+
+def _example(function: UserPolicy, factory: bool) -> UserPolicy:
+    """The policy, or one that the factory builds."""
+    policy = function() if factory and callable(function) else function
+    if not callable(policy):
+        wanted = "a factory must return" if factory else "function must be"
+        raise TypeError(f"{wanted} a function from the state to the input, got {type(policy).__name__}")
+    if factory and policy is function():
+        raise ValueError("the factory returned the same object twice; it must build a new policy each time")
+    return policy
+
+
+def _with_path(plan: Plan, nominal: Rollout, planning_data: PlanningData) -> Plan:
+    """The plan with the states and inputs of its undisturbed run. Past its end, the first input is held."""
+    path = nominal.states[..., 0]
+    applied = nominal.inputs[..., 0]
+    states = plan.states.copy()
+    states[: len(path)] = np.where(np.isfinite(path), path, np.nan)
+    inputs = plan.inputs.copy()
+    inputs[: len(applied)] = np.where(np.isfinite(applied), applied, plan.u)
+    covers_horizon = plan.scope == "plan"
+    return replace(
+        plan,
+        states=states,
+        policy=Policy(inputs),
+        cost=float(nominal.costs[0]) if covers_horizon else np.nan,
+        margins=nominal.margins[..., 0] if covers_horizon else None,
+        planning_data=planning_data,
+    )
 
 
 def _annotate(plans: Sequence[Plan], steps: int | None) -> list[str]:
-    replayed = "After the first step the policy is replayed on each sample's true state, without noise."
-    return [replayed] if steps is None and plans[0].scope == "plan" else []
-
-
-def _extra_arguments(policy: Callable[..., Any]) -> set[str]:
-    try:
-        names = list(inspect.signature(policy).parameters)
-    except (TypeError, ValueError):  # Compiled functions have no signature.
-        return set()
-    if not names:
-        raise TypeError("function takes no state. If it builds the policy, pass factory=True")
-    return set(names[1:]) & set(_EXTRAS)
+    return [_REPLAYED] if steps is None and plans[0].scope == "plan" else []

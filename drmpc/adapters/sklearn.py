@@ -1,18 +1,38 @@
 """A trained kernel classifier as a function that constraints can use."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import casadi as ca
 import numpy as np
 
 from drmpc._shared.checks import finite_array
 
+if TYPE_CHECKING:
+    from sklearn.svm import SVC, NuSVC, OneClassSVM
 
-def from_classifier(classifier: Any) -> Callable[..., Any]:
-    """The decision function of a fitted scikit-learn `SVC`, `NuSVC` or `OneClassSVM` with the RBF kernel.
 
-    The result takes the features in order, as in `lambda v: decision(v.position, v.velocity) >= 0`.
+def from_classifier(classifier: "SVC | NuSVC | OneClassSVM") -> Callable[..., ca.SX]:
+    """The decision function of a support vector machine, as an expression that constraints can use.
+
+        decision(x) = offset + Σ_i weight_i exp(−gamma ‖x − centre_i‖²)
+
+    Args:
+        classifier: A fitted scikit-learn `SVC`, `NuSVC` or `OneClassSVM` with the RBF kernel. It is read once.
+
+    Returns:
+        A function that takes the features in order, as in `lambda v: decision(v.position, v.velocity) >= 0`.
+
+    Raises:
+        TypeError: If the classifier is not fitted, or has another kernel.
+        ValueError: If it has more than two classes.
+
+    Example:
+        >>> from sklearn.svm import SVC
+        >>> decision = dr.from_classifier(SVC().fit([[0.0], [1.0]], ["unsafe", "valid"]))
+        >>> model = dr.Model.linear(A=1, B=1)
+        >>> dr.ControlProblem(model, 5, constraints={"valid": lambda v: decision(v.x) >= 0}).rows
+        ('valid',)
     """
     if getattr(classifier, "kernel", None) != "rbf" or not hasattr(classifier, "support_vectors_"):
         raise TypeError(
@@ -20,20 +40,16 @@ def from_classifier(classifier: Any) -> Callable[..., Any]:
         )
     if len(classifier.dual_coef_) != 1:
         raise ValueError(f"classifier must tell two classes apart, got {len(classifier.dual_coef_) + 1}")
-    centres = finite_array("the support vectors", classifier.support_vectors_)
-    # Only the private attribute holds the number that gamma="scale" came to.
-    weights, offset, gamma = (
-        np.array(classifier.dual_coef_),
-        float(classifier.intercept_[0]),
-        float(classifier._gamma),
-    )
+    centres = finite_array("the support vectors", classifier.support_vectors_).copy()
+    weights = np.array(classifier.dual_coef_)
+    offset = float(classifier.intercept_[0])
+    gamma = float(classifier._gamma)  # Only this private attribute holds the number that "scale" came to.
 
-    def decision(*features: Any) -> Any:
+    def decision(*features: ca.SX | float) -> ca.SX:
         point = ca.vertcat(*features)
         if point.numel() != centres.shape[1]:
             raise ValueError(f"the classifier takes {centres.shape[1]} features, got {point.numel()}")
-        return offset + weights @ ca.exp(
-            -gamma * ca.sum2((ca.repmat(point.T, len(centres), 1) - centres) ** 2)
-        )
+        squared_distances = ca.sum2((ca.repmat(point.T, len(centres), 1) - centres) ** 2)
+        return offset + weights @ ca.exp(-gamma * squared_distances)
 
     return decision

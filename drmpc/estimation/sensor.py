@@ -2,47 +2,51 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from drmpc._shared.checks import known_names, number
+from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array
 from drmpc.modeling import Model, Uncertainty
 from drmpc.modeling.expressions.layout import Layout, by_name
 
+# The noise of each measured state or output: a standard deviation, or any per-step source of `Uncertainty`.
+Measure = Mapping[str, object]
 
-class Sensor:
-    """`measure` maps states and outputs to their noise: a standard deviation, or any per-step source."""
 
-    def __init__(self, model: Model, measure: Mapping[str, Any]) -> None:
+class Sensor(Frozen):
+    """Reads some states and outputs of a model.
+
+    Attributes:
+        model: The model.
+        layout: Where each measured quantity stands in a reading.
+        noise: The noise of each, as `per_step` sources.
+    """
+
+    def __init__(self, model: Model, measure: Measure) -> None:
         measure = by_name("measure", measure)
         if not measure:
             raise ValueError("measure must name at least one state or output")
-        layouts = {
-            name: layout for layout in (model.states, model.outputs, model.algebraic) for name in layout
-        }
-        known_names("measure", measure, layouts)
+        layouts = (model.states, model.outputs, model.algebraic)
+        widths = {name: layout.width(name) for layout in layouts for name in layout}
+        known_names("measure", measure, widths)
         self.model = model
-        self.layout = Layout("measure", {name: layouts[name].width(name) for name in measure})
+        self.layout = Layout("measure", {name: widths[name] for name in measure})
         self.noise = Uncertainty(
-            per_step={name: self._source(name, given) for name, given in measure.items()}
+            per_step={name: _source(name, measure[name], widths[name]) for name in measure}
         )
-        # Uncertainty draws a model's parameters, so the noise gets a model of its own.
+        # Uncertainty draws a model's parameters, so the noise gets a model of its own. The spaces keep its
+        # names apart from the user's.
         self._carrier = Model.discrete(
             lambda v: {" x": v[" x"]},
             states=[" x"],
             inputs=[" u"],
-            parameters={name: np.zeros(self.layout.width(name)) for name in measure},
+            parameters={name: np.zeros(widths[name]) for name in measure},
         )
+        self._freeze()
 
-    def _source(self, name: str, given: Any) -> Any:
-        if not isinstance(given, Real):
-            return given
-        spread, width = number(f"measure[{name!r}]", given, least=0), self.layout.width(name)
-        return lambda rng, count: spread * rng.standard_normal((count, width))
-
-    def draw(self, count: int, steps: int, rng: Any) -> Array:
+    def draw(self, count: int, steps: int, rng: np.random.Generator | int) -> Array:
         """The noise, (step, measured, count)."""
         return self.noise.draw(self._carrier, count, steps, rng).per_step
 
@@ -56,3 +60,11 @@ class Sensor:
     def named(self, y: Array) -> dict[str, Array]:
         """One reading by name."""
         return {name: y[place].copy() for name, place in self.layout.items()}
+
+
+def _source(name: str, noise: object, width: int) -> object:
+    """A standard deviation as a source of normal noise. Anything else is a source already."""
+    if not isinstance(noise, Real):
+        return noise
+    deviation = number(f"measure[{name!r}]", noise, least=0)
+    return lambda rng, count: deviation * rng.standard_normal((count, width))

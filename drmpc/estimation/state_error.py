@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.types import Array
 from drmpc.modeling import Draws, Model, Uncertainty
@@ -17,13 +17,20 @@ class WithStateError(Uncertainty):
 
     def __init__(self, base: Uncertainty, error: ErrorSource) -> None:
         super().__init__(constant=base.constant, per_step=base.per_step, initial_state=base.initial_state)
-        self._base, self._error = base, error
+        self._base = base
+        self._error = error
 
-    def take(self, rows: Mapping[str, Any]) -> Uncertainty:
+    def take(self, rows: Mapping[str, ArrayLike]) -> Uncertainty:
         return WithStateError(self._base.take(rows), self._error)
 
     def draw(
-        self, model: Model, count: int, steps: int, rng: Any = None, *, rows: Mapping[str, Any] | None = None
+        self,
+        model: Model,
+        count: int,
+        steps: int,
+        rng: np.random.Generator | int | None = None,
+        *,
+        rows: Mapping[str, ArrayLike] | None = None,
     ) -> Draws:
         rng = np.random.default_rng(rng)
         draws = self._base.draw(model, count, steps, rng, rows=rows)
@@ -41,6 +48,10 @@ class PilotErrors:
     """The errors seen in trial episodes, (episode, step, nx), for estimators that state no covariance.
 
     Few episodes cannot show one step's tails, so shapes are pooled over the steps and scaled to each.
+
+    Attributes:
+        scales: The root mean square error, (step, nx).
+        shapes: The errors in units of their step's scale, (nx, sample).
     """
 
     def __init__(self, errors: Array) -> None:
@@ -51,5 +62,7 @@ class PilotErrors:
         self.shapes = (errors / np.where(self.scales > 0, self.scales, 1.0))[seen].T.copy()
 
     def at(self, step: int) -> ErrorSource:
-        scale, shapes = self.scales[step, :, None], self.shapes
+        """Errors of this step's size."""
+        scale = self.scales[step, :, None]
+        shapes = self.shapes
         return lambda rng, count: scale * shapes[:, rng.integers(shapes.shape[1], size=count)]

@@ -1,4 +1,7 @@
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import cloudpickle
 import numpy as np
@@ -108,3 +111,112 @@ def test_the_first_step_alone():
 def test_refusals(function, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         dr.from_policy(function, PROBLEM, **options).plan([0.0])
+
+
+def test_settings_are_frozen():
+    with pytest.raises(AttributeError, match="scope cannot be changed"):
+        dr.from_policy(lambda x: -x, PROBLEM).scope = "first_step"
+
+
+def test_threads_share_a_memory():
+    def yielding():
+        policy = integrating()
+
+        def slow(x):
+            u = policy(x)
+            time.sleep(0)  # Lets another thread in while this call is under way.
+            return u
+
+        return slow
+
+    controller = dr.from_policy(yielding, PROBLEM, factory=True)
+    expected = controller.plan([1.0]).rollout(DRAWS).states
+    first = controller.plan([1.0])
+    states = np.linspace(0, 1, 8)
+
+    def follow(x):
+        second = controller.plan([x], previous=first)
+        return controller.plan([0.0], previous=second).u[0], first.rollout(DRAWS).states
+
+    with ThreadPoolExecutor(4) as pool:
+        inputs, rollouts = zip(*pool.map(follow, states), strict=True)
+    assert inputs == pytest.approx(-0.1 * (1 + states))
+    assert all(np.array_equal(rollout, expected) for rollout in rollouts)
+
+
+def test_a_plan_of_another_policy_hands_on_its_calls_and_not_the_policy():
+    first = dr.from_policy(lambda: lambda x: 1.0, PROBLEM, factory=True).plan([1.0])
+    controller = dr.from_policy(integrating, PROBLEM, factory=True)
+    assert [controller.plan([0.4], previous=first).u[0] for _ in range(2)] == pytest.approx([-0.34, -0.34])
+
+
+def test_a_policy_that_edits_its_arguments_changes_no_later_plan():
+    def build():
+        total = [0.0]
+
+        def policy(x, backoff):
+            total[0] += backoff["top"][0]
+            backoff["top"][:] = 0.0
+            return -total[0]
+
+        return policy
+
+    controller = dr.from_policy(build, PROBLEM, factory=True, scope="first_step")
+    first = controller.plan([0.0], backoff={"top": 0.25})
+    assert [controller.plan([0.0], previous=first).u[0] for _ in range(2)] == [-0.25, -0.25]
+
+
+RECORDED = dr.Uncertainty(constant={"w": np.random.default_rng(0).normal(0, 0.1, 140)})
+ASKED = {"ambiguity": dr.KLBall(0.01), "max_risk": 0.2}
+
+
+@pytest.mark.parametrize("scope", ["plan", "first_step"])
+def test_the_rows_of_a_controller_that_the_policy_asks_are_held_out(scope):
+    problem = PROBLEM.replace(horizon=2)
+    mpc = dr.ScenarioMPC(problem, RECORDED, scenarios=40)
+    policy = dr.from_policy(lambda x: mpc.plan(x).u, problem, scope=scope)
+    certified_on = []
+
+    class Spy:
+        def __init__(self):
+            self.problem = problem
+
+        def plan(self, x, **options):
+            plan = policy.plan(x, **options)
+
+            def replay(replayed, draws, steps):
+                certified_on.extend(draws.constant[0])
+                return plan.replay(replayed, draws, steps)
+
+            return replace(plan, replay=replay)
+
+    plan = dr.CertifiedMPC(Spy(), RECORDED, **ASKED).plan([0.0])
+    assert policy.plan([0.0]).planning_data == mpc.planning_data != ()
+    assert plan.certificate.samples == 100
+    assert set(certified_on) == set(RECORDED.constant["w"]) - set(mpc.plan([0.0]).draws.constant[0])
+
+
+def test_a_memory_keeps_the_rows_of_a_plan_that_it_stored():
+    mpc = dr.ScenarioMPC(PROBLEM, RECORDED, scenarios=40)
+
+    def build():
+        stored = []
+
+        def follow(x):
+            if not stored:
+                stored.extend(mpc.plan(x).inputs)
+            return stored.pop(0)
+
+        return follow
+
+    controller = dr.from_policy(build, PROBLEM, factory=True, scope="first_step")
+    second = controller.plan([0.0], previous=controller.plan([0.5]))
+    assert second.planning_data == mpc.planning_data
+
+
+def test_rows_that_only_some_samples_reach_give_a_warning():
+    problem = PROBLEM.replace(horizon=2)
+    mpc = dr.ScenarioMPC(problem, RECORDED, scenarios=40)
+    backup = dr.from_policy(lambda x: mpc.plan(x).u if x[0] > 0.15 else 0.0, problem)
+    with pytest.warns(RuntimeWarning, match="not held out"):
+        dr.CertifiedMPC(backup, RECORDED, **ASKED).plan([0.0])

@@ -1,0 +1,76 @@
+"""The state of a policy with a memory, which each plan hands to the next."""
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from threading import Lock
+from typing import NamedTuple
+
+import cloudpickle
+
+from drmpc._shared.types import Array
+
+UserPolicy = Callable[..., object]
+Factory = Callable[[], UserPolicy]
+
+
+class Call(NamedTuple):
+    """The arguments that a policy has had at one step."""
+
+    x: Array
+    extras: Mapping[str, object]
+
+
+class Memory:
+    """The calls that a policy has had, which fix its state.
+
+    It also keeps the policy itself, until the first step that follows takes it. Any other step from the same
+    plan gets a new policy that is given the same calls.
+
+    Args:
+        calls: Later steps append to this list, so only the entries that it has now belong to this memory.
+        policy: The policy after these calls.
+        factory: What built it.
+    """
+
+    def __init__(self, calls: list[Call], policy: UserPolicy | None, factory: Factory | None) -> None:
+        self._calls = calls
+        self._length = len(calls)
+        self._policy = policy
+        self._factory = factory
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Memory, (self._calls[: self._length], None, None)
+
+    def resume(self, factory: Factory) -> tuple[UserPolicy, list[Call]]:
+        """A policy of this factory after the calls, and their list. The caller alone goes on with both."""
+        with self._lock:
+            policy = self._policy
+            if policy is not None and factory is self._factory:
+                self._policy = None
+                return policy, self._calls
+        return self._rebuilt(factory), self._calls[: self._length]
+
+    def copies(self, factory: Factory, count: int) -> list[UserPolicy]:
+        """`count` policies after the calls, which share no state."""
+        with self._lock:
+            is_kept = self._policy is not None and factory is self._factory
+            saved = _pickled(self._policy) if is_kept else None
+        if not is_kept:
+            saved = _pickled(self._rebuilt(factory))
+        if saved is None:
+            return [self._rebuilt(factory) for _ in range(count)]
+        return [cloudpickle.loads(saved) for _ in range(count)]
+
+    def _rebuilt(self, factory: Factory) -> UserPolicy:
+        policy = factory()
+        for call in self._calls[: self._length]:
+            policy(call.x.copy(), **deepcopy(call.extras))
+        return policy
+
+
+def _pickled(policy: UserPolicy | None) -> bytes | None:
+    try:
+        return cloudpickle.dumps(policy)
+    except Exception:  # Any object may refuse, each in its own way.
+        return None
