@@ -275,11 +275,14 @@ def _bounds(
 ) -> MarginBounds:
     """The figures to certify for the `chosen` entries: proven, and never under the share that was observed."""
     risks, bandwidths = entries.bounds(ambiguity, chosen, np.zeros(len(chosen)), delta)
+    observed = entries.summary.violated[chosen]
     if delta is None:
-        risks = checked_upper(risks, entries.centre_risk(chosen), scale=1.0)
+        # Without strides the observed share is the centre's, so a bound that reaches it needs no second count.
+        doubtful = (risks < observed) | (entries.strides[chosen] > 1)
+        risks[doubtful] = checked_upper(risks[doubtful], entries.centre_risk(chosen[doubtful]), scale=1.0)
     # A true bound can still be under the observed share by chance. That share also counts samples that the bound
     # leaves out: those between the strides, and with a confidence those that fit the dual function.
-    return MarginBounds(np.maximum(risks, entries.summary.violated[chosen]), bandwidths)
+    return MarginBounds(np.maximum(risks, observed), bandwidths)
 
 
 class _Layout(NamedTuple):

@@ -182,3 +182,11 @@ def test_a_certificate_and_its_requirement_refuse_edits():
 def test_a_confidence_short_of_one_does_not_print_as_certainty():
     certificate = dr.certify({"wall": WALL}, dr.KLBall(0.01), max_risk=0.05, confidence=1 - 1e-8)
     assert "99.999999% confidence" in " ".join(str(certificate).split())
+
+
+def test_a_bound_is_checked_against_the_strided_samples_on_which_it_is_centred():
+    values = np.tile([1.0, -1.0, -1.0, -1.0], (1, 25))  # A quarter of all, but every sample that counts
+    requirement = Requirement.read(["a"], Understating(0.0), 0.6, None, None, "plan")
+    entries = MarginTable(values, requirement.ends({"a": 1}), np.array([4]), np.array([False]))
+    with pytest.raises(dr.ProofError):
+        dr.Certificate.assess(entries, {"a": np.array([1])}, requirement, None)
