@@ -1,45 +1,49 @@
 """`audit`: a finished design over its operating range."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import TypedDict, Unpack, cast
 
 import numpy as np
 
 from drmpc._shared.checks import count, known_names
+from drmpc._shared.types import Array, Json
+from drmpc.adapters.policy import PolicyController
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.certifying.requirement import by_row
-from drmpc.assurance.holdout.dependence import check_independent
-from drmpc.assurance.holdout.rows import split_rows
-from drmpc.audits import backoff_proposal, weak_spots
+from drmpc.audits import backoff_proposal, operating_range, weak_spots
+from drmpc.audits.operating_range import OperatingRange
 from drmpc.audits.result import Audit
-from drmpc.control import Controller, as_controller
+from drmpc.audits.trials import Trials, split_conditions
+from drmpc.control import BaseController, Controller, as_controller
 from drmpc.control.plan import episode_notes
-from drmpc.modeling import ControlProblem, Uncertainty, description
-from drmpc.modeling.uncertainty import STEP
-from drmpc.results.simulation import Simulation
-from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.certify import certify
+from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.description import text
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
-from drmpc.studies.setup import named_controllers
-from drmpc.studies.simulate import simulate
+from drmpc.studies.conditions import Conditions, LoopOptions, RunOptions
 
 MAX_STATES = 100_000
-_EPISODES = (1_000, 2_000, 5_000)  # With fewer, a skewed margin often has its floor above the allowed risk.
-_ROOM = 0.75  # By default the floor takes up at most this share of the allowed risk.
-_FRESH = 1_000_003  # Added to the seed for the validation
-_FOR_STATES = ("samples", "scope")
-_FOR_EPISODES = ("workers", "plant", "problem", "measure", "estimator", "on_failure", "progress")
+_RANK_OF_NO_PLAN = (np.inf, 0.0)  # Weaker than any certificate
+
+
+class PlanOptions(TypedDict, total=False):
+    """The arguments of `CertifiedMPC` that an audit of single plans passes on."""
+
+    samples: int
+    scope: str | None
+
+
+class AuditOptions(PlanOptions, RunOptions):
+    """The options of both kinds of audit."""
 
 
 def audit(
     controller: Controller,
     uncertainty: Uncertainty,
     *,
-    x0: Any,
+    x0: OperatingRange,
     ambiguity: AmbiguitySet,
     max_risk: float | Mapping[str, float],
     steps: int | None = None,
@@ -48,157 +52,166 @@ def audit(
     confidence: float | None = 0.95,
     propose: bool = True,
     seed: int = 0,
-    **options: Any,
+    **options: Unpack[AuditOptions],
 ) -> Audit:
-    """Find where a design is weakest.
+    """Find where a design is weakest: in closed loop if `steps` is given, else in single plans.
 
-    `x0` is the operating range: a `Box`, an (n, nx) array, a function `rng -> state`, or one state.
+    Args:
+        controller: Anything with `problem` and `plan`.
+        uncertainty: What is sampled. Recorded rows that the controller plans with are held out.
+        x0: The operating range: a `Box`, an (n, nx) array or pandas table, a function `rng -> state`, or one state.
+        ambiguity: The shifts that are covered, such as `MMDBall(radius=0.01)`.
+        max_risk: The probability of violation that is allowed at each step; one, or one per constraint.
+        steps: The length of a closed-loop episode. Without it, one plan is certified at each state.
+        episodes: With `steps`, their number. Each is one sample. By default there are enough for `max_risk`.
+        states: Without `steps`, how many points of a box or a function to plan from; 100 by default.
+        confidence: The probability with which each bound holds. None centres the set on the samples.
+        propose: With `steps`, whether too high a risk leads to fixed back-offs, validated on fresh episodes.
+        seed: Fixes the states, the draws and the split of recorded rows.
+        **options: With `steps`: `plant`, `problem`, `measure`, `estimator`, `on_failure`, `workers` and
+            `progress`, as in `simulate`. Without: `samples` and `scope`, as in `CertifiedMPC`.
 
-    With `steps`, the design runs in closed loop, and each of the `episodes` is one sample. By default there are
-    enough for `max_risk`. If the risk is too high, fixed back-offs are proposed and validated on fresh
-    episodes, unless `propose=False`. Further options, such as `workers` and `plant`, go to `simulate`.
+    Raises:
+        TypeError: If `controller` is not one controller.
+        ValueError: If the design has no constraint, an option belongs to the other kind of audit, or recorded
+            rows are too few or not independent.
 
-    Without `steps`, one plan is certified at each row of `x0`, or at `states` points of the range (100 by
-    default). The options `samples` and `scope` go to `CertifiedMPC`.
+    Example:
+        >>> model = dr.Model.discrete(
+        ...     lambda v: {"x": v.x + v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0}
+        ... )
+        >>> idle = dr.from_policy(lambda x: 0.0, dr.ControlProblem(model, 1, state_bounds={"x": (None, 1)}))
+        >>> noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+        >>> found = dr.audit(idle, noise, x0=[[0.0], [0.9]], ambiguity=dr.KLBall(0.001), max_risk=0.05)
+        >>> found.holds, found.places[0]["x0"]
+        (False, {'x': 0.9})
     """
     if isinstance(controller, Mapping):
         raise TypeError("audit takes one controller; call it once for each")
-    problem = options.get("problem") or named_controllers(controller)["controller"].problem
+    design = as_controller("controller", controller)
     if not isinstance(uncertainty, Uncertainty):
         raise TypeError(f"uncertainty must be a dr.Uncertainty, got {type(uncertainty).__name__}")
+    misplaced = episodes if steps is None else states
+    if misplaced is not None:
+        raise ValueError("episodes goes with steps, for a closed loop; states goes without, for single plans")
+    known_names(
+        "options", options, PlanOptions.__annotations__ if steps is None else RunOptions.__annotations__
+    )
+    problem = options.get("problem") or design.problem
     if not problem.rows:
         raise ValueError("the design has no constraint to audit; add one, with limits= for a do-mpc design")
-    max_risk = by_row(problem, "max_risk", max_risk)
-    if (states if steps is not None else episodes) is not None:
-        raise ValueError("episodes goes with steps, for a closed loop; states goes without, for single plans")
-    known_names("options", options, _FOR_STATES if steps is None else _FOR_EPISODES)
-    requirement = Requirement.read(problem.rows, ambiguity, max_risk, confidence, None, "plan")
+    allowed = by_row(problem, "max_risk", max_risk)
+    requirement = Requirement.read(problem.rows, ambiguity, allowed, confidence, None, "plan")
+
+    seed = count("seed", seed, least=0)
+    workers = options.pop("workers", None)
+    progress = options.pop("progress", None)
     settings = {
-        "seed": count("seed", seed, least=0),
-        "x0": description.text(x0),
-        "uncertainty": description.text(uncertainty),
+        "seed": seed,
+        "x0": text(x0),
+        "uncertainty": text(uncertainty),
+        "controller": design.settings(),
     }
-    settings |= {"controller": as_controller("controller", controller).settings()}
-    settings |= {
-        key: description.text(value) for key, value in options.items() if key not in ("workers", "progress")
-    }
+    settings |= {key: text(value) for key, value in options.items()}
     blank = Audit("states", None, _limits(problem), requirement, settings)
+    layout = design.problem.model.states
+
     if steps is None:
-        return _at_states(blank, controller, uncertainty, x0, states, options)
-    return _in_closed_loop(
-        blank, controller, uncertainty, x0, count("steps", steps), episodes, propose, options
+        certified = CertifiedMPC(
+            design,
+            uncertainty,
+            ambiguity=ambiguity,
+            max_risk=allowed,
+            confidence=confidence,
+            seed=seed,
+            **cast(PlanOptions, options),
+        )
+        states = None if states is None else count("states", states, most=MAX_STATES)
+        return _at_states(blank, certified, operating_range.spread_over(x0, layout, states, seed))
+
+    conditions = Conditions(
+        uncertainty=uncertainty,
+        x0=operating_range.random_starts(x0, layout),
+        steps=steps,
+        episodes=1,
+        seed=seed,
+        max_risk=requirement.allowed,
+        **cast(LoopOptions, options),
     )
+    propose = propose and design.follows_backoff
+    audited, fresh = split_conditions(design, conditions, requirement, episodes=episodes, validate=propose)
+    return _in_closed_loop(blank, design, Trials(requirement, audited, fresh, workers, progress), propose)
 
 
-def _limits(problem: ControlProblem) -> dict[str, dict[str, Any]]:
-    limits = {}
+def _limits(problem: ControlProblem) -> dict[str, dict[str, Json]]:
+    limits: dict[str, dict[str, Json]] = {}
     for row, name in enumerate(problem.rows):
-        bound = dict(zip(("quantity", "side", "value"), problem.limits.get(name, (None,) * 3), strict=True))
-        steps = (np.flatnonzero(problem.enforced[row]) + problem.offsets[row]).tolist()
-        limits[name] = bound | {"steps": steps, "tolerance": problem.tolerances[row]}
+        quantity, side, value = problem.limits.get(name, (None, None, None))
+        limits[name] = {
+            "quantity": quantity,
+            "side": side,
+            "value": value,
+            "steps": (np.flatnonzero(problem.enforced[row]) + problem.offsets[row]).tolist(),
+            "tolerance": problem.tolerances[row],
+        }
     return limits
 
 
-def _at_states(
-    blank: Audit, controller: Controller, uncertainty: Uncertainty, x0: Any, states: int | None, options: Any
-) -> Audit:
-    requirement, seed, layout = blank.requirement, blank.settings["seed"], controller.problem.model.states
-    asked = {
-        "ambiguity": requirement.ambiguity,
-        "max_risk": requirement.allowed,
-        "confidence": requirement.confidence,
-    }
-    certified = CertifiedMPC(controller, uncertainty, **asked | options, seed=seed)
-    starts = weak_spots.spread_over(
-        x0, layout, None if states is None else count("states", states, most=MAX_STATES), seed
-    )
-    ranked: list[tuple[tuple[float, float], dict[str, Any]]] = []
-    certificate, highest = None, (-np.inf, 0.0)
-    for start in starts:  # A certificate holds its samples, so only the weakest is kept.
+def _at_states(blank: Audit, certified: CertifiedMPC, starts: list[Array]) -> Audit:
+    ranked = []
+    weakest = None  # A certificate holds its samples, so only one is kept.
+    weakest_rank = (-np.inf, 0.0)
+    for start in starts:
         plan = certified.plan(start)
-        spot = weak_spots.weak_spot(plan.certificate) if plan.certificate else None
-        ranked.append((spot.rank if spot else (np.inf, 0.0), weak_spots.state_row(plan, spot)))
-        if spot and spot.rank > highest:
-            certificate, highest = plan.certificate, spot.rank
-    rows = [row for _, row in sorted(ranked, key=itemgetter(0), reverse=True)]
-    failed, over = (sum(row["holds"] is value for row in rows) for value in (None, False))
-    notes = [f"Of {len(rows):,} states, {over:,} have too much risk and {failed:,} have no plan."]
-    notes += ["For fixed back-offs, audit the closed loop: give steps."] if over else []
-    settings = blank.settings | {"states": len(rows), "samples": certified.samples}
+        if plan.certificate is None:
+            ranked.append((_RANK_OF_NO_PLAN, weak_spots.state_row(plan, None)))
+            continue
+        spot = weak_spots.weak_spot(plan.certificate)
+        ranked.append((spot.rank, weak_spots.state_row(plan, spot)))
+        if spot.rank > weakest_rank:
+            weakest = plan.certificate
+            weakest_rank = spot.rank
+    places = [place for _, place in sorted(ranked, key=itemgetter(0), reverse=True)]
+
+    failed = sum(place["holds"] is None for place in places)
+    too_risky = sum(place["holds"] is False for place in places)
+    notes = [f"Of {len(places):,} states, {too_risky:,} have too much risk and {failed:,} have no plan."]
+    if too_risky:
+        notes.append("For fixed back-offs, audit the closed loop: give steps.")
+    settings = {**blank.settings, "states": len(places), "samples": certified.samples}
     return replace(
-        blank, certificate=certificate, places=rows, failed_solves=failed, notes=notes, settings=settings
+        blank, certificate=weakest, places=places, failed_solves=failed, notes=notes, settings=settings
     )
 
 
-def _in_closed_loop(
-    blank: Audit,
-    controller: Any,
-    uncertainty: Uncertainty,
-    x0: Any,
-    steps: int,
-    episodes: int | None,
-    propose: bool,
-    options: Any,
-) -> Audit:
-    requirement, seed, model = blank.requirement, blank.settings["seed"], controller.problem.model
-    declared = as_controller("controller", controller)
-    propose = propose and declared.follows_backoff
-    # Recorded rows are split between what the controller planned with, the audit and the validation.
-    warnings = check_independent(uncertainty)
-    split = split_rows(uncertainty, declared.planning_data, steps=1, seed=seed, tuning=propose)
-    rows = split.tuning if propose else split.certifying
-    if episodes is None:
-        covered = (len(kept) // (steps if kind == STEP else 1) for kind, kept in rows.items())
-        episodes = max(min([_enough_episodes(requirement), *covered]), 2)
-    shared = {
-        "x0": weak_spots.sampler(x0, model.states),
-        "steps": steps,
-        "episodes": count("episodes", episodes, least=2),
-    }
-    run: Callable[..., Any] = partial(simulate, **shared, **options, max_risk=requirement.allowed)
-    again = partial(run, uncertainty=uncertainty.take(rows), seed=seed)
-    fresh = partial(run, uncertainty=uncertainty.take(split.certifying), seed=seed + _FRESH)
-
-    def judge(simulation: Simulation) -> Certificate:
-        allowed: Any = {name: requirement.allowed[name] for name in simulation.rows}
-        return simulation.certify(requirement.ambiguity, max_risk=allowed, confidence=requirement.confidence)
-
-    study = again({"design": controller})
+def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propose: bool) -> Audit:
+    conditions = trials.audited
+    study = trials.run({"design": design}, conditions)
     simulation = study["design"]
-    certificate, notes = judge(simulation).with_notes(*warnings), []
-    certificate = certificate.with_notes(*episode_notes(study.replay("design").plans))
+    certificate = trials.judge(simulation)
+    # A plain policy has no notes on its steps, and its plans for one episode cost more than all its episodes.
+    if not isinstance(design, PolicyController):
+        certificate = certificate.with_notes(*episode_notes(study.replay("design").plans))
+    failed = int(simulation.failed.sum())
+
+    notes = []
     if left_out := [name for name in blank.limits if name not in simulation.rows]:
         notes.append(f"A closed loop has no last step of a plan, so it does not judge {', '.join(left_out)}.")
-    if failed := int(simulation.failed.sum()):
-        notes.append(
-            f"After a failed solve the episode went on by the rule {options.get('on_failure', 'follow')!r}."
-        )
+    if failed:
+        notes.append(f"After a failed solve the episode went on by the rule {conditions.on_failure!r}.")
+    proposal = None
     if propose and certificate.floor_advice:
         notes.append("No back-offs are proposed, because none can get under the floor.")
-    mendable = (
-        propose and not certificate.holds and not certificate.floor_advice and not simulation.failed.all()
-    )
+    elif propose and not certificate.holds and not simulation.failed.all():
+        proposal = backoff_proposal.propose(design, simulation, trials)
     return replace(
         blank,
         kind="episodes",
         certificate=certificate,
-        settings=blank.settings | {"steps": steps, "episodes": episodes},
+        settings={**blank.settings, "steps": conditions.steps, "episodes": conditions.episodes},
         places=weak_spots.episode_rows(simulation, weak_spots.weak_spot(certificate).constraint),
         failed_solves=failed,
         notes=notes,
         study=study,
-        proposal=backoff_proposal.propose(controller, simulation, judge, again, fresh) if mendable else None,
+        proposal=proposal,
     )
-
-
-def _enough_episodes(requirement: Requirement) -> int:
-    """The fewest that would certify a design far from its limits, with room to spare."""
-    allowed, rng = min(requirement.allowed.values()), np.random.default_rng(0)
-    for episodes in _EPISODES:
-        far = {"far": rng.standard_normal(episodes) - 100}
-        floor = certify(
-            far, requirement.ambiguity, max_risk=allowed, confidence=requirement.confidence
-        ).worst[2]
-        if floor <= _ROOM * allowed:
-            return episodes
-    return _EPISODES[-1] if floor <= allowed else _EPISODES[0]

@@ -1,15 +1,24 @@
-"""Fixed back-offs for a design: found on some episodes, and validated on others."""
+"""Fixed back-offs for a design: found on some episodes, and validated on others.
 
-from collections.abc import Callable, Mapping
+The search keeps one back-off b for each constraint, and repeats the same episodes with
+
+    b ← b + gain · need(b),
+
+where need(b) is how far that constraint's margins must still come down at its worst step. A back-off does nothing
+until it passes the distance that the design keeps by itself, so the gain doubles after a round without effect.
+"""
+
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from drmpc._shared.text import percent
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Json
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
-from drmpc.control import Controller, Plan, as_controller, verdict
+from drmpc.audits.backed_off import BackedOff
+from drmpc.audits.trials import Trials
+from drmpc.control import BaseController, Controller, verdict
 from drmpc.control.verdict import Verdict
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
@@ -19,65 +28,71 @@ from drmpc.studies.study import Study
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROUNDS = 5
+_ROUNDS = 5  # Each costs as much as the audit itself.
 _CAUTION = 3.0  # Standard errors to spare, because the fresh episodes must pass at every step at once
 _SETTLED = 0.1  # A need this small, as a share of the first, is within what the caution has to spare.
 _PROGRESS = 0.75  # A round has an effect if it leaves at most this share of the need.
-BEFORE, AFTER = "as it is", "backed off"
-
-
-class BackedOff:
-    """A controller that always keeps the same distance from its limits."""
-
-    def __init__(self, controller: Controller, backoff: Mapping[str, float]) -> None:
-        self.controller, self.problem = controller, controller.problem
-        self.backoff = self.problem.backoff_array(backoff) * self.problem.enforced
-
-    def plan(
-        self, x: Any, *, previous: Plan | None = None, parameters: Any = None, backoff: Any = None
-    ) -> Plan:
-        options = {} if parameters is None else {"parameters": parameters}
-        total = self.backoff + self.problem.backoff_array(backoff)
-        return self.controller.plan(x, previous=previous, backoff=total, **options)
+_DIGITS = 3  # The user pastes the back-offs into a design, so those very numbers are tried.
+BEFORE = "as it is"
+AFTER = "backed off"
 
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """`verdict` is "met", "infeasible", "no effect", "floor" or "out of rounds". Only "met" has `code`."""
+    """Fixed back-offs for a design with too much risk, and how they fared on fresh episodes: `audit.proposal`.
+
+    Attributes:
+        backoff: By row name, the distance to keep from the limit.
+        verdict: "met", "infeasible", "no effect", "floor" or "out of rounds". Printing it adds the reason.
+        before: The certificate of the fresh episodes without the back-offs.
+        after: The one with them.
+        cost: The mean cost of an episode with the back-offs less that without, with its 95% interval.
+        study: The fresh episodes, of the controllers "as it is" and "backed off".
+        controller: The design with the back-offs. Later certificates hold out the recorded rows that found them.
+        code: Lines to paste into the design. Empty unless the verdict is "met".
+    """
 
     backoff: dict[str, float]
     verdict: Verdict
-    before: Certificate  # Both are from the fresh episodes of `study`.
+    before: Certificate
     after: Certificate
-    cost: Interval  # The mean cost of an episode with the back-offs less that without
+    cost: Interval
     study: Study
-    controller: Controller  # With the back-offs
+    controller: Controller
     code: str
 
     @property
     def finding(self) -> str:
+        """The outcome in plain sentences."""
         if self.verdict != verdict.MET:
             return f"Fixed back-offs do not mend it ({self.verdict})."
-        cost, usual = self.cost, self.study[BEFORE].cost().value
+        _, _, risk = self.after.worst
+        usual = self.study[BEFORE].cost().value
+        change = self.cost
         return (
             f"Fixed back-offs mend it: on {self.after.samples:,} fresh episodes the risk is at most "
-            f"{percent(self.after.worst[2])}. They change an episode's cost of {usual:.4g} by {cost.value:+.3g} "
-            f"(95% interval {cost.lower:+.3g} to {cost.upper:+.3g})."
+            f"{percent(risk)}. They change an episode's cost of {usual:.4g} by {change.value:+.3g} "
+            f"(95% interval {change.lower:+.3g} to {change.upper:+.3g})."
         )
 
     def to_frame(self) -> "pd.DataFrame":
         """Each back-off, and the largest risk over the steps of the fresh episodes."""
         import pandas as pd
 
-        columns = ["constraint", "back-off", "risk before", "risk after", "observed before", "observed after"]
-        figures = self.before.risk, self.after.risk, self.before.empirical, self.after.empirical
+        figures = {
+            "risk before": self.before.risk,
+            "risk after": self.after.risk,
+            "observed before": self.before.empirical,
+            "observed after": self.after.empirical,
+        }
         rows = [
-            [name, size, *(percent(one[name].max()) for one in figures)]
+            [name, size, *(percent(by_row[name].max()) for by_row in figures.values())]
             for name, size in self.backoff.items()
         ]
-        return pd.DataFrame(rows, columns=columns)
+        return pd.DataFrame(rows, columns=["constraint", "back-off", *figures])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Json]:
+        """Its part of the audit's JSON record."""
         return {
             "backoff": self.backoff,
             "verdict": self.verdict.kind,
@@ -85,72 +100,72 @@ class Proposal:
             "code": self.code,
             "cost_change": self.cost._asdict(),
             "seed": self.study.settings["seed"],
-            "failed_solves": self.study[AFTER].failed.sum(),
+            "failed_solves": int(self.study[AFTER].failed.sum()),
             "certificate": self.after.to_dict(),
         }
 
 
-def propose(
-    controller: Controller,
-    first: Simulation,
-    judge: Callable[[Simulation], Certificate],
-    again: Callable[[dict[str, Controller]], Study],
-    fresh: Callable[[dict[str, Controller]], Study],
-) -> Proposal:
-    """`again` repeats the episodes of `first` with other controllers, and `fresh` runs new ones."""
-    backoff, obstacle = _search(controller, first, judge, again)
-    backed = BackedOff(controller, backoff)
-    study = fresh({BEFORE: controller, AFTER: backed})
-    before, after = judge(study[BEFORE]), judge(study[AFTER])
+def propose(controller: BaseController, first: Simulation, trials: Trials) -> Proposal:
+    """Search for back-offs on the audited episodes, of which `first` is the design's own run, and validate them."""
+    backoff, obstacle = _search(controller, first, trials)
+    backed_off = BackedOff(controller, backoff, trials.audited_rows)
+    study = trials.run({BEFORE: controller, AFTER: backed_off}, trials.fresh)
+    after = trials.judge(study[AFTER])
     outcome = _outcome(after, int(study[AFTER].failed.sum()), obstacle)
-    code = as_controller("controller", controller).backoff_code(backoff) if outcome == verdict.MET else ""
     return Proposal(
-        backoff, outcome, before, after, study.cost_difference(AFTER, BEFORE), study, backed, code
+        backoff=backoff,
+        verdict=outcome,
+        before=trials.judge(study[BEFORE]),
+        after=after,
+        cost=study.cost_difference(AFTER, BEFORE),
+        study=study,
+        controller=backed_off,
+        code=controller.backoff_code(backoff) if outcome == verdict.MET else "",
     )
 
 
 def _needs(certificate: Certificate) -> Array:
     """For each constraint, how far its margins must come down at the worst step."""
-    entries, steps = certificate.entries, len(next(iter(certificate.steps.values())))
-    allowed, summary = np.repeat(list(certificate.allowed.values()), steps), entries.summary
-    near = summary.top + certificate.ambiguity.clearance(summary.spread, allowed) > 0
+    entries = certificate.entries
+    steps = len(next(iter(certificate.steps.values())))
+    allowed = np.repeat(list(certificate.allowed.values()), steps)
+    near = entries.summary.top + certificate.ambiguity.clearance(entries.summary.spread, allowed) > 0
     shifts, _ = needed_shifts(entries, near, certificate.requirement, allowed, _CAUTION, None)
     return np.maximum(shifts.reshape(-1, steps).max(axis=1), 0)
 
 
-def _search(
-    controller: Controller,
-    first: Simulation,
-    judge: Callable[[Simulation], Certificate],
-    again: Callable[[dict[str, Controller]], Study],
-) -> tuple[dict[str, float], str]:
-    """The back-offs, and what stood in the way if they do not suffice."""
-    scale = needs = _needs(judge(first))
-    amounts, gains = np.zeros(len(needs)), np.ones(len(needs))
+def _search(controller: BaseController, first: Simulation, trials: Trials) -> tuple[dict[str, float], str]:
+    """The back-offs, and the verdict to give should the fresh episodes fail with them."""
+    first_needs = _needs(trials.judge(first))
+    needs = first_needs
+    amounts = np.zeros(len(needs))
+    gains = np.ones(len(needs))
     for _ in range(_ROUNDS):
-        amounts = np.array([float(f"{amount:.3g}") for amount in amounts + gains * needs])
-        backoff = {name: float(amount) for name, amount in zip(first.rows, amounts, strict=True) if amount}
-        trial = again({AFTER: BackedOff(controller, backoff)})[AFTER]
+        amounts = np.array([float(f"{amount:.{_DIGITS}g}") for amount in amounts + gains * needs])
+        backoff = {name: amount for name, amount in zip(first.rows, amounts.tolist(), strict=True) if amount}
+        trial = trials.run({AFTER: BackedOff(controller, backoff)}, trials.audited)[AFTER]
         if trial.failed.sum() > first.failed.sum():
             return backoff, verdict.INFEASIBLE
-        certificate = judge(trial)
-        earlier, needs = needs, _needs(certificate)
-        if certificate.holds and (needs <= _SETTLED * scale.clip(min=amounts)).all():
+        certificate = trials.judge(trial)
+        earlier_needs = needs
+        needs = _needs(certificate)
+        if certificate.holds and (needs <= _SETTLED * np.maximum(first_needs, amounts)).all():
             return backoff, verdict.OUT_OF_ROUNDS
-        # A back-off does nothing until it passes the distance that the design keeps by itself.
-        gains = np.where((earlier > 0) & (needs > _PROGRESS * earlier), 2 * gains, 1.0)
-    return backoff, verdict.NO_EFFECT if (gains > 2).any() else verdict.OUT_OF_ROUNDS
+        without_effect = (earlier_needs > 0) & (needs > _PROGRESS * earlier_needs)
+        gains = np.where(without_effect, 2 * gains, 1.0)
+    twice_without_effect = (gains > 2).any()
+    return backoff, verdict.NO_EFFECT if twice_without_effect else verdict.OUT_OF_ROUNDS
 
 
 def _outcome(after: Certificate, failures: int, obstacle: str) -> Verdict:
-    name, step, risk = after.worst
-    left = f"the risk of {name!r} at step {step} stays at up to {percent(risk)}"
     if failures:
         return Verdict(verdict.INFEASIBLE, f"with them, {failures:,} solves of the fresh episodes failed")
     if after.holds:
         return Verdict(verdict.MET)
     if after.floor_advice:
         return Verdict(verdict.FLOOR, after.floor_advice.removesuffix("."))
+    name, step, risk = after.worst
+    left = f"the risk of {name!r} at step {step} stays at up to {percent(risk)}"
     if obstacle == verdict.NO_EFFECT:
         causes = "the limit may be soft, out of the inputs' reach, or unknown to the controller"
         return Verdict(obstacle, f"{left}; {causes}")

@@ -1,196 +1,364 @@
 """The episodes of one controller, and what they show."""
 
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from drmpc._shared.checks import known_names
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Json, Mask
+from drmpc.assurance.holdout.rows import LEAST_SAMPLES
+from drmpc.results.records import STATUSES, VERDICTS, Codes, Records
+from drmpc.results.settings import ControllerSettings, Limit
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
+from drmpc.risk.losses.regions import Box
+from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.statistics import intervals
 from drmpc.risk.statistics.intervals import Interval
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# Stored studies hold indices into these two, so entries may only be appended.
-STATUSES = ("not run", "solved", "feasible", "infeasible", "out of budget", "failed")
-VERDICTS = ("", "met", "exceeded", "floor", "infeasible", "no effect", "out of rounds", "no plan", "expired")
-Records = dict[str, np.ndarray]  # The episode axis is first.
 _FIRST_FAILURE = STATUSES.index("infeasible")
+_OTHER_ROWS = "Simulate on recorded rows that it has not seen, or let it plan with fewer"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation:
-    """Every array has the episode first and the step second.
+    """The episodes of one controller: `study[name]`. Every array has the episode first.
 
     An episode that diverged or was stopped has NaN states and infinite margins from then on, so its remaining
-    steps count as violations.
+    steps count as violations. Intervals and certificates use only the episodes that are `held_out`.
+
+    Attributes:
+        name: The controller's name in the study.
+        dt: The time of one step.
+        state_names: The entries of the plant's state.
+        input_names: The entries of the input.
+        rows: The constraints, one per scalar limit. Terminal constraints are left out.
+        tolerances: By row, the user's own: a margin above it is a violation.
+        limits: For the rows that are plain bounds, [quantity, "lower" or "upper", value].
+        input_bounds: For each input [lower, upper], with None for no bound.
+        settings: The controller's, for the record.
+        cost_class: Controllers with the same number have the same stage cost.
+        reuses_records: Whether a recorded row serves more than once.
+        states: The true states, (episode, step + 1, nx).
+        inputs: The inputs that were applied, (episode, step, nu).
+        margins: Those of the transition that starts at each step, (episode, step, row).
+        stage_costs: (episode, step), without the terminal cost or soft penalties.
+        statuses: How each solve ended, as a code, (episode, step). `to_frame` names them.
+        times: The seconds spent in the controller, (episode, step).
+        estimates: The states that the controller was given, (episode, step, nx). None if they were the true ones.
+        planned_rows: The rows of the controller's own problem. The fields up to `horizon_backoff` go by them,
+            and are None unless it certifies its plans.
+        planned_offsets: For each of them, the step of a plan's first margin.
+        verdicts: Each plan's verdict, as a code, (episode, step). `verdict_counts` names them.
+        certified: The certified risk of the step that was applied, (episode, step, row).
+        backoffs: The back-off at that step, (episode, step, row).
+        horizon_risk: The certified risk, as a mean over the episode's plans, (episode, row, horizon).
+        horizon_observed: Likewise, the share of the certificates' samples that violate.
+        horizon_backoff: Likewise, the back-off.
+        in_sample: Which episodes meet a recorded row that the controller planned or tightened with, (episode,).
+            None if none does.
+        dependence: Why the recorded rows cannot pass as independent samples, or "".
+        warnings: Lesser doubts about them, which a certificate repeats.
+
+    Example:
+        >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
+        >>> problem = dr.ControlProblem(model, 1, state_bounds={"x": (None, 1)})
+        >>> policy = dr.from_policy(lambda x: 0.5 + 0 * x, problem, batched=True)
+        >>> noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+        >>> runs = dr.simulate(policy, noise, x0=[0], steps=3, episodes=500)["controller"]
+        >>> runs.violation_rate().upper < 0.01
+        True
+        >>> runs.certify(dr.KLBall(0.001), max_risk=0.05).holds
+        True
     """
 
     name: str
     dt: float
     state_names: list[str]
     input_names: list[str]
-    rows: list[str]  # The constraints, one per scalar limit. Terminal constraints are left out.
-    tolerances: list[float]  # The user's own: a margin above its row's is a violation.
-    limits: dict[str, list[Any]]  # Row -> [quantity, "lower" or "upper", value], for plain bounds.
+    rows: list[str]
+    tolerances: list[float]
+    limits: dict[str, Limit]
     input_bounds: list[list[float | None]]
-    settings: dict[str, Any]  # The controller's, for the record.
-    cost_class: int  # Controllers with the same number have the same stage cost.
+    settings: ControllerSettings
+    cost_class: int
     reuses_records: bool
-    states: Array  # (episode, step + 1, nx)
-    inputs: Array  # (episode, step, nu)
-    margins: Array  # (episode, step, row), of the transition that starts at that step
+    states: Array
+    inputs: Array
+    margins: Array
     stage_costs: Array
-    statuses: np.ndarray  # Indices into STATUSES.
-    times: Array  # Seconds spent in the controller.
-    estimates: Array | None = None  # The states that the controller was given, where those differ.
-    # The rest exists for controllers that certify their plans. Its rows are `planned_rows`.
+    statuses: Codes
+    times: Array
+    estimates: Array | None = None
     planned_rows: list[str] = field(default_factory=list)
     planned_offsets: list[int] = field(default_factory=list)
-    verdicts: np.ndarray | None = None  # Indices into VERDICTS.
-    certified: Array | None = None  # (episode, step, row): the certified risk of the step that was applied
-    backoffs: Array | None = None  # Likewise.
-    horizon_risk: Array | None = None  # (episode, row, horizon): the mean over the episode's plans
-    horizon_observed: Array | None = None  # Likewise, on the certificates' samples.
+    verdicts: Codes | None = None
+    certified: Array | None = None
+    backoffs: Array | None = None
+    horizon_risk: Array | None = None
+    horizon_observed: Array | None = None
     horizon_backoff: Array | None = None
+    in_sample: Mask | None = None
+    dependence: str = ""
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def episodes(self) -> int:
+        """The number of episodes."""
         return self.inputs.shape[0]
 
     @property
     def steps(self) -> int:
+        """The length of each episode."""
         return self.inputs.shape[1]
 
     @property
-    def violations(self) -> np.ndarray:
-        """(episode, step, row)"""
+    def violations(self) -> Mask:
+        """Where a margin is above its tolerance, (episode, step, row)."""
         return self.margins > np.array(self.tolerances)
 
     @property
-    def failed(self) -> np.ndarray:
-        """(episode, step): where the controller gave no plan."""
+    def failed(self) -> Mask:
+        """Where the controller gave no plan, (episode, step)."""
         return self.statuses >= _FIRST_FAILURE
 
     @property
-    def stranded(self) -> np.ndarray:
-        """(episode,): those in which a failed solve had no plan before it, or no input after it."""
-        return self.failed[:, 0] | ((self.failed & np.isnan(self.inputs).any(axis=2)).sum(axis=1) > 0)
+    def stranded(self) -> Mask:
+        """The episodes in which a failed solve had no plan before it, or no input after it."""
+        without_input = self.failed & np.isnan(self.inputs).any(axis=2)
+        return np.asarray(self.failed[:, 0] | without_input.any(axis=1))
 
     @property
-    def completed(self) -> np.ndarray:
-        """(episode,): those that neither diverged nor were stopped."""
+    def completed(self) -> Mask:
+        """The episodes that neither diverged nor were stopped."""
         return np.asarray(np.isfinite(self.states[:, -1]).all(axis=1))
 
     @property
+    def held_out(self) -> Mask:
+        """The episodes that meet no recorded row that the controller planned or tightened with."""
+        return np.ones(self.episodes, bool) if self.in_sample is None else ~self.in_sample
+
+    @property
     def costs(self) -> Array:
-        """(episode,): the sum of the stage costs. It is NaN for an episode that was not completed."""
+        """The sum of each episode's stage costs. It is NaN for one that was not completed."""
         with np.errstate(over="ignore", invalid="ignore"):
             return self.stage_costs.sum(axis=1)
 
-    def _columns(self, constraint: str | None) -> Any:
-        if constraint is None:
-            return slice(None)
-        known_names("constraint", [constraint], self.rows)
-        return [self.rows.index(constraint)]
+    @property
+    def caveats(self) -> list[str]:
+        """What a reader of its intervals and certificates should know about the recorded data."""
+        caveats = [self.dependence] if self.dependence else []
+        if not _suffice(self.held_out):
+            caveats.append(f"{self._overlap()}, and too few are left to bound its risk. {_OTHER_ROWS}.")
+        elif not self.held_out.all():
+            caveats.append(f"{self._overlap()}, so they are left out.")
+        return caveats + self.warnings
 
-    def violated(self, constraint: str | None = None) -> np.ndarray:
-        """(episode, step): where this constraint was violated, or by default any."""
-        columns = self._columns(constraint)
-        return (self.margins[:, :, columns] > np.array(self.tolerances)[columns]).any(axis=2)
+    def _overlap(self) -> str:
+        used = int((~self.held_out).sum())
+        return f"{used:,} of {self.episodes:,} episodes meet recorded rows that the controller planned with"
+
+    def _row(self, constraint: str) -> int:
+        known_names("constraint", [constraint], self.rows)
+        return self.rows.index(constraint)
+
+    def violated(self, constraint: str | None = None) -> Mask:
+        """Where a constraint was violated, (episode, step).
+
+        Args:
+            constraint: One of `rows`. By default any counts.
+        """
+        if constraint is None:
+            return np.asarray(self.violations.any(axis=2))
+        row = self._row(constraint)
+        return self.margins[:, :, row] > self.tolerances[row]
 
     def violation_rate(self, constraint: str | None = None, *, confidence: float = 0.95) -> Interval:
-        """The share of steps with a violation. The interval holds however steps depend within an episode."""
-        return intervals.mean_share(self.violated(constraint).mean(axis=1), confidence)
+        """The share of steps with a violation. The interval holds however steps depend within an episode.
+
+        Args:
+            constraint: One of `rows`. By default any counts.
+            confidence: That of the interval.
+
+        Returns:
+            The share in the held-out episodes. If they are too few, that in all, with the interval 0 to 1.
+        """
+        return self._rate(intervals.mean_share, self.violated(constraint).mean(axis=1), confidence)
 
     def episode_rate(self, constraint: str | None = None, *, confidence: float = 0.95) -> Interval:
-        """The share of episodes with at least one violation."""
-        return intervals.event_rate(self.violated(constraint).sum(axis=1) > 0, confidence)
+        """The share of episodes with at least one violation.
+
+        Args:
+            constraint: One of `rows`. By default any counts.
+            confidence: That of the interval.
+
+        Returns:
+            The share of the held-out episodes. If they are too few, that of all, with the interval 0 to 1.
+        """
+        return self._rate(intervals.event_rate, np.asarray(self.violated(constraint).any(axis=1)), confidence)
+
+    def _rate(
+        self, estimate: Callable[[np.ndarray, float], Interval], by_episode: np.ndarray, confidence: float
+    ) -> Interval:
+        if _suffice(self.held_out):
+            return estimate(by_episode[self.held_out], confidence)
+        return Interval(estimate(by_episode, confidence).value, 0.0, 1.0)
 
     def cost(self, *, confidence: float = 0.95) -> Interval:
-        """The mean cost of the completed episodes."""
-        return intervals.mean(self.costs, confidence)
+        """The mean cost of the completed episodes.
+
+        Args:
+            confidence: That of the interval.
+
+        Returns:
+            The mean over the held-out episodes. If they are too few, that over all, with NaN for its ends.
+        """
+        return mean_cost(self.costs, self.held_out, confidence)
 
     def overshoots(self, constraint: str) -> Array:
-        """The size of each violation, in the constraint's own units."""
-        return self.margins[:, :, self._columns(constraint)[0]][self.violated(constraint)]
+        """The size of each violation, in the constraint's own units.
+
+        Args:
+            constraint: One of `rows`.
+        """
+        return self.margins[:, :, self._row(constraint)][self.violated(constraint)]
 
     def certified_risk(self, constraint: str) -> Array:
-        """(episode, step): the first-step risk that each applied plan was certified for, or NaN."""
-        self._columns(constraint)
+        """The first-step risk that each applied plan was certified for, or NaN, (episode, step).
+
+        Args:
+            constraint: One of `rows`.
+        """
+        known_names("constraint", [constraint], self.rows)
         if self.certified is None or constraint not in self.planned_rows:
-            return np.full(self.failed.shape, np.nan)
+            return np.full(self.statuses.shape, np.nan)
         return self.certified[:, :, self.planned_rows.index(constraint)]
 
     def verdict_counts(self) -> dict[str, int]:
         """How many plans ended with each verdict."""
-        counts = np.bincount([] if self.verdicts is None else self.verdicts.ravel(), minlength=len(VERDICTS))
-        return {
-            verdict: int(count) for verdict, count in zip(VERDICTS, counts, strict=True) if verdict and count
-        }
+        if self.verdicts is None:
+            return {}
+        codes, counts = np.unique(self.verdicts[self.verdicts > 0], return_counts=True)
+        return {VERDICTS[code]: int(count) for code, count in zip(codes, counts, strict=True)}
 
     @property
     def worst_episode(self) -> int:
         """The episode with the most violating steps. Ties go to the one that came closest, or went furthest."""
-        finite = np.where(np.isfinite(self.margins), np.abs(self.margins), 0.0).max(axis=(0, 1))
-        peaks = (self.margins.max(axis=1) / np.where(finite > 0, finite, 1.0)).max(axis=1, initial=-np.inf)
-        return int(np.lexsort((self.costs, peaks, self.violated().sum(axis=1)))[-1])
+        sizes = np.where(np.isfinite(self.margins), np.abs(self.margins), 0.0).max(axis=(0, 1))
+        scaled_peaks = self.margins.max(axis=1) / np.where(sizes > 0, sizes, 1.0)
+        highest_peaks = scaled_peaks.max(axis=1, initial=-np.inf)
+        return int(np.lexsort((self.costs, highest_peaks, self.violated().sum(axis=1)))[-1])
 
     def certify(
-        self, ambiguity: Any, *, max_risk: float, confidence: float | None = 0.95, **options: Any
+        self,
+        ambiguity: AmbiguitySet,
+        *,
+        max_risk: float | Mapping[str, float],
+        confidence: float | None = 0.95,
+        support: Box | Mapping[str, Box] | None = None,
     ) -> Certificate:
-        """The closed-loop certificate: the worst-case risk at each step, with one sample per episode."""
-        if self.reuses_records and confidence is not None:
+        """The closed-loop certificate: the worst-case risk at each step, with one sample per held-out episode.
+
+        Args:
+            ambiguity: The shifts that are covered, such as `MMDBall(radius=0.01)`.
+            max_risk: What is allowed at each step; one number, or one for each of `rows`.
+            confidence: The probability with which each bound holds. None centres the set on the samples.
+            support: The interval in which a margin can lie; one for all, or by row.
+
+        Raises:
+            ValueError: If too few episodes are held out, or a confidence is asked of episodes that are not
+                independent.
+        """
+        held_out = self.held_out
+        if not _suffice(held_out):
+            raise ValueError(
+                f"{self._overlap()}, but certifying needs at least {LEAST_SAMPLES} others, and hundreds to be "
+                f"useful. {_OTHER_ROWS}"
+            )
+        if confidence is not None:
+            self._check_independent()
+        kept = self.margins if held_out.all() else self.margins[held_out]
+        margins = {name: kept[:, :, row] - self.tolerances[row] for row, name in enumerate(self.rows)}
+        certificate = certify(
+            margins, ambiguity, max_risk=max_risk, confidence=confidence, support=support, scope="closed_loop"
+        )
+        return certificate.with_notes(*self.caveats)
+
+    def _check_independent(self) -> None:
+        if self.reuses_records:
             raise ValueError(
                 "these episodes share recorded rows, so they are no independent samples and no confidence can "
                 "be stated. Run no more episodes than the records cover, or pass confidence=None"
             )
-        margins = {name: self.margins[:, :, row] - self.tolerances[row] for row, name in enumerate(self.rows)}
-        return certify(
-            margins, ambiguity, max_risk=max_risk, confidence=confidence, scope="closed_loop", **options
-        )
+        if self.dependence:
+            raise ValueError(
+                "these episodes cannot pass as independent samples, so no confidence can be stated. "
+                f"{self.dependence} Or pass confidence=None"
+            )
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per episode and step: the state at its start, the input, and the margins that followed."""
         import pandas as pd
 
         episode, step = np.divmod(np.arange(self.episodes * self.steps), self.steps)
-        columns: dict[str, Any] = {"episode": episode, "step": step, "time": step * self.dt}
-        columns["status"] = pd.Categorical.from_codes(self.statuses.ravel(), STATUSES)
-        columns |= {"violated": self.violated().ravel(), "cost": self.stage_costs.ravel()}
-        columns["solve_time"] = self.times.ravel()
+        columns = {
+            "episode": episode,
+            "step": step,
+            "time": step * self.dt,
+            "status": pd.Categorical.from_codes(self.statuses.ravel(), STATUSES),
+            "violated": self.violated().ravel(),
+            "cost": self.stage_costs.ravel(),
+            "solve_time": self.times.ravel(),
+        }
         if self.verdicts is not None:
             columns["verdict"] = pd.Categorical.from_codes(self.verdicts.ravel() - 1, VERDICTS[1:])
-        parts = [
-            ("{}", self.state_names, self.states[:, :-1]),
-            ("{}", self.input_names, self.inputs),
-            ("margin:{}", self.rows, self.margins),
-            ("certified:{}", self.planned_rows, self.certified),
-            ("backoff:{}", self.planned_rows, self.backoffs),
+        quantities = [
+            ("", self.state_names, self.states[:, :-1]),
+            ("", self.input_names, self.inputs),
+            ("margin:", self.rows, self.margins),
+            ("certified:", self.planned_rows, self.certified),
+            ("backoff:", self.planned_rows, self.backoffs),
         ]
-        for pattern, names, values in parts:
-            for index, name in enumerate(names if values is not None else ()):
-                label = pattern.format(name)
-                assert values is not None
-                columns[f"quantity:{label}" if label in (*columns, "controller") else label] = values[
-                    ..., index
-                ].ravel()
+        for prefix, names, values in quantities:
+            if values is None:
+                continue
+            for index, name in enumerate(names):
+                label = prefix + name
+                is_taken = label in columns or label == "controller"
+                columns[f"quantity:{label}" if is_taken else label] = values[..., index].ravel()
         return pd.DataFrame(columns)
 
-    def parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The fields that are plain JSON values, and those that are arrays."""
-        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        arrays = {key: value for key, value in values.items() if isinstance(value, np.ndarray)}
-        return {
-            key: value for key, value in values.items() if key not in arrays and value is not None
-        }, arrays
+    def parts(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
+        """The fields that are plain JSON values, and those that are arrays. Those that are None are left out."""
+        values = {name: value for name, value in vars(self).items() if value is not None}
+        arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        plain = {name: value for name, value in values.items() if name not in arrays}
+        return plain, arrays
 
     def __repr__(self) -> str:
         return (
             f"Simulation({self.name!r}, {self.episodes} episodes of {self.steps} steps, "
             f"{self.violated().mean():.2%} of steps violate, {self.failed.sum()} failed solves)"
         )
+
+
+def records_of(simulation: Simulation) -> Records:
+    """The arrays that running its episodes gave."""
+    return Records(*(vars(simulation)[name] for name in Records._fields))
+
+
+def mean_cost(costs: Array, held_out: Mask, confidence: float) -> Interval:
+    """The mean over the held-out episodes. If they are too few, that over all, without an interval."""
+    if _suffice(held_out):
+        return intervals.mean(costs[held_out], confidence)
+    return Interval(intervals.mean(costs, confidence).value, np.nan, np.nan)
+
+
+def _suffice(held_out: Mask) -> bool:
+    """Whether these episodes can speak for the study. A short one needs no more than all of its own."""
+    return bool(held_out.all() or held_out.sum() >= LEAST_SAMPLES)

@@ -1,49 +1,60 @@
-"""The stored form of a study: a NumPy archive with a JSON header, and a journal while it runs."""
+"""The stored form of a study: a NumPy archive with a JSON header."""
 
 import io
 import json
-import sqlite3
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from drmpc.io.files import Location, write_atomically
-from drmpc.results.simulation import Records, Simulation
+from drmpc.results.settings import StudySettings
+from drmpc.results.simulation import Simulation
 
-FORMAT, VERSION = "drmpc-study", 1
-STUDY_FILE, JOURNAL_FILE = "study.npz", "unfinished.sqlite"
+FORMAT = "drmpc-study"
+VERSION = 2  # Version 1 does not say which episodes are in-sample, or whether recorded rows are independent.
+STUDY_FILE = "study.npz"
+JOURNAL_FILE = "unfinished.sqlite"
+
+_RECORDED = re.compile(r"recorded data \([\d, ]+\)")  # How settings describe a table
+_RUN_AGAIN = (
+    "Call simulate again with out= its folder, which keeps the episodes and returns a study that knows"
+)
 
 
 def study_file(path: Location) -> Path:
+    """The archive that `path` stands for: itself, or the one in that folder."""
     path = Path(path)
     return path if path.suffix == ".npz" or path.is_file() else path / STUDY_FILE
 
 
-def _packed(arrays: Mapping[str, Any]) -> memoryview:
+def packed(arrays: Mapping[str, np.ndarray]) -> memoryview:
+    """The bytes of an archive of these arrays."""
     buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
+    np.savez(buffer, **arrays)  # type: ignore[arg-type]  # No array is named like an option.
     return buffer.getbuffer()
 
 
 def save(
-    path: Location, simulations: Mapping[str, Simulation], settings: dict[str, Any], overwrite: bool
+    path: Location, simulations: Mapping[str, Simulation], settings: StudySettings, overwrite: bool
 ) -> Path:
-    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "settings": settings, "simulations": []}
-    stored: dict[str, Any] = {}
+    descriptions = []
+    stored: dict[str, np.ndarray] = {}
     for index, simulation in enumerate(simulations.values()):
         plain, arrays = simulation.parts()
-        header["simulations"].append(plain)
+        descriptions.append(plain)
         stored |= {f"{index}/{key}": array for key, array in arrays.items()}
+    header = {"format": FORMAT, "version": VERSION, "settings": settings, "simulations": descriptions}
     stored["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    return write_atomically(study_file(path), _packed(stored), overwrite=overwrite)
+    return write_atomically(study_file(path), packed(stored), overwrite=overwrite)
 
 
-def load(path: Location) -> tuple[dict[str, Simulation], dict[str, Any]]:
+def load(path: Location) -> tuple[dict[str, Simulation], StudySettings]:
     file = study_file(path)
     if not file.is_file():
         if file.with_name(JOURNAL_FILE).exists():
@@ -51,63 +62,42 @@ def load(path: Location) -> tuple[dict[str, Simulation], dict[str, Any]]:
         raise FileNotFoundError(f"no study at {path}")
     try:
         with file.open("rb") as stream, np.load(stream, allow_pickle=False) as archive:
-            header = json.loads(archive["header"].tobytes())
-            if header["format"] != FORMAT:
-                raise KeyError("format")
-            if header["version"] <= VERSION:
-                return _simulations(header, archive), header["settings"]
+            return _read(archive)
+    except _LaterVersion as error:
+        raise ValueError(
+            f"{file} has format version {error}; upgrade drmpc, which reads up to {VERSION}"
+        ) from None
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{file} is no drmpc study, or it is damaged") from error
-    raise ValueError(
-        f"{file} has format version {header['version']}; upgrade drmpc, which reads up to {VERSION}"
-    )
 
 
-def _simulations(header: dict[str, Any], archive: Any) -> dict[str, Simulation]:
+class _LaterVersion(Exception):
+    """The archive is whole, but its format is not known yet."""
+
+
+def _read(archive: NpzFile) -> tuple[dict[str, Simulation], StudySettings]:
+    header = json.loads(archive["header"].tobytes())
+    if header["format"] != FORMAT:
+        raise KeyError("format")
+    if header["version"] > VERSION:
+        raise _LaterVersion(header["version"])
     simulations = {}
-    for index, plain in enumerate(header["simulations"]):
+    for index, fields in enumerate(header["simulations"]):
         prefix = f"{index}/"
-        arrays = {key.removeprefix(prefix): archive[key] for key in archive.files if key.startswith(prefix)}
-        simulations[plain["name"]] = Simulation(**plain, **arrays)
-    return simulations
+        fields |= {key.removeprefix(prefix): archive[key] for key in archive.files if key.startswith(prefix)}
+        simulation = Simulation(**fields)
+        if header["version"] == 1:
+            simulation = _of_unknown_holdout(simulation, header["settings"])
+        simulations[simulation.name] = simulation
+    return simulations, header["settings"]
 
 
-class Journal:
-    """The finished episodes of a running study. Each batch is one transaction, so a crash cannot tear it."""
-
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / JOURNAL_FILE
-
-    @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        connection = sqlite3.connect(self.path, timeout=60)
-        try:
-            with connection:
-                connection.execute("CREATE TABLE IF NOT EXISTS batch (study, controller, first, records)")
-                yield connection
-        except sqlite3.DatabaseError as error:
-            raise OSError(f"cannot use {self.path}: {error}") from error
-        finally:
-            connection.close()
-
-    def add(self, identity: dict[str, Any], name: str, first: int, records: Records) -> None:
-        study = json.dumps({"version": VERSION, "identity": identity})
-        with self._open() as connection:
-            connection.execute(
-                "INSERT INTO batch VALUES (?, ?, ?, ?)", (study, name, first, _packed(records))
-            )
-
-    def batches(self) -> Iterator[tuple[dict[str, Any], str, int, Records]]:
-        """The study's identity, the controller, the first episode and the records of each batch."""
-        if not self.path.exists():
-            return
-        with self._open() as connection:
-            for study, name, first, packed in connection.execute("SELECT * FROM batch"):
-                header = json.loads(study)
-                if header["version"] > VERSION:
-                    raise ValueError(f"{self.path} was written by a later drmpc; upgrade to resume it")
-                with np.load(io.BytesIO(packed), allow_pickle=False) as archive:
-                    yield header["identity"], name, first, dict(archive)
-
-    def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
+def _of_unknown_holdout(simulation: Simulation, settings: StudySettings) -> Simulation:
+    """Only the shapes of the recorded tables hint at whether the controller planned with the episodes' rows."""
+    tables = set(_RECORDED.findall(settings["uncertainty"]))
+    if not tables:
+        return simulation
+    doubt = f"This file does not say whether the controller planned with the episodes' recorded rows. {_RUN_AGAIN}."
+    if tables.intersection(_RECORDED.findall(json.dumps(simulation.settings))):
+        return replace(simulation, dependence=doubt)
+    return replace(simulation, warnings=[doubt])

@@ -2,22 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from drmpc._shared.checks import unknown_name
 from drmpc.io.files import Location
 from drmpc.results import storage
-from drmpc.results.simulation import Simulation
-from drmpc.risk.statistics import intervals
+from drmpc.results.settings import ControllerSettings, StudySettings
+from drmpc.results.simulation import Simulation, mean_cost
+from drmpc.risk.statistics.intervals import Interval
 
 
 class StudyData(Mapping[str, Simulation]):
-    """Maps each controller's name to its `Simulation`. `settings` records how the study was run."""
+    """Maps each controller's name to its `Simulation`.
 
-    def __init__(self, simulations: Mapping[str, Simulation], settings: dict[str, Any]) -> None:
-        self._simulations, self.settings = dict(simulations), settings
+    Attributes:
+        settings: How the study was run.
+    """
+
+    def __init__(self, simulations: Mapping[str, Simulation], settings: StudySettings) -> None:
+        self._simulations = dict(simulations)
+        self.settings = settings
 
     def __getitem__(self, name: str) -> Simulation:
         if name not in self._simulations:
@@ -31,24 +36,56 @@ class StudyData(Mapping[str, Simulation]):
         return len(self._simulations)
 
     def allowed(self, name: str, constraint: str) -> float | None:
-        """The study's `max_risk`, else the controller's own, else the strictest of the other controllers'."""
+        """The study's `max_risk`, else the controller's own, else the strictest of the other controllers'.
 
-        def of(settings: dict[str, Any]) -> float | None:
-            risk = settings.get("max_risk")
-            return risk.get(constraint) if isinstance(risk, dict) else risk
+        Args:
+            name: The controller.
+            constraint: One of its `rows`.
 
-        others = [risk for simulation in self.values() if (risk := of(simulation.settings))]
-        return of(self.settings) or of(self[name].settings) or min(others, default=None)
+        Returns:
+            That risk, or None if nothing states one.
+        """
+        stated = _max_risk(self.settings, constraint) or _max_risk(self[name].settings, constraint)
+        others = [_max_risk(simulation.settings, constraint) for simulation in self.values()]
+        return stated or min(filter(None, others), default=None)
 
-    def cost_difference(self, name: str, baseline: str, *, confidence: float = 0.95) -> intervals.Interval:
-        """The mean cost of `name` minus that of `baseline`, paired over the episodes that both completed."""
-        if self[name].cost_class != self[baseline].cost_class:
+    def cost_difference(self, name: str, baseline: str, *, confidence: float = 0.95) -> Interval:
+        """The mean cost of one controller minus that of another.
+
+        It is paired over the episodes that both completed, and that are held out from both.
+
+        Args:
+            name: The controller.
+            baseline: The one whose cost is subtracted.
+            confidence: That of the interval.
+
+        Raises:
+            ValueError: If the two have different stage costs.
+        """
+        first = self[name]
+        second = self[baseline]
+        if first.cost_class != second.cost_class:
             raise ValueError(
                 f"{name!r} and {baseline!r} have different stage costs. Judge both by one: simulate(problem=...)"
             )
         with np.errstate(invalid="ignore"):
-            return intervals.mean(self[name].costs - self[baseline].costs, confidence)
+            return mean_cost(first.costs - second.costs, first.held_out & second.held_out, confidence)
 
     def save(self, path: Location, *, overwrite: bool = False) -> Path:
-        """Write the study into a folder, or to a file that ends in .npz. `drmpc.load` reads it."""
+        """Write the study, all or nothing. `drmpc.load` reads it.
+
+        Args:
+            path: A folder, or a file that ends in .npz.
+            overwrite: Whether a study that is there may be replaced.
+
+        Returns:
+            The file that was written.
+
+        Raises:
+            FileExistsError: If it exists, and `overwrite` is not set.
+        """
         return storage.save(path, self._simulations, self.settings, overwrite)
+
+
+def _max_risk(settings: StudySettings | ControllerSettings, constraint: str) -> float | None:
+    return (settings.get("max_risk") or {}).get(constraint)

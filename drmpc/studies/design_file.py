@@ -3,68 +3,120 @@
 import hashlib
 import runpy
 import sys
+from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from drmpc._shared.checks import known_names
 from drmpc.control import Controller
 from drmpc.io.files import Location
 from drmpc.modeling import Uncertainty
-from drmpc.studies.setup import named_controllers
+from drmpc.studies.setup import named_controllers, read_controllers
+from drmpc.studies.starts import Starts
 
-_REQUIRED = ("controllers", "uncertainty", "x0", "steps")
-_OPTIONAL = ("episodes", "seed", "true_plant", "measure", "estimator", "on_failure", "max_risk")
 DEFAULT_EPISODES = 100
-_NO_DEFAULT: Any = object()
-_options: ContextVar[tuple[dict[str, Any], set[str]]] = ContextVar("options")
+_REQUIRED = ("controllers", "uncertainty", "x0", "steps")
+_ARGUMENTS = (
+    "x0",
+    "steps",
+    "episodes",
+    "seed",
+    "true_plant",
+    "measure",
+    "estimator",
+    "on_failure",
+    "max_risk",
+)
+_NO_DEFAULT = object()
+
+Default = TypeVar("Default")
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """`simulate(design.controllers, design.uncertainty, **design.arguments)` runs it."""
+    """What a design file defines. `simulate(design.controllers, design.uncertainty, **design.arguments)` runs it.
+
+    Attributes:
+        controllers: By name.
+        uncertainty: The true plant's.
+        arguments: The other arguments of `simulate` that it defines. Its `true_plant` is their `plant`.
+        module: Every top-level name of the file.
+        digest: The SHA-256 of the file.
+    """
 
     controllers: dict[str, Controller]
     uncertainty: Uncertainty | None
-    arguments: dict[str, Any]
-    module: SimpleNamespace  # Every top-level name of the file.
-    digest: str  # The SHA-256 of the file.
+    arguments: dict[str, Any]  # Whatever the user's file holds. `simulate` checks it.
+    module: SimpleNamespace
+    digest: str
 
     @property
-    def x0(self) -> Any:
+    def x0(self) -> Starts:
+        """The first state, in any form that `simulate` takes."""
         return self.arguments["x0"]
 
     @property
     def steps(self) -> int:
+        """The length of each episode."""
         return self.arguments["steps"]
 
     @property
     def episodes(self) -> int:
+        """The number of episodes; 100 unless the file says otherwise."""
         return self.arguments["episodes"]
 
 
-def option(name: str, default: Any = _NO_DEFAULT, *, help: str = "") -> Any:
-    """In a design file: the value given by `--set name=value`, in the type of `default`."""
-    given, asked = _options.get(({}, set()))
-    asked.add(name)
-    if name not in given:
-        if default is _NO_DEFAULT:
-            flag = "--data PATH" if name == "data" else f"--set {name}=VALUE"
-            raise ValueError(
-                f"the design needs the option {name!r}{f' ({help})' if help else ''}: pass {flag}"
-            )
+@dataclass(frozen=True)
+class _Options:
+    """The values that were `given` for the file that is being run, and the names that it has `asked` for."""
+
+    given: Mapping[str, object]
+    asked: set[str] = field(default_factory=set)
+
+
+_OPTIONS: ContextVar[_Options] = ContextVar("options")
+
+
+@overload
+def option(name: str, *, help: str = "") -> str: ...
+@overload
+def option(name: str, default: Default, *, help: str = "") -> Default: ...
+def option(name: str, default: object = _NO_DEFAULT, *, help: str = "") -> object:
+    """In a design file: the value given by `--set name=value`, or by an argument of `load_design`.
+
+    Args:
+        name: The option's name. `--data PATH` sets the one called "data".
+        default: The value if none is given. If it is a number or a truth value, given text is read in its type.
+        help: What the option is, for the error if it is missing.
+
+    Raises:
+        ValueError: If it has neither a value nor a default, or its text is not of the default's type.
+
+    Example:
+        >>> dr.option("horizon", 10)
+        10
+    """
+    options = _OPTIONS.get(_Options({}))
+    options.asked.add(name)
+    if name in options.given:
+        return _in_type_of(default, name, options.given[name])
+    if default is not _NO_DEFAULT:
         return default
-    value = given[name]
+    meaning = f" ({help})" if help else ""
+    flag = "--data PATH" if name == "data" else f"--set {name}=VALUE"
+    raise ValueError(f"the design needs the option {name!r}{meaning}: pass {flag}")
+
+
+def _in_type_of(default: object, name: str, value: object) -> object:
     if not isinstance(value, str) or not isinstance(default, int | float):
         return value
     try:
-        return (
-            {"true": True, "false": False}[value.lower()]
-            if isinstance(default, bool)
-            else type(default)(value)
-        )
+        if isinstance(default, bool):
+            return {"true": True, "false": False}[value.lower()]
+        return type(default)(value)
     except (KeyError, ValueError):
         hint = f". For decimals, write its default as {default}.0" if type(default) is int else ""
         raise ValueError(
@@ -72,32 +124,49 @@ def option(name: str, default: Any = _NO_DEFAULT, *, help: str = "") -> Any:
         ) from None
 
 
-def load_design(path: Location, /, **options: Any) -> Design:
-    """Run a design file, which is Python code that you trust. `options` are what its `option` calls return.
+def load_design(path: Location, /, **options: object) -> Design:
+    """Run a design file, which is Python code that you trust.
 
     It can import from its own folder, from the folder above, and from the current one.
+
+    Args:
+        path: A .py file that defines `controllers`, `uncertainty`, `x0` and `steps`. It may also define
+            `episodes`, `seed`, `true_plant`, `measure`, `estimator`, `on_failure` and `max_risk`.
+        **options: What its calls of `option` return, by name.
+
+    Raises:
+        FileNotFoundError: If there is no such file.
+        ValueError: If it lacks one of the four names, or never asks for one of the `options`.
+        TypeError: If one of its controllers cannot plan.
     """
     path = Path(path)
     if not path.is_file():
         raise FileNotFoundError(f"no such design file: {path}")
     if path.suffix != ".py":
         raise ValueError(f"a design file is a Python module that ends in .py, got {path}")
+    module = _run(path, _Options(options))
+    names = vars(module)
+    if missing := [name for name in _REQUIRED if name not in names]:
+        raise ValueError(f"{path} must define {', '.join(missing)} at its top level")
+    read_controllers(module.controllers)  # Refuses at once what cannot plan.
+    defined = {name.removeprefix("true_"): names[name] for name in _ARGUMENTS if name in names}
+    return Design(
+        controllers=named_controllers(module.controllers),
+        uncertainty=module.uncertainty,
+        arguments={"episodes": DEFAULT_EPISODES} | defined,
+        module=module,
+        digest=hashlib.sha256(path.read_bytes()).hexdigest(),
+    )
+
+
+def _run(path: Path, options: _Options) -> SimpleNamespace:
     folder = path.resolve().parent
     # Appended, so that a design called control.py hides no installed package. Workers inherit the path.
     sys.path += [root for root in map(str, (folder, folder.parent, Path.cwd())) if root not in sys.path]
-    asked: set[str] = set()
-    token = _options.set((options, asked))
+    token = _OPTIONS.set(options)
     try:
         names = runpy.run_path(str(path), run_name="drmpc_design")
     finally:
-        _options.reset(token)
-    known_names(f"the options of {path}", options, sorted(asked))
-    if missing := [name for name in _REQUIRED if name not in names]:
-        raise ValueError(f"{path} must define {', '.join(missing)} at its top level")
-    arguments = {"episodes": DEFAULT_EPISODES}
-    arguments |= {
-        name.removeprefix("true_"): names[name] for name in ("x0", "steps", *_OPTIONAL) if name in names
-    }
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    controllers = named_controllers(names["controllers"])
-    return Design(controllers, names["uncertainty"], arguments, SimpleNamespace(**names), digest)
+        _OPTIONS.reset(token)
+    known_names(f"the options of {path}", options.given, sorted(options.asked))
+    return SimpleNamespace(**names)

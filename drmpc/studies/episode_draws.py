@@ -1,23 +1,26 @@
-"""The random numbers of each episode: the same for every controller, worker count and order of work."""
+"""The draws of each episode: the same for every controller, worker count and order of work."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.checks import finite_array
-from drmpc._shared.types import Array
+from drmpc._shared.cache import Cache
+from drmpc._shared.types import Array, Indices
+from drmpc.assurance.holdout.shared_rows import used_rows
+from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.estimation.sensor import Sensor
-from drmpc.modeling import Model, Uncertainty
+from drmpc.modeling import Draws, Model
 from drmpc.modeling.uncertainty import SCENARIO, STEP, JointDraws
+from drmpc.studies.conditions import Conditions
+from drmpc.studies.starts import first_states
 
 _BLOCK_STEPS = 4_096  # Episodes are drawn in blocks of about this many steps, whoever asks for them.
-_DRAWS, _ERRORS, _NOISE, _STARTS, _ROWS = range(5)
+_STUDY_STREAM = 0x51AB  # Sets a study's streams apart from those of a controller with the same seed.
+_DRAWS, _ERRORS, _NOISE, _STARTS, _ROWS = range(5)  # One stream for each purpose
+_KEPT_SEARCHES = 8  # One controller needs one or two. A wrapper that switches between several needs more.
 
 
-@dataclass(frozen=True, eq=False)
-class EpisodeDraws:
+class EpisodeDraws(NamedTuple):
     """All that is random in some episodes. The episode axis is last."""
 
     x0: Array  # (nx, n)
@@ -28,122 +31,151 @@ class EpisodeDraws:
 
 
 class EpisodeSampler:
-    """Draws the luck of any episode from the seed and the episode's number alone."""
+    """Gives the draws of any episode from the seed and the episode's number alone."""
 
-    def __init__(
-        self,
-        model: Model,
-        uncertainty: Uncertainty,
-        sensor: Sensor | None,
-        x0: Any,
-        *,
-        steps: int,
-        episodes: int,
-        seed: int,
-    ) -> None:
-        self.model, self.uncertainty, self.sensor = model, uncertainty, sensor
-        self.steps, self.episodes, self.seed = steps, episodes, seed
-        self._block = max(1, _BLOCK_STEPS // steps)
-        self._latest: tuple[int, EpisodeDraws] | None = None
-        self.starts = self._starts(x0)
-        self._rows = {kind: self._order(kind, total) for kind, total in uncertainty.row_counts.items()}
-        probe = uncertainty.draw(model, 1, steps, 0)
-        self.constant_index, self.per_step_index = probe.constant_index, probe.per_step_index
-        self.has_errors = bool(uncertainty.initial_state) or isinstance(probe, JointDraws)
+    def __init__(self, model: Model, sensor: Sensor | None, conditions: Conditions) -> None:
+        self.model = model
+        self.sensor = sensor
+        self.uncertainty = conditions.drawn_from
+        self.steps = conditions.steps
+        self.episodes = conditions.episodes
+        self.seed = conditions.seed
+        self.starts = first_states(conditions.x0, model.states, self.episodes, self._rng(_STARTS))
+        # A controller's rows are looked up in the whole data: in a part, rounded values would match by chance.
+        self._whole = conditions.uncertainty
+        self._part = conditions.rows
+        self._block_size = max(1, _BLOCK_STEPS // self.steps)
+        self._orders = {kind: self._order(kind, total) for kind, total in self.uncertainty.row_counts.items()}
+        self._latest_block: Cache[int, EpisodeDraws] = Cache(1)
+        self._searches: Cache[PlanningData, frozenset[int]] = Cache(_KEPT_SEARCHES)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_latest": None}
-
-    def _rng(self, purpose: int, block: int = 0) -> np.random.Generator:
-        # The first key sets these streams apart from those of a controller with the same seed.
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(0x51AB, purpose, block)))
-
-    def _starts(self, x0: Any) -> Array:
-        states = self.model.states
-        if callable(x0):
-            rng = self._rng(_STARTS)
-            return np.column_stack([states.flatten("x0(rng)", x0(rng)) for _ in range(self.episodes)])
-        if any(isinstance(label, str) for label in getattr(x0, "columns", ())):
-            if missing := [label for label in states.labels if label not in x0.columns]:
-                raise ValueError(f"x0 lacks the columns {missing}; it has {list(x0.columns)}")
-            x0 = x0[list(states.labels)].to_numpy()
-        named = isinstance(x0, Mapping) or (
-            hasattr(x0, "to_dict") and x0.ndim == 1
-        )  # A row of a pandas table
-        if not named:
-            x0 = finite_array("x0", x0)
-            if x0.ndim == 2 and x0.size != states.size:
-                if x0.shape != (self.episodes, states.size):
-                    raise ValueError(
-                        f"x0 must be one state, or one for each episode with shape "
-                        f"{(self.episodes, states.size)}, got {x0.shape}"
-                    )
-                return x0.T.copy()
-        return np.broadcast_to(states.flatten("x0", x0)[:, None], (states.size, self.episodes))
-
-    def _order(self, kind: str, total: int) -> np.ndarray | None:
-        """The order in which recorded rows are used, or None where they are drawn with replacement."""
-        if kind == SCENARIO and self.episodes >= total:
-            return np.arange(total)
-        needed = self.episodes * (self.steps if kind == STEP else 1)
-        return (
-            self._rng(_ROWS, kind == STEP).choice(total, needed, replace=False) if needed <= total else None
-        )
-
-    @property
-    def reuses_records(self) -> bool:
-        """Whether a recorded row serves twice, so that episodes are no independent samples of its source."""
-        tables = self.uncertainty.tables
-        errors = any(group == "initial_state" for group, _ in tables.get(SCENARIO, {}))
-        needed = {STEP: self.episodes * self.steps, SCENARIO: self.episodes}
-        short = any(needed[kind] > total for kind, total in self.uncertainty.row_counts.items())
-        return short or (errors and self.steps > 1) or bool(self.sensor and self.sensor.noise.row_counts)
-
-    def _draw(self, block: int) -> EpisodeDraws:
-        size, steps, model = self._block, self.steps, self.model
-        numbers = np.arange(block * size, (block + 1) * size)
-        rng, rows = self._rng(_DRAWS, block), {}
-        for kind, order in self._rows.items():
-            places = numbers if kind == SCENARIO else numbers * steps + np.arange(steps)[:, None]
-            total = self.uncertainty.row_counts[kind]
-            rows[kind] = (
-                rng.integers(total, size=places.shape) if order is None else order[places % len(order)]
-            )
-        draws = self.uncertainty.draw(model, size, steps, rng, rows=rows)
-        errors = draws.errors if isinstance(draws, JointDraws) else None
-        if errors is None:
-            errors = np.zeros((steps, model.nx, size))
-            if self.uncertainty.initial_state:
-                errors = self._errors(self._rng(_ERRORS, block))
-            errors[0] = draws.initial_state
-        noise = np.empty((steps, 0, size))
-        if self.sensor is not None:
-            noise = self.sensor.draw(size, steps, self._rng(_NOISE, block))
-        return EpisodeDraws(
-            self.starts[:, numbers % self.episodes], draws.constant, draws.per_step, errors, noise
-        )
-
-    def _errors(self, rng: np.random.Generator) -> Array:
-        count, total = self.steps * self._block, self.uncertainty.row_counts.get(SCENARIO)
-        rows = {} if total is None else {SCENARIO: rng.integers(total, size=count)}
-        drawn = self.uncertainty.draw(self.model, count, 0, rng, rows=rows).initial_state
-        return drawn.reshape(-1, self.steps, self._block).transpose(1, 0, 2).copy()
+        probe = self.uncertainty.draw(model, 1, self.steps, 0)
+        self._constant_index = list(probe.constant_index)
+        self._per_step_index = list(probe.per_step_index)
+        self.has_errors = bool(self.uncertainty.initial_state) or isinstance(probe, JointDraws)
 
     def take(self, episodes: range) -> EpisodeDraws:
-        """The luck of consecutive episodes."""
+        """The draws of consecutive episodes."""
         parts = []
-        for block in range(episodes.start // self._block, (episodes.stop - 1) // self._block + 1):
-            latest = self._latest
-            if latest is None or latest[0] != block:
-                latest = self._latest = block, self._draw(block)
-            first = block * self._block
-            cut = slice(max(episodes.start - first, 0), episodes.stop - first)
-            parts.append([getattr(latest[1], field.name)[..., cut] for field in fields(EpisodeDraws)])
+        for block in self._blocks(episodes):
+            first = block * self._block_size
+            wanted = slice(max(episodes.start - first, 0), episodes.stop - first)
+            parts.append([values[..., wanted] for values in self._block(block)])
         return EpisodeDraws(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
     def parameters(self, drawn: EpisodeDraws, known: Array) -> Array:
         """All parameters, (np, step, n), from the `known` ones, (step, np)."""
         values = np.repeat(known.T[:, :, None], drawn.x0.shape[1], axis=2)
-        values[list(self.constant_index)] = drawn.constant[:, None]
-        values[list(self.per_step_index)] = drawn.per_step.transpose(1, 0, 2)
+        values[self._constant_index] = drawn.constant[:, None]
+        values[self._per_step_index] = drawn.per_step.transpose(1, 0, 2)
         return values
+
+    @property
+    def reuses_records(self) -> bool:
+        """Whether a recorded row serves twice, so that episodes are no independent samples of its source."""
+        too_few = any(self._needed(kind) > total for kind, total in self.uncertainty.row_counts.items())
+        recorded_noise = self.sensor is not None and bool(self.sensor.noise.row_counts)
+        return too_few or recorded_noise or self._redraws_recorded_errors
+
+    def rows_met(self) -> UsedRows:
+        """The recorded rows that any episode meets."""
+        return UsedRows(self.uncertainty, self._rows_by_episode())
+
+    def in_sample(self, planning_data: PlanningData) -> frozenset[int]:
+        """The episodes that meet a recorded row of `planning_data`."""
+        recorded = tuple(use for use in planning_data if use.rows)
+        if not recorded or not self._orders:
+            return frozenset()
+        return self._searches.get(recorded, lambda: self._search(recorded))
+
+    def _search(self, planning_data: PlanningData) -> frozenset[int]:
+        found = np.zeros(self.episodes, bool)
+        for kind, rows in self._rows_by_episode().items():
+            used = used_rows(self._whole, kind, planning_data)
+            if kind in self._part:
+                used = used[self._part[kind]]
+            found |= used[rows].any(axis=0)
+        return frozenset(np.flatnonzero(found).tolist())
+
+    def _rows_by_episode(self) -> dict[str, Indices]:
+        """By kind of table, the rows that each episode meets, (row, episode)."""
+        parts: dict[str, list[Indices]] = {kind: [] for kind in self._orders}
+        for block in self._blocks(range(self.episodes)):
+            rows = self._rows(block, self._rng(_DRAWS, block))
+            if self._redraws_recorded_errors:
+                later = self._error_rows(self._rng(_ERRORS, block))[SCENARIO].reshape(self.steps, -1)[1:]
+                rows[SCENARIO] = np.vstack([rows[SCENARIO], later])
+            for kind, met in rows.items():
+                parts[kind].append(np.atleast_2d(met))
+        return {kind: np.hstack(blocks)[:, : self.episodes] for kind, blocks in parts.items()}
+
+    @property
+    def _redraws_recorded_errors(self) -> bool:
+        """Each step after the first draws a recorded error of the state afresh, with replacement."""
+        groups = [group for group, _ in self.uncertainty.tables.get(SCENARIO, {})]
+        return "initial_state" in groups and self.steps > 1
+
+    def _rng(self, purpose: int, block: int = 0) -> np.random.Generator:
+        return np.random.default_rng(
+            np.random.SeedSequence(self.seed, spawn_key=(_STUDY_STREAM, purpose, block))
+        )
+
+    def _needed(self, kind: str) -> int:
+        return self.episodes * (self.steps if kind == STEP else 1)
+
+    def _order(self, kind: str, total: int) -> Indices | None:
+        """The order in which recorded rows are used, or None where they are drawn with replacement."""
+        if kind == SCENARIO and self.episodes >= total:
+            return np.arange(total)
+        if self._needed(kind) > total:
+            return None
+        return self._rng(_ROWS, kind == STEP).choice(total, self._needed(kind), replace=False)
+
+    def _blocks(self, episodes: range) -> range:
+        return range(episodes.start // self._block_size, (episodes.stop - 1) // self._block_size + 1)
+
+    def _episodes_of(self, block: int) -> Indices:
+        return np.arange(block * self._block_size, (block + 1) * self._block_size)
+
+    def _rows(self, block: int, rng: np.random.Generator) -> dict[str, Indices]:
+        """The recorded rows of a block, in the shapes that `Uncertainty.draw` takes."""
+        episodes = self._episodes_of(block)
+        rows = {}
+        for kind, order in self._orders.items():
+            places = episodes if kind == SCENARIO else episodes * self.steps + np.arange(self.steps)[:, None]
+            if order is None:
+                rows[kind] = rng.integers(self.uncertainty.row_counts[kind], size=places.shape)
+            else:
+                rows[kind] = order[places % len(order)]
+        return rows
+
+    def _block(self, block: int) -> EpisodeDraws:
+        return self._latest_block.get(block, lambda: self._draw(block))
+
+    def _draw(self, block: int) -> EpisodeDraws:
+        size = self._block_size
+        rng = self._rng(_DRAWS, block)
+        draws = self.uncertainty.draw(self.model, size, self.steps, rng, rows=self._rows(block, rng))
+        if self.sensor is None:
+            noise = np.empty((self.steps, 0, size))
+        else:
+            noise = self.sensor.draw(size, self.steps, self._rng(_NOISE, block))
+        starts = self.starts[:, self._episodes_of(block) % self.episodes]
+        return EpisodeDraws(starts, draws.constant, draws.per_step, self._errors(block, draws), noise)
+
+    def _errors(self, block: int, draws: Draws) -> Array:
+        """The error of the state at each step. The first belongs with the episode's other `draws`."""
+        if isinstance(draws, JointDraws) and draws.errors is not None:
+            return draws.errors
+        errors = np.zeros((self.steps, self.model.nx, self._block_size))
+        if self.uncertainty.initial_state:
+            rng = self._rng(_ERRORS, block)
+            count = self.steps * self._block_size
+            drawn = self.uncertainty.draw(self.model, count, 0, rng, rows=self._error_rows(rng)).initial_state
+            errors[:] = drawn.reshape(-1, self.steps, self._block_size).transpose(1, 0, 2)
+        errors[0] = draws.initial_state
+        return errors
+
+    def _error_rows(self, rng: np.random.Generator) -> dict[str, Indices]:
+        total = self.uncertainty.row_counts.get(SCENARIO)
+        return {} if total is None else {SCENARIO: rng.integers(total, size=self.steps * self._block_size)}

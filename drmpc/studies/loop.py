@@ -1,132 +1,124 @@
 """One controller on one plant. Episodes advance side by side, so that the plant is stepped in batches."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.checks import as_array
 from drmpc._shared.types import Array
-from drmpc.control import Controller, Plan
-from drmpc.estimation.state_error import ErrorSource, PilotErrors, gaussian
-from drmpc.results.simulation import Records
-from drmpc.studies.actors import BatchActor, FailureRule, Planner
+from drmpc.adapters.policy import PolicyController
+from drmpc.control import BaseController, Plan
+from drmpc.control.planning_data import Ledger, PlanningData, declare
+from drmpc.results.records import PlanFacts, Records
+from drmpc.studies.actors import Actor, BatchActor, Planner
+from drmpc.studies.conditions import FailureRule
 from drmpc.studies.episode_draws import EpisodeDraws, EpisodeSampler
+from drmpc.studies.observer import Observer, Sensing, live_columns
 from drmpc.studies.plant import Plant
+
+
+class _Paths(NamedTuple):
+    """Where some episodes went. Each is NaN from the step at which it was lost."""
+
+    x: Array  # (nx, step + 1, n)
+    u: Array  # (nu, step, n)
+    given: Array  # The states that the controller was given, (its own nx, step, n)
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    controller: Controller
+    """All that a worker needs to run any episode of one controller.
+
+    Attributes:
+        pilot_data: The recorded rows of the trial episodes, where their errors have a say in the plans.
+    """
+
+    controller: BaseController
     plant: Plant
     sampler: EpisodeSampler
-    estimator: Any
+    sensing: Sensing
     on_failure: FailureRule
-    pilot: PilotErrors | None = None
+    pilot_data: PlanningData = ()
 
-    @property
-    def runs_in_batches(self) -> bool:
-        return hasattr(self.controller, "start_episodes")
+    def run(self, episodes: range, plans: list[Plan] | None = None) -> tuple[Records, PlanFacts]:
+        """Run these episodes. Their records do not depend on which other episodes run beside them.
 
-    def run(self, episodes: range, plans: list[Plan] | None = None) -> Records:
-        """The records of these episodes. They do not depend on which other episodes run beside them."""
-        plant, sampler, steps, count = self.plant, self.sampler, self.sampler.steps, len(episodes)
-        drawn, known = sampler.take(episodes), plant.problem.parameters_at(0, steps + 1)
-        p = sampler.parameters(drawn, known[:-1])
-        x, u = (
-            np.full((plant.model.nx, steps + 1, count), np.nan),
-            np.full((plant.model.nu, steps, count), np.nan),
-        )
+        Args:
+            episodes: Their numbers.
+            plans: A list to which every plan is appended.
+        """
+        drawn = self.sampler.take(episodes)
+        known = self.plant.problem.parameters_at(0, self.sampler.steps + 1)
+        p = self.sampler.parameters(drawn, known[:-1])
+        # The ledger also sees the plans that a policy or the rule for failed solves makes and drops.
+        with Ledger() as ledger:
+            declare(self.controller.planning_data)
+            declare(self.pilot_data)
+            actor = self._actor(len(episodes), plans)
+            paths = self._advance(actor, drawn, p)
+
+        margins, costs = self._judge(paths, drawn, known, p)
+        records = Records(paths.x.T, paths.u.T, margins.T, costs.T, actor.statuses, actor.times)
+        if self.sampler.sensor is not None or self.sampler.has_errors:
+            records = records._replace(estimates=paths.given.T)
+        in_sample = self.sampler.in_sample(ledger.data)
+        if actor.certificates is None:
+            return records, PlanFacts(in_sample)
+        return actor.certificates.added_to(records), replace(actor.certificates.facts, in_sample=in_sample)
+
+    def _actor(self, count: int, plans: list[Plan] | None) -> Actor:
+        needs_plans = plans is not None or callable(self.on_failure)
+        if isinstance(self.controller, PolicyController) and not needs_plans:
+            return BatchActor(self.controller, self.on_failure, count, self.sampler.steps)
+        return Planner(self.controller, self.on_failure, count, self.sampler.steps, plans)
+
+    def _advance(self, actor: Actor, drawn: EpisodeDraws, p: Array) -> _Paths:
+        """Sense, act and step. An episode drops out as soon as one of the three gives no finite result."""
+        plant = self.plant
+        steps = self.sampler.steps
+        count = drawn.x0.shape[1]
+        x = np.full((plant.model.nx, steps + 1, count), np.nan)
+        u = np.full((plant.model.nu, steps, count), np.nan)
         given = np.full((len(plant.seen), steps, count), np.nan)
         x[:, 0] = drawn.x0
-        actor: Planner | BatchActor
-        if self.runs_in_batches and plans is None and not callable(self.on_failure):
-            actor = BatchActor(self.controller, self.on_failure, count, steps)
-        else:
-            actor = Planner(self.controller, self.on_failure, count, steps, plans)
-        observer = Observer(self, drawn)
-        live, now = np.arange(count), drawn.x0
+
+        observer = Observer(self.sensing, plant, drawn)
+        live = np.arange(count)
+        now = drawn.x0
         applied = np.repeat(plant.problem.initial_input[:, None], count, axis=1)
         for step in range(steps):
-            state, errors = observer.look(step, now, applied, _columns(p[:, step], live), live)
-            live, now, state = _finite(state, live, now, state)
+            state, errors = observer.look(step, now, applied, live_columns(p[:, step], live), live)
+            live, now, state = _where_finite(state, live, now, state)
             if not len(live):
                 break
             given[:, step, live] = state
+
             applied = actor.act(step, state, live, errors)
-            live, now, applied = _finite(applied, live, now, applied)
+            live, now, applied = _where_finite(applied, live, now, applied)
             if not len(live):
                 break
-            substeps = None if actor.substeps is None or self.runs_in_batches else actor.substeps[live]
             u[:, step, live] = applied
-            now = plant.step(now, applied, _columns(p[:, step], live), substeps)
-            live, now, applied = _finite(now, live, now, applied)
+
+            substeps = None if actor.substeps is None else actor.substeps[live]
+            now = plant.step(now, applied, live_columns(p[:, step], live), substeps)
+            live, now, applied = _where_finite(now, live, now, applied)
             if not len(live):
                 break
             x[:, step + 1, live] = now
-        margins, costs = plant.judge(x, u, p, sampler.parameters(drawn, known[1:]))
-        told = x[:, :-1].copy()
-        told[plant.seen] = given
-        plant.drop_round_off(
-            margins, (x[:, :-1], p), (told, np.broadcast_to(known[:-1].T[:, :, None], p.shape)), u
-        )
-        records = {"states": x.T, "inputs": u.T, "margins": margins.T, "stage_costs": costs.T}
-        if sampler.sensor is not None or sampler.has_errors:
-            records["estimates"] = given.T
-        return records | actor.records()
+        return _Paths(x, u, given)
+
+    def _judge(self, paths: _Paths, drawn: EpisodeDraws, known: Array, p: Array) -> tuple[Array, Array]:
+        """The margins (row, step, n) and the costs (step, n)."""
+        margins, costs = self.plant.judge(paths.x, paths.u, p, self.sampler.parameters(drawn, known[1:]))
+        true_x = paths.x[:, :-1]
+        told_x = true_x.copy()
+        told_x[self.plant.seen] = paths.given
+        told_p = np.broadcast_to(known[:-1].T[:, :, None], p.shape)
+        self.plant.drop_round_off(margins, (true_x, p), (told_x, told_p), paths.u)
+        return margins, costs
 
 
-class Observer:
-    """What the controller is told of the state."""
-
-    def __init__(self, loop: Loop, drawn: EpisodeDraws) -> None:
-        self.loop, self.drawn, self.sensor = loop, drawn, loop.sampler.sensor
-        self.updates = []
-        if loop.estimator is not None:
-            guesses = (drawn.x0 - drawn.errors[0])[loop.plant.seen]
-            self.updates = [loop.estimator.start(guess.copy()) for guess in guesses.T]
-
-    def look(
-        self, step: int, x: Array, u: Array, p: Array, live: np.ndarray
-    ) -> tuple[Array, dict[int, ErrorSource]]:
-        """The states that the controller is given, and by episode what is known of their error."""
-        loop, sensor, seen = self.loop, self.sensor, self.loop.plant.seen
-        error = _columns(self.drawn.errors[step], live)
-        if sensor is None:
-            return (x - error)[seen], {}
-        y = sensor.read(x, u, p) + _columns(self.drawn.noise[step], live)
-        errors = {} if loop.pilot is None else dict.fromkeys(live.tolist(), loop.pilot.at(step))
-        if loop.estimator is None:
-            labels = loop.controller.problem.model.states.labels
-            return y[[sensor.layout.labels.index(label) for label in labels]] - error[seen], errors
-        given = np.empty((len(seen), len(live)))
-        for column, episode in enumerate(live.tolist()):
-            result = self.updates[episode](sensor.named(y[:, column]), u[:, column].copy() if step else None)
-            given[:, column], covariance = unpack_estimate(result, len(seen))
-            if covariance is not None and np.isfinite(covariance).all():
-                errors[episode] = gaussian(covariance)
-            elif covariance is not None:
-                given[:, column] = np.nan
-        return given, errors
-
-
-def unpack_estimate(result: Any, size: int) -> tuple[Array, Array | None]:
-    """The state, and its covariance if the estimator gave one."""
-    paired = isinstance(result, tuple) and len(result) == 2 and np.ndim(result[1]) == 2
-    state = as_array("the estimate", result[0] if paired else result).ravel()
-    covariance = as_array("the estimate's covariance", result[1]) if paired else None
-    if state.size != size or (covariance is not None and covariance.shape != (size, size)):
-        raise ValueError(
-            f"an estimator must return {size} states, alone or with their ({size}, {size}) covariance"
-        )
-    return state, covariance
-
-
-def _columns(array: Array, live: np.ndarray) -> Array:
-    return array if len(live) == array.shape[1] else array[:, live]
-
-
-def _finite(tested: Array, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+def _where_finite(tested: Array, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
     """`arrays` without the episodes in which `tested` is not finite."""
     finite = np.isfinite(tested)
     return arrays if finite.all() else tuple(array[..., finite.all(axis=0)] for array in arrays)

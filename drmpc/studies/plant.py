@@ -2,51 +2,62 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import as_array
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.modeling import ControlProblem, Model
 
+PlantFunction = Callable[..., ArrayLike]  # (x, u) or (x, u, parameters) -> the next state
+
 _FAIR_PART = 1e-4
+_SAME_DT = 1e-9  # Relative; it allows for the round-off of a change of units.
 
 
 class Plant:
-    """`given` is None for the controller's own model, another `Model`, or a function (x, u[, parameters])."""
+    """Steps and judges episodes.
 
-    def __init__(self, problem: ControlProblem, judge: ControlProblem | None, given: Any) -> None:
-        self.function: Callable[..., Any] | None = None
+    Args:
+        problem: The controller's.
+        judge: The costs and constraints to judge by, if they are not those of `problem`.
+        given: None for the controller's own model, another `Model`, or a function.
+
+    Attributes:
+        problem: The costs and constraints, on the plant's model.
+        seen: Where each of the controller's states is among the plant's.
+        judged: The rows of `problem` that a closed loop has to meet.
+    """
+
+    def __init__(
+        self, problem: ControlProblem, judge: ControlProblem | None, given: Model | PlantFunction | None
+    ) -> None:
+        self._function: PlantFunction | None = None
         self.problem = judge or problem
         if isinstance(given, Model):
             self.problem = _moved(self.problem, given)
         elif callable(given):
-            self.function, self._takes_parameters = given, _takes_parameters(given)
+            self._function = given
+            self._takes_parameters = _takes_parameters(given)
         elif given is not None:
             raise TypeError(f"plant must be a drmpc.Model or a function (x, u), got {type(given).__name__}")
-        self.model, designed = self.problem.model, problem.model
-        self.is_designed = self.function is None and self.model is designed
-        if not np.isclose(self.model.dt, designed.dt, rtol=1e-9, atol=0):
-            raise ValueError(f"the plant's dt is {self.model.dt:g}, but the controller's is {designed.dt:g}")
-        if self.model.inputs.labels != designed.inputs.labels:
-            raise ValueError(
-                f"the plant's inputs are {list(self.model.inputs.labels)}, but the controller's are "
-                f"{list(designed.inputs.labels)}; give them the same names and order"
-            )
-        if missing := [label for label in designed.states.labels if label not in self.model.states.labels]:
-            raise ValueError(f"the plant lacks the controller's states {missing}; it may only have more")
+        self.model = self.problem.model
+        designed = problem.model
+        _check_fit(self.model, designed)
+        self._is_designed = self.model is designed
         self.seen = [self.model.states.labels.index(label) for label in designed.states.labels]
         # A terminal constraint is a device of the planner: the closed loop never has to meet it.
-        enforced = self.problem.enforced
-        self.judged = np.flatnonzero(enforced[:, : max(1, self.problem.horizon - 1)].any(axis=1))
+        before_the_end = self.problem.enforced[:, : max(1, self.problem.horizon - 1)]
+        self.judged = np.flatnonzero(before_the_end.any(axis=1))
 
-    def step(self, x: Array, u: Array, p: Array, substeps: np.ndarray | None) -> Array:
+    def step(self, x: Array, u: Array, p: Array, substeps: Indices | None) -> Array:
         """The next states, (nx, n). With each plan's `substeps`, an undisturbed plant follows it exactly."""
-        if self.function is not None:
+        if self._function is not None:
+            points = zip(x.T, u.T, p.T, strict=True)
             with np.errstate(all="ignore"):
-                return np.column_stack([self._call(*point) for point in zip(x.T, u.T, p.T, strict=True)])
-        if substeps is None or not self.is_designed:
+                return np.column_stack([self._call(self._function, *point) for point in points])
+        if substeps is None or not self._is_designed:
             return self.model.step(x, u, p)
         result = np.empty_like(x)
         for count in set(substeps.tolist()):
@@ -54,14 +65,13 @@ class Plant:
             result[:, same] = self.model.step(x[:, same], u[:, same], p[:, same], substeps=count)
         return result
 
-    def _call(self, x: Array, u: Array, p: Array) -> Array:
-        assert self.function is not None
-        arguments: list[Any] = [x.copy(), u.copy()]
+    def _call(self, function: PlantFunction, x: Array, u: Array, p: Array) -> Array:
+        arguments: list[object] = [x.copy(), u.copy()]
         if self._takes_parameters:
-            parts = self.model.parameters.items()
-            arguments.append({name: p[at].copy() if p[at].size > 1 else p[at.start] for name, at in parts})
+            places = self.model.parameters.items()
+            arguments.append({name: p[at].copy() if p[at].size > 1 else p[at.start] for name, at in places})
         try:
-            result = as_array("the result of plant", self.function(*arguments)).ravel()
+            result = as_array("the result of plant", function(*arguments)).ravel()
         except ArithmeticError:  # Python's floats overflow with an error where NumPy's give infinity.
             return np.full(len(x), np.nan)
         if result.size != len(x):
@@ -73,15 +83,19 @@ class Plant:
 
         From the step at which an episode was lost, margins are +inf and costs NaN.
         """
-        problem, shape = self.problem, u.shape[1:]
-        first = np.broadcast_to(problem.initial_input[:, None, None], u[:, :1].shape)
-        before = np.concatenate([first, u[:, :-1]], axis=1)
-        start, end, u, p, p_next, before = (
-            part.reshape(len(part), u[0].size) for part in (x[:, :-1], x[:, 1:], u, p, p_next, before)
-        )
+        problem = self.problem
+        shape = u.shape[1:]
+        first_input = np.broadcast_to(problem.initial_input[:, None, None], u[:, :1].shape)
+        u_before = _columns(np.concatenate([first_input, u[:, :-1]], axis=1))
+        start = _columns(x[:, :-1])
+        end = _columns(x[:, 1:])
+        u = _columns(u)
+        p = _columns(p)
+
         lost = ~np.isfinite(end).all(axis=0)
-        margins = np.where(lost, np.inf, problem.margins(start, u, end, p, p_next, before)[self.judged])
-        costs = np.where(lost, np.nan, problem.stage_cost(start, u, p, before))
+        margins = problem.margins(start, u, end, p, _columns(p_next), u_before)[self.judged]
+        margins = np.where(lost, np.inf, margins)
+        costs = np.where(lost, np.nan, problem.stage_cost(start, u, p, u_before))
         return margins.reshape(len(margins), *shape), costs.reshape(shape)
 
     def drop_round_off(
@@ -106,9 +120,28 @@ class Plant:
         margins[:, at] = np.where(doubtful[:, at] & ~caused, 0.0, found)
 
 
+def _columns(paths: Array) -> Array:
+    """(entry, step, n) as one column for each step of each episode."""
+    entries, steps, count = paths.shape
+    return paths.reshape(entries, steps * count)
+
+
+def _check_fit(plant: Model, designed: Model) -> None:
+    if not np.isclose(plant.dt, designed.dt, rtol=_SAME_DT, atol=0):
+        raise ValueError(f"the plant's dt is {plant.dt:g}, but the controller's is {designed.dt:g}")
+    if plant.inputs.labels != designed.inputs.labels:
+        raise ValueError(
+            f"the plant's inputs are {list(plant.inputs.labels)}, but the controller's are "
+            f"{list(designed.inputs.labels)}; give them the same names and order"
+        )
+    if missing := [label for label in designed.states.labels if label not in plant.states.labels]:
+        raise ValueError(f"the plant lacks the controller's states {missing}; it may only have more")
+
+
 def _moved(problem: ControlProblem, plant: Model) -> ControlProblem:
     """The same costs and constraints, read from the plant's own states, outputs and parameters."""
-    profiles = {k: v for k, v in problem.arguments["profiles"].items() if k in plant.parameters}
+    given = problem.arguments["profiles"]
+    profiles = {name: profile for name, profile in given.items() if name in plant.parameters}
     try:
         return problem.replace(model=plant, profiles=profiles)
     except (ValueError, AttributeError, KeyError) as error:
@@ -117,13 +150,14 @@ def _moved(problem: ControlProblem, plant: Model) -> ControlProblem:
         ) from error
 
 
-def _takes_parameters(function: Callable[..., Any]) -> bool:
+def _takes_parameters(function: PlantFunction) -> bool:
     required = [
         parameter
         for parameter in inspect.signature(function).parameters.values()
         if parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
     ]
-    if len(required) > 3 or (len(required) < 2 and all(p.kind is not p.VAR_POSITIONAL for p in required)):
+    takes_any_number = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in required)
+    if len(required) > 3 or (len(required) < 2 and not takes_any_number):
         raise TypeError(
             "plant must be a function of (x, u) or (x, u, parameters) that returns the next state"
         )

@@ -1,26 +1,31 @@
 """`simulate`: controllers in closed loop, on common random numbers."""
 
-import json
 from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
-from typing import Any
 
-from drmpc._shared.checks import count, known_names, probability
-from drmpc.control import Controller
-from drmpc.io.files import Location, versions
-from drmpc.modeling import ControlProblem, Uncertainty, description
+import numpy as np
+
+from drmpc._shared.checks import count
+from drmpc.assurance.holdout.dependence import check_independent
+from drmpc.control import BaseController, Controller
+from drmpc.estimation.ekf import Estimator
+from drmpc.io.files import Location
+from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.results import storage
+from drmpc.results.journal import Journal
 from drmpc.results.simulation import Simulation
 from drmpc.studies import provenance
-from drmpc.studies.actors import FailureRule
 from drmpc.studies.checkpoint import Results
+from drmpc.studies.comparability import cost_classes
+from drmpc.studies.conditions import Conditions, FailureRule
 from drmpc.studies.loop import Loop
-from drmpc.studies.setup import assemble, cost_classes, named_controllers
+from drmpc.studies.plant import PlantFunction
+from drmpc.studies.setup import assemble, read_controllers
+from drmpc.studies.starts import Starts
 from drmpc.studies.study import Study
 from drmpc.studies.workers import run_batches
 
-MAX_STEPS = 10_000_000
 _ATTEMPTS = 3  # How often workers may die without finishing a batch.
 
 
@@ -28,100 +33,163 @@ def simulate(
     controllers: Mapping[str, Controller] | Controller,
     uncertainty: Uncertainty | None = None,
     *,
-    x0: Any,
+    x0: Starts,
     steps: int,
     episodes: int = 1,
     seed: int = 0,
     workers: int | None = None,
-    plant: Any = None,
+    plant: Model | PlantFunction | None = None,
     problem: ControlProblem | None = None,
-    measure: Mapping[str, Any] | None = None,
-    estimator: Any = None,
+    measure: Mapping[str, object] | None = None,
+    estimator: Estimator | None = None,
     on_failure: FailureRule = "follow",
     max_risk: float | Mapping[str, float] | None = None,
     out: Location | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
-    origin: Mapping[str, Any] | None = None,
+    origin: Mapping[str, object] | None = None,
 ) -> Study:
-    """Run each controller for `episodes` episodes of `steps` steps. All meet the same draws of `uncertainty`.
+    """Run controllers in closed loop. All meet the same draws.
 
-    `x0` is the true first state, one for each episode, or a function `rng -> state`. `plant` is the true
-    plant, a `Model` or a function `(x, u[, parameters]) -> next state`, and `problem` holds the costs and
-    constraints to judge by; both default to each controller's own. `measure` maps states and outputs to their
-    noise, and `estimator` turns those readings into the state that the controller is given.
+    An episode that meets a recorded row with which the controller planned is run and kept, but it counts in no
+    interval and no certificate.
 
-    After a failed solve, `on_failure` may "follow" the last plan, "hold" the input, "stop" the episode, or be
-    a function `(x, failed_plan) -> u`. `max_risk` is the violation rate that the verdict allows, by default
-    that of the certified controllers.
+    Args:
+        controllers: A mapping by name, or one controller, which is then named "controller".
+        uncertainty: The true plant's. Constants are drawn once per episode, and the error of the state afresh
+            at each step.
+        x0: The true first state: one, an (episode, nx) array or pandas table, or a function `rng -> state`.
+        steps: The length of each episode.
+        episodes: Their number.
+        seed: Fixes the draws.
+        workers: joblib's `n_jobs`, with -1 for every core. The results do not depend on it.
+        plant: The true plant, a `Model` or a function `(x, u[, parameters]) -> next state`. By default each
+            controller's own model.
+        problem: The costs and constraints to judge by. By default each controller's own.
+        measure: Maps the measured states and outputs to their noise: a standard deviation, or any per-step source.
+        estimator: Turns those readings into the state that the controller is given.
+        on_failure: After a failed solve, "follow" the last plan, "hold" the input or "stop" the episode; or a
+            function `(x, failed_plan) -> u`.
+        max_risk: The violation rate that the verdict allows, for all constraints or by name. By default that
+            of the certified controllers.
+        out: A folder to which episodes are written as they end. The same call resumes.
+        overwrite: Whether another study in `out` may be replaced.
+        progress: Whether to show a bar. By default it shows on terminals and in notebooks.
+        origin: Plain JSON values to add to `study.settings`, such as the "command" that the report should quote.
 
-    `workers` is joblib's `n_jobs`; the results do not depend on it. With `out`, episodes are written to that
-    folder as they end, and the same call resumes. `progress` defaults to a bar on terminals and in notebooks.
-    `origin` adds plain JSON values to `study.settings`, such as the "command" that the report should quote.
+    Raises:
+        TypeError: If a controller cannot plan, or cannot be sent to a worker.
+        ValueError: If the plant does not fit a controller, the controllers' models differ and no `plant` is
+            given, or the study is too large.
+        FileExistsError: If `out` holds another study.
+
+    Example:
+        >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
+        >>> problem = dr.ControlProblem(model, 1, state_bounds={"x": (None, 1)})
+        >>> bold = dr.from_policy(lambda x: 1.0, problem)
+        >>> wary = dr.from_policy(lambda x: 0.5, problem)
+        >>> noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+        >>> study = dr.simulate({"bold": bold, "wary": wary}, noise, x0=[0], steps=5, episodes=100, max_risk=0.05)
+        >>> [finding.outcome for finding in study.findings()]
+        ['exceeds', 'within']
     """
-    sizes: dict[str, Any] = {
-        "steps": count("steps", steps, most=MAX_STEPS),
-        "episodes": count("episodes", episodes),
-        "seed": count("seed", seed, least=0),
-    }
-    if workers is not None and workers != -1:
-        count("workers (or -1 for every core)", workers)
+    conditions = Conditions(
+        uncertainty=Uncertainty() if uncertainty is None else uncertainty,
+        x0=x0,
+        steps=steps,
+        episodes=episodes,
+        seed=seed,
+        plant=plant,
+        problem=problem,
+        measure=measure,
+        estimator=estimator,
+        on_failure=on_failure,
+        max_risk=max_risk,
+    )
     if out is not None and storage.study_file(out) == Path(out):
         raise ValueError(f"out must be a folder, got {out}")
-    parts = {"plant": plant, "measure": measure, "estimator": estimator, "on_failure": on_failure}
-    loops = assemble(named_controllers(controllers), uncertainty, x0=x0, problem=problem, **parts, **sizes)
-    settings: dict[str, Any] = sizes | {
-        k: None if v is None else description.text(v) for k, v in parts.items()
-    }
-    settings |= {"x0": description.text(x0), "uncertainty": description.text(uncertainty or Uncertainty())}
-    settings |= {"max_risk": _allowed(max_risk, loops), "versions": versions()}
-    settings = json.loads(json.dumps({**(origin or {}), **settings}))
-    settings["identity"] = provenance.identity(loops, settings)
+    return run_study(
+        read_controllers(controllers),
+        conditions,
+        workers=workers,
+        progress=progress,
+        folder=None if out is None else Path(out),
+        overwrite=overwrite,
+        origin=origin,
+    )
 
-    results = Results(loops, None if out is None else Path(out), settings["identity"])
-    if out is not None:
-        results.resume(overwrite)
-    _finish(results, workers, progress)
-    classes = cost_classes(loops)
-    simulations = {}
-    for name, loop in loops.items():
-        fields: dict[str, Any] = {**provenance.describe(name, loop), **results.records[name]}
-        simulations[name] = Simulation(**fields, cost_class=classes[name])
-    study = Study(simulations, settings, loops)
-    if out is not None and results.journal is not None and not results.was_finished:
-        study.save(out, overwrite=overwrite)
-        results.journal.remove()
+
+def run_study(
+    controllers: Mapping[str, BaseController],
+    conditions: Conditions,
+    *,
+    workers: int | None,
+    progress: bool | None,
+    folder: Path | None = None,
+    overwrite: bool = False,
+    origin: Mapping[str, object] | None = None,
+) -> Study:
+    """`simulate`, on arguments that have been read."""
+    if workers is not None and workers != -1:
+        count("workers (or -1 for every core)", workers)
+    loops = assemble(controllers, conditions)
+    settings = provenance.study_settings(conditions, loops, origin or {})
+    results = Results(loops, settings["identity"])
+    was_finished = folder is not None and results.resume(folder, overwrite)
+    _finish(results, loops, workers, progress)
+    study = Study(_simulations(results, loops, conditions.uncertainty), settings, loops)
+    if folder is not None and not was_finished:
+        study.save(folder, overwrite=overwrite)
+        Journal(folder).remove()
     return study
 
 
-def _allowed(max_risk: Any, loops: Mapping[str, Loop]) -> dict[str, float] | None:
-    if max_risk is None:
-        return None
-    problems = [loop.plant.problem for loop in loops.values()]
-    if isinstance(max_risk, Mapping):
-        known_names("max_risk", max_risk, dict.fromkeys(name for p in problems for name in p.rows + p.groups))
-        max_risk = {name: probability(f"max_risk[{name!r}]", risk) for name, risk in max_risk.items()}
-    else:
-        max_risk = probability("max_risk", max_risk)
-    return {row: risk for problem in problems for row, risk in provenance.by_row(max_risk, problem).items()}
-
-
-def _finish(results: Results, workers: int | None, progress: bool | None) -> None:
+def _finish(results: Results, loops: Mapping[str, Loop], workers: int | None, progress: bool | None) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True)
-    shown = console.is_terminal or console.is_jupyter if progress is None else progress
+    shown = (console.is_terminal or console.is_jupyter) if progress is None else progress
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    total = sum(loop.sampler.episodes for loop in loops.values())
     with Progress(*columns, console=console, disable=not shown, transient=progress is None) as bar:
-        total = sum(map(len, results.done.values()))
-        task, attempts = bar.add_task("Episodes", total=total, completed=results.finished), 0
+        task = bar.add_task("Episodes", total=total, completed=results.finished)
+        failed_attempts = 0
         while results.finished < total:
+            done = {name: episodes.done for name, episodes in results.episodes.items()}
             try:
-                for batch in run_batches(results.loops, results.done, workers):
-                    results.add(batch.name, batch.first, batch.records)
+                for batch in run_batches(loops, done, workers):
+                    results.add(batch)
                     bar.update(task, completed=results.finished)
-                    attempts = 0
+                    failed_attempts = 0
             except BrokenExecutor:  # A worker was killed. Its episodes are still missing, so they run again.
-                if (attempts := attempts + 1) == _ATTEMPTS:
+                failed_attempts += 1
+                if failed_attempts == _ATTEMPTS:
                     raise
+
+
+def _simulations(
+    results: Results, loops: Mapping[str, Loop], uncertainty: Uncertainty
+) -> dict[str, Simulation]:
+    try:
+        warnings = check_independent(uncertainty)
+        dependence = ""
+    except (
+        ValueError
+    ) as refusal:  # Such episodes are still worth seeing, so only their certificate is refused.
+        warnings = ()
+        dependence = str(refusal)
+    classes = cost_classes(loops)
+    simulations = {}
+    for name, episodes in results.episodes.items():
+        in_sample = np.zeros_like(episodes.done)
+        in_sample[list(episodes.facts.in_sample)] = True
+        simulations[name] = Simulation(
+            **provenance.describe(name, loops[name], episodes.facts),
+            **episodes.records._asdict(),
+            cost_class=classes[name],
+            in_sample=in_sample if in_sample.any() else None,
+            dependence=dependence,
+            warnings=list(warnings),
+        )
+    return simulations

@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 import drmpc as dr
+from drmpc.audits.operating_range import spread_over
+from tests.studies.toys import Wrapper
 
 MODEL = dr.Model.discrete(lambda v: {"x": v.x + v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0.0})
 NOISE = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
@@ -81,13 +83,39 @@ def test_too_few_episodes_are_said_to_be_so():
     assert "No back-offs are proposed" in str(audit)
 
 
-def test_recorded_rows_serve_one_purpose_each():
-    recorded = dr.Uncertainty(constant={"w": (data := np.random.default_rng(0).normal(0, 0.1, 403))})
+@pytest.mark.parametrize("wrap", [lambda mpc: mpc, Wrapper], ids=["bare", "wrapper"])
+@pytest.mark.parametrize("decimals", [15, 3], ids=["exact", "rounded"])
+def test_recorded_rows_serve_one_purpose_each(wrap, decimals):
+    data = np.random.default_rng(0).normal(0, 0.1, 403).round(decimals)
+    recorded = dr.Uncertainty(constant={"w": data})
     controller = dr.ScenarioMPC(problem(), recorded, scenarios=3)
-    audit = dr.audit(controller, recorded, x0=[0.5], steps=1, **ASKED)
+    audit = dr.audit(wrap(controller), recorded, x0=[0.5], steps=1, **ASKED)
     runs = audit.study["design"], audit.proposal.study["as it is"]
     met = [run.states[:, 1, 0] - 0.5 - run.inputs[:, 0, 0] for run in runs]
     assert np.sort(np.concatenate([*met, controller.draws().constant[0]])) == pytest.approx(np.sort(data))
+    assert audit.certificate.samples == audit.proposal.after.samples == 200
+
+    # The back-offs rest on the audited rows, which leaves only the fresh ones.
+    mended = wrap(audit.proposal.controller)
+    assert dr.CertifiedMPC(mended, recorded, **ASKED).plan([0.5]).certificate.samples == 200
+    later = dr.simulate(mended, recorded, x0=[0.5], steps=1, episodes=403)["controller"]
+    assert np.sort(data[later.held_out]) == pytest.approx(np.sort(met[1]))
+
+
+@pytest.mark.parametrize("wrap", [Wrapper, lambda mpc: dr.from_policy(lambda x: mpc.plan(x).u, mpc.problem)])
+def test_a_wrapper_that_plans_with_every_row_is_refused(wrap):
+    recorded = dr.Uncertainty(constant={"w": np.random.default_rng(0).normal(0, 0.1, 50)})
+    controller = wrap(dr.ScenarioMPC(problem(), recorded, scenarios=50))
+    with pytest.raises(ValueError, match="plans with 50 of them"):
+        dr.audit(controller, recorded, x0=[0.5], steps=1, **ASKED)
+
+
+def test_the_states_of_a_box_are_its_corners_and_a_latin_hypercube():
+    layout = dr.Model.discrete(lambda v: {"x": v.x}, states={"x": 3}, inputs=["u"]).states
+    states = np.array(spread_over(dr.Box([0, 5, 0], [1, 5, 10]), layout, 14, seed=0))
+    assert sorted(states[:4].tolist()) == [[0, 5, 0], [0, 5, 10], [1, 5, 0], [1, 5, 10]]
+    assert sorted((10 * states[4:, 0]).astype(int)) == sorted(states[4:, 2].astype(int)) == list(range(10))
+    assert np.ptp(spread_over(dr.Box([1, 1, 1], [1, 1, 1]), layout, 3, seed=0)) == 0
 
 
 @pytest.mark.parametrize(

@@ -61,3 +61,24 @@ def assert_same(first, second):
         assert arrays.keys() == others.keys()
         for key in arrays.keys() - {"times"}:
             np.testing.assert_array_equal(arrays[key], others[key], err_msg=f"{name}: {key}")
+
+
+class Wrapper:
+    """A user's wrapper, with nothing but `problem` and `plan`."""
+
+    def __init__(self, inner):
+        self.inner = inner
+        self.problem = inner.problem
+
+    def plan(self, x, **options):
+        return self.inner.plan(x, **options)
+
+
+def disturbances(run):
+    """The w that each episode of `integrator` met at each step."""
+    return (run.states[:, 1:] - 0.5 * run.states[:, :-1] - run.inputs)[..., 0]
+
+
+def among(values, others):
+    """Which of `values` are in `others`, up to the round-off of working them out."""
+    return np.isclose(np.asarray(values)[..., None], np.ravel(others), rtol=0, atol=1e-12).any(axis=-1)

@@ -1,0 +1,67 @@
+"""What a study says about how it was run. All of it is plain JSON."""
+
+from typing import Any, NotRequired, TypedDict
+
+from drmpc._shared.types import Json
+
+# Studies that differ in any entry must not be mixed. The keys are shown to the user.
+Identity = dict[str, Json]
+# [quantity, "lower" or "upper", value]. JSON has no tuples, and a list has no type for each place.
+Limit = list[Any]
+
+
+class ControllerSettings(TypedDict):
+    """What a study reads of a controller's record. Each kind of controller adds entries of its own.
+
+    Attributes:
+        type: The name of its class.
+        horizon: The steps of a plan.
+        max_risk: By row, the risk that its certificates allow.
+        ambiguity: The set of its certificates, as text.
+        uncertainty: What it samples, as text.
+        state_error: Where its certificates get the error of a measured state: "covariance", "trial episodes"
+            or "none".
+    """
+
+    type: str
+    horizon: int
+    max_risk: NotRequired[dict[str, float]]
+    ambiguity: NotRequired[str]
+    uncertainty: NotRequired[str]
+    state_error: NotRequired[str]
+
+
+class StudySettings(TypedDict):
+    """The arguments of `simulate`, with objects as text. Its `origin` may add further entries.
+
+    Attributes:
+        steps: The length of each episode.
+        episodes: Their number.
+        seed: What fixed the draws.
+        plant: The true plant. None for each controller's own model.
+        measure: What was measured, with its noise.
+        estimator: What turned the readings into a state.
+        on_failure: The rule for a failed solve.
+        x0: The first states.
+        uncertainty: The true uncertainty.
+        max_risk: By row, the violation rate that the verdict allows. None leaves it to the controllers.
+        versions: Those of Python and the packages.
+        identity: What tells this study from another in the same folder.
+        command: The command line that ran it.
+        design: The name, SHA-256 and options of the design file.
+    """
+
+    steps: int
+    episodes: int
+    seed: int
+    plant: str | None
+    measure: str | None
+    estimator: str | None
+    on_failure: str
+    x0: str
+    uncertainty: str
+    max_risk: dict[str, float] | None
+    versions: dict[str, str]
+    identity: Identity
+    command: NotRequired[list[str]]
+    design: NotRequired[dict[str, Json]]

@@ -1,0 +1,91 @@
+"""What a controller is told of the state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from drmpc._shared.checks import as_array
+from drmpc._shared.types import Array, Indices
+from drmpc.estimation.ekf import Estimator
+from drmpc.estimation.sensor import Sensor
+from drmpc.estimation.state_error import ErrorSource, PilotErrors, gaussian
+from drmpc.studies.episode_draws import EpisodeDraws
+from drmpc.studies.plant import Plant
+
+
+@dataclass(frozen=True, eq=False)
+class Sensing:
+    """How the plant's state reaches the controller.
+
+    Attributes:
+        sensor: What is measured. None if the controller is given the state, less its drawn error.
+        estimator: Turns the readings into a state. Without one, every state is measured.
+        pilot: The errors seen in trial episodes, where a certificate needs them.
+    """
+
+    sensor: Sensor | None
+    estimator: Estimator | None
+    pilot: PilotErrors | None = None
+
+
+class Observer:
+    """Senses the episodes of one batch."""
+
+    def __init__(self, sensing: Sensing, plant: Plant, drawn: EpisodeDraws) -> None:
+        self._sensing = sensing
+        self._seen = plant.seen
+        self._labels = [plant.model.states.labels[index] for index in plant.seen]
+        self._drawn = drawn
+        self._updates = []
+        if sensing.estimator is not None:
+            guesses = (drawn.x0 - drawn.errors[0])[plant.seen]
+            self._updates = [sensing.estimator.start(guess.copy()) for guess in guesses.T]
+
+    def look(
+        self, step: int, x: Array, u: Array, p: Array, live: Indices
+    ) -> tuple[Array, dict[int, ErrorSource]]:
+        """The states that the controller is given, and by episode what is known of their error."""
+        sensor = self._sensing.sensor
+        pilot = self._sensing.pilot
+        error = live_columns(self._drawn.errors[step], live)
+        if sensor is None:
+            return (x - error)[self._seen], {}
+
+        y = sensor.read(x, u, p) + live_columns(self._drawn.noise[step], live)
+        errors = {} if pilot is None else dict.fromkeys(live.tolist(), pilot.at(step))
+        if self._sensing.estimator is None:
+            readings = [sensor.layout.labels.index(label) for label in self._labels]
+            return y[readings] - error[self._seen], errors
+
+        given = np.empty((len(self._seen), len(live)))
+        for column, episode in enumerate(live.tolist()):
+            applied = u[:, column].copy() if step else None
+            result = self._updates[episode](sensor.named(y[:, column]), applied)
+            given[:, column], covariance = _read_estimate(result, len(self._seen))
+            if covariance is None:
+                continue
+            if np.isfinite(covariance).all():
+                errors[episode] = gaussian(covariance)
+            else:
+                given[:, column] = np.nan
+        return given, errors
+
+
+def _read_estimate(result: object, size: int) -> tuple[Array, Array | None]:
+    """The state, and its covariance if the estimator gave one."""
+    if isinstance(result, tuple) and len(result) == 2 and np.ndim(result[1]) == 2:
+        state = as_array("the estimate", result[0]).ravel()
+        covariance = as_array("the estimate's covariance", result[1])
+    else:
+        state = as_array("the estimate", result).ravel()
+        covariance = None
+    if state.size != size or (covariance is not None and covariance.shape != (size, size)):
+        raise ValueError(
+            f"an estimator must return {size} states, alone or with their ({size}, {size}) covariance"
+        )
+    return state, covariance
+
+
+def live_columns(array: Array, live: Indices) -> Array:
+    """`array[:, live]`, without a copy while every episode lives."""
+    return array if len(live) == array.shape[1] else array[:, live]
