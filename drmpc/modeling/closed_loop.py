@@ -1,10 +1,10 @@
 """Replays any function of the state on sampled uncertainty."""
 
 from drmpc._shared.types import Array
+from drmpc.modeling.draws import Draws
 from drmpc.modeling.policy import ControlLaw, FunctionPolicy
 from drmpc.modeling.problem import ControlProblem
 from drmpc.modeling.rollout import Rollout
-from drmpc.modeling.uncertainty import Draws
 
 
 def close_loop(

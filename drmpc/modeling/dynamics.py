@@ -1,116 +1,40 @@
 """A model's equations and their discretisation, as building blocks for tapes."""
 
+import copy
+
 import casadi as ca
 import numpy as np
 
+from drmpc._shared.frozen import Frozen
+from drmpc._shared.types import Array
 from drmpc.modeling import integrators
 from drmpc.modeling.expressions.tape import SUBSTEPS, Program
+from drmpc.modeling.read_only import read_only
 
 METHODS = ("auto", "rk4", "implicit")
+
 _STIFF = 20.0  # Fastest rate × dt from which the implicit method is cheaper than explicit substeps.
+_STIFF_ACCURACY = 1e-4  # The accuracy at which that holds.
+_MOST_STIFF_FACTOR = (
+    25.0  # Beyond this multiple, explicit substeps come near their limit for stability alone.
+)
+_GRADING = 3  # Implicit substep i of n ends at (i / n)³ of the step.
+
 _NEWTON_TURNS = 20
-_GRADING = 3
+# Newton's method has converged if one more step is this small: relative to the root and the guess, and absolute.
+_NEWTON_RELATIVE = 1e-7
+_NEWTON_ABSOLUTE = 1e-14
 
-
-class Dynamics:
-    """x' = f or x⁺ = f, with 0 = g for the algebraic variables. `f` and `g` are functions of (x, u, p, z).
-
-    `method` is "discrete", "exact" (linear in the state), "rk4" or "implicit".
-    """
-
-    def __init__(self, f: ca.Function, g: ca.Function, guess: np.ndarray, dt: float, method: str) -> None:
-        self.f, self.g, self.guess, self.dt, self.method = f, g, guess, dt, method
-        x, u, _, z = symbols = f.sx_in()
-        rate, residual = f(*symbols), g(*symbols)
-        jacobian = ca.jacobian(rate, x)
-        self.algebraic_inputs = np.zeros(len(guess), dtype=bool)
-        if len(guess):
-            slope = ca.jacobian(residual, z)
-            if ca.sprank(slope.sparsity()) < len(guess):
-                raise ValueError(
-                    "the algebraic equations do not determine the algebraic variables, so the model's "
-                    "index is "
-                    "above 1. Differentiate the equations that hold no algebraic variable"
-                )
-            self._linear_in_z = not ca.depends_on(slope, z) and has_no_jumps(g)
-            self._newton = ca.Function("newton", symbols, [z - ca.solve(slope, residual)])
-            jacobian -= ca.jacobian(rate, z) @ ca.solve(slope, ca.jacobian(residual, x))
-            reach = ca.solve(slope, ca.jacobian(residual, u))
-            self.algebraic_inputs[[i for i in range(len(guess)) if not reach[i, :].is_zero()]] = True
-        self._jacobian = ca.Function("jacobian", symbols, [jacobian])
-        if method == "auto" and not len(guess) and _is_linear(f, jacobian):
-            self.method = "exact"
-            self.matrix = ca.evalf(jacobian).full()
-
-    def choose_method(self, nominal: np.ndarray, accuracy: float) -> None:
-        """Settle "auto" from the stiffness at two probes. Either choice is refined until it is accurate."""
-        if self.method == "auto":
-            probes = [self._jacobian(level, level, nominal, self.guess).full() for level in (0.0, 1.0)]
-            rates = [np.abs(np.linalg.eigvals(probe)).max() for probe in probes if np.isfinite(probe).all()]
-            # The implicit method has the lower order, so it pays later the more accuracy is asked for.
-            threshold = _STIFF * min(max(1.0, (1e-4 / accuracy) ** 0.5), 25.0)
-            self.method = "implicit" if min(rates, default=0.0) * self.dt > threshold else "rk4"
-
-    def algebraic(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
-        """The algebraic variables by Newton's method from their guess, or NaN where it does not converge."""
-        if not len(self.guess):
-            return ca.SX(0, 1)
-        guess = ca.SX(self.guess)
-        if self._linear_in_z:
-            return self._newton(x, u, p, ca.SX.zeros(len(self.guess)))
-        root = program.loop(
-            guess, lambda z: self._newton(x, u, p, z), _NEWTON_TURNS, constant=len(self.guess)
-        )
-        # At a root, one more Newton step has the derivative of the implicit function.
-        z = self._newton(x, u, p, root)
-        converged = ca.fabs(z - root) <= 1e-7 * (ca.fabs(z) + ca.fabs(guess)) + 1e-14
-        return z + ca.if_else(converged, 0, np.nan)
-
-    def advance(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
-        """The state one time step later, given the algebraic variables `z` at its start."""
-        if self.method == "discrete":
-            return self.f(x, u, p, z)
-        if self.method == "exact":
-            transition, gain = integrators.exponential(self.matrix, self.dt)
-            forcing = self.f(ca.SX.zeros(x.numel()), u, p, z)
-            return ca.densify(ca.sparsify(ca.DM(transition)) @ x + ca.sparsify(ca.DM(gain)) @ forcing)
-        return self.integrate(program, x, u, p, z)
-
-    def integrate(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
-        """The state after the program's substeps."""
-        size, implicit = x.numel(), self.method == "implicit"
-
-        def substep(carried: ca.SX) -> ca.SX:
-            start, near, done = ca.vertsplit(carried, [0, size, size + z.numel(), carried.numel()])
-
-            def follow(state: ca.SX) -> ca.SX:
-                if state is start or not near.numel():
-                    return near
-                if self._linear_in_z:
-                    return self.algebraic(program, state, u, p)
-                return self._newton(state, u, p, self._newton(state, u, p, near))
-
-            def rate(state: ca.SX) -> ca.SX:
-                return self.f(state, u, p, follow(state))
-
-            if not implicit:
-                end = integrators.runge_kutta(rate, start, self.dt * program.fraction)
-                return ca.vertcat(end, follow(end))
-            # Fast modes are excited when the input jumps, so substeps start short and grow.
-            later = done + program.fraction
-            h = self.dt * (later**_GRADING - done**_GRADING)
-            end = integrators.rosenbrock(rate, self._jacobian(start, u, p, near), start, h)
-            return ca.vertcat(end, follow(end), later)
-
-        return program.loop(
-            ca.vertcat(x, z, ca.SX.zeros(int(implicit))), substep, SUBSTEPS, constant=int(implicit)
-        )[:size]
-
-
-def has_no_jumps(function: ca.Function) -> bool:
-    """Whether no operation can jump. A jump has a zero derivative, so derivatives alone would miss it."""
-    jumps = {ca.OP_SIGN, ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_NOT, ca.OP_AND, ca.OP_OR}
-    jumps |= {
+_JUMPS = frozenset(
+    {
+        ca.OP_SIGN,
+        ca.OP_LT,
+        ca.OP_LE,
+        ca.OP_EQ,
+        ca.OP_NE,
+        ca.OP_NOT,
+        ca.OP_AND,
+        ca.OP_OR,
         ca.OP_FLOOR,
         ca.OP_CEIL,
         ca.OP_FMOD,
@@ -119,8 +43,145 @@ def has_no_jumps(function: ca.Function) -> bool:
         ca.OP_IF_ELSE_ZERO,
         ca.OP_CALL,
     }
-    return not any(function.instruction_id(index) in jumps for index in range(function.n_instructions()))
+)
 
 
-def _is_linear(f: ca.Function, jacobian: ca.SX) -> bool:
-    return not ca.symvar(jacobian) and has_no_jumps(f)
+class Dynamics(Frozen):
+    """x' = f or x⁺ = f, with 0 = g for the algebraic variables z.
+
+    Args:
+        f: A function of (x, u, p, z).
+        g: Likewise.
+        guess: Where Newton's method for z starts.
+        dt: The length of a step.
+        method: "discrete", or one of `METHODS`.
+        nominal: The parameters at which "auto" probes the stiffness.
+        accuracy: The relative error that a step may have.
+
+    Attributes:
+        method: "discrete", "exact" (linear in the state), "rk4" or "implicit".
+        algebraic_inputs: Which algebraic variables depend directly on an input.
+    """
+
+    def __init__(
+        self,
+        f: ca.Function,
+        g: ca.Function,
+        guess: Array,
+        dt: float,
+        method: str,
+        nominal: Array,
+        accuracy: float,
+    ) -> None:
+        self.f = f
+        self.g = g
+        self.guess = read_only(guess)
+        self.dt = dt
+        symbols = f.sx_in()
+        x, u, _, z = symbols
+        rate = f(*symbols)
+        jacobian = ca.jacobian(rate, x)
+        algebraic_inputs = np.zeros(len(guess), dtype=bool)
+        if len(guess):
+            residual = g(*symbols)
+            slope = ca.jacobian(residual, z)
+            _check_index_one(slope)
+            self._linear_in_z = not ca.depends_on(slope, z) and has_no_jumps(g)
+            self._newton = ca.Function("newton", symbols, [z - ca.solve(slope, residual)])
+            # By the implicit function theorem, dz/dx = -(dg/dz)⁻¹ dg/dx, and likewise dz/du.
+            jacobian -= ca.jacobian(rate, z) @ ca.solve(slope, ca.jacobian(residual, x))
+            z_by_u = ca.solve(slope, ca.jacobian(residual, u))
+            algebraic_inputs[:] = [not z_by_u[row, :].is_zero() for row in range(len(guess))]
+        self.algebraic_inputs = read_only(algebraic_inputs)
+        self._jacobian = ca.Function("jacobian", symbols, [jacobian])
+
+        if method != "auto":
+            self.method = method
+        elif not len(guess) and not ca.symvar(jacobian) and has_no_jumps(f):
+            self.method = "exact"
+            self._matrix = ca.evalf(jacobian).full()
+        else:
+            self.method = "implicit" if self._is_stiff(nominal, accuracy) else "rk4"
+        self._freeze()
+
+    def _is_stiff(self, nominal: Array, accuracy: float) -> bool:
+        """Judged at two probes. It affects speed only, since either method is refined until it is accurate."""
+        probes = [self._jacobian(level, level, nominal, self.guess).full() for level in (0.0, 1.0)]
+        rates = [np.abs(np.linalg.eigvals(probe)).max() for probe in probes if np.isfinite(probe).all()]
+        # The implicit method has the lower order, so it pays later the more accuracy is asked for.
+        factor = min(max(1.0, (_STIFF_ACCURACY / accuracy) ** 0.5), _MOST_STIFF_FACTOR)
+        return bool(min(rates, default=0.0) * self.dt > _STIFF * factor)
+
+    def resampled(self, dt: float) -> "Dynamics":
+        """The same equations and method, with another length of step."""
+        dynamics = copy.copy(self)
+        vars(dynamics).update(dt=dt)
+        return dynamics
+
+    def algebraic(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
+        """The algebraic variables by Newton's method from their guess, or NaN where it does not converge."""
+        size = len(self.guess)
+        if not size:
+            return ca.SX(0, 1)
+        if self._linear_in_z:
+            return self._newton(x, u, p, ca.SX.zeros(size))
+        guess = ca.SX(self.guess)
+        root = program.loop(guess, lambda z: self._newton(x, u, p, z), _NEWTON_TURNS, constant=size)
+        # At a root, one more Newton step has the derivative of the implicit function.
+        z = self._newton(x, u, p, root)
+        converged = ca.fabs(z - root) <= _NEWTON_RELATIVE * (ca.fabs(z) + ca.fabs(guess)) + _NEWTON_ABSOLUTE
+        return z + ca.if_else(converged, 0, np.nan)
+
+    def advance(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
+        """The state one time step later, given the algebraic variables `z` at its start."""
+        if self.method == "discrete":
+            return self.f(x, u, p, z)
+        if self.method == "exact":
+            transition, gain = integrators.exponential(self._matrix, self.dt)
+            forcing = self.f(ca.SX.zeros(x.numel()), u, p, z)
+            return ca.densify(ca.sparsify(ca.DM(transition)) @ x + ca.sparsify(ca.DM(gain)) @ forcing)
+        return self.integrate(program, x, u, p, z)
+
+    def integrate(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
+        """The state after the program's substeps."""
+        nx = x.numel()
+        implicit = self.method == "implicit"
+
+        def substep(carried: ca.SX) -> ca.SX:
+            """(x, z) a substep later. The implicit method also carries the share of the substeps that is done."""
+            start, z_start, done = ca.vertsplit(carried, [0, nx, nx + z.numel(), carried.numel()])
+
+            def z_at(state: ca.SX) -> ca.SX:
+                if state is start or not z.numel():
+                    return z_start
+                if self._linear_in_z:
+                    return self.algebraic(program, state, u, p)
+                return self._newton(state, u, p, self._newton(state, u, p, z_start))
+
+            def rate(state: ca.SX) -> ca.SX:
+                return self.f(state, u, p, z_at(state))
+
+            if not implicit:
+                end = integrators.runge_kutta(rate, start, self.dt * program.fraction)
+                return ca.vertcat(end, z_at(end))
+            # Fast modes are excited when the input jumps, so substeps start short and grow.
+            later = done + program.fraction
+            h = self.dt * (later**_GRADING - done**_GRADING)
+            end = integrators.rosenbrock(rate, self._jacobian(start, u, p, z_start), start, h)
+            return ca.vertcat(end, z_at(end), later)
+
+        done = ca.SX.zeros(1 if implicit else 0)
+        return program.loop(ca.vertcat(x, z, done), substep, SUBSTEPS, constant=done.numel())[:nx]
+
+
+def has_no_jumps(function: ca.Function) -> bool:
+    """Whether no operation can jump. A jump has a zero derivative, so derivatives alone would miss it."""
+    return not any(function.instruction_id(index) in _JUMPS for index in range(function.n_instructions()))
+
+
+def _check_index_one(slope: ca.SX) -> None:
+    if ca.sprank(slope.sparsity()) < slope.size2():
+        raise ValueError(
+            "the algebraic equations do not determine the algebraic variables, so the model's index is "
+            "above 1. Differentiate the equations that hold no algebraic variable"
+        )

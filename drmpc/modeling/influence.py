@@ -4,6 +4,7 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Mask
+from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.problem import ControlProblem
 
 
@@ -14,6 +15,7 @@ class Influence:
         problem: The problem whose model and constraints are read.
     """
 
+    @symbolic
     def __init__(self, problem: ControlProblem) -> None:
         model = problem.model
         # With a substep for each state, every path through the equations fits into one step.

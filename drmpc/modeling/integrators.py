@@ -7,9 +7,16 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Array
+from drmpc.modeling.expressions.tape import Tape
 
 Rate = Callable[[ca.SX], ca.SX]
 MAX_SUBSTEPS = 1024
+
+# An error is relative to min(size, _MOVEMENT_WEIGHT × movement + _RESTING_SHARE × size) of its state.
+_MOVEMENT_WEIGHT = 10  # A state that moves by less than a tenth of its size is judged by its movement.
+_RESTING_SHARE = 0.01  # So that a state at rest still has a scale.
+_NOISE_SHARE = 1e-10  # Of the largest state: a state below this is round-off from the others.
+_TINY = 1e-300  # Avoids 0 / 0 where every state is 0.
 
 
 def runge_kutta(rate: Rate, x: ca.SX, h: ca.SX) -> ca.SX:
@@ -23,7 +30,10 @@ def runge_kutta(rate: Rate, x: ca.SX, h: ca.SX) -> ca.SX:
 
 
 def rosenbrock(rate: Rate, jacobian: ca.SX, x: ca.SX, h: ca.SX) -> ca.SX:
-    """RODAS3: linearly implicit, L-stable, stiffly accurate, of order 3, and free of iterations."""
+    """RODAS3: linearly implicit, L-stable, stiffly accurate, of order 3, and free of iterations.
+
+    Each stage solves (2 / h − J) k_i = f(x + Σ a_ij k_j) + Σ c_ij k_j / h, and the numbers are its a and c.
+    """
     inverse = 1 / h
     solve = _factorise(2 * inverse * ca.SX.eye(x.numel()) - jacobian)
     start = rate(x)
@@ -43,6 +53,7 @@ def _factorise(matrix: ca.SX) -> Rate:
     rows: list[dict[int, ca.SX]] = [{} for _ in range(size)]
     for i, j, entry in zip(*matrix.sparsity().get_triplet(), matrix.nonzeros(), strict=True):
         rows[i][j] = entry
+    # In place: L below the diagonal, U above it, and on it the inverse pivots.
     for k, pivot in enumerate(rows):
         pivot[k] = 1 / pivot[k]
         for row in rows[k + 1 :]:
@@ -65,10 +76,13 @@ def _factorise(matrix: ca.SX) -> Rate:
 def exponential(matrix: Array, dt: float) -> tuple[Array, Array]:
     """(Φ, Γ) such that x' = A x + g with constant g gives x(dt) = Φ x(0) + Γ g."""
     size = len(matrix)
+    # exp([[A dt, I], [0, 0]]) = [[Φ, Γ / dt], [0, I]]. Balancing keeps it accurate whatever the states' units.
     balanced, (scale, _) = scipy.linalg.matrix_balance(matrix, permute=False, separate=True)
     both = scipy.linalg.expm(np.block([[balanced * dt, np.eye(size)], [np.zeros((size, 2 * size))]]))
     units = scale[:, None] / scale
-    return both[:size, :size] * units, both[:size, size:] * units * dt
+    transition = both[:size, :size] * units
+    gain = both[:size, size:] * units * dt
+    return transition, gain
 
 
 def misfit(start: Array, coarse: Array, fine: Array, *, along: int | tuple[int, ...] = ()) -> Array:
@@ -80,6 +94,38 @@ def misfit(start: Array, coarse: Array, fine: Array, *, along: int | tuple[int, 
     with np.errstate(all="ignore"):
         size = np.fmax.reduce(np.maximum(np.abs(start), np.abs(fine)), axis=along, keepdims=True)
         movement = np.fmax.reduce(np.abs(fine - start), axis=along, keepdims=True)
-        scale = np.minimum(size, 10 * movement + 0.01 * size) + 1e-10 * size.max(axis=0) + 1e-300
+        own_scale = np.minimum(size, _MOVEMENT_WEIGHT * movement + _RESTING_SHARE * size)
+        scale = own_scale + _NOISE_SHARE * size.max(axis=0) + _TINY
         error = (np.abs(coarse - fine) / scale).max(axis=0)
     return np.where(np.isnan(error), np.inf, error)
+
+
+def refine(step: Tape, points: Array, substeps: int, accuracy: float) -> tuple[Array, int]:
+    """One step from each point, whose substeps are doubled until doubling changes it by at most `accuracy`.
+
+    Args:
+        step: (x, u, p) -> the next state.
+        points: Those arguments in one array, (entry, n).
+        substeps: The number to start from.
+        accuracy: The largest `misfit` to accept.
+
+    Returns:
+        The next states, (nx, n), and the most substeps that a point needed.
+    """
+    result = step.evaluate(points, substeps)
+    coarse = result
+    pending = np.arange(points.shape[1])
+    while substeps < MAX_SUBSTEPS:
+        fine = step.evaluate(points, 2 * substeps)
+        rough = misfit(points[: step.size], coarse, fine) > accuracy
+        if not rough.any():
+            break
+        rough &= np.isfinite(points).all(axis=0)  # No number of substeps helps a lost sample.
+        if not rough.any():
+            break
+        pending = pending[rough]
+        points = points.compress(rough, axis=1)
+        coarse = fine[:, rough]
+        result[:, pending] = coarse
+        substeps *= 2
+    return result, substeps

@@ -1,39 +1,54 @@
 """The linear-quadratic regulator around an operating point: a feedback gain, and a terminal cost."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import casadi as ca
 import numpy as np
 import scipy
 
-from drmpc._shared.types import Array
-from drmpc.modeling.expressions.layout import by_name
-from drmpc.modeling.expressions.symbols import call, closed_function, stack
+from drmpc._shared.types import Array, Values
+from drmpc.modeling.expressions.compiled import symbolic
+from drmpc.modeling.expressions.symbols import NamedSymbols, UserFunction, call, closed_function, stack
 from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.model import Model
 
-_RECURSION_STEPS = 500
+_RECURSION_STEPS = 500  # The horizon that stands in for infinity where no solution stabilises.
+_DIVERGED = 1e100  # The recursion stops at this cost, well before it overflows.
+_NEGATIVE_CURVATURE = -1e-12  # An eigenvalue of the scaled Hessian above this is round-off.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Riccati:
-    """As `terminal_cost`: what the unconstrained regulator costs from the last state on, (x - state)ᵀ P (x -
-    state).
+    """As `terminal_cost`: what the unconstrained regulator costs from the last state on.
 
-    P solves the Riccati equation for the model and the stage cost at the equilibrium (`state`, `input`). Each
-    is an array or a mapping by name, and is 0 where it is left out. `state` may also be a function of v that
-    returns such a mapping, so that the cost follows a reference; P is then taken at the reference's nominal
-    value.
+    That is (x - state)ᵀ P (x - state), where P solves the Riccati equation for the model and the stage cost
+    at an equilibrium. `ControlProblem` raises a ValueError if it has no stabilising solution.
+
+    Args:
+        state: The equilibrium's state: an array or a mapping by name, and 0 where it is left out. With a
+            function of `v` that returns such a mapping, the cost follows a reference. P is then taken at the
+            reference's nominal value.
+        input: The equilibrium's input: an array or a mapping by name, and 0 where it is left out.
+
+    Attributes:
+        state: As given, like `input`.
+
+    Example:
+        >>> model = dr.Model.linear(A=1, B=1)
+        >>> problem = dr.ControlProblem(model, 5, stage_cost=lambda v: v.x**2 + v.u**2, terminal_cost=dr.Riccati())
+        >>> round(float(problem.terminal_cost([1.0])), 3)
+        1.618
     """
 
-    state: Any = None
-    input: Any = None
+    state: Values | UserFunction | None = None
+    input: Values | None = None
 
 
 def linearise(model: Model, x: Array, u: Array, p: Array) -> tuple[Array, Array]:
     """The Jacobians A and B of one step."""
-    both = model.jacobian_tape(x, u, p, substeps=model.substeps_for(x, u, p)).reshape(-1, model.nx).T
+    columns = model.jacobian_tape(x, u, p, substeps=model.substeps_for(x, u, p))
+    both = columns.reshape(-1, model.nx).T
     return both[:, : model.nx], both[:, model.nx :]
 
 
@@ -42,9 +57,15 @@ def regulator(
 ) -> tuple[Array, Array]:
     """P and K such that u = K x is optimal and costs xᵀ P x, for the stage cost's curvature at this point.
 
+    With the dynamics F = [A B] and the weights W = [[Q, S], [Sᵀ, R]],
+
+        xᵀ P x = min over u of (x, u)ᵀ (W + Fᵀ P F) (x, u).
+
     Unless `exact`, a model with no stabilising solution gets the gain of a long finite horizon.
     """
-    nx, dynamics, weights = model.nx, np.hstack(linearise(model, x, u, p)), _curvature(model, stage, x, u, p)
+    nx = model.nx
+    dynamics = np.hstack(linearise(model, x, u, p))
+    weights = _curvature(model, stage, x, u, p)
     if not np.isfinite(dynamics).all() or not np.isfinite(weights).all():
         advice = "give the operating point as Riccati(state=, input=)" if exact else "pass gain="
         raise ValueError(
@@ -53,11 +74,11 @@ def regulator(
         )
     # A few steps of the recursion give every state and input a cost, and so a unit in which to solve.
     unit = _units(_recursion(dynamics, weights, nx))
-    dynamics, weights = unit[:nx, None] * dynamics / unit, weights / unit / unit[:, None]
+    dynamics = unit[:nx, None] * dynamics / unit
+    weights = weights / unit / unit[:, None]
+    A, B = np.hsplit(dynamics, [nx])
     try:
-        P = scipy.linalg.solve_discrete_are(
-            *np.hsplit(dynamics, [nx]), weights[:nx, :nx], weights[nx:, nx:], s=weights[:nx, nx:]
-        )
+        P = scipy.linalg.solve_discrete_are(A, B, weights[:nx, :nx], weights[nx:, nx:], s=weights[:nx, nx:])
         total = weights + dynamics.T @ P @ dynamics
     except (np.linalg.LinAlgError, ValueError):
         if exact:
@@ -67,27 +88,33 @@ def regulator(
             ) from None
         total = _recursion(dynamics, weights, _RECURSION_STEPS)
     P, K = _minimise(total, nx)
-    return P * unit[:nx] * unit[:nx, None], np.ascontiguousarray(K * unit[:nx] / unit[nx:, None])
+    P = P * unit[:nx] * unit[:nx, None]
+    K = K * unit[:nx] / unit[nx:, None]
+    return P, np.ascontiguousarray(K)
 
 
 def _curvature(model: Model, stage: ca.Function, x: Array, u: Array, p: Array) -> Array:
     """Half the stage cost's Hessian by (x, u), without any negative part."""
-    program, (state, action, parameters, _) = Program(), model.symbols()
     # The previous input is held, so a cost on the input's rate counts as a cost on the input.
-    before = ca.SX.sym("previous", model.nu)
-    cost = stage(
-        state, action, parameters, model.dynamics.algebraic(program, state, action, parameters), before
-    )
-    hessian = ca.vec(ca.densify(ca.hessian(cost, ca.vertcat(state, action))[0]))
-    weights = 0.5 * Tape([state, action, parameters, before], hessian, program)(x, u, p, u).reshape(
-        model.nx + model.nu, -1
-    )
+    hessian = _hessian_tape(model, stage)(x, u, p, u)
+    weights = 0.5 * hessian.reshape(model.nx + model.nu, -1)
     if np.isfinite(weights).all():
         units = np.outer(_units(weights), _units(weights))
         spectrum, vectors = np.linalg.eigh(weights / units)
-        if spectrum[0] < -1e-12:
+        if spectrum[0] < _NEGATIVE_CURVATURE:
             weights = (vectors * np.maximum(spectrum, 0.0)) @ vectors.T * units
     return 0.5 * (weights + weights.T)
+
+
+@symbolic
+def _hessian_tape(model: Model, stage: ca.Function) -> Tape:
+    """(x, u, p, previous input) -> the stage cost's Hessian by (x, u)."""
+    program = Program()
+    x, u, p, _ = model.symbols()
+    previous = ca.SX.sym("previous", model.nu)
+    z = model.dynamics.algebraic(program, x, u, p)
+    hessian, _ = ca.hessian(stage(x, u, p, z, previous), ca.vertcat(x, u))
+    return Tape([x, u, p, previous], ca.vec(ca.densify(hessian)), program)
 
 
 def _units(quadratic: Array) -> Array:
@@ -108,25 +135,32 @@ def _recursion(dynamics: Array, weights: Array, steps: int) -> Array:
     total = weights
     for _ in range(steps):
         longer = weights + dynamics.T @ _minimise(total, len(dynamics))[0] @ dynamics
-        if np.abs(longer).max() > 1e100 or np.array_equal(longer, total):
+        if np.abs(longer).max() > _DIVERGED or np.array_equal(longer, total):
             break
         total = longer
     return total
 
 
 def riccati_cost(
-    options: Riccati, model: Model, stage: ca.Function, symbols: list[ca.SX], values: dict[str, Any]
+    options: Riccati, model: Model, stage: ca.Function, symbols: list[ca.SX], values: NamedSymbols
 ) -> ca.SX:
     """The terminal cost in the symbols (x, u, p, ...), whose quantities by name are `values`."""
     x, _, p = symbols[:3]
-    state: Any = {} if options.state is None else options.state
-    given: Any = {} if options.input is None else options.input
-    u = model.inputs.flatten("Riccati(input=)", given, default=np.zeros(model.nu))
-    if callable(state):
-        rest = {name: np.zeros(model.states.width(name)) for name in model.states}
-        returned = by_name("what Riccati(state=) returns", call("Riccati(state=)", state, values))
-        target = stack("Riccati(state=)", rest | returned, model.states)
-    else:
-        target = ca.SX(model.states.flatten("Riccati(state=)", state, default=np.zeros(model.nx)))
-    nominal = closed_function("Riccati(state=)", [p], target)(model.nominal).full().ravel()
-    return ca.bilin(ca.DM(regulator(model, stage, nominal, u, model.nominal, exact=True)[0]), x - target)
+    given_input = {} if options.input is None else options.input
+    u = model.inputs.flatten("Riccati(input=)", given_input, default=np.zeros(model.nu))
+    target = _target(options, model, values)
+    nominal_target = closed_function("Riccati(state=)", [p], target)(model.nominal).full().ravel()
+    P, _ = regulator(model, stage, nominal_target, u, model.nominal, exact=True)
+    return ca.bilin(ca.DM(P), x - target)
+
+
+def _target(options: Riccati, model: Model, values: NamedSymbols) -> ca.SX:
+    argument = "Riccati(state=)"
+    if not callable(options.state):
+        given = {} if options.state is None else options.state
+        return ca.SX(model.states.flatten(argument, given, default=np.zeros(model.nx)))
+    returned = call(argument, options.state, values)
+    if not isinstance(returned, Mapping):
+        raise TypeError(f"what {argument} returns must be a mapping by name, got {type(returned).__name__}")
+    zeros = {name: np.zeros(width) for name, width in model.states.widths().items()}
+    return stack(argument, {**zeros, **returned}, model.states)

@@ -2,39 +2,93 @@
 
 import copy
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import casadi as ca
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import as_array, count, finite_array, number, unknown_name
-from drmpc._shared.types import Array
+from drmpc._shared.frozen import Frozen
+from drmpc._shared.types import Array, Values
 from drmpc.modeling import conversions
 from drmpc.modeling.dynamics import METHODS, Dynamics
-from drmpc.modeling.expressions.layout import Layout, Names, by_name
-from drmpc.modeling.expressions.symbols import UserFunction, call, closed_function, column, split, stack
+from drmpc.modeling.expressions.compiled import Compiled, symbolic
+from drmpc.modeling.expressions.layout import Layout, Names, by_name, is_vector
+from drmpc.modeling.expressions.symbols import (
+    UserFunction,
+    call,
+    closed_function,
+    column,
+    concatenated,
+    split,
+    stack,
+)
 from drmpc.modeling.expressions.tape import Program, Tape
-from drmpc.modeling.integrators import MAX_SUBSTEPS, misfit
+from drmpc.modeling.integrators import MAX_SUBSTEPS, refine
+from drmpc.modeling.read_only import read_only
+
+if TYPE_CHECKING:
+    from control import StateSpace
 
 ACCURACY = 1e-4
 LENIENCE = 10.0  # A discretisation that a plan has settled on is kept until it is this much too coarse.
+_FINEST_ACCURACY = 1e-12  # Below this, round-off hides the error of a step.
 
 
-class Model:
+class Model(Frozen):
     """A plant. Build one with `Model.continuous`, `Model.discrete`, `Model.linear` or `Model.from_system`.
 
-    `states`, `inputs`, `parameters`, `algebraic` and `outputs` map names to slices of flat vectors.
+    Each function that describes it takes `v`, whose attributes are the quantities as CasADi expressions.
+    A model cannot be changed, and threads can share it.
+
+    Args:
+        equations: The `rhs` of `Model.continuous`, or the `step` of `Model.discrete`.
+        states: As in `Model.continuous`.
+        inputs: As in `Model.continuous`.
+        parameters: As in `Model.continuous`.
+        algebraic: As in `Model.continuous`.
+        outputs: As in `Model.continuous`.
+        dt: As in `Model.continuous`.
+        method: As in `Model.continuous`, or "discrete".
+        substeps: As in `Model.continuous`.
+        accuracy: As in `Model.continuous`.
+
+    Attributes:
+        states: Maps each state's name to its slice of the flat vector x. Its `labels` name the entries.
+        inputs: Likewise for u.
+        parameters: Likewise for p.
+        algebraic: Likewise for z.
+        outputs: Likewise for the outputs.
+        nx: The length of x.
+        nu: The length of u.
+        np: The length of p.
+        nominal: The parameters' nominal values, (np,).
+        dt: The length of a step.
+        method: "discrete", "exact", "rk4" or "implicit".
+        accuracy: The relative error that a step may have.
+        refines: Whether substeps are doubled until a step has that accuracy.
+        substeps: The number of substeps, if they are not.
+        dynamics: The equations and their discretisation in symbols, for solvers.
+
+    Example:
+        >>> tank = dr.Model.continuous(
+        ...     lambda v: {"level": v.pump - v.valve * v.level},
+        ...     states=["level"], inputs=["pump"], parameters={"valve": 0.5}, dt=1.0,
+        ... )
+        >>> tank.step([1.0], [0.0]).round(3)
+        array([0.607])
     """
 
+    @symbolic
     def __init__(
         self,
         equations: UserFunction | ca.Function,
         *,
         states: Names,
         inputs: Names,
-        parameters: Mapping[str, Any] | None,
-        algebraic: Mapping[str, Any] | None,
+        parameters: Mapping[str, ArrayLike] | None,
+        algebraic: Mapping[str, ArrayLike] | None,
         outputs: Mapping[str, UserFunction] | None,
         dt: float,
         method: str,
@@ -42,11 +96,14 @@ class Model:
         accuracy: float = ACCURACY,
     ) -> None:
         self.dt = number("dt", dt, above=0)
-        self.accuracy = number("accuracy", accuracy, least=1e-12)
-        self.states, self.inputs = Layout("states", states), Layout("inputs", inputs)
+        self.accuracy = number("accuracy", accuracy, least=_FINEST_ACCURACY)
+        self.states = Layout("states", states)
+        self.inputs = Layout("inputs", inputs)
         self.parameters, self.nominal = _with_values("parameters", parameters)
         self.algebraic, guess = _with_values("algebraic", algebraic)
-        self.nx, self.nu, self.np = self.states.size, self.inputs.size, self.parameters.size
+        self.nx = self.states.size
+        self.nu = self.inputs.size
+        self.np = self.parameters.size
         if not self.nx or not self.nu:
             raise ValueError("a model needs at least one state and one input")
         outputs = by_name("outputs", outputs)
@@ -54,27 +111,32 @@ class Model:
 
         symbols = self.symbols()
         values = self._named(*symbols)
-        for name, output in outputs.items():
-            values[name] = column(f"outputs[{name!r}]", call(f"outputs[{name!r}]", output, values))
+        for name, output in outputs.items():  # Each output may use the earlier ones.
+            argument = f"outputs[{name!r}]"
+            values[name] = column(argument, call(argument, output, values))
         self.outputs = Layout("outputs", {name: values[name].numel() for name in outputs})
-        stacked = ca.vertcat(ca.SX(0, 1), *(values[name] for name in outputs))
-        self._outputs = closed_function("outputs", symbols, stacked)
+        self._outputs = closed_function("outputs", symbols, concatenated(values[name] for name in outputs))
 
-        if isinstance(equations, ca.Function):
-            both = conversions.call_casadi(equations, symbols)
-        else:
-            sizes = {name: values[name].numel() for name in (*self.states, *self.algebraic)}
-            layout = Layout("states and algebraic variables" if len(guess) else "states", sizes)
-            both = stack("the model", call("the model", equations, values), layout)
-        f, g = (
-            closed_function("the model", symbols, part)
-            for part in ca.vertsplit(both, [0, self.nx, both.numel()])
-        )
-        self.dynamics = Dynamics(f, g, guess, self.dt, method)
-        self.dynamics.choose_method(self.nominal, self.accuracy)
+        f, g = self._trace(equations, symbols, values)
+        self.dynamics = Dynamics(f, g, guess, self.dt, method, self.nominal, self.accuracy)
         self.method = self.dynamics.method
         self.refines = substeps is None and self.method in ("rk4", "implicit")
         self.substeps = 1 if substeps is None else count("substeps", substeps, most=MAX_SUBSTEPS)
+        self._compiled = Compiled()
+        self._freeze()
+
+    def _trace(
+        self, equations: UserFunction | ca.Function, symbols: list[ca.SX], values: dict[str, ca.SX]
+    ) -> tuple[ca.Function, ca.Function]:
+        """The states' equations f and the algebraic ones g, as functions of (x, u, p, z)."""
+        if isinstance(equations, ca.Function):
+            both = conversions.call_casadi(equations, symbols)
+        else:
+            kind = "states and algebraic variables" if self.algebraic else "states"
+            unknowns = Layout(kind, self.states.widths() | self.algebraic.widths())
+            both = stack("the model", call("the model", equations, values), unknowns)
+        f, g = ca.vertsplit(both, [0, self.nx, both.numel()])
+        return closed_function("the model", symbols, f), closed_function("the model", symbols, g)
 
     @classmethod
     def continuous(
@@ -84,25 +146,48 @@ class Model:
         states: Names,
         inputs: Names,
         dt: float,
-        parameters: Mapping[str, Any] | None = None,
-        algebraic: Mapping[str, Any] | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        algebraic: Mapping[str, ArrayLike] | None = None,
         outputs: Mapping[str, UserFunction] | None = None,
         method: str = "auto",
         substeps: int | None = None,
         accuracy: float = ACCURACY,
     ) -> "Model":
-        """x' = rhs(v), with inputs and parameters held over each step of length `dt`.
+        """x' = rhs(v), with inputs and parameters held over each step.
 
-        `rhs` returns each state's rate by name, or is a CasADi function of (x, u[, p[, z]]). `algebraic` maps
-        the algebraic variables of an index-1 DAE to a guess; under their names `rhs` returns residuals.
-        `method` is "rk4", "implicit" or "auto". Substeps are doubled until a step's relative error is below
-        `accuracy`, wherever the model is used. Giving `substeps` fixes their number and turns that check off.
+        Args:
+            rhs: Takes `v`, and returns each state's rate by name. Or a CasADi function of (x, u[, p[, z]]).
+            states: Their names, or a mapping from name to size.
+            inputs: Likewise.
+            dt: The length of a step.
+            parameters: The nominal value of every other quantity, by name: a number or a vector.
+            algebraic: A guess for each algebraic variable of an index-1 DAE, by name. Under the same names
+                `rhs` returns the residuals that must be 0.
+            outputs: Functions of `v` by name. Equations, costs and constraints can use their results.
+            method: "rk4", "implicit", or "auto", which is exact for a plant that is linear in its state and
+                otherwise goes by stiffness.
+            substeps: Fixes the number of substeps, and turns the check of their accuracy off.
+            accuracy: Substeps are doubled until a step's relative error is below this, wherever the model
+                is used.
+
+        Raises:
+            TypeError: If a function branches in Python on a symbol, or returns no expression.
+            ValueError: If a name is unknown, missing or used twice, a size does not fit, or the index is above 1.
         """
         if method not in METHODS:
             raise ValueError(f"method: {unknown_name(method, METHODS)}")
-        names: dict[str, Any] = {"states": states, "inputs": inputs, "parameters": parameters}
-        names |= {"algebraic": algebraic, "outputs": outputs}
-        return cls(rhs, **names, dt=dt, method=method, substeps=substeps, accuracy=accuracy)
+        return cls(
+            rhs,
+            states=states,
+            inputs=inputs,
+            parameters=parameters,
+            algebraic=algebraic,
+            outputs=outputs,
+            dt=dt,
+            method=method,
+            substeps=substeps,
+            accuracy=accuracy,
+        )
 
     @classmethod
     def discrete(
@@ -112,29 +197,113 @@ class Model:
         states: Names,
         inputs: Names,
         dt: float = 1.0,
-        parameters: Mapping[str, Any] | None = None,
-        algebraic: Mapping[str, Any] | None = None,
+        parameters: Mapping[str, ArrayLike] | None = None,
+        algebraic: Mapping[str, ArrayLike] | None = None,
         outputs: Mapping[str, UserFunction] | None = None,
     ) -> "Model":
-        """x⁺ = step(v). The arguments are those of `Model.continuous`."""
-        names: dict[str, Any] = {"states": states, "inputs": inputs, "parameters": parameters}
-        return cls(step, **names, algebraic=algebraic, outputs=outputs, dt=dt, method="discrete")
+        """x⁺ = step(v).
 
-    @classmethod
-    def linear(cls, A: Any, B: Any, E: Any = None, *, continuous: bool = False, **options: Any) -> "Model":
-        """x⁺ = A x + B u + E w, or x' if `continuous`, which is discretised exactly.
+        Args:
+            step: Takes `v`, and returns each state's next value by name. Or a CasADi function of
+                (x, u[, p[, z]]).
+            states: Their names, or a mapping from name to size.
+            inputs: Likewise.
+            dt: The time between steps, which sets the clock for profiles and plots.
+            parameters: The nominal value of every other quantity, by name: a number or a vector.
+            algebraic: A guess for each algebraic variable, by name. Under the same names `step` returns the
+                residuals that must be 0.
+            outputs: Functions of `v` by name. Equations, costs and constraints can use their results.
 
-        The options are `dt`, the matrices `C` and `D` of the output y = C x + D u, and names for `states`,
-        `inputs`, `disturbances` and `outputs`. By default those are the vectors x, u, w and y.
+        Raises:
+            TypeError: If a function branches in Python on a symbol, or returns no expression.
+            ValueError: If a name is unknown, missing or used twice, or a size does not fit.
+
+        Example:
+            >>> stock = dr.Model.discrete(lambda v: {"x": 0.5 * v.x + v.order}, states=["x"], inputs=["order"])
+            >>> stock.step({"x": 4}, {"order": 1})
+            array([3.])
         """
-        equations, arguments = conversions.from_matrices(A, B, E, **options)
-        if continuous and "dt" not in arguments:
-            raise TypeError("a continuous model needs its sampling time: pass dt=")
-        return (cls.continuous if continuous else cls.discrete)(equations, **arguments)
+        return cls(
+            step,
+            states=states,
+            inputs=inputs,
+            parameters=parameters,
+            algebraic=algebraic,
+            outputs=outputs,
+            dt=dt,
+            method="discrete",
+        )
 
     @classmethod
-    def from_system(cls, system: Any, *, dt: float | None = None, disturbances: Names = ()) -> "Model":
-        """A python-control `StateSpace` with its signal names. Inputs in `disturbances` become parameters."""
+    def linear(
+        cls,
+        A: ArrayLike,
+        B: ArrayLike,
+        E: ArrayLike | None = None,
+        *,
+        C: ArrayLike | None = None,
+        D: ArrayLike | None = None,
+        F: ArrayLike | None = None,
+        continuous: bool = False,
+        dt: float | None = None,
+        states: Names | None = None,
+        inputs: Names | None = None,
+        disturbances: Names | None = None,
+        outputs: Names | None = None,
+    ) -> "Model":
+        """x⁺ = A x + B u + E w, with the outputs y = C x + D u + F w.
+
+        Args:
+            A: (nx, nx).
+            B: (nx, nu). A flat array is one column.
+            E: (nx, nw). The disturbances w become parameters, with the nominal value 0.
+            C: (ny, nx). Without it there are no outputs.
+            D: (ny, nu). By default 0.
+            F: (ny, nw). By default 0.
+            continuous: Whether the matrices give x' in place of x⁺. It is discretised exactly.
+            dt: The length of a step. A continuous model needs it, and for a discrete one it defaults to 1.
+            states: Their names, or a mapping from name to size. By default the vector "x".
+            inputs: Likewise, by default "u".
+            disturbances: Likewise, by default "w".
+            outputs: Likewise, by default "y".
+
+        Raises:
+            TypeError: If a continuous model has no `dt`.
+            ValueError: If the matrices and names do not fit each other.
+
+        Example:
+            >>> cart = dr.Model.linear([[0, 1], [0, 0]], [0, 1], continuous=True, dt=1, states=["place", "speed"])
+            >>> cart.step([0, 0], [1]).round(6)
+            array([0.5, 1. ])
+        """
+        equations, quantities = conversions.from_matrices(
+            conversions.read_matrices(A, B, E, C, D, F),
+            states=states,
+            inputs=inputs,
+            disturbances=disturbances,
+            outputs=outputs,
+        )
+        if not continuous:
+            return cls.discrete(equations, **quantities, dt=1.0 if dt is None else dt)
+        if dt is None:
+            raise TypeError("a continuous model needs its sampling time: pass dt=")
+        return cls.continuous(equations, **quantities, dt=dt)
+
+    @classmethod
+    def from_system(
+        cls, system: "StateSpace", *, dt: float | None = None, disturbances: Names = ()
+    ) -> "Model":
+        """A python-control system, with its signal names.
+
+        Args:
+            system: A `StateSpace`, continuous or discrete.
+            dt: The length of a step, unless the system has its own.
+            disturbances: The names of its inputs that the controller does not set. They become parameters.
+
+        Raises:
+            TypeError: If `system` is no `StateSpace`, or is continuous and `dt` is missing.
+            ValueError: If `dt` is not the system's own, or a disturbance is none of its inputs.
+        """
         return cls.linear(**conversions.system_matrices(system, dt, disturbances))
 
     def __repr__(self) -> str:
@@ -142,133 +311,186 @@ class Model:
         return f"Model({', '.join(names)}, dt={self.dt:g}, method={self.method!r})"
 
     def resampled(self, dt: float) -> "Model":
-        """The same continuous plant with another sampling time."""
+        """The same continuous plant with another sampling time.
+
+        Args:
+            dt: The new length of a step.
+
+        Raises:
+            ValueError: If the model is discrete.
+        """
         if self.method == "discrete":
             raise ValueError("a discrete model says nothing about the time between its steps")
+        dt = number("dt", dt, above=0)
         model = copy.copy(self)
-        model.__dict__ = {name: value for name, value in vars(self).items() if not isinstance(value, Tape)}
-        model.dynamics = copy.copy(self.dynamics)
-        model.dt = model.dynamics.dt = number("dt", dt, above=0)
+        vars(model).update(dt=dt, dynamics=self.dynamics.resampled(dt), _compiled=Compiled())
         return model
 
-    def symbols(self) -> list[ca.SX]:
-        """Fresh symbols for x, u, p and the algebraic variables z."""
-        sizes = (self.nx, self.nu, self.np, self.algebraic.size)
-        return [ca.SX.sym(name, size) for name, size in zip("xupz", sizes, strict=True)]
+    def step(self, x: Values, u: Values, p: Values | None = None, *, substeps: int | None = None) -> Array:
+        """The next state. A sample's result does not depend on the others.
 
-    def _named(self, *vectors: ca.SX) -> dict[str, Any]:
-        layouts = (self.states, self.inputs, self.parameters, self.algebraic)
-        return {k: v for pair in zip(layouts, vectors, strict=True) for k, v in split(*pair).items()}
+        Args:
+            x: The state: (nx,), (nx, n) for n samples, or a mapping by name.
+            u: The input, likewise.
+            p: The parameters, likewise. Those that are left out have their nominal value.
+            substeps: The discretisation to start from. With a plan's `substeps`, an undisturbed plant follows
+                the plan exactly.
 
-    def quantities(self, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> dict[str, Any]:
-        """Every named quantity, outputs included, as an expression."""
-        return self._named(x, u, p, z) | split(self.outputs, self._outputs(x, u, p, z))
+        Returns:
+            (nx,), or (nx, n) if an argument has samples.
 
-    def _tape(self, kind: str) -> Tape:
-        program, (x, u, p, _) = Program(), self.symbols()
-        z = self.dynamics.algebraic(program, x, u, p)
-        if kind in ("step", "jacobian"):
-            end = self.dynamics.advance(program, x, u, p, z)
-            return Tape(
-                [x, u, p], end if kind == "step" else program.jacobian(end, ca.vertcat(x, u)), program
-            )
-        result = self.dynamics.f(x, u, p, z) if kind == "rate" else ca.vertcat(self._outputs(x, u, p, z), z)
-        return Tape([x, u, p], result, program)
+        Raises:
+            ValueError: If a shape or a name does not fit.
+        """
+        arguments = self.batch(x, u, p)
+        tape = self.step_tape
+        if not self.refines:
+            return tape(*arguments, substeps=self.substeps)
+        accuracy = self.accuracy * LENIENCE if substeps else self.accuracy
+        result, _ = refine(tape, tape.stack(*arguments), substeps or 1, accuracy)
+        return result if any(argument.ndim == 2 for argument in arguments) else result[:, 0]
 
-    @cached_property
-    def step_tape(self) -> Tape:
-        """(x, u, p) -> the next state, at any number of substeps and with no check."""
-        return self._tape("step")
+    def observe(self, x: Values, u: Values, p: Values | None = None) -> dict[str, Array]:
+        """The outputs and algebraic variables by name, each (size,) or (size, n).
 
-    @cached_property
-    def jacobian_tape(self) -> Tape:
-        """(x, u, p) -> the step's Jacobian by (x, u), column after column."""
-        return self._tape("jacobian")
+        Args:
+            x: As in `step`.
+            u: As in `step`.
+            p: As in `step`.
+        """
+        values = self._compiled.get("outputs", self._build_outputs)(*self.batch(x, u, p))
+        z = values[self.outputs.size :]
+        outputs = {name: values[place] for name, place in self.outputs.items()}
+        return outputs | {name: z[place] for name, place in self.algebraic.items()}
 
-    @cached_property
-    def _output_tape(self) -> Tape:
-        return self._tape("outputs")
+    def substeps_for(self, x: Values, u: Values, p: Values | None = None) -> int:
+        """The number of substeps that is accurate at all of these points.
+
+        Args:
+            x: As in `step`.
+            u: As in `step`.
+            p: As in `step`.
+        """
+        if not self.refines:
+            return self.substeps
+        points = self.step_tape.stack(*self.batch(x, u, p))
+        return refine(self.step_tape, points, 1, self.accuracy)[1]
+
+    def batch(self, x: Values, u: Values, p: Values | None = None) -> list[Array]:
+        """x, u and p as checked arrays, each (size,) or (size, n).
+
+        Args:
+            x: As in `step`.
+            u: As in `step`.
+            p: As in `step`.
+
+        Raises:
+            ValueError: If a shape or a name does not fit.
+        """
+        return [
+            _read_batch("x", x, self.states),
+            _read_batch("u", u, self.inputs),
+            self.nominal if p is None else _read_batch("p", p, self.parameters, self.nominal),
+        ]
 
     def step_function(self, substeps: int | None = None) -> ca.Function:
         """The CasADi function (x, u, p) -> next state.
 
-        `substeps_for` tells how many substeps a point needs.
+        Args:
+            substeps: How many it takes; by default the model's. `substeps_for` tells how many a point needs.
         """
         return self.step_tape.function(substeps or self.substeps)
 
     def rhs_function(self) -> ca.Function | None:
         """The CasADi function (x, u, p) -> x', or None for a discrete model."""
-        return None if self.method == "discrete" else self._tape("rate").function()
+        if self.method == "discrete":
+            return None
+        return self._compiled.get("rate", self._build_rate).function()
 
-    def batch(self, x: Any, u: Any, p: Any = None) -> list[Array]:
-        """The arguments of `step` as checked arrays. `p` defaults to the nominal parameters."""
-        given = {
-            "x": (x, self.states),
-            "u": (u, self.inputs),
-            "p": (self.nominal if p is None else p, self.parameters),
-        }
-        arrays = []
-        for name, (value, layout) in given.items():
-            if isinstance(value, Mapping):
-                value = layout.samples(name, value, self.nominal if name == "p" else None)
-            array = np.atleast_1d(as_array(name, layout.in_order(name, value)))
-            if array.ndim > 2 or len(array) != layout.size:
-                raise ValueError(
-                    f"{name} must have shape ({layout.size},) or ({layout.size}, n), got {array.shape}"
-                )
-            arrays.append(array)
-        return arrays
+    @symbolic
+    def symbols(self) -> list[ca.SX]:
+        """Fresh CasADi symbols for x, u, p and the algebraic variables z."""
+        sizes = {"x": self.nx, "u": self.nu, "p": self.np, "z": self.algebraic.size}
+        return [ca.SX.sym(name, size) for name, size in sizes.items()]
 
-    def step(self, x: Any, u: Any, p: Any = None, *, substeps: int | None = None) -> Array:
-        """The next state.
+    @symbolic
+    def quantities(self, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> dict[str, ca.SX]:
+        """Every named quantity, outputs included, as an expression.
 
-        Each argument is (size,) or (size, n); a sample's result does not depend on the others.
-
-        Pass a plan's `substeps` to start from its discretisation, so that an undisturbed plant follows it
-        exactly.
+        Args:
+            x: The states, as from `symbols`.
+            u: The inputs.
+            p: The parameters.
+            z: The algebraic variables.
         """
-        arguments = self.batch(x, u, p)
-        if not self.refines:
-            return self.step_tape(*arguments, substeps=self.substeps)
-        result, _ = self._refine(arguments, substeps or 1, self.accuracy * (LENIENCE if substeps else 1))
-        return result if any(argument.ndim == 2 for argument in arguments) else result[:, 0]
+        return self._named(x, u, p, z) | split(self.outputs, self._outputs(x, u, p, z))
 
-    def substeps_for(self, x: Any, u: Any, p: Any = None) -> int:
-        """The number of substeps that is accurate at all of these points."""
-        return self._refine(self.batch(x, u, p), 1, self.accuracy)[1] if self.refines else self.substeps
+    def _named(self, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> dict[str, ca.SX]:
+        return (
+            split(self.states, x)
+            | split(self.inputs, u)
+            | split(self.parameters, p)
+            | split(self.algebraic, z)
+        )
 
-    def _refine(self, arguments: list[Array], substeps: int, accuracy: float) -> tuple[Array, int]:
-        points = self.step_tape.stack(*arguments)
-        coarse = result = self.step_tape.evaluate(points, substeps)
-        pending = np.arange(points.shape[1])
-        while substeps < MAX_SUBSTEPS:
-            fine = self.step_tape.evaluate(points, 2 * substeps)
-            rough = misfit(points[: self.nx], coarse, fine) > accuracy
-            if not rough.any() or not (rough := rough & np.isfinite(points).all(axis=0)).any():
-                break
-            pending, points, coarse = pending[rough], points.compress(rough, axis=1), fine[:, rough]
-            result[:, pending] = coarse
-            substeps *= 2
-        return result, substeps
+    @property
+    def step_tape(self) -> Tape:
+        """(x, u, p) -> the next state, at any number of substeps and with no check."""
+        return self._compiled.get("step", self._build_step)
 
-    def observe(self, x: Any, u: Any, p: Any = None) -> dict[str, Array]:
-        """The outputs and algebraic variables by name, each (size,) or (size, n)."""
-        values = self._output_tape(*self.batch(x, u, p))
-        named = {name: values[place] for name, place in self.outputs.items()}
-        return named | {name: values[self.outputs.size :][place] for name, place in self.algebraic.items()}
+    @property
+    def jacobian_tape(self) -> Tape:
+        """(x, u, p) -> the step's Jacobian by (x, u), column after column."""
+        return self._compiled.get("jacobian", self._build_jacobian)
+
+    def _point(self) -> tuple[Program, ca.SX, ca.SX, ca.SX, ca.SX]:
+        """A new program, the symbols x, u and p, and the z that they determine."""
+        program = Program()
+        x, u, p, _ = self.symbols()
+        return program, x, u, p, self.dynamics.algebraic(program, x, u, p)
+
+    def _build_step(self) -> Tape:
+        program, x, u, p, z = self._point()
+        return Tape([x, u, p], self.dynamics.advance(program, x, u, p, z), program)
+
+    def _build_jacobian(self) -> Tape:
+        program, x, u, p, z = self._point()
+        x_next = self.dynamics.advance(program, x, u, p, z)
+        return Tape([x, u, p], program.jacobian(x_next, ca.vertcat(x, u)), program)
+
+    def _build_rate(self) -> Tape:
+        program, x, u, p, z = self._point()
+        return Tape([x, u, p], self.dynamics.f(x, u, p, z), program)
+
+    def _build_outputs(self) -> Tape:
+        program, x, u, p, z = self._point()
+        return Tape([x, u, p], ca.vertcat(self._outputs(x, u, p, z), z), program)
 
 
-def _with_values(argument: str, values: Mapping[str, Any] | None) -> tuple[Layout, Array]:
-    arrays = {k: finite_array(f"{argument}[{k!r}]", v) for k, v in by_name(argument, values).items()}
-    for name, array in arrays.items():
-        if array.size not in (1, *array.shape):
+def _read_batch(name: str, value: Values, layout: Layout, default: Array | None = None) -> Array:
+    if isinstance(value, Mapping):
+        value = layout.samples(name, value, default)
+    array = np.atleast_1d(as_array(name, layout.in_order(name, value)))
+    if array.ndim > 2 or len(array) != layout.size:
+        raise ValueError(f"{name} must have shape ({layout.size},) or ({layout.size}, n), got {array.shape}")
+    return array
+
+
+def _with_values(argument: str, values: Mapping[str, ArrayLike] | None) -> tuple[Layout, Array]:
+    """The layout of quantities that are declared by their values, and those values as a flat vector."""
+    vectors = {}
+    for name, value in by_name(argument, values).items():
+        array = finite_array(f"{argument}[{name!r}]", value)
+        if not is_vector(array):
             raise ValueError(f"{argument}[{name!r}] must be a number or a vector, got shape {array.shape}")
-    flat = np.concatenate([np.empty(0), *(array.ravel() for array in arrays.values())])
-    return Layout(argument, {name: array.size for name, array in arrays.items()}), flat
+        vectors[name] = array.ravel()
+    layout = Layout(argument, {name: len(vector) for name, vector in vectors.items()})
+    return layout, read_only(np.concatenate([np.empty(0), *vectors.values()]))
 
 
 def _check_distinct(names: list[str]) -> None:
     if "previous" in names:
         raise ValueError("the name 'previous' is taken: v.previous holds the inputs of the step before")
-    if twice := sorted({name for name in names if names.count(name) > 1}):
+    twice = sorted({name for name in names if names.count(name) > 1})
+    if twice:
         raise ValueError(f"each quantity needs its own name, but {twice} appear twice")

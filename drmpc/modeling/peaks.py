@@ -11,14 +11,16 @@ MAX_POINTS = 1_000
 
 def peak_margins(rollout: Rollout, points: int) -> Array:
     """The largest margin in each step, (row, step, sample), from the row's own instant and `points` between."""
-    problem, draws = rollout.problem, rollout.draws
+    problem = rollout.problem
     points = count("points", points, most=MAX_POINTS)
     fine = problem.model.resampled(problem.model.dt / (points + 1))
-    peaks, before = rollout.margins.copy(), rollout.last_input
+    peaks = rollout.margins.copy()
+    previous = rollout.last_input
     for step, u in enumerate(rollout.inputs):
-        x, p = rollout.states[step], draws.parameters(rollout.known[step], step)
+        x = rollout.states[step]
+        p = rollout.draws.parameters(rollout.known[step], step)
         for _ in range(points):
             x = fine.step(x, u, p)
-            np.maximum(peaks[:, step], problem.margins(x, u, x, p, p, before), out=peaks[:, step])
-        before = u
+            np.maximum(peaks[:, step], problem.margins(x, u, x, p, p, previous), out=peaks[:, step])
+        previous = u
     return peaks

@@ -1,52 +1,96 @@
 """Costs and constraints over a horizon."""
 
 import copy
-from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
-from operator import attrgetter
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import casadi as ca
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, finite_array, known_names
-from drmpc._shared.types import Array
-from drmpc.modeling.constraints import Constraint, Row, flatten
-from drmpc.modeling.expressions.compiled import Compiled
-from drmpc.modeling.expressions.layout import by_name, interval, spread
-from drmpc.modeling.expressions.symbols import (
-    Quantities,
-    UserFunction,
-    call,
-    closed_function,
-    column,
-    depends,
-    split,
-)
+from drmpc._shared.frozen import Frozen, FrozenDict
+from drmpc._shared.types import Array, Parameters, Values
+from drmpc.modeling.constraints import Constraint, Row
+from drmpc.modeling.expressions.compiled import Compiled, symbolic
+from drmpc.modeling.expressions.layout import Layout, by_name, interval, spread
+from drmpc.modeling.expressions.symbols import UserFunction, closed_function, concatenated, depends
 from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.limits import plain_limits, tolerances
-from drmpc.modeling.lqr import Riccati, riccati_cost
+from drmpc.modeling.lqr import Riccati
 from drmpc.modeling.model import Model
+from drmpc.modeling.problem_symbols import ProblemSymbols
 from drmpc.modeling.profiles import Profile, as_profile, look_up
+from drmpc.modeling.read_only import read_only, snapshot
 
 MAX_HORIZON = 1_000
-Built = TypeVar("Built")
+Bounds = Sequence[ArrayLike | None] | Array  # (lower, upper)
+Value = TypeVar("Value")
 
 
-class ControlProblem:
+class ControlProblem(Frozen):
     """Minimise Σ stage_cost(x_k, u_k) over k = 0..H-1, plus terminal_cost(x_H), subject to constraints.
 
     A constraint on states alone holds at steps 1..H, and one that involves inputs at steps 0..H-1.
-    Constraints are flattened to scalar `rows`; entry j of a row is at step j + `offsets[row]` and holds where
-    `enforced`. `profiles` gives parameters known values: an array by step, or a function of time.
-    `v.previous` holds the inputs of the step before; `initial_input` is their value before the first step, by
-    default 0 or the nearest bound. `input_rate_costs` weighs the squared change per step and
-    `input_rate_bounds` limits it.
+    Constraints are flattened to scalar rows. A row's margin is its left side minus its right side, so above 0
+    is a violation. A problem cannot be changed, and threads can share it; `replace` gives a changed copy.
+
+    Args:
+        model: The plant.
+        horizon: The number of steps, H.
+        stage_cost: A function of `v`. There `v.previous` holds the inputs of the step before.
+        terminal_cost: A function of `v` without inputs, or a `Riccati`.
+        constraints: By name, a function of `v` that returns comparisons, or a `Constraint`.
+        input_bounds: By input, (lower, upper), where None is no bound. They are always met, and are no rows.
+        state_bounds: By state, output or algebraic variable, (lower, upper).
+        input_rate_costs: By input, the weight of its squared change per step.
+        input_rate_bounds: By input, (lower, upper) for its change per step.
+        profiles: By parameter, its known values: an array by step, or a function of time.
+        initial_input: The input before the first step. By default 0, or the nearest bound.
+
+    Attributes:
+        model: The plant.
+        horizon: H.
+        constraints: As given.
+        arguments: Every keyword argument as given, by name.
+        profiles: By parameter, a (step, size) array or a function of time.
+        imported_profiles: The parameters whose profile an adapter read from another tool. Draws may replace those.
+        input_lower: The inputs' lower bounds, (nu,).
+        input_upper: Their upper bounds, (nu,).
+        initial_input: The input before the first step, (nu,).
+        rows: The rows' names.
+        groups: For each row, the name of the constraint that it came from.
+        offsets: (row,). Entry j of a row is at step j + its offset, which is 0 or 1.
+        enforced: (row, H), the entries that must hold.
+        penalties: (row,), the cost of a unit of violation. Infinite for a hard row.
+        tolerances: (row,), the overshoot that is no violation.
+        tolerance_given: (row,), whether that is the constraint's own `tolerance`, and not round-off.
+        limits: For each row that is a constant bound on one quantity, (quantity, side, value).
+        uses_previous: Whether a cost or a row involves the input of the step before.
+        stage_function: The stage cost as a CasADi function of (x, u, p, z, previous input).
+        terminal_function: The terminal cost, likewise.
+        row_function: The rows' margins, likewise.
+
+    Raises:
+        TypeError: If `model` is no `Model`, or a function branches in Python on a symbol.
+        ValueError: If a name is unknown or taken, bounds are crossed, a constraint is no inequality, or the
+            terminal cost involves an input.
+
+    Example:
+        >>> problem = dr.ControlProblem(
+        ...     dr.Model.linear(A=1, B=1),
+        ...     horizon=10,
+        ...     stage_cost=lambda v: (v.x - 2) ** 2,
+        ...     constraints={"wall": lambda v: v.x <= 1},
+        ...     input_rate_bounds={"u": (-0.5, 0.5)},
+        ... )
+        >>> problem.rows
+        ('wall', 'u_rate_lower', 'u_rate_upper')
+        >>> problem.margins(x=[0.5], u=[0.75], x_next=[1.25])
+        array([ 0.25, -1.25,  0.25])
     """
 
-    # Profiles that an adapter read from another tool's design. A draw may replace these.
-    imported_profiles: frozenset[str] = frozenset()
-
+    @symbolic
     def __init__(
         self,
         model: Model,
@@ -55,120 +99,94 @@ class ControlProblem:
         stage_cost: UserFunction | None = None,
         terminal_cost: UserFunction | Riccati | None = None,
         constraints: Mapping[str, Constraint | UserFunction] | None = None,
-        input_bounds: Mapping[str, Any] | None = None,
-        state_bounds: Mapping[str, Any] | None = None,
-        input_rate_costs: Mapping[str, Any] | None = None,
-        input_rate_bounds: Mapping[str, Any] | None = None,
-        profiles: Mapping[str, Any] | None = None,
-        initial_input: Any = None,
+        input_bounds: Mapping[str, Bounds] | None = None,
+        state_bounds: Mapping[str, Bounds] | None = None,
+        input_rate_costs: Mapping[str, ArrayLike] | None = None,
+        input_rate_bounds: Mapping[str, Bounds] | None = None,
+        profiles: Parameters | None = None,
+        initial_input: Values | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"model must be a drmpc.Model, got {type(model).__name__}")
-        self.model, self.horizon = model, count("horizon", horizon, most=MAX_HORIZON)
-        self.constraints = by_name("constraints", constraints)
-        self.arguments: dict[str, Any] = {
-            "stage_cost": stage_cost,
-            "terminal_cost": terminal_cost,
-            "constraints": self.constraints,
-            "input_bounds": _named("input_bounds", input_bounds, model.inputs),
-            "state_bounds": _named(
-                "state_bounds", state_bounds, [*model.states, *model.algebraic, *model.outputs]
-            ),
-            "input_rate_costs": _named("input_rate_costs", input_rate_costs, model.inputs),
-            "input_rate_bounds": _named("input_rate_bounds", input_rate_bounds, model.inputs),
-            "profiles": _named("profiles", profiles, model.parameters),
-            "initial_input": initial_input,
-        }
-        self.profiles = {
-            name: as_profile(f"profiles[{name!r}]", value, model.parameters.width(name))
-            for name, value in self.arguments["profiles"].items()
-        }
-        self.input_lower, self.input_upper = np.full(model.nu, -np.inf), np.full(model.nu, np.inf)
-        for name, bounds in self.arguments["input_bounds"].items():
-            place, size = model.inputs[name], model.inputs.width(name)
-            self.input_lower[place], self.input_upper[place] = interval(
-                f"input_bounds[{name!r}]", bounds, size
-            )
-        rest = np.clip(0.0, self.input_lower, self.input_upper)
+        self.model = model
+        self.horizon = count("horizon", horizon, most=MAX_HORIZON)
+        self.constraints = FrozenDict(by_name("constraints", constraints))
+        input_bounds = _named("input_bounds", input_bounds, model.inputs)
+        state_bounds = _named("state_bounds", state_bounds, [*model.states, *model.algebraic, *model.outputs])
+        input_rate_costs = _named("input_rate_costs", input_rate_costs, model.inputs)
+        input_rate_bounds = _named("input_rate_bounds", input_rate_bounds, model.inputs)
+        profiles = _named("profiles", profiles, model.parameters)
+        self.arguments: Mapping[str, Any] = FrozenDict(
+            stage_cost=stage_cost,
+            terminal_cost=terminal_cost,
+            constraints=self.constraints,
+            input_bounds=snapshot(input_bounds),
+            state_bounds=snapshot(state_bounds),
+            input_rate_costs=snapshot(input_rate_costs),
+            input_rate_bounds=snapshot(input_rate_bounds),
+            profiles=snapshot(profiles),
+            initial_input=snapshot(initial_input),
+        )
+        self.profiles = FrozenDict(
+            (name, as_profile(f"profiles[{name!r}]", value, model.parameters.width(name)))
+            for name, value in profiles.items()
+        )
+        self.imported_profiles: frozenset[str] = frozenset()
+
+        self.input_lower, self.input_upper = _input_bounds(model.inputs, input_bounds)
+        at_rest = np.clip(0.0, self.input_lower, self.input_upper)
         given = {} if initial_input is None else initial_input
-        self.initial_input = model.inputs.flatten("initial_input", given, default=rest)
+        self.initial_input = read_only(model.inputs.flatten("initial_input", given, default=at_rest))
 
-        x, u, p, z = model.symbols()
-        before = ca.SX.sym("previous", model.nu)
-        values = model.quantities(x, u, p, z) | {"previous": Quantities(split(model.inputs, before))}
-        symbols = [x, u, p, z, before]
-        acting = ca.vertcat(u, before, *(z[i] for i in np.flatnonzero(model.dynamics.algebraic_inputs)))
-        self._set_costs(values, symbols, acting)
-        self._set_rows(self._flatten(values), values, symbols, acting)
-        self.uses_previous = depends(
-            ca.vertcat(self.stage_function(*symbols), self.row_function(*symbols)), before
-        )
-        self.tapes: dict[
-            Any, Any
-        ] = {}  # What other layers compile for this problem, so that it is done once.
+        symbols = ProblemSymbols(model)
+        self.stage_function = symbols.stage_function(stage_cost, input_rate_costs)
+        self.terminal_function = symbols.terminal_function(terminal_cost, self.stage_function)
+        self._set_rows(symbols.rows(self.constraints, state_bounds, input_rate_bounds), symbols)
+        per_step = ca.vertcat(self.stage_function(*symbols.arguments), self.row_function(*symbols.arguments))
+        self.uses_previous = depends(per_step, symbols.previous)
+
+        self.parameters_at(0)  # A profile that fails should do so here, and not in the first plan.
         self._compiled = Compiled()
-        self.parameters_at(0)
+        self.tapes: dict[Any, Any] = {}
+        self._freeze()
 
-    def _set_costs(self, values: dict[str, Any], symbols: list[ca.SX], acting: ca.SX) -> None:
-        stage = _cost("stage_cost", self.arguments["stage_cost"], values)
-        for name, weight in self.arguments["input_rate_costs"].items():
-            argument = f"input_rate_costs[{name!r}]"
-            weights = spread(argument, finite_array(argument, weight), values[name].numel())
-            if (weights < 0).any():
-                raise ValueError(f"{argument} must not be negative, got {weight}")
-            stage = stage + ca.dot(ca.SX(weights), (values[name] - values["previous"][name]) ** 2)
-        # CasADi functions of (x, u, p, z, previous input).
-        self.stage_function = closed_function("stage_cost", symbols, stage)
-        given = self.arguments["terminal_cost"]
-        if isinstance(given, Riccati):
-            terminal = riccati_cost(given, self.model, self.stage_function, symbols, values)
-        else:
-            terminal = _cost("terminal_cost", given, values)
-        if depends(terminal, acting):
-            raise ValueError(
-                "terminal_cost involves an input, but the last step has none; move it to stage_cost"
-            )
-        self.terminal_function = closed_function("terminal_cost", symbols, terminal)
-
-    def _flatten(self, values: dict[str, Any]) -> list[Row]:
-        rows = [row for name, given in self.constraints.items() for row in flatten(name, given, values)]
-        for argument, suffix in (("state_bounds", ""), ("input_rate_bounds", "_rate")):
-            for name, bounds in self.arguments[argument].items():
-                value = values[name] - values["previous"][name] if suffix else values[name]
-                lower, upper = interval(f"{argument}[{name!r}]", bounds, value.numel())
-                limited = Constraint(attrgetter("value"), lower=lower, upper=upper)
-                rows += flatten(name + suffix, limited, {"value": value})
-        names = [row.name for row in rows]
-        if len(set(names)) < len(names):
-            raise ValueError(f"two constraints are both named {max(names, key=names.count)!r}; rename one")
-        return rows
-
-    def _set_rows(self, rows: list[Row], values: dict[str, Any], symbols: list[ca.SX], acting: ca.SX) -> None:
+    def _set_rows(self, rows: list[Row], symbols: ProblemSymbols) -> None:
         margins = [row.left - row.right for row in rows]
+        offsets = [0 if symbols.involves_input(margin) else 1 for margin in margins]
         self.rows = tuple(row.name for row in rows)
-        self.groups = tuple(row.group for row in rows)  # The constraint that each row came from.
-        self.row_function = closed_function("constraints", symbols, ca.vertcat(ca.SX(0, 1), *margins))
-        self.offsets = np.array([0 if depends(margin, acting) else 1 for margin in margins], dtype=int)
-        masks = [r.options.enforced(r.name, self.horizon, k) for r, k in zip(rows, self.offsets, strict=True)]
-        self.enforced = np.array(masks, dtype=bool).reshape(len(rows), self.horizon)
-        self.penalties = np.array([row.options.soft or np.inf for row in rows])  # Infinite for a hard row.
-        self.limits = plain_limits(
-            rows, {name: value for name, value in values.items() if name != "previous"}
-        )
-        self.tolerance_given = np.array([row.options.tolerance is not None for row in rows], dtype=bool)
-        self.tolerances = tolerances(rows, symbols, self.parameters_at(0, 1)[0])
+        self.groups = tuple(row.group for row in rows)
+        self.row_function = closed_function("constraints", symbols.arguments, concatenated(margins))
+        self.offsets = read_only(np.array(offsets, dtype=int))
+        enforced = np.empty((len(rows), self.horizon), dtype=bool)
+        for index, row in enumerate(rows):
+            enforced[index] = row.options.enforced(row.name, self.horizon, offsets[index])
+        self.enforced = read_only(enforced)
+        self.penalties = read_only(np.array([row.options.soft or np.inf for row in rows]))
+        self.limits = FrozenDict(plain_limits(rows, symbols.quantities))
+        self.tolerance_given = read_only(np.array([row.options.tolerance is not None for row in rows], bool))
+        self.tolerances = read_only(tolerances(rows, symbols.arguments, self.parameters_at(0, 1)[0]))
 
     def __repr__(self) -> str:
         return f"ControlProblem({self.model!r}, horizon={self.horizon}, rows={list(self.rows)})"
 
-    def replace(self, **changes: Any) -> "ControlProblem":
-        """A copy with other arguments.
+    def _how_to_change(self, name: str) -> str:
+        if name in ("model", "horizon", *self.arguments):
+            return f"problem.replace({name}=...) gives a changed copy"
+        return "problem.replace(...) gives a copy with other arguments"
 
-        To add a constraint: `constraints={**problem.constraints, name: ...}`.
+    def replace(self, **changes: object) -> "ControlProblem":
+        """A copy with other arguments. To add a constraint: `constraints={**problem.constraints, name: ...}`.
+
+        Args:
+            **changes: Any arguments of `ControlProblem`.
+
+        Raises:
+            ValueError: If a name is none of them.
         """
         arguments = {"model": self.model, "horizon": self.horizon, **self.arguments}
         known_names("replace", changes, arguments)
-        return ControlProblem(**arguments | changes)
+        arguments.update(changes)
+        return ControlProblem(**arguments)
 
     def with_imported_profiles(self, profiles: Mapping[str, Profile]) -> "ControlProblem":
         """A copy that also follows the profiles that an adapter read from another tool's design.
@@ -179,11 +197,11 @@ class ControlProblem:
             profiles: By parameter name, a function of time or a (step, size) array.
         """
         known_names("profiles", profiles, self.model.parameters)
-        merged = {**profiles, **self.profiles}
+        merged = snapshot({**profiles, **self.profiles})
         return self._with(
             profiles=merged,
             imported_profiles=frozenset(profiles),
-            arguments=self.arguments | {"profiles": merged},
+            arguments=FrozenDict(self.arguments, profiles=merged),
         )
 
     def with_round_off(self, round_off: Mapping[str, float]) -> "ControlProblem":
@@ -193,20 +211,19 @@ class ControlProblem:
             round_off: By row or constraint name, the overshoot that is round-off. A row whose constraint
                 has a `tolerance` keeps that.
         """
-        known_names("round_off", round_off, dict.fromkeys(self.rows + self.groups))
-        by_row = self.by_row(round_off)
-        tolerances = self.tolerances.copy()
-        for index, row in enumerate(self.rows):
-            if row in by_row and not self.tolerance_given[index]:
-                tolerances[index] = by_row[row]
-        return self._with(tolerances=tolerances)
+        self._check_row_names("round_off", round_off)
+        changed = self.tolerances.copy()
+        for index, name in self._names_for_rows(round_off).items():
+            if not self.tolerance_given[index]:
+                changed[index] = round_off[name]
+        return self._with(tolerances=read_only(changed))
 
     def _with(self, **attributes: object) -> "ControlProblem":
         problem = copy.copy(self)
         vars(problem).update(attributes, _compiled=Compiled(), tapes={})
         return problem
 
-    def compiled(self, key: Hashable, build: Callable[[], Built]) -> Built:
+    def compiled(self, key: Hashable, build: Callable[[], Value]) -> Value:
         """What `build` makes for this problem, built once. Threads that share the problem share it.
 
         Args:
@@ -216,11 +233,18 @@ class ControlProblem:
         return self._compiled.get(key, build)
 
     def parameters_at(
-        self, step: int, length: int | None = None, overrides: Mapping[str, Any] | None = None
+        self, step: int, length: int | None = None, overrides: Parameters | None = None
     ) -> Array:
-        """The known parameters at `length` steps from `step` on, (length, np); by default H + 1 steps.
+        """The known parameters from a step on, (length, np).
 
-        Profiles run on the clock. An array in `overrides` starts at `step`, and a function gets the time.
+        Args:
+            step: The first step, on the clock that the profiles follow.
+            length: How many steps. By default H + 1.
+            overrides: By name, values in place of the profiles: a number, an array that starts at `step`, or
+                a function of time.
+
+        Raises:
+            ValueError: If an override has an unknown name or is too short, or a value is not finite.
         """
         model = self.model
         length = self.horizon + 1 if length is None else length
@@ -234,32 +258,49 @@ class ControlProblem:
             if name not in overrides:
                 look_up(f"profiles[{name!r}]", profile, steps, model.dt, known[:, model.parameters[name]])
         for name, value in overrides.items():
-            argument, target = f"parameters[{name!r}]", known[:, model.parameters[name]]
+            argument = f"parameters[{name!r}]"
+            target = known[:, model.parameters[name]]
             profile = as_profile(argument, value, target.shape[1])
             if not callable(profile) and 1 < len(profile) < length - 1:
                 raise ValueError(f"{argument} must cover the {length - 1} steps ahead, got {len(profile)}")
             look_up(argument, profile, steps if callable(profile) else steps - step, model.dt, target)
         return known
 
-    def by_row(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Values by row or constraint name as values by row. A row's own name comes first."""
-        names = zip(self.rows, self.groups, strict=True)
-        return {
-            row: values.get(row, values.get(group))
-            for row, group in names
-            if row in values or group in values
-        }
+    def by_row(self, values: Mapping[str, Value]) -> dict[str, Value]:
+        """The values by row name. Rows that have none are left out.
 
-    def backoff_array(self, backoff: Any) -> Array:
-        """A back-off as a new (row, H) array, from None, an array, or a mapping by row or constraint name."""
+        Args:
+            values: By row or constraint name. A row's own name comes first.
+        """
+        return {self.rows[index]: values[name] for index, name in self._names_for_rows(values).items()}
+
+    def _names_for_rows(self, names: Collection[str]) -> dict[int, str]:
+        """By row index, the one of `names` that stands for it: its own, or else its constraint's."""
+        found = {}
+        for index, row in enumerate(self.rows):
+            name = row if row in names else self.groups[index]
+            if name in names:
+                found[index] = name
+        return found
+
+    def _check_row_names(self, argument: str, names: Collection[str]) -> None:
+        known_names(argument, names, dict.fromkeys(self.rows + self.groups))
+
+    def backoff_array(self, backoff: Values | None) -> Array:
+        """A back-off as a new (row, H) array.
+
+        Args:
+            backoff: None, such an array, or by row or constraint name a number or one for each step.
+
+        Raises:
+            ValueError: If a name is unknown, a shape does not fit, or a value is not finite.
+        """
         array = np.zeros(self.enforced.shape)
         if isinstance(backoff, Mapping):
-            known_names("backoff", backoff, dict.fromkeys(self.rows + self.groups))
-            for index, (row, group) in enumerate(zip(self.rows, self.groups, strict=True)):
-                name = row if row in backoff else group
-                if name in backoff:
-                    argument = f"backoff[{name!r}]"
-                    array[index] = spread(argument, finite_array(argument, backoff[name]), self.horizon)
+            self._check_row_names("backoff", backoff)
+            for index, name in self._names_for_rows(backoff).items():
+                argument = f"backoff[{name!r}]"
+                array[index] = spread(argument, finite_array(argument, backoff[name]), self.horizon)
         elif backoff is not None:
             given = finite_array("backoff", backoff)
             if given.shape != array.shape:
@@ -267,64 +308,98 @@ class ControlProblem:
             array[:] = given
         return array
 
-    def transition_margins(self, program: Program, start: list[ca.SX], x_next: ca.SX, p_next: ca.SX) -> ca.SX:
-        """Each row at its end of a transition from `start`, which is (x, u, p, z, previous input)."""
-        u = start[1]
-        z_next = self.model.dynamics.algebraic(program, x_next, u, p_next)
-        ends = self.row_function(*start), self.row_function(x_next, u, p_next, z_next, u)
-        return ca.vertcat(ca.SX(0, 1), *(ends[offset][row] for row, offset in enumerate(self.offsets)))
-
-    @cached_property
-    def _margin_tape(self) -> Tape:
-        program, (x, u, p, _), (x_next, before, p_next, _) = (
-            Program(),
-            self.model.symbols(),
-            self.model.symbols(),
-        )
-        start = [x, u, p, self.model.dynamics.algebraic(program, x, u, p), before]
-        return Tape(
-            [x, u, p, x_next, before, p_next],
-            self.transition_margins(program, start, x_next, p_next),
-            program,
-        )
-
-    @cached_property
-    def _cost_tape(self) -> Tape:
-        program, (x, u, p, _), before = Program(), self.model.symbols(), ca.SX.sym("previous", self.model.nu)
-        point = [x, u, p, self.model.dynamics.algebraic(program, x, u, p), before]
-        return Tape(
-            [x, u, p, before],
-            ca.vertcat(self.stage_function(*point), self.terminal_function(*point)),
-            program,
-        )
-
     def margins(
-        self, x: Any, u: Any, x_next: Any, p: Any = None, p_next: Any = None, last_input: Any = None
+        self,
+        x: Values,
+        u: Values,
+        x_next: Values,
+        p: Values | None = None,
+        p_next: Values | None = None,
+        last_input: Values | None = None,
     ) -> Array:
-        """The margins of one transition, (row,) or (row, n). NaN becomes +inf. `p_next` defaults to `p`."""
-        before = self.initial_input if last_input is None else last_input
-        end = self.model.batch(x_next, before, p if p_next is None else p_next)
-        margins = self._margin_tape(*self.model.batch(x, u, p), *end)
+        """The margins of one transition, (row,) or (row, n). One that is not finite becomes +inf.
+
+        Args:
+            x: The state at its start: (nx,), (nx, n) for n samples, or a mapping by name.
+            u: The input, likewise.
+            x_next: The state at its end, where the rows on states alone are read.
+            p: The parameters at its start. By default the nominal ones.
+            p_next: The parameters at its end. By default `p`.
+            last_input: The input of the step before. By default `initial_input`.
+        """
+        previous = self.initial_input if last_input is None else last_input
+        end = self.model.batch(x_next, previous, p if p_next is None else p_next)
+        start = self.model.batch(x, u, p)
+        margins = self._compiled.get("margins", self._build_margins)(*start, *end)
         return np.where(np.isfinite(margins), margins, np.inf)
 
-    def stage_cost(self, x: Any, u: Any, p: Any = None, last_input: Any = None) -> Array:
-        """The cost of one step, input rates included, as a number or (n,).
+    def stage_cost(
+        self, x: Values, u: Values, p: Values | None = None, last_input: Values | None = None
+    ) -> Array:
+        """The cost of one step, as a number or (n,). Input rates are part of it, and soft penalties are not.
 
-        Soft penalties are no part of it.
+        Args:
+            x: As in `margins`.
+            u: As in `margins`.
+            p: As in `margins`.
+            last_input: As in `margins`.
         """
-        before = self.model.batch(x, self.initial_input if last_input is None else last_input, p)[1]
-        return self._cost_tape(*self.model.batch(x, u, p), before)[0]
+        _, previous, _ = self.model.batch(x, self.initial_input if last_input is None else last_input, p)
+        return self._compiled.get("costs", self._build_costs)(*self.model.batch(x, u, p), previous)[0]
 
-    def terminal_cost(self, x: Any, p: Any = None) -> Array:
-        """The cost of the last state, as a number or (n,)."""
-        return self._cost_tape(*self.model.batch(x, self.initial_input, p), self.initial_input)[1]
+    def terminal_cost(self, x: Values, p: Values | None = None) -> Array:
+        """The cost of the last state, as a number or (n,).
+
+        Args:
+            x: As in `margins`.
+            p: As in `margins`.
+        """
+        point = self.model.batch(x, self.initial_input, p)
+        return self._compiled.get("costs", self._build_costs)(*point, self.initial_input)[1]
+
+    def transition_margins(self, program: Program, start: list[ca.SX], x_next: ca.SX, p_next: ca.SX) -> ca.SX:
+        """`margins` in symbols, for solvers.
+
+        Args:
+            program: Takes the loop that finds the algebraic variables at the end.
+            start: (x, u, p, z, previous input).
+            x_next: The state at the end.
+            p_next: The parameters at the end.
+        """
+        u = start[1]
+        z_next = self.model.dynamics.algebraic(program, x_next, u, p_next)
+        by_offset = [self.row_function(*start), self.row_function(x_next, u, p_next, z_next, u)]
+        return concatenated(by_offset[offset][row] for row, offset in enumerate(self.offsets))
+
+    def _build_margins(self) -> Tape:
+        """(x, u, p, next x, previous input, next p) -> the margins."""
+        program = Program()
+        x, u, p, _ = self.model.symbols()
+        x_next, previous, p_next, _ = self.model.symbols()
+        z = self.model.dynamics.algebraic(program, x, u, p)
+        margins = self.transition_margins(program, [x, u, p, z, previous], x_next, p_next)
+        return Tape([x, u, p, x_next, previous, p_next], margins, program)
+
+    def _build_costs(self) -> Tape:
+        """(x, u, p, previous input) -> (stage cost, terminal cost)."""
+        program = Program()
+        x, u, p, _ = self.model.symbols()
+        previous = ca.SX.sym("previous", self.model.nu)
+        point = [x, u, p, self.model.dynamics.algebraic(program, x, u, p), previous]
+        costs = ca.vertcat(self.stage_function(*point), self.terminal_function(*point))
+        return Tape([x, u, p, previous], costs, program)
 
 
-def _cost(argument: str, function: UserFunction | None, values: Mapping[str, Any]) -> ca.SX:
-    return ca.SX(0) if function is None else column(argument, call(argument, function, values), 1)
+def _input_bounds(inputs: Layout, bounds: Mapping[str, Bounds]) -> tuple[Array, Array]:
+    lower = np.full(inputs.size, -np.inf)
+    upper = np.full(inputs.size, np.inf)
+    for name, pair in bounds.items():
+        place = inputs[name]
+        lower[place], upper[place] = interval(f"input_bounds[{name!r}]", pair, inputs.width(name))
+    return read_only(lower), read_only(upper)
 
 
-def _named(argument: str, value: Any, known: Any) -> dict[str, Any]:
+def _named(argument: str, value: Mapping[str, Value] | None, known: Collection[str]) -> dict[str, Value]:
     named = by_name(argument, value)
     known_names(argument, named, known)
     return named

@@ -1,33 +1,36 @@
 """Known parameter values over time."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.modeling.expressions.layout import spread
+from drmpc.modeling.read_only import read_only
 
-Profile = Array | Callable[[float], Any]
+Profile = Array | Callable[[float], ArrayLike]
 
 
-def as_profile(argument: str, value: Any, size: int) -> Profile:
-    """A function of time as it is, and anything else as a (step, size) array of its own."""
+def as_profile(argument: str, value: object, size: int) -> Profile:
+    """A function of time as it is, and anything else as a read-only (step, size) array of its own."""
     if callable(value):
         return value
     array = finite_array(argument, value)
-    if array.ndim == 0 or (array.ndim == 1 and size > 1 and len(array) == size):
-        return np.full((1, size), array)
-    if array.size and (array.shape[1:] == (size,) or (array.ndim == 1 and size == 1)):
-        return array.reshape(-1, size).copy()
+    is_one_value = array.ndim == 0 or (size > 1 and array.shape == (size,))
+    if is_one_value:
+        return read_only(np.full((1, size), array))
+    is_by_step = array.shape[1:] == (size,) or (array.ndim == 1 and size == 1)
+    if is_by_step and array.size:
+        return read_only(array.reshape(-1, size).copy())
     shapes = "(step,)" if size == 1 else f"({size},) or (step, {size})"
     raise ValueError(
         f"{argument} must be a number, a function of time or of shape {shapes}, got {array.shape}"
     )
 
 
-def look_up(argument: str, profile: Profile, steps: np.ndarray, dt: float, target: Array) -> None:
+def look_up(argument: str, profile: Profile, steps: Indices, dt: float, target: Array) -> None:
     """Write the values at these steps into `target` (step, size).
 
     An array keeps its last value past its end.

@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
+from drmpc.modeling.draws import Draws
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.model import LENIENCE
 from drmpc.modeling.policy import FunctionPolicy, Policy
 from drmpc.modeling.problem import ControlProblem
 from drmpc.modeling.rollout_tape import PolicyScan
-from drmpc.modeling.uncertainty import Draws
 
 _PROBES = np.arange(8)  # Besides the extreme samples, these are checked for discretisation error.
 

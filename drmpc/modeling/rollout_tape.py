@@ -6,11 +6,11 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
+from drmpc.modeling.draws import Draws
 from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
 from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.policy import Policy
 from drmpc.modeling.problem import ControlProblem
-from drmpc.modeling.uncertainty import Draws
 
 
 class _BoundTape(NamedTuple):
@@ -59,7 +59,7 @@ class PolicyScan:
             sources,
             self._per_step,
             per_sample,
-            np.require(draws.per_step, float, ["C", "W"]),
+            np.ascontiguousarray(draws.per_step, float),
             out,
             substeps=self._substeps,
             carried=carried,

@@ -3,30 +3,58 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
 from drmpc._shared.types import Array
 
+if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
+# (rng, steps, size, count) -> (steps, size, count)
 Sampler = Callable[[np.random.Generator, int, int, int], Array]
-_DIRECT = {
-    "norm_gen": "standard_normal",
-    "uniform_gen": "random",
-}  # SciPy's argument handling costs more than these.
+
+# These families are drawn straight from the generator, since SciPy's argument handling costs more than that.
+_STANDARD_DRAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Array]] = {
+    "norm_gen": lambda rng, shape: rng.standard_normal(shape),
+    "uniform_gen": lambda rng, shape: rng.random(shape),
+}
 
 
-def as_sampler(label: str, source: Any) -> Sampler | None:
-    """A function (rng, steps, size, count) that draws from `source`, or None if it is data."""
+class FrozenDistribution(Protocol):
+    """A SciPy distribution with its parameters, such as `stats.norm(0, 1)`."""
+
+    def rvs(self, *, size: int, random_state: np.random.Generator) -> ArrayLike: ...
+
+
+class RandomVariable(Protocol):
+    """One of SciPy's random variables, such as `stats.Normal(mu=0, sigma=1)`."""
+
+    def sample(self, shape: tuple[int, ...], *, rng: np.random.Generator) -> ArrayLike: ...
+
+    def median(self) -> ArrayLike: ...
+
+
+DrawingFunction = Callable[[np.random.Generator, int], ArrayLike]
+Source = FrozenDistribution | RandomVariable | DrawingFunction | ArrayLike
+
+
+def as_sampler(label: str, source: object) -> Sampler | None:
+    """A function that draws from a user's `source`, or None if that is data."""
     if hasattr(source, "rvs"):
         if callable(source):
             raise TypeError(
                 f"{label} is a family of distributions; give its parameters, as in stats.norm(0, 1)"
             )
-        return _Univariate(label, source) if hasattr(source, "dist") else _Function(label, source, "rvs")
+        if hasattr(source, "dist"):
+            return _Univariate(label, source)
+        return _Batches(label, partial(_from_distribution, source))
     if hasattr(source, "sample") and hasattr(source, "icdf"):
-        return _Function(label, source, "sample")
+        return _Batches(label, partial(_from_variable, cast(RandomVariable, source)))
     if not callable(source):
         return None
     try:
@@ -35,61 +63,69 @@ def as_sampler(label: str, source: Any) -> Sampler | None:
         raise TypeError(
             f"{label} must take a generator and a count, as in lambda rng, count: rng.normal(size=count)"
         ) from None
-    return _Function(label, source, "call")
+    return _Batches(label, partial(_from_function, source))
 
 
 class _Univariate:
-    """A frozen SciPy distribution.
+    """A frozen SciPy distribution. The entries of a vector are independent, and may have their own parameters."""
 
-    The entries of a vector are independent, and may have their own parameters.
-    """
-
-    def __init__(self, label: str, distribution: Any) -> None:
-        self.label, self.distribution = label, distribution
+    def __init__(self, label: str, distribution: "rv_frozen") -> None:
+        self.label = label
+        self.distribution = distribution
+        self.family = type(distribution.dist).__name__
         ends = np.asarray(distribution.support())
         self.shape = ends.shape[1:]
-        self.direct = _DIRECT.get(type(distribution.dist).__name__)
-        if self.direct:
-            given = {"loc": 0.0, "scale": 1.0} | dict(zip(("loc", "scale"), distribution.args, strict=False))
-            self.loc, self.scale = (
-                finite_array(f"{label}: {name}", value).reshape(-1, 1)
-                for name, value in (given | distribution.kwds).items()
-            )
-        if (self.scale < 0).any() if self.direct else np.isnan(ends).any():
+        if self.family in _STANDARD_DRAWS:
+            positional = dict(zip(("loc", "scale"), distribution.args, strict=False))
+            given = {"loc": 0.0, "scale": 1.0} | positional | distribution.kwds
+            self.loc = finite_array(f"{label}: loc", given["loc"]).reshape(-1, 1).copy()
+            self.scale = finite_array(f"{label}: scale", given["scale"]).reshape(-1, 1).copy()
+            invalid = (self.scale < 0).any()
+        else:
+            invalid = np.isnan(ends).any()
+        if invalid:
             raise ValueError(f"{label} has invalid parameters: {distribution.args} {distribution.kwds or ''}")
 
     def __call__(self, rng: np.random.Generator, steps: int, size: int, count: int) -> Array:
         if self.shape not in ((), (1,), (size,)):
             raise ValueError(f"{self.label} has size {size}, but its distribution has shape {self.shape}")
-        if not self.direct:
+        if self.family not in _STANDARD_DRAWS:
             values = self.distribution.rvs(size=(steps, count, size), random_state=rng)
             return finite_array(f"the draws of {self.label}", values).transpose(0, 2, 1)
-        values = getattr(rng, self.direct)((steps, size, count))
+        values = _STANDARD_DRAWS[self.family](rng, (steps, size, count))
         values *= self.scale
         values += self.loc
         return values
 
 
 @dataclass(frozen=True)
-class _Function:
-    """A source that gives `count` independent draws at a time."""
+class _Batches:
+    """A source that gives independent draws in one batch: `draw(rng, total, size)` is (total[, size])."""
 
     label: str
-    source: Any
-    protocol: str
+    draw: Callable[[np.random.Generator, int, int], ArrayLike]
 
     def __call__(self, rng: np.random.Generator, steps: int, size: int, count: int) -> Array:
         total = steps * count
         if not total:
             return np.empty((steps, size, count))
-        if self.protocol == "rvs":
-            drawn = np.reshape(self.source.rvs(size=total, random_state=rng), (total, -1))
-        elif self.protocol == "sample":
-            drawn = self.source.sample((total,) if np.ndim(self.source.median()) else (total, size), rng=rng)
-        else:
-            drawn = self.source(rng, total)
-        values = finite_array(f"the draws of {self.label}", drawn)
+        values = finite_array(f"the draws of {self.label}", self.draw(rng, total, size))
         if values.shape != (total, size) and (size > 1 or values.shape != (total,)):
             wanted = f"({total},)" if size == 1 else f"({total}, {size})"
             raise ValueError(f"{self.label} was asked for draws of shape {wanted}, but gave {values.shape}")
         return values.reshape(steps, count, size).transpose(0, 2, 1).copy()
+
+
+def _from_distribution(
+    source: FrozenDistribution, rng: np.random.Generator, total: int, size: int
+) -> ArrayLike:
+    return np.reshape(source.rvs(size=total, random_state=rng), (total, -1))
+
+
+def _from_variable(source: RandomVariable, rng: np.random.Generator, total: int, size: int) -> ArrayLike:
+    is_vector = np.ndim(source.median()) > 0
+    return source.sample((total,) if is_vector else (total, size), rng=rng)
+
+
+def _from_function(source: DrawingFunction, rng: np.random.Generator, total: int, size: int) -> ArrayLike:
+    return source(rng, total)

@@ -6,18 +6,29 @@ import casadi as ca
 
 from drmpc.modeling.expressions import _interpreter as ops
 
+# The operations that have the same name and meaning in CasADi and in the interpreter.
 _PLAIN_NAMES = (
     "SQRT SIN COS EXP LOG POW TANH TAN ASIN ACOS ATAN ATAN2 SINH COSH ASINH ACOSH ATANH LT LE EQ NE NOT "
-    "AND OR "
-    "IF_ELSE_ZERO FABS SIGN COPYSIGN FLOOR CEIL FMOD ERF LOG1P EXPM1 HYPOT FMAX"
+    "AND OR IF_ELSE_ZERO FABS SIGN COPYSIGN FLOOR CEIL FMOD ERF LOG1P EXPM1 HYPOT FMAX"
 )
 _PLAIN = {getattr(ca, f"OP_{name}"): getattr(ops, name) for name in _PLAIN_NAMES.split()}
 _PLAIN |= {ca.OP_CONSTPOW: ops.POW, ca.OP_DIV: ops.DIVIDE, ca.OP_FMIN: ops.FMAX}
 _FACTORS = {ca.OP_NEG: -1.0, ca.OP_TWICE: 2.0}
 _NONE = -1
+# Constants are folded into a factor only while it stays in this range, far from overflow and underflow.
+_SMALLEST_FACTOR = 1e-100
+_LARGEST_FACTOR = 1e100
 
-# A value is factor × node. Without a node it is the constant `factor`.
-Value = tuple[float, int]
+
+class _Value(NamedTuple):
+    """factor × node. Without a node it is the constant `factor`."""
+
+    factor: float
+    node: int = _NONE
+
+    @property
+    def is_constant(self) -> bool:
+        return self.node == _NONE
 
 
 class Unsupported(Exception):
@@ -25,12 +36,22 @@ class Unsupported(Exception):
 
 
 class Line(NamedTuple):
+    """An instruction of the interpreter, without its target."""
+
     op: int
     a: int = _NONE
     b: int = _NONE
     c: int = _NONE
     k: float = 1.0
     shift: float = 0.0
+
+
+class Assembly(NamedTuple):
+    """One function as instructions on the rows of the working memory."""
+
+    lines: list[tuple[int, Line]]  # Each with the row that it writes.
+    result_rows: list[int]
+    rows_used: int
 
 
 class _Graph:
@@ -42,13 +63,16 @@ class _Graph:
         self.known: dict[Line, int] = {}
 
     def emit(self, line: Line) -> int:
+        """The node of this line. Equal lines share one."""
         node = self.known.get(line)
         if node is None:
-            node = self.known[line] = self.fixed + len(self.lines)
+            node = self.fixed + len(self.lines)
+            self.known[line] = node
             self.lines.append(line)
         return node
 
-    def node(self, value: Value, *, copy: bool = False) -> int:
+    def node(self, value: _Value, *, copy: bool = False) -> int:
+        """A node that holds the value, factor included. With `copy` it is none of the fixed rows."""
         factor, node = value
         if node == _NONE:
             return self.emit(Line(ops.FILL, k=factor))
@@ -56,68 +80,76 @@ class _Graph:
             return node
         return self.emit(Line(ops.SCALE_SHIFT, node, k=factor))
 
-    def multiply(self, left: Value, right: Value) -> Value:
-        a, b = sorted((left[1], right[1]))
-        factor = left[0] * right[0]
-        if a != _NONE and not 1e-100 < abs(factor) < 1e100:
-            return 1.0, self.emit(Line(ops.MULTIPLY, self.node(left), self.node(right)))
-        return factor, b if a == _NONE else self.emit(Line(ops.MULTIPLY, a, b))
+    def multiply(self, left: _Value, right: _Value) -> _Value:
+        a, b = sorted((left.node, right.node))
+        factor = left.factor * right.factor
+        if a == _NONE:
+            return _Value(factor, b)
+        if _SMALLEST_FACTOR < abs(factor) < _LARGEST_FACTOR:
+            return _Value(factor, self.emit(Line(ops.MULTIPLY, a, b)))
+        return _Value(1.0, self.emit(Line(ops.MULTIPLY, self.node(left), self.node(right))))
 
-    def add(self, left: Value, right: Value) -> Value:
-        if left[1] == _NONE:
+    def add(self, left: _Value, right: _Value) -> _Value:
+        if left.is_constant:
             left, right = right, left
-        if left[1] == _NONE:
-            return left[0] + right[0], _NONE
-        if right[1] == _NONE:
-            return 1.0, self.emit(Line(ops.SCALE_SHIFT, left[1], k=left[0], shift=right[0]))
-        if abs(right[0]) != 1 or (abs(left[0]) == 1 and self.product(right[1])):
+        if left.is_constant:
+            return _Value(left.factor + right.factor)
+        if right.is_constant:
+            return _Value(1.0, self.emit(Line(ops.SCALE_SHIFT, left.node, k=left.factor, shift=right.factor)))
+        # One line can scale and multiply only its left term, so the term that needs this goes left.
+        if abs(right.factor) != 1 or (abs(left.factor) == 1 and self.product(right.node)):
             left, right = right, left
-        sign = -1.0 if right[0] == -1 else 1.0
-        other = self.node((sign * right[0], right[1]))
-        if product := self.product(left[1]):
-            return sign, self.emit(Line(ops.MULTIPLY_ADD, product.a, product.b, other, sign * left[0]))
-        return sign, self.emit(Line(ops.SCALE_ADD, left[1], other, k=sign * left[0]))
+        sign = -1.0 if right.factor == -1 else 1.0
+        addend = self.node(_Value(sign * right.factor, right.node))
+        product = self.product(left.node)
+        if product is None:
+            line = Line(ops.SCALE_ADD, left.node, addend, k=sign * left.factor)
+        else:
+            line = Line(ops.MULTIPLY_ADD, product.a, product.b, addend, k=sign * left.factor)
+        return _Value(sign, self.emit(line))
 
     def product(self, node: int) -> Line | None:
-        line = self.lines[node - self.fixed] if node >= self.fixed else None
-        return line if line and line.op == ops.MULTIPLY else None
+        """The node's line, if that is a multiplication."""
+        if node < self.fixed:
+            return None
+        line = self.lines[node - self.fixed]
+        return line if line.op == ops.MULTIPLY else None
 
-    def apply(self, op: int, left: Value, right: Value) -> Value:
+    def apply(self, op: int, left: _Value, right: _Value) -> _Value:
+        """One of CasADi's operations. With one operand, `right` repeats it."""
         if op in (ca.OP_MUL, ca.OP_SQ):
             return self.multiply(left, right)
         if op == ca.OP_ADD:
             return self.add(left, right)
         if op == ca.OP_SUB:
-            return self.add(left, (-right[0], right[1]))
+            return self.add(left, _Value(-right.factor, right.node))
         if op in _FACTORS:
-            return _FACTORS[op] * left[0], left[1]
+            return _Value(_FACTORS[op] * left.factor, left.node)
         if op == ca.OP_INV:
-            op, left = ca.OP_DIV, (1.0, _NONE)
-        if op == ca.OP_DIV and right[1] == _NONE and right[0] != 0:
-            return left[0] / right[0], left[1]
+            return self.apply(ca.OP_DIV, _Value(1.0), right)
+        if op == ca.OP_DIV and right.is_constant and right.factor != 0:
+            return _Value(left.factor / right.factor, left.node)
         if op not in _PLAIN:
             raise Unsupported
         k = -1.0 if op == ca.OP_FMIN else 1.0
-        return 1.0, self.emit(Line(_PLAIN[op], self.node(left), self.node(right), k=k))
+        return _Value(1.0, self.emit(Line(_PLAIN[op], self.node(left), self.node(right), k=k)))
 
 
 def _trace(function: ca.Function, graph: _Graph) -> list[int]:
     """Add the function's instructions to the graph, and return the nodes of its results."""
-    values: dict[int, Value] = {}
+    values: dict[int, _Value] = {}
     results = [_NONE] * function.nnz_out(0)
-    operation, reads, writes = (
-        function.instruction_id,
-        function.instruction_input,
-        function.instruction_output,
-    )
+    operation = function.instruction_id
+    reads = function.instruction_input
+    writes = function.instruction_output
     for index in range(function.n_instructions()):
         op = operation(index)
         if op == ca.OP_CALL:
             raise Unsupported
         if op == ca.OP_CONST:
-            values[writes(index)[0]] = (function.instruction_constant(index), _NONE)
+            values[writes(index)[0]] = _Value(function.instruction_constant(index))
         elif op == ca.OP_INPUT:
-            values[writes(index)[0]] = (1.0, reads(index)[1])
+            values[writes(index)[0]] = _Value(1.0, reads(index)[1])
         elif op == ca.OP_OUTPUT:
             results[writes(index)[1]] = graph.node(values[reads(index)[0]], copy=True)
         else:
@@ -126,10 +158,10 @@ def _trace(function: ca.Function, graph: _Graph) -> list[int]:
     return results
 
 
-def assemble(function: ca.Function, fixed: int) -> tuple[list[tuple[int, Line]], list[int], int]:
-    """Lines as (target row, line on rows), the rows of the results, and the number of rows used.
+def assemble(function: ca.Function, fixed: int) -> Assembly:
+    """The instructions of a function that reads the rows below `fixed`.
 
-    The function reads rows below `fixed`. No line writes a row that it reads, which would stop vectorisation.
+    No line writes a row that it reads, which would stop vectorisation.
     """
     graph = _Graph(fixed)
     results = _trace(function, graph)
@@ -146,10 +178,10 @@ def assemble(function: ca.Function, fixed: int) -> tuple[list[tuple[int, Line]],
 
     # Walking backwards, a node is live from its last use up to its line. Lines that nothing uses drop out.
     result_rows = [row(node) for node in results]
-    code = []
-    for node in range(fixed + len(graph.lines) - 1, fixed - 1, -1):
+    lines = []
+    for node in reversed(range(fixed, fixed + len(graph.lines))):
         if node in rows:
             op, a, b, c, k, shift = graph.lines[node - fixed]
-            code.append((rows[node], Line(op, row(a), row(b), row(c), k, shift)))
+            lines.append((rows[node], Line(op, row(a), row(b), row(c), k, shift)))
             free.append(rows[node])
-    return code[::-1], result_rows, used
+    return Assembly(lines[::-1], result_rows, used)

@@ -1,5 +1,4 @@
 """Runs a tape over blocks of samples. Compiled once, whatever the model."""
-# ruff: noqa: E701
 
 import math
 
@@ -9,7 +8,8 @@ from numpy import uintp
 from drmpc._shared.jit import jit
 from drmpc._shared.types import Array, Indices
 
-# An instruction is (operation, target, a, b, c) and has one constant, k.
+# An instruction is (operation, target, a, b, c) and has one constant, k. The last four are rows of the working
+# memory, except that the c of SCALE_SHIFT is the index of its second constant.
 MULTIPLY_ADD, SCALE_ADD, MULTIPLY, SCALE_SHIFT, DIVIDE, FILL, SQRT, FMAX = range(8)
 SIN, COS, EXP, LOG, POW, TANH, TAN, ASIN, ACOS, ATAN, ATAN2, SINH, COSH, ASINH, ACOSH, ATANH = range(8, 24)
 LT, LE, EQ, NE, NOT, AND, OR, IF_ELSE_ZERO, FABS, SIGN, COPYSIGN, FLOOR, CEIL, FMOD, ERF = range(24, 39)
@@ -19,45 +19,76 @@ LOG1P, EXPM1, HYPOT = range(39, 42)
 PER_STEP, PER_SAMPLE, PER_BOTH = range(3)
 
 
-# fmt: off
 @jit
 def _scalar(op: int, a: float, b: float) -> float:
     """The operations that gain little from vector instructions."""
-    if op == SIN: return math.sin(a)
-    if op == COS: return math.cos(a)
-    if op == EXP: return math.exp(a)
-    if op == LOG: return math.log(a)
-    if op == POW: return a**b
-    if op == TANH: return math.tanh(a)
-    if op == TAN: return math.tan(a)
-    if op == ASIN: return math.asin(a)
-    if op == ACOS: return math.acos(a)
-    if op == ATAN: return math.atan(a)
-    if op == ATAN2: return math.atan2(a, b)
-    if op == SINH: return math.sinh(a)
-    if op == COSH: return math.cosh(a)
-    if op == ASINH: return math.asinh(a)
-    if op == ACOSH: return math.acosh(a)
-    if op == ATANH: return math.atanh(a)
-    if op == LT: return 1.0 if a < b else 0.0
-    if op == LE: return 1.0 if a <= b else 0.0
-    if op == EQ: return 1.0 if a == b else 0.0
-    if op == NE: return 1.0 if a != b else 0.0
-    if op == NOT: return 1.0 if a == 0 else 0.0
-    if op == AND: return 1.0 if a != 0 and b != 0 else 0.0
-    if op == OR: return 1.0 if a != 0 or b != 0 else 0.0
-    if op == IF_ELSE_ZERO: return b if a != 0 else 0.0
-    if op == FABS: return abs(a)
-    if op == SIGN: return 1.0 if a > 0 else -1.0 if a < 0 else a
-    if op == COPYSIGN: return math.copysign(a, b)
-    if op == FLOOR: return np.floor(a)
-    if op == CEIL: return np.ceil(a)
-    if op == FMOD: return np.fmod(a, b)
-    if op == ERF: return math.erf(a)
-    if op == LOG1P: return math.log1p(a)
-    if op == EXPM1: return math.expm1(a)
+    if op == SIN:
+        return math.sin(a)
+    if op == COS:
+        return math.cos(a)
+    if op == EXP:
+        return math.exp(a)
+    if op == LOG:
+        return math.log(a)
+    if op == POW:
+        return a**b
+    if op == TANH:
+        return math.tanh(a)
+    if op == TAN:
+        return math.tan(a)
+    if op == ASIN:
+        return math.asin(a)
+    if op == ACOS:
+        return math.acos(a)
+    if op == ATAN:
+        return math.atan(a)
+    if op == ATAN2:
+        return math.atan2(a, b)
+    if op == SINH:
+        return math.sinh(a)
+    if op == COSH:
+        return math.cosh(a)
+    if op == ASINH:
+        return math.asinh(a)
+    if op == ACOSH:
+        return math.acosh(a)
+    if op == ATANH:
+        return math.atanh(a)
+    if op == LT:
+        return 1.0 if a < b else 0.0
+    if op == LE:
+        return 1.0 if a <= b else 0.0
+    if op == EQ:
+        return 1.0 if a == b else 0.0
+    if op == NE:
+        return 1.0 if a != b else 0.0
+    if op == NOT:
+        return 1.0 if a == 0 else 0.0
+    if op == AND:
+        return 1.0 if a != 0 and b != 0 else 0.0
+    if op == OR:
+        return 1.0 if a != 0 or b != 0 else 0.0
+    if op == IF_ELSE_ZERO:
+        return b if a != 0 else 0.0
+    if op == FABS:
+        return abs(a)
+    if op == SIGN:
+        return math.copysign(1.0, a) if abs(a) > 0 else a
+    if op == COPYSIGN:
+        return math.copysign(a, b)
+    if op == FLOOR:
+        return np.floor(a)
+    if op == CEIL:
+        return np.ceil(a)
+    if op == FMOD:
+        return np.fmod(a, b)
+    if op == ERF:
+        return math.erf(a)
+    if op == LOG1P:
+        return math.log1p(a)
+    if op == EXPM1:
+        return math.expm1(a)
     return math.hypot(a, b)
-# fmt: on
 
 
 @jit
@@ -82,18 +113,25 @@ def run(
     Row 0 of `work` holds `fraction` and the inputs follow. The first `carried` results of a step are the
     first inputs of the next, and replace their `per_sample` source. If `guarded`, a sample stores +inf from
     its first result that is not finite.
+
+    Each row of `work` holds one value for a block of samples, so the loops over `i` vectorise. Indices are
+    unsigned, which spares Numba's test for negative ones.
     """
     block = work.shape[1]
     health = uintp(work.shape[0] - 1)
     skipped = len(results) - out.shape[0]
     for start in range(0, out.shape[2], block):
-        n, first = uintp(min(block, out.shape[2] - start)), uintp(start)
+        n = uintp(min(block, out.shape[2] - start))
+        first = uintp(start)
         for i in range(n):
             work[0, i] = fraction
             work[health, i] = 0.0
         for step in range(out.shape[1]):
+            # Load the inputs. Those by sample stay in their rows from the first step on.
             for index in range(len(sources)):
-                kind, row, t = sources[index, 0], uintp(sources[index, 1]), uintp(index + 1)
+                kind = sources[index, 0]
+                row = uintp(sources[index, 1])
+                t = uintp(index + 1)
                 if kind == PER_STEP:
                     k = per_step[step, row]
                     for i in range(n):
@@ -105,11 +143,16 @@ def run(
                     for i in range(n):
                         work[t, i] = per_sample[row, first + i]
 
+            # Run the segments. Each is (first line, end, turns), and 0 turns stands for the substeps.
             for segment in range(len(segments)):
                 for _ in range(segments[segment, 2] if segments[segment, 2] else substeps):
                     for line in range(uintp(segments[segment, 0]), uintp(segments[segment, 1])):
-                        op, t, k = code[line, 0], uintp(code[line, 1]), constants[line]
-                        a, b, c = uintp(code[line, 2]), uintp(code[line, 3]), uintp(code[line, 4])
+                        op = code[line, 0]
+                        t = uintp(code[line, 1])
+                        a = uintp(code[line, 2])
+                        b = uintp(code[line, 3])
+                        c = uintp(code[line, 4])
+                        k = constants[line]
                         if op == MULTIPLY_ADD:
                             for i in range(n):
                                 work[t, i] = k * work[a, i] * work[b, i] + work[c, i]
@@ -135,23 +178,28 @@ def run(
                         elif op == FMAX:
                             # With k = -1 this is the minimum. Unlike C's fmax, it lets NaN through.
                             for i in range(n):
-                                left, right = work[a, i], work[b, i]
+                                left = work[a, i]
+                                right = work[b, i]
                                 work[t, i] = left if (k * left > k * right) | (left != left) else right
                         else:
                             for i in range(n):
                                 work[t, i] = _scalar(op, work[a, i], work[b, i])
 
+            # 0 × a result is 0 unless the result is not finite, and then the health stays NaN.
             for index in range(len(results) if guarded else 0):
                 a = uintp(results[index])
                 for i in range(n):
                     work[health, i] += 0.0 * work[a, i]
+            # Store the results, and carry the first ones to the next step.
             for index in range(skipped, len(results)):
-                a, row = uintp(results[index]), uintp(index - skipped)
+                a = uintp(results[index])
+                row = uintp(index - skipped)
                 for i in range(n):
                     value = work[a, i]
                     out[row, step, first + i] = value if work[health, i] == 0.0 else np.inf
             for index in range(carried):
-                a, t = uintp(results[index]), uintp(index + 1)
+                a = uintp(results[index])
+                t = uintp(index + 1)
                 for i in range(n):
                     work[t, i] = work[a, i]
                     per_sample[uintp(index), first + i] = work[a, i]

@@ -1,29 +1,44 @@
 """Named quantities inside flat vectors."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
 from drmpc._shared.checks import as_array, count, finite_array, known_names
+from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Names = Iterable[str] | Mapping[str, int]
+Value = TypeVar("Value")
 MAX_SIZE = 1_000
 
 
-class Layout(Mapping[str, slice]):
-    """Maps each name to its slice of a flat vector. `labels` names the flat entries: "x", "v[0]"."""
+class Layout(Frozen, Mapping[str, slice]):
+    """Maps each name to its slice of a flat vector.
+
+    Args:
+        argument: What the quantities are, such as "states". Errors begin with it.
+        names: The names of scalars, or a mapping from name to size.
+
+    Attributes:
+        kind: `argument`.
+        labels: The name of each flat entry: "x", "v[0]", "v[1]".
+        size: The length of the flat vector.
+    """
 
     def __init__(self, argument: str, names: Names) -> None:
         if isinstance(names, str | set | frozenset) or not isinstance(names, Iterable):
             raise TypeError(
                 f"{argument} must be a list of names or a mapping from name to size, got {names!r}"
             )
-        self.kind = argument
+        sizes = names.items() if isinstance(names, Mapping) else [(name, 1) for name in names]
         self._slices: dict[str, slice] = {}
         labels: list[str] = []
-        for name, size in names.items() if isinstance(names, Mapping) else ((name, 1) for name in names):
+        for name, size in sizes:
             if not isinstance(name, str) or not name:
                 raise TypeError(f"{argument}: a name must be a non-empty string, got {name!r}")
             if name in self._slices:
@@ -31,8 +46,10 @@ class Layout(Mapping[str, slice]):
             size = count(f"{argument}: the size of {name!r}", size, most=MAX_SIZE)
             self._slices[name] = slice(len(labels), len(labels) + size)
             labels += entry_labels(name, size)
+        self.kind = argument
         self.labels = tuple(labels)
         self.size = len(labels)
+        self._freeze()
 
     def __getitem__(self, name: str) -> slice:
         return self._slices[name]
@@ -50,42 +67,54 @@ class Layout(Mapping[str, slice]):
         """The number of entries of one quantity."""
         return self[name].stop - self[name].start
 
-    def in_order(self, argument: str, value: Any) -> Any:
+    def widths(self) -> dict[str, int]:
+        """The number of entries of each quantity."""
+        return {name: self.width(name) for name in self}
+
+    def in_order(self, argument: str, value: object) -> object:
         """A pandas row with named entries as a list in this layout's order. Anything else stays as it is."""
-        if (
-            not hasattr(value, "iloc")
-            or value.ndim != 1
-            or not any(isinstance(key, str) for key in value.index)
-        ):
+        if not hasattr(
+            value, "iloc"
+        ):  # Pandas is recognised by this member, so that it need not be imported.
             return value
-        if missing := [label for label in self.labels if label not in value.index]:
+        row = cast("pd.Series", value)
+        if row.ndim != 1 or not any(isinstance(key, str) for key in row.index):
+            return value
+        missing = [label for label in self.labels if label not in row.index]
+        if missing:
             raise ValueError(
                 f"{argument} has named entries, but none for {', '.join(missing)}. "
                 "Rename them, or pass .to_numpy() to go by position"
             )
-        return [value[label] for label in self.labels]
+        return [row[label] for label in self.labels]
 
-    def samples(self, argument: str, values: Mapping[str, Any], default: Array | None) -> Array:
+    def samples(self, argument: str, values: Mapping[str, object], default: Array | None) -> Array:
         """As `flatten`, and (size, n) if a scalar has (n,) samples or a vector (its size, n)."""
         known_names(argument, values, self)
         arrays = {name: as_array(f"{argument}[{name!r}]", value) for name, value in values.items()}
-        sampled = {k: a for k, a in arrays.items() if a.ndim == 2 or (a.size > 1 and self.width(k) == 1)}
-        flat = self.flatten(argument, arrays | dict.fromkeys(sampled, 0.0), default=default)
+        sampled = {
+            name: array
+            for name, array in arrays.items()
+            if array.ndim == 2 or (array.size > 1 and self.width(name) == 1)
+        }
+        shared = self.flatten(argument, arrays | dict.fromkeys(sampled, 0.0), default=default)
         if not sampled:
-            return flat
-        batch = np.repeat(flat[:, None], max(array.shape[-1] for array in sampled.values()), axis=1)
+            return shared
+        sample_count = max(array.shape[-1] for array in sampled.values())
+        batch = np.repeat(shared[:, None], sample_count, axis=1)
         for name, array in sampled.items():
-            if np.atleast_2d(array).shape != (shape := batch[self[name]].shape):
+            shape = (self.width(name), sample_count)
+            if np.atleast_2d(array).shape != shape:
                 raise ValueError(f"{argument}[{name!r}] must have shape {shape}, got {array.shape}")
             batch[self[name]] = array
         return batch
 
-    def flatten(self, argument: str, value: Any, *, default: Array | None = None) -> Array:
+    def flatten(self, argument: str, value: object, *, default: Array | None = None) -> Array:
         """A new flat, finite vector from an array or a mapping by name. `default` fills omitted names."""
         value = self.in_order(argument, value)
         if not isinstance(value, Mapping):
             flat = finite_array(argument, value)
-            if flat.size != self.size or flat.size not in (1, *flat.shape):
+            if flat.size != self.size or not is_vector(flat):
                 raise ValueError(
                     f"{argument} must have {self.size} entries ({', '.join(self.labels)}), "
                     f"got shape {flat.shape}"
@@ -102,21 +131,26 @@ class Layout(Mapping[str, slice]):
         return flat
 
 
+def is_vector(array: Array) -> bool:
+    """Whether at most one axis is longer than 1."""
+    return array.size == 1 or array.size in array.shape
+
+
 def entry_labels(name: str, size: int) -> list[str]:
     """The name of a scalar, or one label for each entry of a vector."""
     return [name] if size == 1 else [f"{name}[{index}]" for index in range(size)]
 
 
-def spread(argument: str, value: Any, size: int) -> Array:
+def spread(argument: str, value: object, size: int) -> Array:
     """One number for all `size` entries, or one for each, as a vector."""
     array = as_array(argument, value)
-    if array.size != 1 and (array.size != size or size not in array.shape):
+    if array.size != 1 and (array.size != size or not is_vector(array)):
         wanted = "a number" if size == 1 else f"a number or {size} numbers"
         raise ValueError(f"{argument} must be {wanted}, got shape {array.shape}")
     return np.full(size, array.ravel())
 
 
-def interval(argument: str, bounds: Any, size: int) -> tuple[Array, Array]:
+def interval(argument: str, bounds: object, size: int) -> tuple[Array, Array]:
     """The two ends of (lower, upper) as vectors. None is no bound."""
     if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
         raise TypeError(f"{argument} must be a pair (lower, upper), got {bounds!r}")
@@ -129,7 +163,7 @@ def interval(argument: str, bounds: Any, size: int) -> tuple[Array, Array]:
     return lower, upper
 
 
-def by_name(argument: str, value: Any) -> dict[str, Any]:
+def by_name(argument: str, value: Mapping[str, Value] | None) -> dict[str, Value]:
     """An optional mapping as a dict of its own."""
     if value is None:
         return {}

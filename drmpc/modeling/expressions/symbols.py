@@ -1,7 +1,7 @@
 """Calls users' functions on symbols, and turns what goes wrong there into advice."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from threading import RLock
 from typing import Any
 
@@ -15,7 +15,6 @@ from drmpc.modeling.expressions.layout import Layout
 # constants and their reference counts.
 SYMBOLIC_LOCK = RLock()
 
-UserFunction = Callable[[Any], Any]
 _BRANCH = (
     "{} branches in Python on a symbol (if, and, or, min, max, or a chain such as a <= x <= b). Write "
     "casadi.if_else(condition, a, b), casadi.fmin or casadi.fmax; for two limits write (a <= x, x <= b)"
@@ -32,9 +31,10 @@ class UnknownQuantity(AttributeError, ValueError):
 class Quantities:
     """The `v` of users' functions: each quantity is an attribute, and also `v["name"]`."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: "NamedSymbols") -> None:
         self.__dict__.update(values)
 
+    # These give an expression, or for `previous` another Quantities, which users could not narrow in a lambda.
     def __getattr__(self, name: str) -> Any:
         raise UnknownQuantity(unknown_name(name, list(self.__dict__)))
 
@@ -42,19 +42,23 @@ class Quantities:
         return getattr(self, name)
 
 
+NamedSymbols = Mapping[str, "ca.SX | Quantities"]
+# It returns expressions, comparisons or a mapping of them, depending on the argument that it is given for.
+UserFunction = Callable[[Quantities], Any]
+
+
 def split(layout: Layout, vector: ca.SX) -> dict[str, ca.SX]:
     """The parts of a vector by name."""
     return {name: vector[place] for name, place in layout.items()}
 
 
-def call(argument: str, function: UserFunction, values: Mapping[str, Any]) -> Any:
+def call(argument: str, function: UserFunction, values: NamedSymbols) -> object:
     """What `function` returns for these quantities."""
     if not callable(function):
         raise TypeError(f"{argument} must be a function of one argument, lambda v: ..., got {function!r}")
     try:
         with warnings.catch_warnings():
-            # NumPy's functions give CasADi expressions here, which is what the notice says and what is
-            # wanted.
+            # The notice says that NumPy's functions give CasADi expressions here, which is what is wanted.
             warnings.filterwarnings("ignore", r"\s*casadi: a numpy function", FutureWarning)
             return function(Quantities(values))
     except UnknownQuantity as error:
@@ -67,12 +71,17 @@ def call(argument: str, function: UserFunction, values: Mapping[str, Any]) -> An
         raise
 
 
-def column(argument: str, value: Any, size: int | None = None) -> ca.SX:
+def concatenated(parts: Iterable[ca.SX]) -> ca.SX:
+    """One column of expressions, also if there are no parts."""
+    return ca.vertcat(ca.SX(0, 1), *parts)
+
+
+def column(argument: str, value: object, size: int | None = None) -> ca.SX:
     """An expression, a number or a sequence of them as a dense column."""
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = list(value.ravel())
     if isinstance(value, list | tuple):
-        value = ca.vertcat(ca.SX(0, 1), *(column(argument, entry) for entry in value))
+        value = concatenated(column(argument, entry) for entry in value)
     if isinstance(value, ca.MX):
         raise TypeError(f"{argument} is an MX expression; wrap it in a casadi.Function and call that on v")
     try:
@@ -80,20 +89,23 @@ def column(argument: str, value: Any, size: int | None = None) -> ca.SX:
     except (NotImplementedError, RuntimeError, TypeError):
         raise TypeError(f"{argument} must be an expression in v or a number, got {value!r}") from None
     if min(result.shape) > 1 or size not in (None, result.numel()):
-        wanted = "be a vector" if size is None else "be a scalar" if size == 1 else f"have {size} entries"
+        wanted = {None: "be a vector", 1: "be a scalar"}.get(size, f"have {size} entries")
         raise ValueError(f"{argument} must {wanted}, got shape {result.shape}")
     return ca.vec(result)
 
 
-def stack(argument: str, returned: Any, layout: Layout) -> ca.SX:
+def stack(argument: str, returned: object, layout: Layout) -> ca.SX:
     """A mapping with one entry for each name of `layout`, as a column."""
     if not isinstance(returned, Mapping):
         example = ", ".join(f"{name!r}: ..." for name in layout)
         raise TypeError(f"{argument} must return a dict, {{{example}}}, got {type(returned).__name__}")
     known_names(argument, returned, layout)
-    if missing := [name for name in layout if name not in returned]:
+    missing = [name for name in layout if name not in returned]
+    if missing:
         raise ValueError(f"{argument} must return an entry for each of the {layout.kind}; add {missing}")
-    return ca.vertcat(*(column(f"{argument}[{n!r}]", returned[n], layout.width(n)) for n in layout))
+    return concatenated(
+        column(f"{argument}[{name!r}]", returned[name], layout.width(name)) for name in layout
+    )
 
 
 def closed_function(argument: str, inputs: list[ca.SX], output: ca.SX) -> ca.Function:

@@ -1,0 +1,94 @@
+"""Recorded data as a source of draws: its tables, and the choice of their rows."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from drmpc._shared.checks import finite_array
+from drmpc._shared.types import Array, Indices
+from drmpc.modeling.read_only import read_only
+
+# The kinds of table. All data of one kind shares its rows.
+SCENARIO = "scenario"  # One row for each scenario.
+STEP = "step"  # One row for each step.
+
+
+class Key(NamedTuple):
+    """Names one source of an `Uncertainty`."""
+
+    group: str
+    name: str
+
+    @property
+    def label(self) -> str:
+        """As the user wrote it, for errors."""
+        return f"{self.group}[{self.name!r}]"
+
+
+def read_records(key: Key, source: object) -> Array:
+    """A checked, read-only copy of a user's data."""
+    data = finite_array(key.label, source)
+    most_axes = 3 if key.group == "per_step" else 2
+    if not 1 <= data.ndim <= most_axes or not data.size:
+        raise ValueError(
+            f"{key.label} must be a distribution, a function that draws, or recorded data with one "
+            f"row per sample, got shape {data.shape}"
+        )
+    return read_only(data.copy())
+
+
+def table_kind(key: Key, data: Array) -> str:
+    """The table that the data belongs to."""
+    return STEP if key.group == "per_step" and data.ndim == 1 else SCENARIO
+
+
+def count_rows(kind: str, table: Mapping[Key, Array]) -> int:
+    """The number of rows, on which all of a table's data must agree."""
+    counts = {len(data) for data in table.values()}
+    if len(counts) > 1:
+        found = ", ".join(f"{key.label} has {len(data)}" for key, data in table.items())
+        raise ValueError(f"recorded data with one row per {kind} must have equally many rows: {found}")
+    return counts.pop()
+
+
+def choose_rows(total: int, shape: tuple[int, ...], rng: np.random.Generator) -> Indices:
+    """Random rows, each used once while they suffice. Exactly `total` scenarios are the rows in order."""
+    if shape == (total,):
+        return np.arange(total)
+    if math.prod(shape) <= total:
+        return rng.choice(total, shape, replace=False)
+    if len(shape) == 2 and shape[1] <= total:  # The rows suffice for each step on its own.
+        steps, count = shape
+        return np.array([rng.choice(total, count, replace=False) for _ in range(steps)])
+    return rng.integers(total, size=shape)
+
+
+def given_rows(kind: str, given: ArrayLike, total: int, shape: tuple[int, ...]) -> Indices:
+    """A checked copy of the rows that a caller chose."""
+    rows = np.array(given)
+    is_integer = rows.dtype.kind in "iu"
+    if rows.shape != shape or not is_integer or ((rows < 0) | (rows >= total)).any():
+        raise ValueError(f"rows[{kind!r}] must hold indices below {total} in shape {shape}")
+    return rows
+
+
+def values_at(key: Key, data: Array, rows: Mapping[str, Indices], steps: int, size: int) -> Array:
+    """The data in these rows of its table, (steps, size, count)."""
+    if key.group != "per_step":
+        values = data.reshape(len(data), -1)[rows[SCENARIO]].T[None]
+    elif data.ndim == 1:
+        values = data[rows[STEP]][:, None]
+    elif data.shape[1] < steps:
+        raise ValueError(
+            f"{key.label} holds trajectories of {data.shape[1]} steps, but {steps} are needed. "
+            "Record longer ones, or pass a flat array for independent draws"
+        )
+    else:
+        values = np.atleast_3d(data)[rows[SCENARIO], :steps].transpose(1, 2, 0)
+    if values.shape[1] != size:
+        shape = f"(sample, step, {size})" if key.group == "per_step" else f"(sample, {size})"
+        raise ValueError(f"{key.label} has size {size}, so its data must be {shape}, got {data.shape}")
+    return values
