@@ -76,7 +76,9 @@ class Uncertainty(Frozen):
         tables: dict[str, dict[Key, Array]] = {}
         for key, data in self._records.items():
             tables.setdefault(recorded.table_kind(key, data), {})[key] = data
-        self.tables = FrozenDict({kind: FrozenDict(table) for kind, table in tables.items()})
+        self.tables: Mapping[str, Mapping[Key, Array]] = FrozenDict(
+            {kind: FrozenDict(table) for kind, table in tables.items()}
+        )
         self.row_counts = FrozenDict(
             {kind: recorded.count_rows(kind, table) for kind, table in tables.items()}
         )
