@@ -165,6 +165,8 @@ class Rollout:
         picked = []
         for values in (final, draws.initial_state, per_step):
             if len(values):
+                # NumPy copies a read-only array for each argmin or argmax, so it is copied once for both.
+                values = values if values.flags.writeable else values.copy()
                 picked += [values.argmin(axis=1), values.argmax(axis=1)]
         return np.concatenate([*picked, _PROBES[: draws.count]])
 

@@ -40,7 +40,6 @@ class RandomVariable(Protocol):
 
 
 DrawingFunction = Callable[[np.random.Generator, int], ArrayLike]
-Source = FrozenDistribution | RandomVariable | DrawingFunction | ArrayLike
 
 
 def as_sampler(label: str, source: object) -> Sampler | None:

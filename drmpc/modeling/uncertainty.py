@@ -16,11 +16,11 @@ from drmpc.modeling.expressions.layout import by_name
 from drmpc.modeling.model import Model
 from drmpc.modeling.read_only import read_only
 from drmpc.modeling.recorded import SCENARIO, STEP, Key
-from drmpc.modeling.samplers import Sampler, Source, as_sampler
+from drmpc.modeling.samplers import Sampler, as_sampler
 
 GROUPS = ("constant", "per_step", "initial_state")
 MAX_VALUES = 500_000_000  # In one set of draws, which is 4 GB.
-Seed = int | np.random.SeedSequence | np.random.Generator | None
+Seed = int | np.random.Generator | None
 
 
 class Uncertainty(Frozen):
@@ -60,9 +60,9 @@ class Uncertainty(Frozen):
     def __init__(
         self,
         *,
-        constant: Mapping[str, Source] | None = None,
-        per_step: Mapping[str, Source] | None = None,
-        initial_state: Mapping[str, Source] | None = None,
+        constant: Mapping[str, object] | None = None,
+        per_step: Mapping[str, object] | None = None,
+        initial_state: Mapping[str, object] | None = None,
     ) -> None:
         self._samplers: dict[Key, Sampler] = {}
         self._records: dict[Key, Array] = {}
@@ -84,7 +84,7 @@ class Uncertainty(Frozen):
         )
         self._freeze()
 
-    def _read(self, group: str, given: Mapping[str, Source] | None) -> Mapping[str, Source]:
+    def _read(self, group: str, given: Mapping[str, object] | None) -> Mapping[str, object]:
         sources = by_name(group, given)
         for name, source in sources.items():
             key = Key(group, name)
@@ -97,14 +97,14 @@ class Uncertainty(Frozen):
                 self._samplers[key] = sampler
         return FrozenDict(sources)
 
-    def _groups(self) -> dict[str, Mapping[str, Source]]:
+    def _groups(self) -> dict[str, Mapping[str, object]]:
         return {"constant": self.constant, "per_step": self.per_step, "initial_state": self.initial_state}
 
     def __repr__(self) -> str:
         groups = [f"{group}={list(sources)}" for group, sources in self._groups().items() if sources]
         return f"Uncertainty({', '.join(groups)})"
 
-    def take(self, rows: Mapping[str, Indices | slice]) -> "Uncertainty":
+    def take(self, rows: Mapping[str, ArrayLike]) -> "Uncertainty":
         """A copy that keeps only some of the recorded rows.
 
         Args:
@@ -117,7 +117,7 @@ class Uncertainty(Frozen):
         groups = {group: dict(sources) for group, sources in self._groups().items()}
         for kind, kept in rows.items():
             for key, data in self.tables[kind].items():
-                groups[key.group][key.name] = data[kept]
+                groups[key.group][key.name] = data[kept]  # type: ignore[index]
         return Uncertainty(**groups)
 
     def draw(
