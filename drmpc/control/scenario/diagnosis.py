@@ -3,38 +3,43 @@
 import numpy as np
 
 from drmpc.control.plan import Status
-from drmpc.control.solvers.task import Solution, Task
+from drmpc.control.solvers.solution import Culprit, Solution
+from drmpc.control.solvers.task import Task
 from drmpc.modeling.lqr import linearise
 
-_UNSTABLE_GROWTH = 4.0
+_UNSTABLE_GROWTH = 4.0  # Scenarios that drift less than this apart are hardly the cause.
 
 
 def explain(task: Task, solution: Solution) -> str:
     """The message of a failed plan."""
     parts = [solution.message] if solution.message else []
-    if culprit := solution.culprit:
-        stages = task.stages
-        text = f"{stages.names[culprit.row]!r} is exceeded by {culprit.size:.3g} at step {culprit.step}"
-        if culprit.scenario is None:
-            text += " in its worst-case CVaR"
-        elif task.count > 1:
-            text += f" in scenario {culprit.scenario}"
-        if culprit.row < len(task.backoff):
-            backoff = task.backoff[culprit.row, culprit.step - stages.offsets[culprit.row]]
-            text += f", its back-off of {backoff:.3g} included" if backoff else ""
-        parts.append(
-            f"no inputs meet every constraint: at best, {text}"
-            if solution.status is Status.INFEASIBLE
-            else text
-        )
-    late = solution.culprit is None or solution.culprit.step > 1
-    if task.policy == "shared" and task.count > 1 and late and (growth := _growth(task)) > _UNSTABLE_GROWTH:
-        parts.append(
-            f"the plant is unstable here: scenarios that share their inputs drift {growth:.2g} times "
-            "apart over "
-            "the horizon. Use policy='feedback' or policy='recourse', or a shorter horizon"
-        )
+    culprit = solution.culprit
+    if culprit is not None:
+        lead = "no inputs meet every constraint: at best, " if solution.status is Status.INFEASIBLE else ""
+        parts.append(lead + _describe(task, culprit))
+    had_time_to_drift = culprit is None or culprit.step > 1
+    if task.count > 1 and not task.policy.inputs_differ and had_time_to_drift:
+        growth = _growth(task)
+        if growth > _UNSTABLE_GROWTH:
+            parts.append(
+                f"the plant is unstable here: scenarios that share their inputs drift {growth:.2g} times apart "
+                "over the horizon. Use policy='feedback' or policy='recourse', or a shorter horizon"
+            )
     return "; ".join(parts)
+
+
+def _describe(task: Task, culprit: Culprit) -> str:
+    stages = task.stages
+    text = f"{stages.names[culprit.row]!r} is exceeded by {culprit.size:.3g} at step {culprit.step}"
+    if culprit.scenario is None:
+        text += " in its worst-case CVaR"
+    elif task.count > 1:
+        text += f" in scenario {culprit.scenario}"
+    if culprit.row < stages.own_rows:
+        backoff = task.backoff[culprit.row, culprit.step - stages.offsets[culprit.row]]
+        if backoff:
+            text += f", its back-off of {backoff:.3g} included"
+    return text
 
 
 def _growth(task: Task) -> float:

@@ -1,51 +1,82 @@
 """Scenario MPC."""
 
+import math
 import time
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, number, unknown_name
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.control.controller import BaseController
 from drmpc.control.plan import Plan, clock
-from drmpc.control.planning_data import PlanningData, UsedRows, declare
+from drmpc.control.planning_data import declare
 from drmpc.control.scenario import sizing
 from drmpc.control.scenario.diagnosis import explain
+from drmpc.control.scenario.discarding import solve_discarding
 from drmpc.control.scenario.gain import checked_gain, gain_at
-from drmpc.control.scenario.robust import Robust
-from drmpc.control.scenario.scenarios import Scenarios, Widened
-from drmpc.control.scenario.warm_start import WarmStart
-from drmpc.control.solvers.linear.solver import Linear
-from drmpc.control.solvers.nonlinear.solver import Nonlinear
+from drmpc.control.scenario.robust import Cuts, Robust
+from drmpc.control.scenario.scenarios import Sampled, Scenarios, Widened, checked_seed
+from drmpc.control.scenario.warm_start import WarmStart, scenario_mean
+from drmpc.control.solvers.budget import Budget
+from drmpc.control.solvers.policies import POLICIES
+from drmpc.control.solvers.protocol import Start, Structure
+from drmpc.control.solvers.registry import solver_type
+from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.stages import Stages
-from drmpc.control.solvers.task import Budget, Solution, Task
+from drmpc.control.solvers.task import Task
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.risk.sets.base import AmbiguitySet
-
-POLICIES = ("shared", "feedback", "recourse")
-SOLVERS = ("auto", "sqp", "ipopt")
 
 
 class ScenarioMPC(BaseController):
     """Minimises the mean cost over sampled scenarios, with every constraint held in each of them.
 
-    `policy` is "shared" (one input sequence), "feedback" (u = v + gain (x - mean x), by default with the LQR
-    gain at the first state) or "recourse" (only the first input is shared). Without `uncertainty` it is
-    nominal MPC.
+    The same arguments give the same plan, and threads can share a controller. Each argument is a read-only
+    attribute of the same name, where `scenarios` is the number in use and `weights` add up to 1.
 
-    Give the number of `scenarios`, or a `risk` and `confidence` to choose it from. `weights` weigh their
-    costs, `fresh` draws new ones at each step, and `discard` drops the constraints of that many costliest
-    ones. `time_limit` in seconds and `max_iterations` bound each call of `plan`. `solver` is "auto" (SQP, and
-    IPOPT if that fails), "sqp" or "ipopt".
+    Args:
+        problem: The model, costs and constraints.
+        uncertainty: What the scenarios are drawn from. Without it this is nominal MPC.
+        scenarios: How many. By default 20, or as many as there are weights, or all recorded rows if fewer.
+        policy: "shared" for one input sequence, "feedback" for u = v + gain (x - mean x), or "recourse", under
+            which the scenarios share only the first input.
+        gain: The feedback policy's, (nu, nx). By default the LQR gain at the first state of a run.
+        weights: Each scenario's weight in the cost. Constraints hold in all of them, whatever their weight.
+        fresh: Whether each step has new scenarios, which `seed` and the clock fix.
+        risk: In place of `scenarios`: the violation probability from which the scenario approach chooses them.
+        confidence: The confidence that goes with `risk`.
+        discard: The most scenarios whose constraints are dropped, costliest first. They stay in the cost.
+        robust_cost: Minimise the worst mean cost over this ambiguity set on the scenarios' draws.
+        robust_cvar: Hold each row's worst CVaR over this set at or below 0, instead of the row in every scenario.
+        cvar_risk: The worst share of the scenarios, whose mean is the CVaR.
+        extra_scenarios: Further points to which the worst case may move mass: an uncertainty, such as a wider
+            one, or (uncertainty, count). By default there are as many as `scenarios`.
+        time_limit: The seconds that one call of `plan` may take. It can overrun by about one iteration.
+        max_iterations: The iterations that one call of `plan` may take.
+        solver: "auto" for SQP with IPOPT as its fallback, "sqp" or "ipopt".
+        seed: Fixes the scenarios. With None, each new controller has others.
 
-    `robust_cost` minimises the worst mean over an ambiguity set on the scenarios' draws. `robust_cvar` holds
-    each row's worst CVaR at level `cvar_risk` at or below 0, instead of the row in every scenario.
-    `extra_scenarios` are further points, such as draws of a wider uncertainty, to which the worst case may
-    move mass.
+    Raises:
+        TypeError: If an argument is of the wrong kind.
+        ValueError: If an argument is out of range, two cannot be combined, or the problem is too large.
+
+    Example:
+        >>> model = dr.Model.linear(1.0, 1.0, 1.0)  # x⁺ = x + u + w
+        >>> problem = dr.ControlProblem(
+        ...     model, horizon=5, stage_cost=lambda v: (v.x - 2) ** 2 + v.u**2, state_bounds={"x": (None, 1)}
+        ... )
+        >>> noise = dr.Uncertainty(constant={"w": [-0.1, 0.0, 0.1]})
+        >>> mpc = dr.ScenarioMPC(problem, noise)
+        >>> plan = mpc.plan([0.0])
+        >>> plan.u.round(3)  # The worst scenario reaches the limit.
+        array([0.9])
+        >>> plan.support
+        (2,)
+        >>> mpc.plan([0.9], previous=plan).step
+        1
     """
 
     def __init__(
@@ -55,8 +86,8 @@ class ScenarioMPC(BaseController):
         *,
         scenarios: int | None = None,
         policy: str = "shared",
-        gain: Any = None,
-        weights: Any = None,
+        gain: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
         fresh: bool = False,
         risk: float | None = None,
         confidence: float = 0.99,
@@ -68,7 +99,7 @@ class ScenarioMPC(BaseController):
         time_limit: float | None = None,
         max_iterations: int | None = None,
         solver: str = "auto",
-        seed: int | None = 0,
+        seed: int | np.random.Generator | None = 0,
     ) -> None:
         if not isinstance(problem, ControlProblem):
             raise TypeError(f"problem must be a drmpc.ControlProblem, got {type(problem).__name__}")
@@ -76,48 +107,71 @@ class ScenarioMPC(BaseController):
             raise TypeError(
                 f"uncertainty must be a drmpc.Uncertainty or None, got {type(uncertainty).__name__}"
             )
-        for name, value, known in (("policy", policy, POLICIES), ("solver", solver, SOLVERS)):
-            if value not in known:
-                raise ValueError(f"{name}: {unknown_name(value, known)}")
-        if gain is not None and policy != "feedback":
+        if not isinstance(policy, str) or policy not in POLICIES:
+            raise ValueError(f"policy: {unknown_name(policy, POLICIES)}")
+        self._policy = POLICIES[policy]
+        if gain is not None and not self._policy.has_gain:
             raise ValueError("gain is used only with policy='feedback'")
-        self.problem, self.uncertainty, self.policy = problem, uncertainty, policy
-        self.gain = None if gain is None else checked_gain(problem, gain)
-        self.discard = count("discard", discard, least=0)
-        self.time_limit = np.inf if time_limit is None else number("time_limit", time_limit, above=0)
-        self.max_iterations = np.inf if max_iterations is None else count("max_iterations", max_iterations)
-        self.scenarios = sizing.given_count(uncertainty, scenarios, weights)
-        if risk is not None:
-            if scenarios is not None or weights is not None or uncertainty is None:
-                raise ValueError(
-                    "risk chooses the count: give it an uncertainty, and no scenarios or weights"
-                )
-            self.scenarios = sizing.count_for_risk(
-                problem, uncertainty, policy, risk, confidence, self.discard
-            )
-        if self.discard >= self.scenarios:
-            raise ValueError(f"discard must be below the {self.scenarios} scenarios, got {self.discard}")
-        self._stages = Stages.of(problem, policy != "shared")
-        sizing.check_size(self._stages, policy, self.scenarios)
-        self._samples = Scenarios(problem, uncertainty or Uncertainty(), self.scenarios, weights, fresh, seed)
-        self._scenarios = (
-            self._samples if extra_scenarios is None else Widened(self._samples, extra_scenarios)
-        )
-        self._drawn = set() if uncertainty is None else {*uncertainty.constant, *uncertainty.per_step}
-        self._check_known("the problem's profiles", problem.profiles)
-        self._robust = None
-        if robust_cost is not None or robust_cvar is not None:
-            self._robust = Robust(robust_cost, robust_cvar, cvar_risk)
-            self._robust.check(policy, solver, self.discard, self._scenarios.at(0), self._scenarios.weights)
-        elif extra_scenarios is not None:
-            raise ValueError("extra_scenarios are used only with robust_cost or robust_cvar")
-        self._nonlinear = Nonlinear("sqp" if self._robust else solver)
-        is_linear = policy != "recourse" and solver != "ipopt" and self._stages.matrices is not None
-        self._linear = Linear(self._stages) if is_linear and not self._robust else None
-        self.planning_data = self._used_rows()
+        self._gain = None if gain is None else checked_gain(problem, gain)
 
-    def _check_known(self, argument: str, names: Mapping[str, Any]) -> None:
-        if both := sorted(self._drawn.intersection(names)):
+        self.problem = problem
+        self.uncertainty = uncertainty
+        self.policy = policy
+        self.gain = None if self._gain is None else _read_only_copy(self._gain)
+        self.fresh = fresh
+        self.risk = risk
+        self.confidence = confidence
+        self.discard = count("discard", discard, least=0)
+        self.robust_cost = robust_cost
+        self.robust_cvar = robust_cvar
+        self.cvar_risk = cvar_risk
+        self.extra_scenarios = extra_scenarios
+        self.time_limit = None if time_limit is None else number("time_limit", time_limit, above=0)
+        self.max_iterations = None if max_iterations is None else count("max_iterations", max_iterations)
+        self.solver = solver
+        self.seed = checked_seed(seed)
+        self.scenarios = self._scenario_count(scenarios, weights)
+
+        self._drawn = set() if uncertainty is None else {*uncertainty.constant, *uncertainty.per_step}
+        self._check_not_drawn("the problem's profiles", problem.profiles)
+        self._stages = Stages.of(problem, self._policy)
+        structure = Structure(self._stages, self._policy, robust_cost is not None or robust_cvar is not None)
+        build_solver = solver_type(solver, structure)
+        sizing.check_memory(self._stages, self._policy, self.scenarios)
+        samples = Sampled(problem, uncertainty, self.scenarios, weights, fresh, self.seed)
+        self._scenarios: Scenarios = samples if extra_scenarios is None else Widened(samples, extra_scenarios)
+        self._robust = self._robust_program(structure)
+        self._solver = build_solver(structure)
+        self.weights = _read_only_copy(samples.weights)
+        self.planning_data = self._scenarios.planning_data
+        self._freeze()
+
+    def _scenario_count(self, scenarios: int | None, weights: ArrayLike | None) -> int:
+        if self.risk is None:
+            total = sizing.given_count(self.uncertainty, scenarios, weights)
+        elif scenarios is not None or weights is not None or self.uncertainty is None:
+            raise ValueError("risk chooses the count: give it an uncertainty, and no scenarios or weights")
+        else:
+            total = sizing.count_for_risk(
+                self.problem, self.uncertainty, self._policy, self.risk, self.confidence, self.discard
+            )
+        if self.discard >= total:
+            raise ValueError(f"discard must be below the {total} scenarios, got {self.discard}")
+        return total
+
+    def _robust_program(self, structure: Structure) -> Robust | None:
+        if not structure.has_mixtures:
+            if self.extra_scenarios is not None:
+                raise ValueError("extra_scenarios are used only with robust_cost or robust_cvar")
+            return None
+        if self.discard:
+            raise ValueError("robust_cost and robust_cvar cannot be combined with discard")
+        scenarios = self._scenarios
+        return Robust(self.robust_cost, self.robust_cvar, self.cvar_risk, scenarios.at(0), scenarios.weights)
+
+    def _check_not_drawn(self, argument: str, names: Iterable[str]) -> None:
+        both = sorted(self._drawn.intersection(names))
+        if both:
             raise ValueError(
                 f"{argument} and the uncertainty both set {both}, and a draw would replace the known value. "
                 "Use two parameters, a forecast and its error, and add them in the model"
@@ -128,112 +182,133 @@ class ScenarioMPC(BaseController):
             f"ScenarioMPC(policy={self.policy!r}, scenarios={self.scenarios}, horizon={self.problem.horizon})"
         )
 
-    def _used_rows(self) -> PlanningData:
-        """Every recorded row that can ever influence a plan, so that a certifier can hold the others out."""
-        data = () if self.uncertainty is None else (UsedRows(self.uncertainty, self._samples.rows),)
-        wide = self._scenarios
-        return (*data, UsedRows(wide.source, wide.extra.rows)) if isinstance(wide, Widened) else data
-
     def settings(self) -> dict[str, Json]:
+        """What the record of a study or an audit says of it: type, horizon, scenarios, policy and uncertainty."""
         own: dict[str, Json] = {"scenarios": self.scenarios, "policy": self.policy}
         if self.uncertainty is not None:
             own["uncertainty"] = text(self.uncertainty)
         return super().settings() | own
 
     def draws(self, step: int = 0) -> Draws:
-        """The scenarios of the plan at `step`. `plan.support` and `plan.discarded` index them."""
+        """The scenarios of a plan, followed by any extra ones. `plan.support` and `plan.discarded` index them.
+
+        Args:
+            step: The plan's clock. It matters only if the scenarios are `fresh`.
+
+        Returns:
+            Draws to be read. Copy an array before you change it.
+
+        Raises:
+            ValueError: If `step` is negative.
+        """
         return self._scenarios.at(count("step", step, least=0))
 
     def plan(
         self,
-        x: Any,
+        x: Values,
         *,
         previous: Plan | None = None,
-        parameters: Mapping[str, Any] | None = None,
-        backoff: Any = None,
+        parameters: Parameters | None = None,
+        backoff: Values | None = None,
         guess: Plan | None = None,
     ) -> Plan:
-        """Plan from the state `x`; see `Controller.plan`. `guess` is an earlier plan of this same step."""
-        budget = Budget(time.perf_counter() + self.time_limit, self.max_iterations)
-        problem, weights = self.problem, self._scenarios.weights
+        """Plan from a state.
+
+        Args:
+            x: The state, as a flat array or a mapping by name.
+            previous: The plan of the step before, failed or not. It carries the clock, the last input and the
+                warm start.
+            parameters: Known values or profiles that override the problem's for this call.
+            backoff: What is added to the margins: a (row, horizon) array, or a mapping by row or constraint name.
+            guess: An earlier plan of this same step, to solve again from.
+
+        Returns:
+            A plan, even if the solve failed. Check `plan.solved`, and read `plan.message` if it is False.
+
+        Raises:
+            TypeError: If `previous` or `guess` is no `Plan`.
+            ValueError: If a value has the wrong name or shape or is not finite, if `parameters` sets one that
+                is drawn, or if `gain` has the wrong sign.
+        """
+        deadline = time.perf_counter() + (self.time_limit or math.inf)
+        budget = Budget(deadline, self.max_iterations or math.inf)
+        problem = self.problem
+        weights = self._scenarios.weights
         x = problem.model.states.flatten("x", x)
         step, last_input = clock(problem, previous)
         if guess is not None and not isinstance(guess, Plan):
             raise TypeError(f"guess must be a Plan of this step, got {type(guess).__name__}")
         if guess is not None and previous is None:
-            step, last_input = guess.step, guess.last_input
+            step = guess.step
+            last_input = guess.last_input
         known = problem.parameters_at(step, overrides=parameters)
         if parameters:
-            self._check_known("parameters", parameters)
-        start = self._warm_start(guess or previous, x, last_input, known)
-        w = start.shifted(weights) if guess is None else start.w
-        draws, backoff = self._scenarios.at(step), problem.backoff_array(backoff)
-        task = Task(
-            self._stages, self.policy, x, last_input, known, draws, weights, backoff, start.gain, budget
-        )
-        solution = self._solve(task, w, start, persist=guess is None)
-        if self.discard:
-            task, solution = self._discard(task, solution, start)
-        return self._as_plan(task, solution, step, start if solution.usable else replace(start, w=w))
+            self._check_not_drawn("parameters", parameters)
+
+        warm = self._warm_start(guess or previous, x, last_input, known)
+        w = warm.shifted(weights) if guess is None else warm.w
+        start = Start(w, warm.substeps, warm.curved, may_restart=guess is None)
+        draws = self._scenarios.at(step)
+        backoffs = problem.backoff_array(backoff)
+        task = Task(self._stages, self._policy, x, last_input, known, draws, weights, backoffs, warm.gain)
+        task, solution, cuts = self._solve(task, start, budget, warm.cuts)
+        warm = warm.after(solution, cuts, w, problem.model.accuracy)
+        return self._as_plan(task, solution, step, budget.used, warm)
 
     def replan(
         self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
     ) -> Plan:
+        """`plan` with a guess, as a wrapper calls it.
+
+        Args:
+            guess: An earlier plan of this same step.
+            x: As in `plan`.
+            previous: As in `plan`.
+            parameters: As in `plan`.
+            backoff: As in `plan`.
+        """
         return self.plan(x, previous=previous, parameters=parameters, backoff=backoff, guess=guess)
 
-    def _discard(self, task: Task, solution: Solution, start: WarmStart) -> tuple[Task, Solution]:
-        """Drop the costliest scenario's constraints and solve again, one scenario at a time."""
-        for _ in range(self.discard):
-            costliest = _costliest(solution, len(self.problem.rows))
-            if costliest is None or not task.budget.allows():
-                break
-            relaxed = replace(task, discarded=(*task.discarded, costliest))
-            again = self._solve(
-                relaxed, solution.w, replace(start, substeps=solution.substeps), persist=False
-            )
-            if solution.usable and not again.usable:
-                break
-            task, solution = relaxed, again
-        return task, solution
-
     def _warm_start(self, earlier: Plan | None, x: Array, last_input: Array, known: Array) -> WarmStart:
-        start = None if earlier is None else earlier.warm_start
-        shape, model = (self._stages.m, self.problem.horizon + 1), self.problem.model
-        if isinstance(start, WarmStart) and start.fits(self.policy, shape, len(self._scenarios.weights)):
-            if self.gain is None and model.refines:
-                return start
-            gain = start.gain if self.gain is None else self.gain
-            return replace(start, gain=gain, substeps=start.substeps if model.refines else model.substeps)
-        gain = (
-            gain_at(self.problem, self.gain, x, last_input, known[0]) if self.policy == "feedback" else None
-        )
-        return WarmStart(self.policy, None, model.substeps, False, gain)
+        """What `earlier` left, if it fits. It may be another controller's, whose gain and substeps give way."""
+        model = self.problem.model
+        warm = None if earlier is None else earlier.warm_start
+        if isinstance(warm, WarmStart) and warm.fits(
+            self._policy, self._stages, len(self._scenarios.weights)
+        ):
+            if self._gain is not None:
+                warm = warm._replace(gain=self._gain.copy())
+            if not model.refines and warm.substeps != model.substeps:
+                warm = warm._replace(substeps=model.substeps)
+            return warm
+        gain = gain_at(self.problem, self._gain, x, last_input, known[0]) if self._policy.has_gain else None
+        return WarmStart(self._policy, None, model.substeps, False, gain)
 
     @np.errstate(all="ignore")  # Overflow and NaN end in a status.
-    def _solve(self, task: Task, w: Array | None, start: WarmStart, persist: bool) -> Solution:
-        if self._linear is not None and (solution := self._linear.solve(task, w)):
-            return solution
-        guess = None if w is None else task.conform(np.repeat(w, task.count // w.shape[2], axis=2))
+    def _solve(
+        self, task: Task, start: Start, budget: Budget, cuts: Cuts | None
+    ) -> tuple[Task, Solution, Cuts | None]:
+        """The task that was solved in the end, its solution, and the cuts for the next plan."""
+        if self._robust is not None:
+            solution, cuts = self._robust.solve(self._solver, task, start, budget, cuts)
+            return task, solution, cuts
+        task, solution = solve_discarding(self._solver, task, start, budget, self.discard)
+        return task, solution, None
 
-        def solve(task: Task, last: Solution | None) -> Solution:
-            if last is None:
-                return self._nonlinear.solve(task, guess, start.substeps, start.curved, persist)
-            return self._nonlinear.solve(task, last.w, last.substeps, last.curved, persist)
-
-        return solve(task, None) if self._robust is None else self._robust.solve(task, start.cuts, solve)
-
-    def _as_plan(self, task: Task, solution: Solution, step: int, start: WarmStart) -> Plan:
-        problem, stages, model = self.problem, self._stages, self.problem.model
-        policy, message = None, solution.message
-        support = tuple(solution.multiplier_sums.nonzero()[0].tolist())
+    def _as_plan(self, task: Task, solution: Solution, step: int, iterations: int, warm: WarmStart) -> Plan:
+        problem = self.problem
+        stages = self._stages
         if solution.usable:
-            w = solution.w
-            mean = w @ task.weights if w.shape[2] > 1 else w[:, :, 0]
-            states, inputs = mean[: stages.nx].T.copy(), mean[stages.n :, :-1].T.copy()
+            mean = scenario_mean(solution.w, task.weights)
+            states = mean[: stages.nx].T.copy()
+            inputs = mean[stages.n :, :-1].T.copy()
             inputs = np.minimum(np.maximum(inputs, problem.input_lower), problem.input_upper)
-            policy = Policy(inputs, task.gain, None if task.gain is None else states)
+            policy = Policy(inputs) if task.gain is None else Policy(inputs, task.gain.copy(), states)
+            message = solution.message
         else:
-            states, message = np.full((problem.horizon + 1, model.nx), np.nan), explain(task, solution)
+            states = np.full((problem.horizon + 1, stages.nx), np.nan)
+            policy = None
+            message = explain(task, solution)
         return Plan(
             problem=problem,
             x=task.x,
@@ -247,21 +322,19 @@ class ScenarioMPC(BaseController):
             cost=solution.cost,
             message=message,
             margins=solution.margins,
-            scope="first_step" if self.policy == "recourse" else "plan",
+            scope=self._policy.scope,
             substeps=solution.substeps,
-            support=support,
+            support=tuple(solution.multiplier_sums.nonzero()[0].tolist()),
             discarded=task.discarded,
-            iterations=task.budget.used,
+            iterations=iterations,
             solver=solution.solver,
             planning_data=declare(self.planning_data),
             draws=task.draws,
-            warm_start=start.after(solution, model.accuracy),
+            warm_start=warm,
         )
 
 
-def _costliest(solution: Solution, rows: int) -> int | None:
-    """The scenario whose constraints cost most, or that stands in the way of a plan."""
-    if solution.usable:
-        return int(solution.multiplier_sums.argmax()) if solution.multiplier_sums.any() else None
-    culprit = solution.culprit
-    return culprit.scenario if culprit and culprit.row < rows else None
+def _read_only_copy(array: Array) -> Array:
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy

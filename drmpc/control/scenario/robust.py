@@ -8,76 +8,109 @@ Both maxima are over linear functions of the scenarios' values. The program is s
 so far, and those at its solution are added, until none is new.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.checks import probability
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
+from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.mixtures import Mixtures
-from drmpc.control.solvers.task import Culprit, Solution, Task
+from drmpc.control.solvers.protocol import Solver, Start
+from drmpc.control.solvers.solution import Culprit, Solution
+from drmpc.control.solvers.task import Task
 from drmpc.modeling import Draws
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.worst_case.reweighting import Reweighting
 
 MAX_POINTS = 1_000
 _MAX_ROUNDS = 60
-_TAIL_ACCURACY, _COST_ACCURACY = 1e-4, 1e-6  # Relative to the spread over the scenarios.
-_KEPT_COSTS = 4
+# Relative to the spread over the scenarios.
+_TAIL_ACCURACY = 1e-4
+_COST_ACCURACY = 1e-6
+_COST_ROUND_OFF = 1e-10  # Relative to the cost.
+_KEPT_COSTS = 4  # The mixtures of costs that the next plan starts with.
 
 
 class Cuts(NamedTuple):
-    """The mixtures that one plan hands to the next.
+    """The mixtures found so far, which one plan hands to the next."""
 
-    `key` tells which scenarios and sets they are valid for.
-    """
-
-    key: tuple
+    key: tuple[bytes, bytes, str]  # The scenarios, weights and sets that they are valid for.
     costs: Array
     tails: Array
 
 
-@dataclass(frozen=True, eq=False)
-class _Oracles:
+class _Oracles(NamedTuple):
+    """What finds the worst weights on some draws."""
+
     draws: Draws
-    key: tuple
+    key: tuple[bytes, bytes, str]
     cost: Reweighting | None
     tail: Reweighting | None
 
 
 class Robust:
-    def __init__(self, cost: AmbiguitySet | None, cvar: AmbiguitySet | None, risk: float) -> None:
+    """The robust program of one controller, whose scenarios are like `draws` and have these `weights`."""
+
+    def __init__(
+        self, cost: AmbiguitySet | None, cvar: AmbiguitySet | None, risk: float, draws: Draws, weights: Array
+    ) -> None:
         for name, given in (("robust_cost", cost), ("robust_cvar", cvar)):
             if not isinstance(given, AmbiguitySet | None):
                 raise TypeError(
                     f"{name} must be an ambiguity set such as drmpc.MMDBall(radius=0.05), got {given!r}"
                 )
-        self.cost, self.cvar, self.risk = cost, cvar, probability("cvar_risk", risk)
-        self._oracles: _Oracles | None = None
-
-    def check(self, policy: str, solver: str, discard: int, draws: Draws, weights: Array) -> None:
-        """Refuse the controller's options that a robust program does not have."""
-        clashes = {
-            "policy='recourse'": policy == "recourse",
-            "solver='ipopt'": solver == "ipopt",
-            "discard": discard,
-        }
-        for option, is_set in clashes.items():
-            if is_set:
-                raise ValueError(f"robust_cost and robust_cvar cannot be combined with {option}")
         if draws.count > MAX_POINTS:
             raise ValueError(f"robust programs are limited to {MAX_POINTS:,} scenarios, got {draws.count:,}")
-        self.oracles(draws, weights)
+        self.cost = cost
+        self.cvar = cvar
+        self.risk = probability("cvar_risk", risk)
+        self._weights = weights
+        self._description = repr((cost, cvar, self.risk))
+        self._latest = self._build_oracles(draws)  # Replaced whole, so that threads can share it.
 
-    def oracles(self, draws: Draws, weights: Array) -> _Oracles:
+    def solve(
+        self, solver: Solver, task: Task, start: Start, budget: Budget, cuts: Cuts | None
+    ) -> tuple[Solution, Cuts | None]:
+        """The solution, and the cuts for the next plan. The given `cuts` are used if they are valid here."""
+        oracles = self._oracles(task.draws)
+        if cuts is None or cuts.key != oracles.key:
+            centre = task.weights[None].copy()
+            cuts = Cuts(oracles.key, centre, centre[:0] if self.cvar is None else centre)
+        for _ in range(_MAX_ROUNDS):
+            mixtures = self._mixtures(task, cuts)
+            mixed = replace(task, mixtures=mixtures)
+            solution = solver.solve(mixed, start, budget)
+            iterate = Iterate.at(mixed, solution.w, solution.substeps)
+            if not solution.usable:
+                return self._blamed(solution, iterate), None
+            worst, new_tails, needed_tails = self._examine_rows(iterate, mixtures, oracles.tail)
+            new_costs, excess = _examine_cost(iterate.scenario_costs, mixtures, oracles.cost)
+            solution = solution._replace(cost=solution.cost + excess, margins=worst.take(task.stages.entries))
+            if not new_tails and not new_costs:
+                costliest = np.argsort(cuts.costs @ iterate.scenario_costs)[-_KEPT_COSTS:]
+                return solution, Cuts(cuts.key, cuts.costs[costliest], cuts.tails[needed_tails])
+            cuts = Cuts(cuts.key, np.vstack([cuts.costs, *new_costs]), np.vstack([cuts.tails, *new_tails]))
+            if not budget.allows():
+                status = Status.OUT_OF_BUDGET if new_tails else Status.FEASIBLE
+                return _stopped(solution, status, "the budget ran out before the worst case was found"), cuts
+            start = Start(solution.w, solution.substeps, solution.curved, start.may_restart, conforms=True)
+        status = Status.FAILED if new_tails else Status.FEASIBLE
+        return _stopped(solution, status, f"the worst case did not settle in {_MAX_ROUNDS} rounds"), cuts
+
+    def _oracles(self, draws: Draws) -> _Oracles:
+        oracles = self._latest
+        if oracles.draws is not draws:
+            oracles = self._build_oracles(draws)
+            self._latest = oracles
+        return oracles
+
+    def _build_oracles(self, draws: Draws) -> _Oracles:
         """The sets on these scenarios. Each axis of the draws counts in its own standard deviations."""
-        kept = self._oracles
-        if kept is not None and kept.draws is draws:
-            return kept
+        weights = self._weights
         axes = np.concatenate([draws.initial_state, draws.constant, draws.per_step.reshape(-1, draws.count)])
         axes = axes[np.ptp(axes, axis=1) > 0]
         if not len(axes):
@@ -85,110 +118,72 @@ class Robust:
         sampled = axes[:, weights > 0]
         spread = np.where(np.ptp(sampled, axis=1) > 0, sampled.std(axis=1), axes.std(axis=1))
         points = (axes / spread[:, None]).T
-        cost, tail = (
-            None if ball is None else Reweighting(ball, points, weights) for ball in (self.cost, self.cvar)
-        )
-        key = (points.tobytes(), weights.tobytes(), repr(self.cost), repr(self.cvar), self.risk)
-        self._oracles = kept = _Oracles(draws, key, cost, tail)
-        return kept
-
-    def solve(
-        self, task: Task, cuts: Cuts | None, solve: Callable[[Task, Solution | None], Solution]
-    ) -> Solution:
-        """`solve(task, last)` solves a program on mixtures, starting from the last solution if there is one."""
-        oracles, solution = self.oracles(task.draws, task.weights), None
-        if cuts is None or cuts.key != oracles.key:
-            cuts = Cuts(oracles.key, task.weights[None], task.weights[None][: oracles.tail is not None])
-        for _ in range(_MAX_ROUNDS):
-            task = replace(task, mixtures=self._mixtures(task, cuts))
-            solution = solve(task, solution)
-            iterate = Iterate.at(task, solution.w, solution.substeps)
-            if not solution.usable:
-                return self._blamed(solution, iterate)
-            worst, tails, useful = self._examine_rows(iterate, oracles)
-            costs, excess = self._examine_cost(iterate, oracles)
-            solution.cost, solution.margins = solution.cost + excess, worst.take(task.stages.entries)
-            if not tails and not costs:
-                solution.cuts = Cuts(
-                    cuts.key, _costliest(cuts.costs, iterate.scenario_costs), cuts.tails[useful]
-                )
-                return solution
-            cuts = solution.cuts = Cuts(
-                cuts.key, np.vstack([cuts.costs, *costs]), np.vstack([cuts.tails, *tails])
-            )
-            if not task.budget.allows():
-                status = Status.OUT_OF_BUDGET if tails else Status.FEASIBLE
-                return _stopped(solution, status, "the budget ran out before the worst case was found")
-        assert solution is not None
-        return _stopped(
-            solution,
-            Status.FAILED if tails else Status.FEASIBLE,
-            f"the worst case did not settle in {_MAX_ROUNDS} rounds",
+        return _Oracles(
+            draws=draws,
+            key=(points.tobytes(), weights.tobytes(), self._description),
+            cost=None if self.cost is None else Reweighting(self.cost, points, weights),
+            tail=None if self.cvar is None else Reweighting(self.cvar, points, weights),
         )
 
     def _mixtures(self, task: Task, cuts: Cuts) -> Mixtures:
-        """Input bounds hold in every scenario.
-
-        The problem's rows hold in the tails, or else in every sample.
-        """
-        own = len(task.backoff)
+        """Input bounds hold in every scenario. The problem's rows hold in the tails, or else in every sample."""
+        own = task.stages.own_rows
+        holds_rows = (task.weights > 0) & (self.cvar is None)
         applies = np.zeros((len(task.stages.names), task.count + len(cuts.tails)))
-        applies[:own, : task.count] = np.where((task.weights > 0) & (self.cvar is None), 0.0, -np.inf)
+        applies[:own, : task.count] = np.where(holds_rows, 0.0, -np.inf)
         applies[own:, task.count :] = -np.inf
         return Mixtures(cuts.costs, cuts.tails, applies)
 
-    def _examine_rows(self, iterate: Iterate, oracles: _Oracles) -> tuple[Array, list[Array], np.ndarray]:
+    def _examine_rows(
+        self, iterate: Iterate, mixtures: Mixtures, oracle: Reweighting | None
+    ) -> tuple[Array, list[Array], Indices]:
         """The rows' (row, H + 1) worst values, the tails that the solution violates, and those that it needs."""
-        task, stages = iterate.task, iterate.task.stages
-        assert task.mixtures is not None
-        own, shift = len(task.backoff), task.step_shift()
-        values = iterate.values[stages.rows].reshape(*shift.shape, task.count)
-        extended = task.mixtures.extend(iterate.values[stages.rows], np.ones(shift.shape, dtype=bool))
+        task = iterate.task
+        stages = task.stages
+        own = stages.own_rows
+        shift = task.step_shift()
+        extended = mixtures.extend(iterate.values[stages.rows], np.ones(shift.shape, dtype=bool))
         worst = extended.max(axis=2)
-        tails: list[Array] = []
-        if oracles.tail is None:
-            return worst, tails, np.empty(0, dtype=int)
+        if oracle is None:
+            return worst, [], np.empty(0, dtype=int)
+        values = iterate.values[stages.rows].reshape(*shift.shape, task.count)
+        violated = []
         # A CVaR is at most the largest value, so only groups in which a scenario violates can be violated.
         for row, step in np.argwhere(values[:own].max(axis=2) + shift[:own] > 0):
-            group, known = values[row, step], max(worst[row, step], -shift[row, step])
+            group = values[row, step]
+            known = max(worst[row, step], -shift[row, step])
             allowed = known + _TAIL_ACCURACY * np.ptp(group) + stages.tolerances[row]
             if group.max() > allowed:
-                weights = oracles.tail.tail_weights(group, self.risk)
-                worst[row, step] = max(worst[row, step], weights @ group)
-                if weights @ group > allowed:
-                    tails.append(weights)
-        return (
-            worst,
-            tails,
-            np.unique(np.append(extended[:own, :, task.count :].argmax(axis=2)[shift[:own] > -np.inf], 0)),
-        )
-
-    def _examine_cost(self, iterate: Iterate, oracles: _Oracles) -> tuple[list[Array], float]:
-        """The worst mixture if it is new, and by how much its cost exceeds those of the known ones."""
-        assert iterate.task.mixtures is not None
-        costs = iterate.scenario_costs
-        if oracles.cost is None or not np.ptp(costs):
-            return [], 0.0
-        weights = oracles.cost.mean_weights(costs)
-        excess = float(weights @ costs - (iterate.task.mixtures.costs @ costs).max())
-        is_new = excess > _COST_ACCURACY * np.ptp(costs) + 1e-10 * np.abs(costs).max()
-        return [weights] if is_new else [], max(excess, 0.0)
+                tail = oracle.tail_weights(group, self.risk)
+                cvar = tail @ group
+                worst[row, step] = max(worst[row, step], cvar)
+                if cvar > allowed:
+                    violated.append(tail)
+        worst_tails = extended[:own, :, task.count :].argmax(axis=2)[shift[:own] > -np.inf]
+        return worst, violated, np.unique(np.append(worst_tails, 0))  # Tail 0 is the centre.
 
     def _blamed(self, solution: Solution, iterate: Iterate) -> Solution:
         """Under CVaR a scenario may exceed a limit, so the culprit is the most violated mixture."""
         stages = iterate.task.stages
-        if self.cvar is not None and solution.culprit and solution.culprit.row < len(iterate.task.backoff):
-            excess = iterate.mixed_excess()[: len(iterate.task.backoff)]
-            relative = excess * (stages.hard / iterate.scale[stages.n :])[: len(excess), None]
-            row, step = divmod(int(relative.argmax()), stages.horizon + 1)
-            solution.culprit = Culprit(row, step, None, float(excess[row, step]))
-        return solution
+        own = stages.own_rows
+        if self.cvar is None or solution.culprit is None or solution.culprit.row >= own:
+            return solution
+        excess = iterate.mixed_excess()[:own]
+        relative = excess * (stages.hard / iterate.scale[stages.n :])[:own, None]
+        row, step = divmod(int(relative.argmax()), stages.horizon + 1)
+        return solution._replace(culprit=Culprit(row, step, None, float(excess[row, step])))
 
 
-def _costliest(mixtures: Array, costs: Array) -> Array:
-    return mixtures[np.argsort(mixtures @ costs)[-_KEPT_COSTS:]]
+def _examine_cost(costs: Array, mixtures: Mixtures, oracle: Reweighting | None) -> tuple[list[Array], float]:
+    """The worst mixture of the scenarios' `costs` if it is new, and by how much it exceeds the known ones."""
+    if oracle is None or not np.ptp(costs):
+        return [], 0.0
+    weights = oracle.mean_weights(costs)
+    excess = float(weights @ costs - (mixtures.costs @ costs).max())
+    is_new = excess > _COST_ACCURACY * np.ptp(costs) + _COST_ROUND_OFF * np.abs(costs).max()
+    return [weights] if is_new else [], max(excess, 0.0)
 
 
 def _stopped(solution: Solution, status: Status, message: str) -> Solution:
-    stopped = replace(solution, status=status, message=message)
-    return stopped if stopped.usable else replace(stopped, cost=np.nan, margins=None)
+    stopped = solution._replace(status=status, message=message)
+    return stopped if stopped.usable else stopped._replace(cost=np.nan, margins=None)

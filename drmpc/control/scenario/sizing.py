@@ -1,51 +1,55 @@
-"""How many scenarios a controller takes, and whether a problem of that size is accepted."""
-
-from typing import Any
+"""How many scenarios a controller takes, and whether they fit into memory."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count
+from drmpc.control.solvers.policies import PolicyKind
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.uncertainty import SCENARIO
 from drmpc.risk.statistics.classical import scenario_count
 
 DEFAULT_SCENARIOS = 20
-MAX_DECISIONS = 2_000
-MAX_NODE_VALUES = 250_000_000
+MAX_NODE_VALUES = 250_000_000  # 2 GB
 
 
-def given_count(uncertainty: Uncertainty | None, scenarios: int | None, weights: Any) -> int:
+def given_count(uncertainty: Uncertainty | None, scenarios: int | None, weights: ArrayLike | None) -> int:
     """The count asked for, or that of the weights, or the default if there are that many recorded rows."""
-    if scenarios is None:
-        rows = (uncertainty or Uncertainty()).row_counts.get(SCENARIO, DEFAULT_SCENARIOS)
-        scenarios = min(rows, DEFAULT_SCENARIOS) if weights is None else np.size(weights)
-    total = count("scenarios", scenarios)
+    if scenarios is not None:
+        total = count("scenarios", scenarios)
+    elif weights is not None:
+        total = count("scenarios", np.size(weights))
+    else:
+        recorded = {} if uncertainty is None else uncertainty.row_counts
+        total = min(recorded.get(SCENARIO, DEFAULT_SCENARIOS), DEFAULT_SCENARIOS)
     return 1 if uncertainty is None else total
 
 
 def count_for_risk(
     problem: ControlProblem,
     uncertainty: Uncertainty,
-    policy: str,
+    policy: PolicyKind,
     risk: float,
     confidence: float,
     discard: int,
 ) -> int:
-    if policy == "recourse":
+    """The count that the scenario approach asks for."""
+    if policy.has_recourse:
         raise ValueError("risk cannot choose the scenarios under recourse, whose decisions grow with them")
     decisions = problem.horizon * problem.model.nu
     needed = scenario_count(risk=risk, confidence=confidence, decisions=decisions, discard=discard)
-    if (rows := uncertainty.row_counts.get(SCENARIO, needed)) < needed:
+    rows = uncertainty.row_counts.get(SCENARIO, needed)
+    if rows < needed:
         raise ValueError(f"risk={risk} takes {needed} scenarios, but only {rows} rows are recorded")
     return needed
 
 
-def check_size(stages: Stages, policy: str, scenarios: int) -> None:
-    if policy != "recourse" and (decisions := stages.horizon * stages.nu) > MAX_DECISIONS:
-        raise ValueError(f"horizon × inputs is limited to {MAX_DECISIONS:,}, got {decisions:,}")
-    per_node = stages.m + len(stages.names) + 2 * stages.problem.model.np
-    if stages.matrices is None or policy == "recourse":
-        per_node = 3 * stages.width + 2 * stages.m**2
-    if (most := MAX_NODE_VALUES // (per_node * (stages.horizon + 1))) < scenarios:
+def check_memory(stages: Stages, policy: PolicyKind, scenarios: int) -> None:
+    if stages.is_linear_quadratic and not policy.has_recourse:
+        per_node = stages.m + len(stages.names) + 2 * stages.problem.model.np  # One simulation and its data.
+    else:
+        per_node = 3 * stages.width + 2 * stages.m**2  # Three iterates, and a Hessian with its factors.
+    most = MAX_NODE_VALUES // (per_node * (stages.horizon + 1))
+    if scenarios > most:
         raise ValueError(f"scenarios is limited to {most:,} for a problem of this size, got {scenarios:,}")

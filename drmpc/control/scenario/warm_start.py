@@ -1,55 +1,61 @@
 """What one plan hands to the next solve."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.scenario.robust import Cuts
-from drmpc.control.solvers.task import Solution
+from drmpc.control.solvers.policies import PolicyKind
+from drmpc.control.solvers.solution import Solution
+from drmpc.control.solvers.stages import Stages
 
 _COARSEN = 50.0  # Half the substeps have about 16 times the error, so they still fit after this.
 
 
-@dataclass(frozen=True, eq=False)
-class WarmStart:
-    policy: str
-    w: Array | None  # (m, H + 1, scenario), or one trajectory of means
+class WarmStart(NamedTuple):
+    """`w` and `curved` are those of the last `Solution`. No array in it belongs to a controller."""
+
+    policy: PolicyKind
+    w: Array | None
     substeps: int
     curved: bool
     gain: Array | None
     cuts: Cuts | None = None
 
+    def fits(self, policy: PolicyKind, stages: Stages, scenarios: int) -> bool:
+        """Whether a controller of this kind can use it. It may come from another one."""
+        if self.policy != policy:
+            return False
+        if self.w is None:
+            return True
+        variables, steps, count = self.w.shape
+        return variables == stages.m and steps == stages.horizon + 1 and count in (1, scenarios)
+
     def shifted(self, weights: Array) -> Array | None:
-        """One step on. The mean moves up, while the spread around it belongs to the distance from now."""
+        """`w` one step on. The mean moves up, while the spread around it belongs to the distance from now."""
         if self.w is None:
             return None
-        mean = self.w @ weights if self.w.shape[2] > 1 else self.w[:, :, 0]
+        mean = scenario_mean(self.w, weights)
         w = self.w.copy()
         w[:, :-1] += (mean[:, 1:] - mean[:, :-1])[:, :, None]
         return w
 
-    def fits(self, policy: str, shape: tuple[int, int], scenarios: int) -> bool:
-        """Whether a controller of this kind can use it. It may come from another one."""
-        return self.policy == policy and (
-            self.w is None or self.w.shape in ((*shape, scenarios), (*shape, 1))
-        )
+    def after(
+        self, solution: Solution, cuts: Cuts | None, tried: Array | None, accuracy: float
+    ) -> "WarmStart":
+        """The start that a solve from `tried` leaves. A failure leaves `tried`, unless it only ran out of time."""
+        if not solution.usable:
+            is_unfinished = solution.status is Status.OUT_OF_BUDGET and np.isfinite(solution.w).all()
+            if not is_unfinished:
+                return self._replace(w=tried)
+        substeps = solution.substeps
+        if substeps > 1 and solution.error * _COARSEN < accuracy:
+            substeps //= 2
+        return WarmStart(self.policy, solution.w, substeps, solution.curved, self.gain, cuts)
 
-    def after(self, solution: Solution, accuracy: float) -> "WarmStart":
-        """The start that a solve leaves.
 
-        A failure leaves the one it was given, unless it only ran out of time.
-        """
-        unfinished = solution.status is Status.OUT_OF_BUDGET and np.isfinite(solution.w).all()
-        if not solution.usable and not unfinished:
-            return self
-        coarser = solution.substeps > 1 and solution.error * _COARSEN < accuracy
-        return WarmStart(
-            self.policy,
-            solution.w,
-            solution.substeps // (2 if coarser else 1),
-            solution.curved,
-            self.gain,
-            solution.cuts,
-        )
+def scenario_mean(w: Array, weights: Array) -> Array:
+    """The mean of a `Solution.w`, (m, H + 1)."""
+    return w @ weights if w.shape[2] > 1 else w[:, :, 0]

@@ -1,1 +1,1 @@
-"""The solvers behind `ScenarioMPC`."""
+"""The solvers behind `ScenarioMPC`. `protocol` says what one is, and `registry` lists them."""

@@ -1,10 +1,17 @@
-"""Inner loops on (entry, node) arrays that every policy needs. They run along the scenarios of one step."""
+"""Inner loops on (entry, node) arrays that every policy needs. They run along the scenarios of one step.
+
+Indices are cast to `uintp` so that Numba leaves out its test for negative ones, which stops a loop from vectorising.
+"""
 
 import numpy as np
 from numpy import uintp
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import jit, jit_inline
 from drmpc._shared.types import Array, Indices
+
+_LARGEST, _TOTAL, _SCALE = range(3)  # The rows of a summary.
+_COUPLING = 1e-3  # A state's scale is at least this share of how far one step of the others moves it.
+_LEAST_STATE_SCALE = 1e-30  # For a state that is 0 and that nothing moves.
 
 
 @jit
@@ -19,9 +26,13 @@ def accumulate(
     count: int,
 ) -> None:
     """target += matrix @ source at `count` nodes, from the three first nodes given."""
-    v, s, t = uintp(at), uintp(source_at), uintp(target_at)
+    v = uintp(at)
+    s = uintp(source_at)
+    t = uintp(target_at)
     for index in range(len(pattern)):
-        entry, i, j = uintp(pattern[index, 0]), uintp(pattern[index, 1]), uintp(pattern[index, 2])
+        entry = uintp(pattern[index, 0])
+        i = uintp(pattern[index, 1])
+        j = uintp(pattern[index, 2])
         for node in range(uintp(count)):
             target[i, t + node] += values[entry, v + node] * source[j, s + node]
 
@@ -37,71 +48,93 @@ def measure(
     floor: Array,
     reach: Array,
     count: int,
-    separate: bool,
-    out: Array,
+    has_recourse: bool,
+    summary: Array,
     size: Array,
     input_size: Array,
 ) -> float:
-    """Return the cost with soft penalties, or NaN, and fill `size` (m,) with each variable's scale.
+    """Return an iterate's `cost`. Fill its `size` and `input_size`, and `summary` with `largest`, `total`, `scale`.
 
-    `input_size` gets each input's largest value, but at least `floor`: steps are measured against it.
-
-    `out` is (3, n + row): the largest gap or hard violation, their sum, and the scale of each. A soft row
-    costs its worst scenario's violation, or if `separate` their weighted mean. Slopes of rows that do not
-    hold are zeroed.
+    A soft row costs its worst scenario's violation, or under recourse their weighted mean. In `values`, the slopes
+    of rows that do not hold are zeroed.
     """
-    nodes, n = values.shape[1], out.shape[1] - len(shift)
+    nodes = values.shape[1]
+    n = summary.shape[1] - len(shift)
     cost = 0.0
     for node in range(nodes):
         cost += values[n + len(shift), node]
+    for i in range(n):
+        largest = 0.0
+        total = 0.0
+        for node in range(nodes - count):
+            gap = abs(values[i, node] - point[i, node + count])
+            largest = max(largest, gap)
+            total += gap
+        cost += 0.0 * total  # NaN, if anything is not finite.
+        summary[_LARGEST, i] = largest
+        summary[_TOTAL, i] = total
+        summary[_SCALE, i] = 0.0
+    for row in range(len(shift)):
+        is_hard = penalties[row] == np.inf
+        largest = 0.0
+        total = 0.0
+        for first in range(0, nodes, count):
+            worst = 0.0
+            mean = 0.0
+            for node in range(first, first + count):
+                excess = values[n + row, node] + shift[row, node]
+                if shift[row, node] > -np.inf and not excess <= 0:
+                    worst = max(worst, excess)
+                    total += excess
+                    mean += excess * point[-1, node]
+            largest = max(largest, worst)
+            if not is_hard:
+                cost += penalties[row] * (mean if has_recourse else worst)
+        cost += 0.0 * total
+        summary[_LARGEST, n + row] = largest if is_hard else 0.0
+        summary[_TOTAL, n + row] = total if is_hard else 0.0
+        summary[_SCALE, n + row] = largest
+    _fill_sizes(point, floor, reach, size, input_size)
+    _fill_scales(values, shift, dynamics, slopes, summary, size)
+    return cost
+
+
+@jit_inline
+def _fill_sizes(point: Array, floor: Array, reach: Array, size: Array, input_size: Array) -> None:
     for j in range(len(size)):
         largest = 0.0
-        for node in range(nodes):
+        for node in range(point.shape[1]):
             largest = max(largest, abs(point[j, node]))
         size[j] = largest
-        if j >= n:
-            # An input at rest says nothing about how far it may have to move.
-            input_size[j - n] = max(largest, floor[j - n]) if largest + floor[j - n] > 0 else 1.0
-            size[j] = largest if largest > floor[j - n] else reach[j - n] if reach[j - n] > 0 else 1.0
-    for i in range(out.shape[1]):
-        largest = total = 0.0
-        if i < n:
-            for node in range(nodes - count):
-                gap = abs(values[i, node] - point[i, node + count])
-                largest, total = max(largest, gap), total + gap
-        else:
-            for first in range(0, nodes, count):
-                worst = mean = 0.0
-                for node in range(first, first + count):
-                    excess = values[i, node] + shift[i - n, node]
-                    if shift[i - n, node] > -np.inf and not excess <= 0:
-                        worst, total, mean = (
-                            max(worst, excess),
-                            total + excess,
-                            mean + excess * point[-1, node],
-                        )
-                largest = max(largest, worst)
-                if penalties[i - n] < np.inf:
-                    cost += penalties[i - n] * (mean if separate else worst)
-        cost += 0.0 * total
-        hard = i < n or penalties[i - n] == np.inf
-        out[0, i], out[1, i], out[2, i] = (
-            largest if hard else 0.0,
-            total if hard else 0.0,
-            0.0 if i < n else largest,
-        )
+    n = len(size) - len(input_size)
+    for c in range(len(input_size)):
+        largest = size[n + c]
+        input_size[c] = max(largest, floor[c]) if largest + floor[c] > 0 else 1.0
+        if not largest > floor[c]:  # An input at rest says nothing about how far it may have to move.
+            size[n + c] = reach[c] if reach[c] > 0 else 1.0
+
+
+@jit_inline
+def _fill_scales(
+    values: Array, shift: Array, dynamics: Indices, slopes: Indices, summary: Array, size: Array
+) -> None:
+    """A row's scale is its violation, plus how far variables of their own size move it."""
+    n = summary.shape[1] - len(shift)
     for index in range(len(dynamics)):
-        out[2, dynamics[index, 1]] += 1e-3 * abs(values[dynamics[index, 0], 0]) * size[dynamics[index, 2]]
+        slope = values[dynamics[index, 0], 0]
+        summary[_SCALE, dynamics[index, 1]] += _COUPLING * abs(slope) * size[dynamics[index, 2]]
     for i in range(n):
-        size[i] = out[2, i] = max(size[i], out[2, i], out[0, i])
+        size[i] = max(size[i], summary[_SCALE, i], summary[_LARGEST, i])
+        summary[_SCALE, i] = size[i]
     for index in range(len(slopes)):
-        entry, row, largest = slopes[index, 0], slopes[index, 1], 0.0
-        for node in range(nodes):
+        entry = slopes[index, 0]
+        row = slopes[index, 1]
+        steepest = 0.0
+        for node in range(values.shape[1]):
             if shift[row, node] == -np.inf:
                 values[entry, node] = 0.0
-            largest = max(largest, abs(values[entry, node]))
-        out[2, n + row] += largest * size[slopes[index, 2]]
-    for i in range(out.shape[1]):
-        if not out[2, i] > 0:
-            out[2, i] = 1e-30 if i < n else 1.0
-    return cost
+            steepest = max(steepest, abs(values[entry, node]))
+        summary[_SCALE, n + row] += steepest * size[slopes[index, 2]]
+    for i in range(summary.shape[1]):
+        if not summary[_SCALE, i] > 0:
+            summary[_SCALE, i] = _LEAST_STATE_SCALE if i < n else 1.0

@@ -8,7 +8,8 @@ from drmpc._shared.jit import jit
 from drmpc._shared.types import Array, Indices
 
 INSIDE = 1e-12  # Rows are met with this relative room, so that round-off does not show as a violation.
-_IMMOVABLE = 1e-12
+_IMMOVABLE = 1e-12  # A relative slope that is only round-off.
+_UPPER, _LOWER, _STRETCH = range(3)  # The rows of `ends`.
 
 
 @jit
@@ -18,22 +19,30 @@ def pick(
     """Put into `out` the keys, not yet `taken`, of the groups above their relative `allowed` + `margin`."""
     found = 0
     for group in range(len(values)):
-        if values[group] > (allowed[group] + margin) * scale[group * len(scale) // len(values)]:
-            new = True
+        row = group * len(scale) // len(values)
+        if values[group] > (allowed[group] + margin) * scale[row]:
+            is_new = True
             for key in taken:
-                new &= key != keys[group]
+                is_new &= key != keys[group]
             out[found] = keys[group]
-            found += new
+            found += is_new
     return found
 
 
 @jit
 def scale_rows(
-    matrix: Array, bound: Array, keys: Indices, nodes: int, scale: Array, tolerances: Array, unit: Array
+    matrix: Array,
+    bound: Array,
+    keys: Indices,
+    keys_per_row: int,
+    scale: Array,
+    tolerances: Array,
+    unit: Array,
 ) -> None:
     """Turn gradients and values into matrix @ (d / unit) <= bound, relative to each row's scale, in place."""
     for index in range(len(keys)):
-        row, largest = keys[index] // nodes, 0.0
+        row = keys[index] // keys_per_row
+        largest = 0.0
         for j in range(len(unit)):
             matrix[index, j] *= unit[j] / scale[row]
             largest = max(largest, abs(matrix[index, j]))
@@ -46,14 +55,13 @@ def scale_rows(
 
 @jit
 def scale_cost(hessian: Array, gradient: Array, unit: Array, out: Array) -> float:
-    """Fill `out` with the Hessian and, below it, the gradient by d / unit.
-
-    Return what they were divided by.
-    """
-    least, most = np.inf, 0.0
+    """Fill `out` with the Hessian and, below it, the gradient by d / unit. Return what they were divided by."""
+    least = np.inf
+    most = 0.0
     for i in range(len(unit)):
         entry = hessian[i, i] * unit[i] * unit[i]
-        least, most = min(least, entry), max(most, entry)
+        least = min(least, entry)
+        most = max(most, entry)
     cost_unit = math.sqrt(least) * math.sqrt(most)
     for i in range(len(unit)):
         factor = unit[i] / cost_unit
@@ -65,23 +73,20 @@ def scale_cost(hessian: Array, gradient: Array, unit: Array, out: Array) -> floa
 
 @jit
 def pack(matrix: Array, bound: Array, lower: Array, upper: Array, stretched: Array, ends: Array) -> None:
-    """Fill DAQP's rows and `ends`: the upper ends, the lower ends, and how much each row was stretched.
-
-    DAQP would take a short row for a zero one.
-    """
+    """Fill DAQP's rows and their `ends`. Short rows are stretched, since DAQP would take them for zero ones."""
     size = len(lower)
     for j in range(size):
-        ends[0, j], ends[1, j], ends[2, j] = upper[j], lower[j], 1.0
+        ends[_UPPER, j] = upper[j]
+        ends[_LOWER, j] = lower[j]
+        ends[_STRETCH, j] = 1.0
     for index in range(len(bound)):
         largest = 0.0
         for j in range(size):
             largest = max(largest, abs(matrix[index, j]))
         stretch = 1.0 / largest if 0 < largest < 1 else 1.0
-        ends[0, size + index], ends[1, size + index], ends[2, size + index] = (
-            bound[index] * stretch,
-            -np.inf,
-            stretch,
-        )
+        ends[_UPPER, size + index] = bound[index] * stretch
+        ends[_LOWER, size + index] = -np.inf
+        ends[_STRETCH, size + index] = stretch
         for j in range(size):
             stretched[index, j] = matrix[index, j] * stretch
 
@@ -89,49 +94,20 @@ def pack(matrix: Array, bound: Array, lower: Array, upper: Array, stretched: Arr
 @jit
 def unpack(x: Array, duals: Array, matrix: Array, bound: Array, ends: Array) -> float:
     """Put `x` exactly on its active bounds, undo the stretch, and return the largest error of an active row."""
-    size, error = len(x), 0.0
+    size = len(x)
     for j in range(size):
-        x[j] = (
-            ends[0, j]
-            if duals[j] > 0
-            else ends[1, j]
-            if duals[j] < 0
-            else min(max(x[j], ends[1, j]), ends[0, j])
-        )
+        if duals[j] > 0:
+            x[j] = ends[_UPPER, j]
+        elif duals[j] < 0:
+            x[j] = ends[_LOWER, j]
+        else:
+            x[j] = min(max(x[j], ends[_LOWER, j]), ends[_UPPER, j])
+    error = 0.0
     for index in range(len(bound)):
         if duals[size + index] != 0:
-            duals[size + index] *= ends[2, size + index]
+            duals[size + index] *= ends[_STRETCH, size + index]
             value = -bound[index]
             for j in range(size):
                 value += matrix[index, j] * x[j]
             error = max(error, abs(value))
     return error
-
-
-@jit
-def frame(
-    values: Array, state: Array, v: Array, slopes: Array, inputs: Array, size: Array, scale: Array, box: Array
-) -> float:
-    """The scales of a linear problem at the decision `v`. Return their sum, to be checked for NaN.
-
-    `inputs` has each input's lower and upper bound, least size, and reach. It fills each input's `size`, each
-    row's `scale`, and `box`: the lower and upper bounds of a step, and its unit.
-    """
-    nu, total = len(size), 0.0
-    for c in range(nu):
-        size[c] = inputs[2, c]
-        for j in range(c, len(v), nu):
-            size[c] = max(size[c], abs(v[j]))
-            total += abs(v[j])
-        for j in range(c, len(v), nu):
-            box[0, j], box[1, j] = inputs[0, c] - v[j], inputs[1, c] - v[j]
-            box[2, j] = max(size[c], inputs[3, c]) if size[c] > 0 else 1.0
-    for row in range(len(scale)):
-        steps, largest = len(values) // len(scale), 0.0
-        for group in range(row * steps, (row + 1) * steps):
-            largest = max(largest, abs(values[group]))
-            total += 0.0 * values[group]
-        for j in range(len(state) + nu):
-            largest += abs(slopes[row, j] * (state[j] if j < len(state) else size[j - len(state)]))
-        scale[row] = largest if largest > 0 else 1.0
-    return total

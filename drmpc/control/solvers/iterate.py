@@ -1,66 +1,120 @@
 """An evaluated guess, and the step from it that a subproblem proposes."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
 from drmpc.control.solvers._node_loops import accumulate, measure
-from drmpc.control.solvers.task import Culprit, Solution, Task, most_to_blame
+from drmpc.control.solvers.solution import NO_MULTIPLIERS, USABLE, Culprit, Solution, most_to_blame
+from drmpc.control.solvers.task import Task
 
 ROUND_OFF = 1e-9  # Relative to a row's scale.
-_DIFFERENCE = 1e-6
-
-Hessian = tuple[Array, Indices]  # Entries by node, and their pattern.
+_DIFFERENCE = 1e-6  # The finite difference, relative to a variable's scale.
 
 
-@dataclass(eq=False)
-class Step:
-    change: Array  # (m, node)
-    keys: Indices  # The rows with a multiplier, as flat indices into (row, node).
+class Hessian(NamedTuple):
+    """A sparse matrix at each node."""
+
+    entries: Array  # (entry, node)
+    pattern: Indices  # As in `Patterns`.
+
+
+class Step(NamedTuple):
+    """The solution of one subproblem.
+
+    Attributes:
+        change: What it adds to w, (m, node).
+        keys: The rows with a multiplier, as flat indices into (row, node).
+        multipliers: One for each key.
+        curvature: changeᵀ H change.
+        remaining: 0, or if no step meets the linearised rows, the infeasibility that this elastic one leaves.
+        costate: The multipliers of the dynamics, if the subproblem found them on its way.
+        exact: Whether the QP was solved without any regularisation left in it.
+        mixture: The weights of the scenarios' costs, in a program on mixtures.
+    """
+
+    change: Array
+    keys: Indices
     multipliers: Array
-    curvature: float  # changeᵀ H change
-    remaining: float = (
-        0.0  # Above 0 if no step meets the linearised rows: the infeasibility that this one leaves.
-    )
+    curvature: float
+    remaining: float = 0.0
     costate: Array | None = None
-    exact: bool = False  # The QP was solved without any regularisation left in it.
-    mixture: Array | None = None  # The weights of the scenarios' costs, in a program on mixtures.
+    exact: bool = False
+    mixture: Array | None = None
 
 
 class Iterate:
-    """Values and derivatives at `point`, which stacks w and the nodes' data."""
+    """Values and derivatives at one point. A gap is the difference between a node's next ξ and the next node's.
+
+    Attributes:
+        point: w, and below it the nodes' data, (entry, node).
+        shift: The task's `node_shift`.
+        values: What `Stages.evaluate` gives.
+        cost: With soft penalties. NaN if anything could not be evaluated.
+        largest: The largest gap of each entry of ξ, and then the largest violation of each hard row.
+        total: Their sums over the nodes, in the same order.
+        scale: What each of those is measured against.
+        size: Each variable's scale, (m,).
+        input_size: What a step of each input is measured against, (nu,).
+    """
 
     def __init__(self, task: Task, point: Array, shift: Array, substeps: int) -> None:
         stages = task.stages
-        self.task, self.point, self.shift, self.substeps = task, point, shift, substeps
-        self.values = stages.evaluate(point, task.count, substeps)
-        summary, self.size = np.empty((3, stages.rows.stop)), np.empty(stages.m)
+        count = task.count
+        self.task = task
+        self.point = point
+        self.shift = shift
+        self.substeps = substeps
+        self.values = stages.evaluate(point, count, substeps)
+        self.size = np.empty(stages.m)
         self.input_size = np.empty(stages.nu)
-        patterns, separate = stages.patterns, task.policy == "recourse"
+        summary = np.empty((3, stages.rows.stop))
         self.cost = measure(
-            self.values, point, shift, patterns.dynamics, patterns.rows, stages.penalties, stages.input_floor,
-            stages.input_reach, task.count, separate, summary, self.size, self.input_size,
-        )  # fmt: skip
-        # Gaps come first and rows follow.
-        self.largest, self.total, self.scale = summary[0], summary[1], summary[2]
+            self.values,
+            point,
+            shift,
+            stages.patterns.dynamics,
+            stages.patterns.rows,
+            stages.penalties,
+            stages.input_floor,
+            stages.input_reach,
+            count,
+            task.policy.has_recourse,
+            summary,
+            self.size,
+            self.input_size,
+        )
+        self.largest = summary[0]
+        self.total = summary[1]
+        self.scale = summary[2]
         if task.mixtures is not None and self.is_finite:
-            excess, soft = self.mixed_excess(), ~stages.hard
-            self.largest[stages.n :] = excess.max(axis=1) * stages.hard
+            excess = self.mixed_excess()
+            soft = ~stages.hard
             penalty = stages.penalties[soft] @ excess[soft].sum(axis=1)
+            self.largest[stages.n :] = excess.max(axis=1) * stages.hard
             self.cost = float((task.mixtures.costs @ self.scenario_costs).max() + penalty)
 
     @classmethod
     def at(cls, task: Task, w: Array, substeps: int) -> "Iterate":
+        """The iterate of `w`, (m, H + 1, count)."""
         point = np.concatenate([w, task.node_data])
         return cls(task, point.reshape(len(point), -1), task.node_shift(), substeps)
 
+    def moved(self, change: Array) -> "Iterate":
+        """The iterate of w + `change`, (m, node)."""
+        point = self.point.copy()
+        point[: len(change)] += change
+        return Iterate(self.task, point, self.shift, self.substeps)
+
     @property
     def w(self) -> Array:
-        return self.point[: self.task.stages.m].reshape(self.task.stages.m, -1, self.task.count)
+        """(m, H + 1, count)"""
+        m = self.task.stages.m
+        return self.point[:m].reshape(m, -1, self.task.count)
 
     @property
     def is_finite(self) -> bool:
@@ -70,6 +124,12 @@ class Iterate:
     def scenario_costs(self) -> Array:
         return self.values[self.task.stages.cost].reshape(-1, self.task.count).sum(axis=0)
 
+    def gaps(self) -> Array:
+        """(n, node), without the nodes of the last step."""
+        n = self.task.stages.n
+        count = self.task.count
+        return self.values[:n, :-count] - self.point[:n, count:]
+
     def mixed_excess(self) -> Array:
         """(row, H + 1): the largest violation among the scenarios and mixtures in which each row is held."""
         assert self.task.mixtures is not None
@@ -77,56 +137,51 @@ class Iterate:
         extended = self.task.mixtures.extend(self.values[self.task.stages.rows], shift > -np.inf)
         return np.maximum(extended.max(axis=2) + shift, 0.0)
 
-    def cost_gradient(self, values: Array, mixture: Array | None) -> Array:
-        """A new array of the cost's gradient at each node."""
-        gradient = values[self.task.stages.gradient]
-        return (
-            gradient.copy() if mixture is None else gradient * np.tile(mixture, self.task.stages.horizon + 1)
-        )
-
-    def moved(self, change: Array) -> "Iterate":
-        point = self.point.copy()
-        point[: len(change)] += change
-        return Iterate(self.task, point, self.shift, self.substeps)
-
     def is_feasible(self, gaps: float, round_off: float = 0.0) -> bool:
-        """Whether the relative gaps are below `gaps`, and rows within their tolerance or relative
-        `round_off`.
-        """
+        """Whether the relative gaps are below `gaps`, and rows within their tolerance plus relative `round_off`."""
         stages = self.task.stages
         allowed = self.scale * round_off
         allowed[: stages.n] = gaps * self.scale[: stages.n]
         allowed[stages.n :] += stages.tolerances
         return bool((self.largest <= allowed).all()) and self.is_finite
 
+    def cost_gradient(self, values: Array, mixture: Array | None) -> Array:
+        """A new array of the cost's gradient at each node."""
+        gradient = values[self.task.stages.gradient]
+        if mixture is None:
+            return gradient.copy()
+        return gradient * np.tile(mixture, self.task.stages.horizon + 1)
+
     def row_gradient(self, step: Step, values: Array) -> Array:
         """The gradient of cost + multipliers × rows at each node."""
-        stages = self.task.stages
         multipliers = np.zeros(self.shift.shape)
         multipliers.ravel()[step.keys] = step.multipliers
         gradient = self.cost_gradient(values, step.mixture)
-        accumulate(values, stages.patterns.rows_t, 0, multipliers, 0, gradient, 0, values.shape[1])
+        accumulate(values, self.task.stages.patterns.rows_t, 0, multipliers, 0, gradient, 0, values.shape[1])
         return gradient
 
     def lagrangian(self, step: Step, costate: Array) -> float:
-        stages, count = self.task.stages, self.task.count
-        gaps = self.values[: stages.n, :-count] - self.point[: stages.n, count:]
-        rows = self.values[stages.rows].ravel()[step.keys] @ step.multipliers
+        """cost + costate × gaps + multipliers × rows"""
+        stages = self.task.stages
         cost = self.scenario_costs.sum() if step.mixture is None else self.scenario_costs @ step.mixture
-        return float(cost + np.vdot(costate[: stages.n, count:], gaps) + rows)
+        gaps = np.vdot(costate[: stages.n, self.task.count :], self.gaps())
+        rows = self.values[stages.rows].ravel()[step.keys] @ step.multipliers
+        return float(cost + gaps + rows)
 
     def exact_hessian(self, step: Step, costate: Array) -> Hessian:
         """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape."""
-        stages, count, m = self.task.stages, self.task.count, self.task.stages.m
+        stages = self.task.stages
+        count = self.task.count
+        m = stages.m
+        moving_nodes = self.values.shape[1] - count
 
         def gradient(values: Array) -> Array:
             result = self.row_gradient(step, values)
-            accumulate(
-                values, stages.patterns.dynamics_t, 0, costate, count, result, 0, values.shape[1] - count
-            )
+            accumulate(values, stages.patterns.dynamics_t, 0, costate, count, result, 0, moving_nodes)
             return result
 
-        base, point = gradient(self.values), self.point.copy()
+        base = gradient(self.values)
+        point = self.point.copy()
         columns = np.empty((m, *base.shape))
         with np.errstate(all="ignore"):
             for j in range(m):
@@ -137,32 +192,54 @@ class Iterate:
             entries = (0.5 * (columns + columns.transpose(1, 0, 2))).reshape(m * m, -1)
         entries[~np.isfinite(entries)] = 0.0
         used = np.flatnonzero(entries.any(axis=1))
-        return entries, np.column_stack([used, used // m, used % m])
+        return Hessian(entries, np.column_stack([used, used // m, used % m]))
 
-    def solution(self, status: Status, solver: str, step: Step | None = None, message: str = "") -> Solution:
+    def solution(
+        self,
+        status: Status,
+        solver: str,
+        step: Step | None = None,
+        message: str = "",
+        *,
+        curved: bool = False,
+    ) -> Solution:
         """This iterate as an outcome. The multipliers of `step` tell which scenarios and rows matter."""
-        task, stages = self.task, self.task.stages
-        result = Solution(status, solver, self.w, self.substeps, message=message)
-        nodes = self.shift.shape[1]
-        if result.usable:
-            result.cost, result.margins = self.cost, task.worst_margins(self.values[stages.rows])
-            if step is not None:
-                rows = step.keys // nodes
-                weight = step.multipliers * self.scale[stages.n + rows] * (rows < len(task.backoff))
-                result.multiplier_sums = np.bincount(step.keys % task.count, weight, task.count).astype(float)
-        elif self.largest[stages.n :].any() and self.is_finite:
-            excess = np.where(
-                stages.hard[:, None] & (self.shift > -np.inf), self.values[stages.rows] + self.shift, 0
+        if status not in USABLE:
+            culprit = self._culprit(step)
+            return Solution(
+                status, solver, self.w, self.substeps, culprit=culprit, message=message, curved=curved
             )
-            blame = (excess / self.scale[stages.n :, None]).ravel()
-            key = int(blame.argmax())
-            if step is not None and step.remaining and (blame[step.keys] > 0).any():
-                keys = step.keys[blame[step.keys] > 0]
-                groups = excess.reshape(-1, task.count)[keys // task.count]
-                apart = (excess.ravel()[keys] - np.median(groups, axis=1)) / self.scale[
-                    stages.n + keys // nodes
-                ]
-                key = int(keys[most_to_blame(blame[keys], apart, keys // nodes < len(task.backoff))])
-            row, node = divmod(key, nodes)
-            result.culprit = Culprit(row, node // task.count, node % task.count, float(excess[row, node]))
-        return result
+        margins = self.task.worst_margins(self.values[self.task.stages.rows])
+        sums = NO_MULTIPLIERS if step is None else self._multiplier_sums(step)
+        return Solution(
+            status, solver, self.w, self.substeps, self.cost, margins, sums, message=message, curved=curved
+        )
+
+    def _multiplier_sums(self, step: Step) -> Array:
+        if not len(step.keys):
+            return NO_MULTIPLIERS
+        stages = self.task.stages
+        rows = step.keys // self.shift.shape[1]
+        scaled = step.multipliers * self.scale[stages.n + rows] * (rows < stages.own_rows)
+        return np.bincount(step.keys % self.task.count, scaled).astype(float, copy=False)
+
+    def _culprit(self, step: Step | None) -> Culprit | None:
+        """The most violated hard row, or after an elastic step one of those that it found in conflict."""
+        stages = self.task.stages
+        if not self.largest[stages.n :].any() or not self.is_finite:
+            return None
+        count = self.task.count
+        nodes = self.shift.shape[1]
+        scale = self.scale[stages.n :]
+        is_held = stages.hard[:, None] & (self.shift > -np.inf)
+        excess = np.where(is_held, self.values[stages.rows] + self.shift, 0)
+        violation = (excess / scale[:, None]).ravel()
+        key = int(violation.argmax())
+        if step is not None and step.remaining and (violation[step.keys] > 0).any():
+            keys = step.keys[violation[step.keys] > 0]
+            rows = keys // nodes
+            typical = np.median(excess.reshape(-1, count)[keys // count], axis=1)
+            apart = (excess.ravel()[keys] - typical) / scale[rows]
+            key = int(keys[most_to_blame(violation[keys], apart, rows < stages.own_rows)])
+        row, node = divmod(key, nodes)
+        return Culprit(row, node // count, node % count, float(excess[row, node]))

@@ -1,68 +1,74 @@
-"""What a solver is given, and what it gives back."""
+"""What a solver is given: one scenario program.
 
-import time
-from dataclasses import dataclass, field
+With w = (ξ, u) at each step k and scenario s, as `stages` lays it out:
+
+    minimise    Σ_s weight_s (Σ_k stage(w_ks) + terminal(w_Hs)) + soft penalties
+    subject to  ξ_0s = the state + the scenario's error in it
+                ξ_(k+1)s = following(w_ks)
+                row(w_ks) + back-off <= 0, unless the row is soft or the scenario discarded
+                inputs that lie within their bounds and follow the policy
+"""
+
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.control.plan import Status
 from drmpc.control.solvers.mixtures import Mixtures
+from drmpc.control.solvers.policies import PolicyKind
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import Draws
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.rollout import fill_parameters
 
 
-@dataclass
-class Budget:
-    """What is left for one call of `plan`."""
-
-    deadline: float = np.inf
-    iterations: float = np.inf
-    used: int = 0
-
-    @property
-    def limited(self) -> bool:
-        return self.deadline < np.inf or self.iterations < np.inf
-
-    def allows(self, iterations: int = 1, seconds_each: float = 0.0) -> bool:
-        """Whether this many more iterations fit."""
-        in_time = time.perf_counter() + iterations * seconds_each < self.deadline
-        return in_time and self.used + iterations <= self.iterations
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Task:
-    """One scenario program."""
+    """The data of one scenario program.
+
+    Attributes:
+        stages: The problem as nodes.
+        policy: How inputs may differ by scenario.
+        x: The state, (nx,).
+        last_input: The input that was applied before, (nu,).
+        known: The known parameters, (H + 1, np).
+        draws: The scenarios.
+        weights: Their weights in the cost, (count,). They add up to 1.
+        backoff: What is added to the margins, (row, H).
+        gain: The policy's gain if it has one, (nu, nx).
+        discarded: The scenarios that keep only their input bounds.
+        mixtures: These take the place of `weights` and of the scenarios' rows in a robust program.
+    """
 
     stages: Stages
-    policy: str
+    policy: PolicyKind
     x: Array
     last_input: Array
-    known: Array  # (H + 1, np)
+    known: Array
     draws: Draws
-    weights: Array  # (count,), summing to 1
-    backoff: Array  # (row, H)
-    gain: Array | None  # (nu, nx) under feedback
-    budget: Budget
+    weights: Array
+    backoff: Array
+    gain: Array | None
     discarded: tuple[int, ...] = ()
-    mixtures: Mixtures | None = None  # With these, nodes are evaluated unweighted.
+    mixtures: Mixtures | None = None
 
     @property
     def count(self) -> int:
+        """The number of scenarios."""
         return len(self.weights)
 
     @cached_property
     def node_data(self) -> Array:
-        """The `data` of every node, (entry, H + 1, count)."""
-        size = self.known.shape[1]
-        data = np.empty((2 * size + 1, len(self.known), self.count))
-        fill_parameters(data[:size, :-1], self.known[:-1], self.draws)
-        fill_parameters(data[size:-1, 1:], self.known[1:], self.draws)
-        data[:size, -1], data[size:-1, 0] = data[size:-1, -1], data[:size, 0]
+        """`Expressions.data` at every node, (entry, H + 1, count). With mixtures the nodes are unweighted."""
+        steps, size = self.known.shape
+        data = np.empty((2 * size + 1, steps, self.count))
+        leaving = data[:size]
+        arriving = data[size:-1]
+        fill_parameters(leaving[:, :-1], self.known[:-1], self.draws)
+        fill_parameters(arriving[:, 1:], self.known[1:], self.draws)
+        leaving[:, -1] = arriving[:, -1]
+        arriving[:, 0] = leaving[:, 0]
         data[-1] = self.weights if self.mixtures is None else 1.0
         return data
 
@@ -73,10 +79,10 @@ class Task:
         return shift
 
     def node_shift(self) -> Array:
-        """`step_shift` at every node. Discarded scenarios keep only their input bounds."""
-        shift = np.repeat(self.step_shift(), self.count, axis=1)
+        """`step_shift` at every node, (row, node)."""
+        shift = self.step_shift().repeat(self.count, axis=1)
         for scenario in self.discarded:
-            shift[: len(self.backoff), scenario :: self.count] = -np.inf
+            shift[: self.stages.own_rows, scenario :: self.count] = -np.inf
         return shift
 
     def worst_margins(self, rows: Array) -> Array:
@@ -88,18 +94,20 @@ class Task:
 
     def conform(self, w: Array) -> Array:
         """Make a guess (m, H + 1, count) start at the state and follow the policy, in place."""
-        stages, problem = self.stages, self.stages.problem
-        x, u = w[: stages.nx], w[stages.n :]
+        stages = self.stages
+        problem = stages.problem
+        x = w[: stages.nx]
+        u = w[stages.n :]
         np.add(self.x[:, None], self.draws.initial_state, out=x[:, 0])
-        if self.policy == "recourse":
+        if self.policy.has_recourse:
             u[:, 0] = u[:, 0, :1]
-        elif self.gain is not None:
-            deviation = x - (x @ self.weights)[:, :, None]
-            deviation[:, 0] = 0.0
-            u[:] = (u @ self.weights)[:, :, None] + np.tensordot(self.gain, deviation, 1)
         if self.gain is None:
             np.minimum(u, problem.input_upper[:, None, None], out=u)
             np.maximum(u, problem.input_lower[:, None, None], out=u)
+        else:
+            deviation = x - (x @ self.weights)[:, :, None]
+            deviation[:, 0] = 0.0
+            u[:] = (u @ self.weights)[:, :, None] + np.tensordot(self.gain, deviation, 1)
         u[:, -1] = u[:, -2]
         if problem.uses_previous:
             w[stages.nx : stages.n, 0] = self.last_input[:, None]
@@ -116,69 +124,28 @@ class Task:
 
     def simulated(self, w: Array, substeps: int) -> Array:
         """The trajectories that the policy in `w` really gives."""
-        stages, model = self.stages, self.stages.problem.model
-        true, parameters = w.copy(), self.node_data[: model.np]
-        x, u = true[: stages.nx], true[stages.n :]
+        stages = self.stages
+        model = stages.problem.model
+        parameters = self.node_data[: model.np]
+        true = w.copy()
+        x = true[: stages.nx]
+        u = true[stages.n :]
         with np.errstate(all="ignore"):
             for step in range(stages.horizon):
-                x[:, step + 1] = model.step_tape(
-                    x[:, step], u[:, step], parameters[:, step], substeps=substeps
-                )
+                following = model.step_tape(x[:, step], u[:, step], parameters[:, step], substeps=substeps)
+                x[:, step + 1] = following
                 if self.gain is not None:
-                    u[:, step + 1] += self.gain @ (x[:, step + 1] - w[: stages.nx, step + 1])
+                    u[:, step + 1] += self.gain @ (following - w[: stages.nx, step + 1])
         if stages.problem.uses_previous:
             true[stages.nx : stages.n, 1:] = u[:, :-1]
         return true
 
     def discretisation_error(self, w: Array, substeps: int) -> float:
         """The largest relative change of any step of `w` when the substeps are doubled."""
-        stages, model = self.stages, self.stages.problem.model
+        stages = self.stages
+        model = stages.problem.model
         nodes = np.concatenate([w[: stages.nx, :-1], w[stages.n :, :-1], self.node_data[: model.np, :-1]])
         nodes = nodes.reshape(len(nodes), -1)
-        coarse, fine = (
-            model.step_tape.evaluate(nodes, substeps),
-            model.step_tape.evaluate(nodes, 2 * substeps),
-        )
+        coarse = model.step_tape.evaluate(nodes, substeps)
+        fine = model.step_tape.evaluate(nodes, 2 * substeps)
         return float(misfit(nodes[: stages.nx], coarse, fine, along=1).max())
-
-
-class Culprit(NamedTuple):
-    """The constraint that a failed solve could not meet."""
-
-    row: int
-    step: int
-    scenario: int | None  # None for the worst-case CVaR.
-    size: float
-
-
-def most_to_blame(violation: Array, apart: Array, own: np.ndarray) -> int:
-    """Which of the rows in conflict to name: the most violated, and among equals the one whose scenario lies
-    furthest `apart` from the others. The problem's `own` rows come before input bounds.
-    """
-    outlying = np.maximum(apart, 0.0) / (np.abs(apart).max() + 1e-3 * violation.max())
-    return int((violation / violation.max() + 0.05 * outlying + 2 * own).argmax())
-
-
-@dataclass(eq=False)
-class Solution:
-    """A solver's outcome. A failed one keeps its last iterate in `w`."""
-
-    status: Status
-    solver: str
-    w: Array  # (m, H + 1, count), or a single trajectory of means from the linear solver
-    substeps: int = 1
-    cost: float = np.nan
-    margins: Array | None = None
-    multiplier_sums: Array = field(
-        default_factory=lambda: np.empty(0)
-    )  # The multipliers, summed by scenario.
-    culprit: Culprit | None = None
-    message: str = ""
-    conclusive: bool = False  # Infeasible, and another start or solver would say the same.
-    error: float = np.inf  # Of the discretisation, where it was measured.
-    cuts: Any = None  # The mixtures of a robust program.
-    curved: bool = False  # Gauss-Newton converged slowly, so the exact Hessian was used.
-
-    @property
-    def usable(self) -> bool:
-        return self.status in (Status.SOLVED, Status.FEASIBLE)

@@ -16,26 +16,30 @@ from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.screened_qp import amplification
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
+from drmpc.modeling import Draws
 from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
+from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 from drmpc.modeling.expressions.tape import Tape
 
-_MAX_CONDITION = 1e12
+_MAX_CONDITION = 1e12  # A Hessian whose pivots shrink by more than this counts as singular.
 _MAX_PROFILE_ENTRIES = 500  # With more, simulating the scenarios anew at each step is the cheaper way.
 
 
 class Slopes(NamedTuple):
-    key: bytes
+    """The map's linear part."""
+
+    key: bytes  # The gain, which is all that it depends on.
     matrix: Array  # (rows + gradient + w, z)
     by_decision: Array  # Its columns of v.
     variables: Array  # (variable × (H + 1), z), with the profiles' entries among the variables
-    definite: bool
-    growth: float
+    definite: bool  # Whether the Hessian by v is.
+    growth: float  # Of a deviation over the horizon.
 
 
 class Offsets(NamedTuple):
     """The map's value at z = 0."""
 
-    key: tuple
+    key: tuple[Draws, bytes, bytes, tuple[int, ...]]  # All that it depends on, within one controller.
     vector: Array
     scenario: Indices  # The worst one of each row at each step.
     apart: Array  # How far its value lies from the mean.
@@ -43,96 +47,150 @@ class Offsets(NamedTuple):
 
 
 class AffineMap:
-    """Keeps its slopes and offsets for as long as what they depend on stays the same."""
+    """Keeps its latest slopes and offsets. Each carries its key and is replaced whole, so threads can share it.
+
+    Attributes:
+        profiled: The parameters that are entries of z, at each step.
+        decisions: The size of v.
+        rows: Where the rows lie in the map's value, and likewise `gradient` and its part `decision_gradient`.
+    """
 
     def __init__(self, stages: Stages) -> None:
-        model, steps = stages.problem.model, stages.horizon + 1
+        steps = stages.horizon + 1
         self.stages = stages
-        self.profiled = np.array(
-            [i for name in stages.problem.profiles for i in range(model.np)[model.parameters[name]]],
-            dtype=int,
-        )
-        entries = [*self.profiled.tolist(), *(self.profiled + model.np).tolist()]
-        matrices = (
-            stages.constant_matrices(entries)
-            if 0 < len(self.profiled) * steps <= _MAX_PROFILE_ENTRIES
-            else None
-        )
-        if matrices is None:
-            matrices, entries, self.profiled = stages.matrices, [], self.profiled[:0]
-        assert matrices is not None
-        self.matrices = matrices
-        self.decisions, groups = stages.horizon * stages.nu, len(stages.names) * steps
+        with SYMBOLIC_LOCK:
+            self.profiled = _profiled(stages)
+            matrices = stages.constant_matrices(self._profile_entries()) if len(self.profiled) else None
+            if matrices is None:
+                self.profiled = self.profiled[:0]
+                matrices = stages.matrices
+            assert matrices is not None
+            self.matrices = matrices
+            self._tape = self._closed_loop_tape()
+        sizes = zip((PER_SAMPLE, PER_STEP, PER_BOTH), self._tape.sizes, strict=True)
+        self._sources = np.array([(kind, row) for kind, size in sizes for row in range(size)])
+        self.decisions = stages.horizon * stages.nu
+        self._size = self.decisions + stages.n + len(self.profiled) * steps
+        groups = len(stages.names) * steps
         self.rows = slice(0, groups)
-        self.gradient = slice(groups, groups + self.decisions + stages.n + len(self.profiled) * steps)
+        self.gradient = slice(groups, groups + self._size)
+        self.decision_gradient = slice(groups, groups + self.decisions)
         self._slopes: Slopes | None = None
         self._offsets: Offsets | None = None
 
-        program, w, data, following, rows, costs = stages.expressions()
-        gain, variables = (
-            ca.SX.sym("gain", stages.nu, stages.nx),
-            ca.vertcat(w, *(data[entry] for entry in entries)),
-        )
-        outputs = ca.vertcat(
-            following, w, rows, *(ca.vertcat(cost, ca.gradient(cost, variables)) for cost in costs)
-        )
-        closed = ca.substitute(
-            outputs, w[stages.n :], gain @ w[: stages.nx] if stages.bound_rows else ca.SX.zeros(stages.nu)
-        )
-        self._tape = Tape([w[: stages.n], ca.vec(gain), data], closed, program)
-        sizes = zip((PER_SAMPLE, PER_STEP, PER_BOTH), self._tape.sizes, strict=True)
-        self._sources = np.array([(kind, row) for kind, size in sizes for row in range(size)])
+    def _profile_entries(self) -> list[int]:
+        """Where `profiled` lie in a node's data, which has the parameters twice."""
+        return [*self.profiled.tolist(), *(self.profiled + self.stages.problem.model.np).tolist()]
+
+    def _closed_loop_tape(self) -> Tape:
+        """(ξ, gain, data) -> next ξ, w, rows, and each cost with its gradient, where v = 0."""
+        stages = self.stages
+        node = stages.expressions()
+        gain = ca.SX.sym("gain", stages.nu, stages.nx)
+        variables = ca.vertcat(node.w, *(node.data[entry] for entry in self._profile_entries()))
+        costs = [ca.vertcat(cost, ca.gradient(cost, variables)) for cost in node.costs]
+        outputs = ca.vertcat(node.following, node.w, node.rows, *costs)
+        inputs = gain @ node.w[: stages.nx] if stages.bound_rows else ca.SX.zeros(stages.nu)
+        closed = ca.substitute(outputs, node.w[stages.n :], inputs)
+        return Tape([node.w[: stages.n], ca.vec(gain), node.data], closed, node.program)
 
     def slopes(self, gain: Array | None) -> Slopes:
-        key, kept, stages = b"" if gain is None else gain.tobytes(), self._slopes, self.stages
+        key = b"" if gain is None else gain.tobytes()
+        kept = self._slopes
         if kept is not None and kept.key == key:
             return kept
-        dynamics, rows, stage, terminal = self.matrices
-        n, m, nu, decisions, profiles = stages.n, stages.m, stages.nu, self.decisions, len(self.profiled)
-        size = self.gradient.stop - self.gradient.start
-        nodes = np.zeros((stages.horizon + 1, len(stage), size))
-        nodes[0, :n, decisions : decisions + n] = np.eye(n)
+        n = self.stages.n
+        decisions = self.decisions
+        nodes = self._sensitivities(gain)
+        weighted = np.concatenate([self.matrices.stage @ nodes[:-1], self.matrices.terminal @ nodes[-1:]])
+        hessian = nodes.reshape(-1, self._size).T @ weighted.reshape(-1, self._size)
+        variables = nodes.transpose(1, 0, 2).reshape(-1, self._size)
+        rows = (self.matrices.rows @ nodes).transpose(1, 0, 2).reshape(-1, self._size)
+        matrix = np.concatenate([rows, hessian, variables[: self.stages.m * len(nodes)]])
+        slopes = Slopes(
+            key=key,
+            matrix=matrix,
+            by_decision=matrix[:, :decisions].copy(),
+            variables=variables,
+            definite=_is_definite(hessian[:decisions, :decisions]),
+            growth=amplification(nodes[-1, :n, decisions : decisions + n]),
+        )
+        self._slopes = slopes
+        return slopes
+
+    def _sensitivities(self, gain: Array | None) -> Array:
+        """The derivative of each step's w and profiles by z, (H + 1, variable, z)."""
+        stages = self.stages
+        n = stages.n
+        m = stages.m
+        nu = stages.nu
+        profiles = len(self.profiled)
+        nodes = np.zeros((stages.horizon + 1, len(self.matrices.stage), self._size))
+        nodes[0, :n, self.decisions : self.decisions + n] = np.eye(n)
         for step, node in enumerate(nodes):
-            first = decisions + n + step * profiles
+            first = self.decisions + n + step * profiles
             node[m:, first : first + profiles] = np.tile(np.eye(profiles), (2, 1))
             if step < stages.horizon:
                 node[n:m, step * nu : (step + 1) * nu] = np.eye(nu)
                 if step and gain is not None:
                     node[n:m] += gain @ node[: stages.nx]
-                nodes[step + 1, :n] = dynamics @ node
-        weighted = np.concatenate([stage @ nodes[:-1], terminal @ nodes[-1:]])
-        hessian = nodes.reshape(-1, size).T @ weighted.reshape(-1, size)
-        factor, failed = scipy.linalg.lapack.dpotrf(hessian[:decisions, :decisions], lower=True)
-        definite = (
-            not failed and (factor.diagonal() ** 2 * _MAX_CONDITION > hessian.diagonal()[:decisions]).all()
-        )
-        flat, by_row = (array.transpose(1, 0, 2).reshape(-1, size) for array in (nodes, rows @ nodes))
-        matrix = np.concatenate([by_row, hessian, flat[: m * len(nodes)]])
-        growth = amplification(nodes[-1, :n, decisions : decisions + n])
-        self._slopes = kept = Slopes(key, matrix, matrix[:, :decisions].copy(), flat, bool(definite), growth)
-        return kept
+                nodes[step + 1, :n] = self.matrices.dynamics @ node
+        return nodes
 
     def offsets(self, task: Task, slopes: Slopes) -> Offsets:
-        known, kept, stages = task.known.copy(), self._offsets, self.stages
-        known[:, self.profiled] = 0.0
+        known = task.known
+        if len(self.profiled):
+            known = known.copy()
+            known[:, self.profiled] = 0.0
         key = (task.draws, known.tobytes(), slopes.key, task.discarded)
+        kept = self._offsets
         if kept is not None and kept.key == key:
             return kept
-        m, steps, rows = stages.m, stages.horizon + 1, len(stages.names)
-        gains, first = np.zeros((steps, stages.nu * stages.nx)), np.zeros((stages.n, task.count))
+        stages = self.stages
+        simulated = self._simulate(task, known)
+        costs_at = stages.m + len(stages.names)
+        w = simulated[: stages.m]
+        rows = simulated[stages.m : costs_at]
+        costs = simulated[costs_at:]
+        mean = rows @ task.weights
+        rows[: stages.own_rows, :, list(task.discarded)] = -np.inf
+        worst = rows.max(axis=2)
+        stage, terminal = np.split(costs.sum(axis=2), 2)
+        stage[:, -1] = terminal[:, -1]
+        gradient = stage[1:].ravel() @ slopes.variables
+        offsets = Offsets(
+            key=key,
+            vector=np.concatenate([worst.ravel(), gradient, (w @ task.weights).ravel()]),
+            scenario=rows.argmax(axis=2).ravel(),
+            apart=(worst - mean).ravel(),
+            cost=float(stage[0].sum()),
+        )
+        self._offsets = offsets
+        return offsets
+
+    def _simulate(self, task: Task, known: Array) -> Array:
+        """Every scenario at z = 0: the closed-loop tape's outputs after the next ξ, (entry, H + 1, count)."""
+        stages = self.stages
+        steps = stages.horizon + 1
+        gains = np.zeros((steps, stages.nu * stages.nx))
         if task.gain is not None:
             gains[1:] = task.gain.ravel(order="F")
+        first = np.zeros((stages.n, task.count))
         first[: stages.nx] = task.draws.initial_state
         data = replace(task, known=known).node_data.transpose(1, 0, 2).copy()
         out = np.empty((self._tape.size - stages.n, steps, task.count))
         self._tape.scan(self._sources, gains, first, data, out, carried=stages.n)
-        values, (costs, terminal) = out[m : m + rows], np.split(out[m + rows :].sum(axis=2), 2)
-        mean = values @ task.weights
-        values[: len(task.backoff), :, list(task.discarded)] = -np.inf
-        costs[:, -1] = terminal[:, -1]
-        parts = values.max(axis=2), costs[1:].ravel() @ slopes.variables, out[:m] @ task.weights
-        vector = np.concatenate([part.ravel() for part in parts])
-        self._offsets = kept = Offsets(
-            key, vector, values.argmax(axis=2).ravel(), (parts[0] - mean).ravel(), float(costs[0].sum())
-        )
-        return kept
+        return out
+
+
+def _profiled(stages: Stages) -> Indices:
+    """The parameters that have a profile, or none if they would make z too long."""
+    model = stages.problem.model
+    entries = [entry for name in stages.problem.profiles for entry in range(model.np)[model.parameters[name]]]
+    fits = len(entries) * (stages.horizon + 1) <= _MAX_PROFILE_ENTRIES
+    return np.array(entries if fits else [], dtype=int)
+
+
+def _is_definite(hessian: Array) -> bool:
+    factor, failed = scipy.linalg.lapack.dpotrf(hessian, lower=True)
+    return not failed and bool((factor.diagonal() ** 2 * _MAX_CONDITION > hessian.diagonal()).all())

@@ -7,169 +7,213 @@ import scipy
 
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
-from drmpc.control.solvers._screening import frame
+from drmpc.control.solvers.budget import RAN_OUT, Budget
+from drmpc.control.solvers.dense_qp import QPFailure
 from drmpc.control.solvers.iterate import ROUND_OFF
-from drmpc.control.solvers.linear.affine_map import AffineMap, Slopes
+from drmpc.control.solvers.linear._scales import fill_scales
+from drmpc.control.solvers.linear.affine_map import AffineMap
+from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.screened_qp import (
+    DIAGONAL_ROUND_OFF,
+    LEAST_DAMPING,
     MAX_GROWTH,
     NO_KEYS,
     PROXIMAL,
+    TINY,
     UNBOUNDED,
-    QPFailure,
-    Result,
+    QPSolution,
     ScreenedQP,
 )
-from drmpc.control.solvers.stages import Stages
-from drmpc.control.solvers.task import Culprit, Solution, Task, most_to_blame
+from drmpc.control.solvers.solution import NO_MULTIPLIERS, Culprit, Solution, most_to_blame
+from drmpc.control.solvers.task import Task
 
+_NAME = "qp"
 _MAX_ITERATIONS = 100
+_MAX_SHRINKING = 1e3  # Inputs that end this much smaller than they began lack digits.
+_STEP_TOLERANCE = 1e-7  # Relative to the inputs' size.
+# The least violation has been found once a step moves the inputs by less than this share, or after so many steps.
+_SETTLED = 0.5
+_MAX_ELASTIC_STEPS = 5
 
 
-class Linear:
-    def __init__(self, stages: Stages) -> None:
-        self.stages, self.map = stages, AffineMap(stages)
-        problem, free = stages.problem, np.full(stages.nu, np.inf)
-        bounds = (-free, free) if stages.bound_rows else (problem.input_lower, problem.input_upper)
-        self.inputs = np.stack([*bounds, stages.input_floor, stages.input_reach])
+class LinearSolver:
+    """It fails on a problem that is too ill-conditioned or not convex, and so is only ever tried first."""
+
+    @staticmethod
+    def refusal(structure: Structure) -> str | None:
+        if structure.policy.has_recourse or structure.has_mixtures:
+            return "it takes neither recourse nor a robust program"
+        if not structure.stages.is_linear_quadratic:
+            return "it takes only linear plants with additive uncertainty and a quadratic cost"
+        return None
+
+    def __init__(self, structure: Structure) -> None:
+        stages = structure.stages
+        free = np.full(stages.nu, np.inf)
+        lower = -free if stages.bound_rows else stages.problem.input_lower
+        upper = free if stages.bound_rows else stages.problem.input_upper
+        self.map = AffineMap(stages)
+        self.inputs = np.stack([lower, upper, stages.input_floor, stages.input_reach])
         self.keys = np.arange(self.map.rows.stop)
 
-    def solve(self, task: Task, guess: Array | None) -> Solution | None:
-        """The solution, or None if the problem is too ill-conditioned or not convex.
-
-        `guess` is (m, H + 1, 1).
-        """
-        slopes = self.map.slopes(task.gain)
+    def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         try:
-            return None if slopes.growth > MAX_GROWTH else _CondensedQp(self, task, slopes, guess).solve()
-        except QPFailure:
-            return None
+            return _CondensedQP(self, task, start.w).solve(budget)
+        except QPFailure as failure:
+            return Solution(Status.FAILED, _NAME, task.constant_guess(task.last_input), message=str(failure))
 
 
-class _CondensedQp:
-    """The QP around a point z, which is also the `Rows` that the screened solver asks for."""
+class _CondensedQP:
+    """The QP around a point z of the affine map. It is also the `Rows` that the screened solver asks for."""
 
     count = 1
+    change: Array  # Of `vector`, under the last d that `worst` was given.
+    present: Array  # The rows at z, with their shift.
 
-    def __init__(self, linear: Linear, task: Task, slopes: Slopes, guess: Array | None) -> None:
-        stages = self.stages = task.stages
-        self.linear, self.map, self.task, self.slopes = linear, linear.map, task, slopes
-        self.offsets = self.map.offsets(task, slopes)
-        inputs = (
-            np.tile(task.last_input, stages.horizon)
-            if guess is None
-            else guess[stages.n :, :-1, 0].T.flatten()
-        )
-        if task.gain is not None:
-            states = (
-                np.tile(task.x, (stages.horizon - 1, 1)) if guess is None else guess[: stages.nx, 1:-1, 0].T
-            )
-            inputs[stages.nu :] -= (states @ task.gain.T).ravel()
+    def __init__(self, solver: LinearSolver, task: Task, guess: Array | None) -> None:
+        stages = task.stages
+        self.solver = solver
+        self.stages = stages
+        self.kinds = stages.kinds
+        self.map = solver.map
+        self.slopes = self.map.slopes(task.gain)
+        if self.slopes.growth > MAX_GROWTH:
+            raise QPFailure("the plant is too unstable to be condensed over this horizon")
+        self.offsets = self.map.offsets(task, self.slopes)
+        self.shift = task.step_shift().ravel()
+
+        decisions = self.map.decisions
+        previous_input = task.last_input[: stages.n - stages.nx]
         profiles = task.known.take(self.map.profiled, axis=1).ravel()
-        self.z = np.concatenate([inputs, task.x, task.last_input[: stages.n - stages.nx], profiles])
-        self.vector = self.offsets.vector + slopes.matrix @ self.z
-        self.shift, self.v = task.step_shift().ravel(), self.z[: len(inputs)]
-        self.size, self.scale, self.box = (
-            np.empty(stages.nu),
-            np.empty(len(stages.names)),
-            np.empty((3, len(inputs))),
-        )
-        self._measure()
-
-    def _measure(self) -> None:
-        rows, state = self.vector[self.map.rows], self.z[len(self.v) : len(self.v) + self.stages.n]
-        if (
-            not frame(
-                rows, state, self.v, self.map.matrices[1], self.linear.inputs, self.size, self.scale, self.box
-            )
-            < UNBOUNDED
-        ):
-            raise QPFailure
-        self.present = rows + self.shift
+        self.z = np.concatenate([_decision(task, guess), task.x, previous_input, profiles])
+        self.v = self.z[:decisions]
+        self.state = self.z[decisions : decisions + stages.n]
+        self.size = np.empty(stages.nu)
+        self.scale = np.empty(len(stages.names))
+        self.box = np.empty((3, decisions))
+        self._evaluate()
 
     def worst(self, d: Array) -> tuple[Array, Indices]:
         self.change = self.slopes.by_decision @ d
-        return self.present + self.change[self.map.rows], self.linear.keys
+        return self.present + self.change[self.map.rows], self.solver.keys
 
     def gather(self, keys: Indices) -> tuple[Array, Array]:
         return self.slopes.by_decision.take(keys, axis=0), self.present[keys]
 
-    def _step(self, keys: Indices) -> Result:
-        (lower, upper, unit), first = self.box, self.map.gradient.start
-        hessian, gradient = (
-            self.slopes.by_decision[first : first + len(unit)],
-            self.vector[first : first + len(unit)],
+    def solve(self, budget: Budget) -> Solution:
+        """One QP is enough unless it has proximal terms, which vanish as the steps are repeated."""
+        keys = NO_KEYS
+        for turn in range(1, _MAX_ITERATIONS + 1):
+            before = self.size.tolist()
+            result = self._step(keys)
+            budget.used += 1
+            is_exact = self.slopes.definite and not result.softened
+            if is_exact and not result.slack and (turn > 1 or self._kept_scale(before)):
+                return self._solution(Status.SOLVED, result)
+            moved = (np.abs(result.d).reshape(-1, self.stages.nu) / (self.size + TINY)).max()
+            if result.slack:
+                if moved < _SETTLED or turn >= _MAX_ELASTIC_STEPS or not budget.allows():
+                    return self._infeasible(result)
+            elif moved < _STEP_TOLERANCE:
+                return self._solution(Status.SOLVED, result)
+            elif not budget.allows():
+                if is_exact:
+                    return self._solution(Status.SOLVED, result)
+                return self._solution(Status.FEASIBLE, result)._replace(message=RAN_OUT)
+            keys = result.keys
+            self._evaluate()  # A long step leaves round-off in what was updated.
+        raise QPFailure(f"no convergence in {_MAX_ITERATIONS} iterations")
+
+    def _evaluate(self) -> None:
+        self.vector = self.offsets.vector + self.slopes.matrix @ self.z
+        self._measure()
+
+    def _measure(self) -> None:
+        rows = self.vector[self.map.rows]
+        slopes = self.map.matrices.rows
+        total = fill_scales(
+            rows, self.state, self.v, slopes, self.solver.inputs, self.size, self.scale, self.box
         )
+        if not total < UNBOUNDED:
+            raise QPFailure("the inputs or the rows are not finite")
+        self.present = rows + self.shift
+
+    def _kept_scale(self, before: list[float]) -> bool:
+        """Whether the inputs' sizes before the step were fit to measure its result."""
+        sizes = zip(before, self.size.tolist(), strict=True)
+        return all(0 < old < _MAX_SHRINKING * new for old, new in sizes)
+
+    def _step(self, keys: Indices) -> QPSolution:
+        lower = self.box[0]
+        upper = self.box[1]
+        unit = self.box[2]
+        hessian = self.slopes.by_decision[self.map.decision_gradient]
+        gradient = self.vector[self.map.decision_gradient]
         if not self.slopes.definite:
             proximal = (PROXIMAL * np.abs(gradient * unit).max() or 1.0) / unit**2
-            hessian = hessian + np.diag(proximal + 1e-13 * hessian.diagonal())
+            hessian = hessian + np.diag(proximal + DIAGONAL_ROUND_OFF * hessian.diagonal())
             if scipy.linalg.lapack.dpotrf(hessian, lower=True)[1]:
-                raise QPFailure
-        program = ScreenedQP(self, lower, upper, unit, (self.present, self.linear.keys), keys)
-        result = program.solve(hessian, gradient) or program.least_violation(1e-6)
+                raise QPFailure("the cost is not convex")
+        program = ScreenedQP(self, lower, upper, unit, (self.present, self.solver.keys), keys)
+        result = program.solve(hessian, gradient)
+        if result is None:
+            result = program.least_violation(LEAST_DAMPING)
         self.v += result.d
         self.vector += self.change
         self._measure()
         return result
 
-    def solve(self) -> Solution:
-        """One QP is enough unless it has proximal terms, which vanish as the steps are repeated."""
-        budget, keys = self.task.budget, NO_KEYS
-        for turn in range(_MAX_ITERATIONS):
-            if turn:  # A long first step leaves round-off in what was updated.
-                self.vector = self.offsets.vector + self.slopes.matrix @ self.z
-                self._measure()
-            before = self.size.tolist()
-            result = self._step(keys)
-            budget.used += 1
-            keys = result.keys
-            # Inputs that end far smaller than they began, or began with no scale at all, lack digits.
-            scaled = turn or all(
-                0 < old < 1e3 * new for old, new in zip(before, self.size.tolist(), strict=True)
-            )
-            if self.slopes.definite and scaled and not result.softened and not result.slack:
-                return self._solution(Status.SOLVED, result)
-            moved = (np.abs(result.d).reshape(-1, self.stages.nu) / (self.size + 1e-300)).max()
-            if result.slack:
-                if moved < 0.5 or turn > 3 or not budget.allows():
-                    return self._infeasible(result)
-            elif moved < 1e-7 or not budget.allows():
-                exact = moved < 1e-7 or (self.slopes.definite and not result.softened)
-                return self._solution(Status.SOLVED if exact else Status.FEASIBLE, result)
-        raise QPFailure
-
     def _nodes(self) -> Array:
+        """The scenarios' mean w, (m, H + 1, 1)."""
         w = self.vector[self.map.gradient.stop :].reshape(self.stages.m, -1, 1)
         w[self.stages.n :, -1] = w[self.stages.n :, -2]
         return w
 
-    def _infeasible(self, result: Result) -> Solution:
+    def _infeasible(self, result: QPSolution) -> Solution:
         keys = result.keys[self.present[result.keys] > 0]
         if not len(keys):
-            raise QPFailure
-        rows = keys // (self.stages.horizon + 1)
-        violation, apart = self.present[keys] / self.scale[rows], self.offsets.apart[keys] / self.scale[rows]
-        key = int(keys[most_to_blame(violation, apart, rows < len(self.task.backoff))])
-        row, step = divmod(key, self.stages.horizon + 1)
+            raise QPFailure("no step meets the rows, yet none is violated")
+        rows = keys // self.kinds.steps
+        violation = self.present[keys] / self.scale[rows]
+        apart = self.offsets.apart[keys] / self.scale[rows]
+        key = int(keys[most_to_blame(violation, apart, rows < self.stages.own_rows)])
+        row, step = divmod(key, self.kinds.steps)
         culprit = Culprit(row, step, int(self.offsets.scenario[key]), float(self.present[key]))
-        return Solution(Status.INFEASIBLE, "qp", self._nodes(), culprit=culprit, conclusive=True)
+        return Solution(Status.INFEASIBLE, _NAME, self._nodes(), culprit=culprit, conclusive=True)
 
-    def _solution(self, status: Status, result: Result) -> Solution:
-        stages, offsets, gradient = self.stages, self.offsets, self.map.gradient
-        cost = offsets.cost + 0.5 * float(self.z @ (offsets.vector[gradient] + self.vector[gradient]))
+    def _solution(self, status: Status, result: QPSolution) -> Solution:
+        # A quadratic rises by the mean of its gradients at both ends, times the distance.
+        gradients = self.offsets.vector[self.map.gradient] + self.vector[self.map.gradient]
+        cost = self.offsets.cost + 0.5 * float(self.z @ gradients)
         if len(self.present) and self.present.max() > 0:
-            excess = np.maximum(self.present, 0.0).reshape(len(self.scale), -1)
-            if (excess.max(axis=1) > stages.tolerances + ROUND_OFF * self.scale)[stages.hard].any():
-                raise QPFailure
-            cost += float(stages.penalties[~stages.hard] @ excess[~stages.hard].sum(axis=1))
+            cost += self._penalty()
         if not math.isfinite(cost):
-            raise QPFailure
-        solution = Solution(status, "qp", self._nodes(), cost=cost, margins=self.vector.take(stages.entries))
-        if len(result.keys):
-            rows = result.keys // (stages.horizon + 1)
-            weights = result.multipliers * self.scale[rows] * (rows < len(self.task.backoff))
-            solution.multiplier_sums = np.bincount(offsets.scenario[result.keys], weights).astype(
-                float, copy=False
-            )
-        if status is Status.FEASIBLE:
-            solution.message = "the budget ran out before the optimum"
-        return solution
+            raise QPFailure("the cost is not finite")
+        margins = self.vector.take(self.stages.entries)
+        return Solution(status, _NAME, self._nodes(), 1, cost, margins, self._multiplier_sums(result))
+
+    def _penalty(self) -> float:
+        """What the soft rows cost. The hard ones are checked on the way."""
+        stages = self.stages
+        excess = np.maximum(self.present, 0.0).reshape(len(self.scale), -1)
+        is_violated = excess.max(axis=1) > stages.tolerances + ROUND_OFF * self.scale
+        if is_violated[stages.hard].any():
+            raise QPFailure("the QP's solution violates a row")
+        return float(stages.penalties[~stages.hard] @ excess[~stages.hard].sum(axis=1))
+
+    def _multiplier_sums(self, result: QPSolution) -> Array:
+        if not len(result.keys):
+            return NO_MULTIPLIERS
+        rows = result.keys // self.kinds.steps
+        scaled = result.multipliers * self.scale[rows] * (rows < self.stages.own_rows)
+        return np.bincount(self.offsets.scenario[result.keys], scaled).astype(float, copy=False)
+
+
+def _decision(task: Task, guess: Array | None) -> Array:
+    """The v of a guess, or of holding the last input."""
+    stages = task.stages
+    v = np.tile(task.last_input, stages.horizon) if guess is None else guess[stages.n :, :-1, 0].T.flatten()
+    if task.gain is not None:
+        states = np.tile(task.x, (stages.horizon - 1, 1)) if guess is None else guess[: stages.nx, 1:-1, 0].T
+        v[stages.nu :] -= (states @ task.gain.T).ravel()
+    return v

@@ -1,7 +1,6 @@
 """Eliminates the states from the linearised scenario program, without storing any sensitivity matrix.
 
-The decision d is (H × nu,). A node's input changes by its step's part of d, plus gain × the change of its
-state.
+The decision d is (H × nu,). A node's input changes by its step's part of d, plus gain × the change of its state.
 """
 
 import numpy as np
@@ -24,8 +23,10 @@ def forward(
     change: Array,
 ) -> None:
     """Fill `change` (m, node) from step `first` on. Gaps are closed too unless `point` is empty."""
-    nu, nodes = len(gain), change.shape[1]
-    n, lanes = len(change) - nu, uintp(count)
+    nu = len(gain)
+    nodes = change.shape[1]
+    n = len(change) - nu
+    lanes = uintp(count)
     for i in range(len(change)):
         for node in range(uintp(first * count), uintp(nodes)):
             change[uintp(i), node] = 0.0
@@ -35,7 +36,8 @@ def forward(
     for step in range(first, nodes // count - 1):
         at = uintp(step * count)
         for c in range(nu):
-            row, planned = uintp(n + c), d[step * nu + c]
+            row = uintp(n + c)
+            planned = d[step * nu + c]
             for s in range(lanes):
                 change[row, at + s] = planned
             for j in range(gain.shape[1]):
@@ -52,13 +54,15 @@ def backward(
 ) -> None:
     """Turn the nodes' gradients in `seed` into costates, and fill `gradient` by d, from step `first` on."""
     nu = len(gain)
-    n, lanes = len(seed) - nu, uintp(count)
+    n = len(seed) - nu
+    lanes = uintp(count)
     for step in range(seed.shape[1] // count - 2, first - 1, -1):
         start = step * count
         accumulate(values, dynamics_t, start, seed, start + count, seed, start, count)
         at = uintp(start)
         for c in range(nu):
-            row, total = uintp(n + c), 0.0
+            row = uintp(n + c)
+            total = 0.0
             for s in range(lanes):
                 total += seed[row, at + s]
             gradient[step * nu + c] = total
@@ -81,14 +85,13 @@ def condense(
     seed: Array,
     hessian: Array,
 ) -> None:
-    """Fill the Hessian by d, one column at a time, from the nodes' Hessians.
-
-    `change` and `seed` are scratch.
-    """
-    size, nodes = len(hessian), seed.shape[1]
+    """Fill the Hessian by d, one column at a time, from the nodes' Hessians. `change` and `seed` are scratch."""
+    size = len(hessian)
+    nodes = seed.shape[1]
     no_gaps = values[:0]
     for column in range(size - 1, -1, -1):
-        first, d = column // len(gain), hessian[column]
+        first = column // len(gain)
+        d = hessian[column]
         start = first * count
         for i in range(size):
             d[i] = 1.0 if i == column else 0.0
@@ -119,7 +122,9 @@ def screen(
         for node in range(nodes):
             rows[row, node] = present[row, node]
     for index in range(len(slopes)):
-        entry, row, j = slopes[index, 0], slopes[index, 1], slopes[index, 2]
+        entry = slopes[index, 0]
+        row = slopes[index, 1]
+        j = slopes[index, 2]
         for node in range(nodes):
             rows[row, node] += values[entry, node] * change[j, node]
     flat = rows.reshape(-1)
@@ -128,8 +133,10 @@ def screen(
         largest = flat[key]
         for other in range(key + 1, key + count):
             if flat[uintp(other)] > largest:
-                key, largest = other, flat[uintp(other)]
-        worst[group], keys[group] = largest, key
+                key = other
+                largest = flat[uintp(other)]
+        worst[group] = largest
+        keys[group] = key
 
 
 @jit_sums
@@ -144,13 +151,17 @@ def row_gradients(
     out: Array,
 ) -> None:
     """Fill the zeroed `out` (key, H × nu) by one backward pass along each key's own scenario."""
-    nu, nodes = len(gain), values.shape[1]
-    here, later = np.empty(m), np.empty(m)
+    nu = len(gain)
+    nodes = values.shape[1]
+    here = np.empty(m)
+    later = np.empty(m)
     for index in range(len(keys)):
-        row, last = keys[index] // nodes, keys[index] % nodes
+        row = keys[index] // nodes
+        last = keys[index] % nodes
         for node in range(last, -1, -count):
             for j in range(m):
-                later[j], here[j] = here[j], 0.0
+                later[j] = here[j]
+                here[j] = 0.0
             if node == last:
                 for e in range(len(slopes)):
                     if slopes[e, 1] == row:

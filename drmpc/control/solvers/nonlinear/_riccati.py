@@ -10,6 +10,10 @@ from drmpc._shared.jit import jit, jit_sums
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers._node_loops import accumulate
 
+_SLACK, _MULTIPLIER, _EXCESS, _SPARE = range(4)  # The rows of `state` and of `direction`; see `tree_qp`.
+# Without this cap on a row's stiffness, the recursion would lose every digit as the slack vanishes.
+_LEAST_SOFTNESS = 1e-11
+
 
 @jit
 def _share(array: Array, row: int, count: int) -> None:
@@ -33,21 +37,21 @@ def factorise(
     product: Array,
     factors: Array,
 ) -> int:
-    """Add the rows' barrier to the Hessians in `factors`, and eliminate the inputs from the last step to the
-    first.
+    """Add the rows' barrier to the Hessians in `factors`, and eliminate the inputs, last step first.
 
     What remains in the states' block is the cost-to-go. The inputs' rows hold LDLᵀ with inverted pivots, each
     at least `floor`. A negative pivot is flipped, and their number is returned.
     """
-    m, nodes, lanes = len(floor), uintp(factors.shape[1]), uintp(count)
-    n, flipped = len(product) // m, 0
+    m = len(floor)
+    nodes = uintp(factors.shape[1])
+    lanes = uintp(count)
+    n = len(product) // m
+    flipped = 0
     for index in range(len(pairs)):
-        target, row, a, b = (
-            uintp(pairs[index, 0]),
-            uintp(pairs[index, 1]),
-            uintp(pairs[index, 2]),
-            uintp(pairs[index, 3]),
-        )
+        target = uintp(pairs[index, 0])
+        row = uintp(pairs[index, 1])
+        a = uintp(pairs[index, 2])
+        b = uintp(pairs[index, 3])
         for node in range(nodes):
             factors[target, node] += stiffness[row, node] * values[a, node] * values[b, node]
     for start in range(factors.shape[1] - 2 * count, -1, -count):
@@ -61,7 +65,8 @@ def factorise(
                 _share(factors, j * m + i, count)
         at = uintp(start)
         for j in range(m - 1, n - 1, -1):
-            pivot, least = uintp(j * m + j), floor[j]
+            pivot = uintp(j * m + j)
+            least = floor[j]
             for s in range(lanes):
                 flipped += factors[pivot, at + s] < -least
                 factors[pivot, at + s] = 1.0 / (abs(factors[pivot, at + s]) + least)
@@ -70,7 +75,8 @@ def factorise(
                 for s in range(lanes):
                     product[0, s] = factors[ji, at + s] * factors[pivot, at + s]
                 for k in range(i + 1):
-                    ik, jk = uintp(i * m + k), uintp(j * m + k)
+                    ik = uintp(i * m + k)
+                    jk = uintp(j * m + k)
                     for s in range(lanes):
                         factors[ik, at + s] -= product[0, s] * factors[jk, at + s]
                 for s in range(lanes):
@@ -93,7 +99,10 @@ def substitute(
     change: Array,
 ) -> None:
     """Fill the zeroed `change` with the Newton step. `gradient` becomes the cost-to-go's."""
-    m, n, nodes, lanes = len(change), len(gaps), change.shape[1], uintp(count)
+    m = len(change)
+    n = len(gaps)
+    nodes = change.shape[1]
+    lanes = uintp(count)
     ahead = np.zeros((n, nodes))
     accumulate(factors, cost_to_go, count, gaps, 0, ahead, count, nodes - count)
     for start in range(nodes - 2 * count, -1, -count):
@@ -121,13 +130,11 @@ def _subtract(factors: Array, pattern: Indices, start: int, vector: Array, count
     """A triangular solve at one step, in the order of `pattern`."""
     at = uintp(start)
     for index in range(len(pattern)):
-        entry, i, j = uintp(pattern[index, 0]), uintp(pattern[index, 1]), uintp(pattern[index, 2])
+        entry = uintp(pattern[index, 0])
+        i = uintp(pattern[index, 1])
+        j = uintp(pattern[index, 2])
         for s in range(uintp(count)):
             vector[i, at + s] -= factors[entry, at + s] * vector[j, at + s]
-
-
-# Each row is elastic: value + slack - excess = 0, with slack × multiplier = excess × spare = target, where
-# multiplier + spare is the price of a unit of excess. These four are the rows of `state` and of `direction`.
 
 
 @jit
@@ -147,34 +154,50 @@ def aim(
     change.
     """
     for i in range(len(rows)):
-        slack, multiplier, excess, spare = state[0, i], state[1, i], state[2, i], state[3, i]
-        a = (target - direction[0, i] * direction[1, i]) / multiplier - slack
-        b = (target + direction[2, i] * direction[1, i]) / spare - excess
-        direction[0, i], direction[2, i] = a, b
-        # Without a cap on the stiffness, the recursion would lose every digit as the slack vanishes.
-        softness = 1e-11 * scale[i] * scale[i] / (unit + multiplier * scale[i])
+        slack = state[_SLACK, i]
+        multiplier = state[_MULTIPLIER, i]
+        excess = state[_EXCESS, i]
+        spare = state[_SPARE, i]
+        slack_step = (target - direction[_SLACK, i] * direction[_MULTIPLIER, i]) / multiplier - slack
+        excess_step = (target + direction[_EXCESS, i] * direction[_MULTIPLIER, i]) / spare - excess
+        direction[_SLACK, i] = slack_step
+        direction[_EXCESS, i] = excess_step
+        softness = _LEAST_SOFTNESS * scale[i] * scale[i] / (unit + multiplier * scale[i])
         stiffness[i] = 1.0 / (slack / multiplier + excess / spare + softness)
-        direction[1, i] = stiffness[i] * (rows[i] + slack - excess + a - b)
-        force[i] = multiplier + direction[1, i]
+        direction[_MULTIPLIER, i] = stiffness[i] * (rows[i] + slack - excess + slack_step - excess_step)
+        force[i] = multiplier + direction[_MULTIPLIER, i]
 
 
 @jit_sums
 def recover(
     state: Array, direction: Array, stiffness: Array, scratch: Array, moved: Array
 ) -> tuple[float, float, float, float]:
-    """Complete `direction`, and return the step length to the boundary and the complementarity's coefficients
-    in it.
+    """Complete `direction`, from how far the rows have `moved`.
+
+    Return the step length to the boundary, and the complementarity as a quadratic in the length.
     """
-    worst = constant = linear = square = 0.0
+    worst = 0.0
+    constant = 0.0
+    linear = 0.0
+    square = 0.0
     for i in range(len(moved)):
-        slack, multiplier, excess, spare = state[0, i], state[1, i], state[2, i], state[3, i]
-        pull = direction[1, i] + stiffness[i] * moved[i]
-        a, b = direction[0, i] - slack * pull / multiplier, direction[2, i] + excess * pull / spare
-        direction[0, i], direction[1, i], direction[2, i], direction[3, i] = a, pull, b, -pull
-        scratch[i] = max(max(-a / slack, -b / excess), max(-pull / multiplier, pull / spare))
+        slack = state[_SLACK, i]
+        multiplier = state[_MULTIPLIER, i]
+        excess = state[_EXCESS, i]
+        spare = state[_SPARE, i]
+        multiplier_step = direction[_MULTIPLIER, i] + stiffness[i] * moved[i]
+        slack_step = direction[_SLACK, i] - slack * multiplier_step / multiplier
+        excess_step = direction[_EXCESS, i] + excess * multiplier_step / spare
+        direction[_SLACK, i] = slack_step
+        direction[_MULTIPLIER, i] = multiplier_step
+        direction[_EXCESS, i] = excess_step
+        direction[_SPARE, i] = -multiplier_step
+        primal = max(-slack_step / slack, -excess_step / excess)
+        dual = max(-multiplier_step / multiplier, multiplier_step / spare)
+        scratch[i] = max(primal, dual)
         constant += slack * multiplier + excess * spare
-        linear += a * multiplier + b * spare + pull * (slack - excess)
-        square += pull * (a - b)
+        linear += slack_step * multiplier + excess_step * spare + multiplier_step * (slack - excess)
+        square += multiplier_step * (slack_step - excess_step)
     for i in range(len(moved)):
         if scratch[i] > worst:
             worst = scratch[i]

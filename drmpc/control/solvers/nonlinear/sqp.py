@@ -6,55 +6,88 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
-from drmpc.control.solvers.iterate import ROUND_OFF, Iterate, Step
+from drmpc.control.solvers.budget import RAN_OUT, Budget
+from drmpc.control.solvers.dense_qp import QPFailure
+from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear.condensed import Condensed
-from drmpc.control.solvers.nonlinear.line_search import LineSearch, Subproblem
+from drmpc.control.solvers.nonlinear.line_search import LineSearch
 from drmpc.control.solvers.nonlinear.minimax import Minimax
 from drmpc.control.solvers.nonlinear.recourse import Recourse
-from drmpc.control.solvers.screened_qp import UNBOUNDED, QPFailure
-from drmpc.control.solvers.task import Solution, Task
+from drmpc.control.solvers.nonlinear.subproblem import Subproblem
+from drmpc.control.solvers.refinement import ROUGH
+from drmpc.control.solvers.screened_qp import UNBOUNDED
+from drmpc.control.solvers.solution import Solution
+from drmpc.control.solvers.task import Task
 
+_NAME = "sqp"
 _MAX_ITERATIONS = 150
-_STEP_TOLERANCE = 1e-5  # On the inputs' remaining error, relative to their size.
-_GAP_TOLERANCE = 1e-10
-_SHORT = 0.3  # After a step cut below this share, the next is damped.
 _CHECKS = (5, 20)  # The iterations at which slow progress has the discretisation checked.
-ROUGH = 100.0  # This many times the model's accuracy is good enough for a guess, but no more.
+
+# Convergence. A step's size is its largest move of an input, relative to that input's size, and the rate is the
+# ratio of two sizes in a row. The error that remains is about size × rate / (1 - rate).
+_STEP_TOLERANCE = 1e-5  # On that error.
+_GAP_TOLERANCE = 1e-10
+_FIRST_RATE = 0.5  # Assumed until there are two steps.
+_SLOWEST_RATE = 0.9
+_LEAST_REMAINDER = 0.03  # However fast the rate, this share of the last step is taken to remain.
+_NEGLIGIBLE_STEP = 1e-9
+_NEGLIGIBLE_EFFECT = 1e-15  # Relative to the cost.
+_SEEN_EFFECT = (
+    0.1  # The weight of the cost's real change, which has round-off in it, beside the predicted one.
+)
+_SLOW_RATE = 0.4  # Above this the exact Hessian takes over.
+_SLOW_RATE_IF_EXPECTED = 0.1  # The same, if the solve before needed it.
+
+# Damping adds curvature to the QP, relative to its gradient, as in Levenberg and Marquardt's method.
+_SHORT = 0.3  # After a step cut below this share, the next is damped.
+_DAMPING_AFTER_SHORT = 1e-3  # At least this, and this many times the last.
+_GROWTH_AFTER_SHORT = 4
+_DAMPING_AFTER_REJECTED = 1e-2
+_GROWTH_AFTER_REJECTED = 100
+_DECAY_AFTER_FULL = 8
+_STALLED_IF_SHORT = 1e5  # With more damping than this, the run gives up.
+_STALLED_IF_REJECTED = 1e3
+_KINK_DAMPING = 0.1  # Steps that are small only under more than this show no optimum.
+
+# Infeasibility.
+_SETTLED = 0.01  # An elastic step that changes the violation by less than this share has found the least.
+_FORESEEN_STEPS = 4  # The first elastic step foresaw the end if it came within so many steps, and this share.
+_FORESEEN_SHARE = 0.5
 
 
 class SQP:
-    """One run from one start. It uses the cost's Hessian until steps stop halving, and then the exact one."""
+    """One run from one start. It uses the cost's Hessian until steps stop halving, and then the Lagrangian's."""
 
-    def __init__(self, task: Task, start: Iterate, curved: bool) -> None:
-        self.task, self.iterate, self.expects_curvature = task, start, curved
-        kind = Recourse if task.policy == "recourse" else Condensed if task.mixtures is None else Minimax
-        self.subproblem: Subproblem = kind(task)
+    def __init__(self, start: Iterate, budget: Budget, expects_curvature: bool) -> None:
+        self.task = start.task
+        self.start = start
+        self.budget = budget
+        self.slow_rate = _SLOW_RATE_IF_EXPECTED if expects_curvature else _SLOW_RATE
+        self.subproblem = _subproblem(self.task)
+        self.search = LineSearch(self.subproblem)
+        self.iterate = start
         self.step: Step | None = None
+        self.last_size = np.inf
         self.curved = False
         self.damping = 0.0
-        self.search = LineSearch(self.subproblem)
         self.shortfalls: list[float] = []  # What each elastic step expected to leave.
-        self.start, self.last_size = start, np.inf
         self.recent: list[Iterate] = []  # Under a budget, an earlier iterate may be the last feasible one.
 
     def run(self) -> Solution:
+        if not self.start.is_finite:
+            message = "the model, a cost or a constraint is not finite at the start; check the units of x"
+            return self._end(Status.FAILED, message)
         try:
-            solution = self._iterate()
+            return self._iterate()
         except (QPFailure, np.linalg.LinAlgError) as failure:
-            solution = self._end(Status.FAILED, str(failure))
-        solution.curved = self.curved
-        return solution
+            return self._end(Status.FAILED, str(failure))
 
     def _end(self, status: Status, message: str = "") -> Solution:
-        return self.iterate.solution(status, "sqp", self.step, message)
+        return self.iterate.solution(status, _NAME, self.step, message, curved=self.curved)
 
     def _iterate(self) -> Solution:
-        budget, seconds = self.task.budget, 0.0
-        if not self.iterate.is_finite:
-            return self._end(
-                Status.FAILED,
-                "the model, a cost or a constraint is not finite at the start; check the units of x",
-            )
+        budget = self.budget
+        seconds = 0.0
         for turn in range(_MAX_ITERATIONS):
             if not budget.allows(1, seconds):
                 return self._out_of_budget()
@@ -62,57 +95,20 @@ class SQP:
                 return self._end(Status.FAILED, "the discretisation is too coarse")
             began = time.perf_counter()
             # Curvature leaves each iterate a little outside the limits. The last one must be inside.
-            room = self._room() if turn and not budget.allows(2, seconds) else None
-            step = self.step = self._propose(room)
+            is_last = turn > 0 and not budget.allows(2, seconds)
+            room = self._room() if is_last else None
+            step = self._propose(room)
+            self.step = step
             budget.used += 1
-            if outcome := (self._infeasible(step) if step.remaining else None) or self._take(step, room):
+            if step.remaining:
+                self.shortfalls.append(step.remaining)
+                if self._violation_is_least(step):
+                    return self._infeasible(step)
+            outcome = self._take(step, tightened=room is not None and bool(room.any()))
+            if outcome is not None:
                 return outcome
             seconds = time.perf_counter() - began
         return self._end(Status.FAILED, f"no convergence in {_MAX_ITERATIONS} iterations")
-
-    def _take(self, step: Step, room: Array | None) -> Solution | None:
-        """Move along the step. Return the outcome if that ends the run, and else adapt to how it went."""
-        stages, cost = self.task.stages, self.iterate.cost
-        moves = np.abs(step.change[stages.n :]).max(axis=1)
-        self.iterate, length = self.search.run(self.iterate, step, moves)
-        if length < _SHORT and self.damping > (1e5 if length else 1e3):
-            return self._end(Status.FAILED, "the line search stalled")
-        if not length:
-            self.damping = max(100 * self.damping, 1e-2)
-            return None
-        if self.iterate.input_size.max() > UNBOUNDED:
-            return self._end(
-                Status.FAILED, "the cost falls without end; bound the inputs or give them a cost"
-            )
-        if self.task.budget.limited:
-            self.recent = [self.iterate, *self.recent[:1]]
-        size, tightened = float((moves / self.iterate.input_size).max()), room is not None and room.any()
-        if not step.remaining and not tightened and self._converged(step, size, cost):
-            if self.damping > 0.1:
-                return self._end(Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax")
-            return self._end(Status.SOLVED)
-        if size > (0.1 if self.expects_curvature else 0.4) * self.last_size and not step.remaining:
-            self.curved = stages.matrices is None
-        if length < _SHORT:
-            self.damping = max(4 * self.damping, 1e-3)
-        elif length == 1:
-            self.damping /= 8
-        self.last_size = np.inf if step.remaining else size
-        return None
-
-    def _room(self) -> Array:
-        """By how much the next iterate may miss each row, judged by what this one misses."""
-        iterate, n = self.iterate, self.task.stages.n
-        gap = (iterate.largest[:n] / iterate.scale[:n]).max()
-        return (2 * iterate.largest[n:] + gap * iterate.scale[n:]) * self.task.stages.hard
-
-    def _is_rough(self) -> bool:
-        """Whether slow progress may be due to a discretisation that will have to be refined anyway."""
-        model, iterate = self.task.stages.problem.model, self.iterate
-        return (
-            model.refines
-            and self.task.discretisation_error(iterate.w, iterate.substeps) > ROUGH * model.accuracy
-        )
 
     def _propose(self, room: Array | None) -> Step:
         iterate = self.iterate
@@ -122,36 +118,81 @@ class SQP:
                 return self.subproblem.step(iterate, exact, room, self.damping)
             except QPFailure:
                 pass  # Far from a solution the exact Hessian can be too indefinite. The cost's own is safer.
-        return self.subproblem.step(
-            iterate, (iterate.values, self.task.stages.patterns.hessian), room, self.damping
-        )
+        of_cost = Hessian(iterate.values, self.task.stages.patterns.hessian)
+        return self.subproblem.step(iterate, of_cost, room, self.damping)
 
-    def _converged(self, step: Step, size: float, cost: float) -> bool:
+    def _take(self, step: Step, *, tightened: bool) -> Solution | None:
+        """Move along the step. Return the outcome if that ends the run, and else adapt to how it went."""
+        stages = self.task.stages
+        cost_before = self.iterate.cost
+        moves = np.abs(step.change[stages.n :]).max(axis=1)
+        self.iterate, length = self.search.run(self.iterate, step, moves)
+        if length < _SHORT and self.damping > (_STALLED_IF_SHORT if length else _STALLED_IF_REJECTED):
+            return self._end(Status.FAILED, "the line search stalled")
+        if not length:
+            self.damping = max(_GROWTH_AFTER_REJECTED * self.damping, _DAMPING_AFTER_REJECTED)
+            return None
+        if max(self.iterate.input_size.tolist()) > UNBOUNDED:
+            return self._end(
+                Status.FAILED, "the cost falls without end; bound the inputs or give them a cost"
+            )
+        if self.budget.limited:
+            self.recent = [self.iterate, *self.recent[:1]]
+        size = float((moves / self.iterate.input_size).max())
+        if not step.remaining and not tightened and self._converged(step, size, cost_before):
+            if self.damping > _KINK_DAMPING:
+                return self._end(Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax")
+            return self._end(Status.SOLVED)
+        if not step.remaining and size > self.slow_rate * self.last_size:
+            self.curved = not stages.is_linear_quadratic
+        if length < _SHORT:
+            self.damping = max(_GROWTH_AFTER_SHORT * self.damping, _DAMPING_AFTER_SHORT)
+        elif length == 1:
+            self.damping /= _DECAY_AFTER_FULL
+        self.last_size = np.inf if step.remaining else size
+        return None
+
+    def _room(self) -> Array:
+        """By how much the next iterate may miss each row, judged by what this one misses."""
+        iterate = self.iterate
+        n = self.task.stages.n
+        gap = (iterate.largest[:n] / iterate.scale[:n]).max()
+        return (2 * iterate.largest[n:] + gap * iterate.scale[n:]) * self.task.stages.hard
+
+    def _is_rough(self) -> bool:
+        """Whether slow progress may be due to a discretisation that will have to be refined anyway."""
+        model = self.task.stages.problem.model
+        if not model.refines:
+            return False
+        return self.task.discretisation_error(self.iterate.w, self.iterate.substeps) > ROUGH * model.accuracy
+
+    def _converged(self, step: Step, size: float, cost_before: float) -> bool:
         """Whether the iterate is feasible, and steps that shrink at this rate leave little to go."""
         iterate = self.iterate
-        whole = step.exact and self.task.stages.matrices is not None and not self.damping
-        effect = max(abs(step.curvature), 0.1 * abs(iterate.cost - cost))
-        if whole or size < 1e-9 or effect <= 1e-15 * abs(cost):
+        solves_all = step.exact and self.task.stages.is_linear_quadratic and not self.damping
+        effect = max(abs(step.curvature), _SEEN_EFFECT * abs(iterate.cost - cost_before))
+        if solves_all or size < _NEGLIGIBLE_STEP or effect <= _NEGLIGIBLE_EFFECT * abs(cost_before):
             return iterate.is_feasible(ROUND_OFF, ROUND_OFF)
-        rate = min(size / self.last_size, 0.9) if 0 < self.last_size < np.inf else 0.5
-        return size * max(rate / (1 - rate), 0.03) <= _STEP_TOLERANCE and iterate.is_feasible(_GAP_TOLERANCE)
+        rate = min(size / self.last_size, _SLOWEST_RATE) if 0 < self.last_size < np.inf else _FIRST_RATE
+        remainder = size * max(rate / (1 - rate), _LEAST_REMAINDER)
+        return remainder <= _STEP_TOLERANCE and iterate.is_feasible(_GAP_TOLERANCE)
 
-    def _infeasible(self, step: Step) -> Solution | None:
-        """The verdict, once no step can reduce the violation by more than a hundredth."""
-        self.shortfalls.append(step.remaining)
+    def _violation_is_least(self, step: Step) -> bool:
         gap, violation = self.subproblem.infeasibility(self.iterate, self.iterate.scale)
-        if max(gap, abs(violation - step.remaining)) > 0.01 * step.remaining or not violation:
-            return None
-        solution = self._end(Status.INFEASIBLE)
+        is_moving = max(gap, abs(violation - step.remaining)) > _SETTLED * step.remaining
+        return bool(violation) and not is_moving
+
+    def _infeasible(self, step: Step) -> Solution:
         stages = self.task.stages
+        _, violation = self.subproblem.infeasibility(self.iterate, self.iterate.scale)
         # Where the first linearisation foresaw the outcome, the problem is as good as linear and so convex.
-        foreseen = len(self.shortfalls) <= 4 and abs(self.shortfalls[0] - violation) < 0.5 * violation
+        is_close = abs(self.shortfalls[0] - violation) < _FORESEEN_SHARE * violation
+        was_foreseen = is_close and len(self.shortfalls) <= _FORESEEN_STEPS
         # So it is where only the first step is in conflict, whatever the plant does later.
-        immediate = (step.keys % self.iterate.shift.shape[1] < 2 * self.task.count).all()
-        solution.conclusive = stages.matrices is not None or (
-            (foreseen or bool(immediate)) and stages.rows_are_linear
-        )
-        return solution
+        steps = step.keys % self.iterate.shift.shape[1] // self.task.count
+        is_immediate = bool((steps <= 1).all())
+        conclusive = stages.is_linear_quadratic or ((was_foreseen or is_immediate) and stages.rows_are_linear)
+        return self._end(Status.INFEASIBLE)._replace(conclusive=conclusive)
 
     def _out_of_budget(self) -> Solution:
         """The latest iterate that meets every constraint when it is really simulated."""
@@ -159,9 +200,16 @@ class SQP:
         for earlier in (*self.recent, self.start):
             true = Iterate.at(task, task.simulated(earlier.w, earlier.substeps), earlier.substeps)
             if true.is_feasible(ROUND_OFF):
-                return true.solution(
-                    Status.FEASIBLE, "sqp", self.step, "the budget ran out before the optimum"
-                )
-            if earlier is self.iterate:
-                self.iterate = true if np.isfinite(true.cost) else earlier
+                self.iterate = true
+                return self._end(Status.FEASIBLE, RAN_OUT)
+            if earlier is self.iterate and true.is_finite:
+                self.iterate = true
         return self._end(Status.OUT_OF_BUDGET, "the budget ran out before any plan met the constraints")
+
+
+def _subproblem(task: Task) -> Subproblem:
+    if task.policy.has_recourse:
+        return Recourse(task)
+    if task.mixtures is not None:
+        return Minimax(task, task.mixtures)
+    return Condensed(task)

@@ -1,0 +1,31 @@
+"""The time and iterations that one call of `plan` may take."""
+
+import math
+import time
+from dataclasses import dataclass
+
+RAN_OUT = "the budget ran out before the optimum"
+
+
+@dataclass(slots=True)
+class Budget:
+    """A meter that all solves of one call share.
+
+    Attributes:
+        deadline: When the time is up, by `time.perf_counter`.
+        iterations: The most iterations.
+        used: The iterations so far. Each solver adds its own.
+    """
+
+    deadline: float = math.inf
+    iterations: float = math.inf
+    used: int = 0
+
+    @property
+    def limited(self) -> bool:
+        return self.deadline < math.inf or self.iterations < math.inf
+
+    def allows(self, iterations: int = 1, seconds_each: float = 0.0) -> bool:
+        """Whether this many more iterations fit."""
+        in_time = time.perf_counter() + iterations * seconds_each < self.deadline
+        return in_time and self.used + iterations <= self.iterations

@@ -1,0 +1,19 @@
+"""What the SQP asks of the QP that it solves at each iteration."""
+
+from typing import Protocol
+
+from drmpc._shared.types import Array
+from drmpc.control.solvers.iterate import Hessian, Iterate, Step
+
+
+class Subproblem(Protocol):
+    """It belongs to one run, and may remember its last step to start the next from."""
+
+    def step(self, iterate: Iterate, hessian: Hessian, room: Array | None, damping: float) -> Step:
+        """The QP's step, with rows tightened by `room` (row,), or else the elastic one that violates them least."""
+
+    def costate(self, iterate: Iterate, step: Step) -> Array:
+        """The multipliers of the dynamics, (m, node)."""
+
+    def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
+        """The gaps and the violations, relative to `scale`, in the norm that an elastic step reduces."""
