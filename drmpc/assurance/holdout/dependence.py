@@ -1,28 +1,40 @@
 """Applies the one test of independence to recorded data."""
 
-from collections.abc import Iterator
-
 from drmpc.modeling import Uncertainty
-from drmpc.modeling.uncertainty import SCENARIO, STEP
-from drmpc.risk.statistics.independence import row_dependence
+from drmpc.modeling.uncertainty import STEP
+from drmpc.risk.statistics.independence import Dependence, find_dependence
+
+_IF_REUSED = "Use each record once: drop the copies, and cut a series into trajectories that do not overlap."
+_IF_A_SERIES = (
+    "Model the correlated part as a state and pass its innovations, or cut the series into trajectories that "
+    "do not overlap and are much longer than its memory."
+)
+_IF_A_TABLE = "Keep only rows that lie far enough apart in time, or model what they share as a state."
+_ON_ORDER = (
+    "Shuffling would hide the dependence and not remove it. Independent draws that were sorted or grouped "
+    "afterwards look like a drift: pass them in the order in which they were drawn."
+)
 
 
 def check_independent(uncertainty: Uncertainty) -> tuple[str, ...]:
-    """A warning for each recorded table of scenarios whose rows are plainly not independent.
+    """Refuse recorded data whose rows are plainly not independent. What passes needs no note.
 
     Raises:
-        ValueError: If those of a flat series are not. Drawn one by one, they would add up to far too little.
+        ValueError: If there is such data. Every bound from it could be too low.
     """
-    if complaint := next(_complaints(uncertainty, STEP), None):
-        raise ValueError(complaint)
-    return tuple(_complaints(uncertainty, SCENARIO))
+    for kind, table in uncertainty.tables.items():
+        for (group, name), data in table.items():
+            dependence = find_dependence(data)
+            if dependence:
+                raise ValueError(
+                    f"In {group}[{name!r}], {dependence.evidence}, but the bounds assume independent rows. "
+                    f"{_advice(dependence, kind)}"
+                )
+    return ()
 
 
-def _complaints(uncertainty: Uncertainty, kind: str) -> Iterator[str]:
-    for (group, name), data in uncertainty.tables.get(kind, {}).items():
-        if evidence := row_dependence(data.reshape(len(data), -1)):
-            yield (
-                f"In {group}[{name!r}], {evidence}, but the bounds assume independent rows. Model the series "
-                "as a state and pass its innovations, or cut it into long trajectories; if the rows are "
-                "merely grouped, shuffle them."
-            )
+def _advice(dependence: Dependence, kind: str) -> str:
+    if dependence.reused:
+        return _IF_REUSED
+    remedy = _IF_A_SERIES if kind == STEP else _IF_A_TABLE
+    return f"{remedy} {_ON_ORDER}"

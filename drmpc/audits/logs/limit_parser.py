@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -14,10 +13,14 @@ from drmpc._shared.types import Array
 from drmpc.io.csv_dialect import matches
 
 MAX_LENGTH = 500
-_QUOTED = re.compile(r"""("[^"]*"|'[^']*'|`[^`]*`)""")
+_QUOTATION = r"""'[^']*'|"[^"]*"|`[^`]*`"""
+_QUOTED = re.compile(f"({_QUOTATION})")  # Splitting by it puts the quotations at the odd places.
+_NAME = re.compile(rf"{_QUOTATION}|[^\W\d]\w*")
+_PLAIN_NUMBER = re.compile(r"[-+.\d]+")
+_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d+")
 _COMPARISON = re.compile(r"(<=|>=|<|>)")
 _SPELLINGS = {"≤": "<=", "≥": ">=", "=<": "<=", "=>": ">=", "−": "-"}
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -26,11 +29,18 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: np.negative,
     ast.UAdd: np.positive,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "sin", "cos", "tan")
+_FUNCTIONS: dict[str, np.ufunc] = {
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
 }
-_REDUCTIONS: dict[str, Callable[..., Any]] = {"min": np.minimum, "max": np.maximum}
-Formula = Callable[[Mapping[str, Array]], Any]
+_REDUCTIONS: dict[str, np.ufunc] = {"min": np.minimum, "max": np.maximum}
+
+Formula = Callable[[Mapping[str, Array]], Array | float]  # Of the logged quantities by name
 
 
 @dataclass(frozen=True)
@@ -56,11 +66,8 @@ class TextLimit:
 
 def mentioned(text: str) -> list[str]:
     """Everything in a limit that might name a column."""
-    sides = _split(text)[0]
-    return [
-        *sides,
-        *(word.strip("\"'`") for word in re.findall(rf"{_QUOTED.pattern[1:-1]}|[^\W\d]\w*", text)),
-    ]
+    sides, _ = _split(text)
+    return sides + [name.strip("\"'`") for name in _NAME.findall(text)]
 
 
 def parse(text: str, columns: Sequence[str]) -> list[TextLimit]:
@@ -70,7 +77,7 @@ def parse(text: str, columns: Sequence[str]) -> list[TextLimit]:
         raise ValueError(f"limit {text!r} points both ways; write it as low <= x <= high")
     limits = []
     for (left, right), comparison in zip(pairwise(sides), comparisons, strict=True):
-        used: dict[str, None] = {}
+        used: list[str] = []
         try:
             terms = [_side(side, columns, used) for side in (left, right)]
         except ValueError as error:
@@ -78,9 +85,9 @@ def parse(text: str, columns: Sequence[str]) -> list[TextLimit]:
         if not used:
             raise ValueError(f"limit {text!r} compares no logged quantity in {left} {comparison} {right}")
         small, large = terms if comparison[0] == "<" else terms[::-1]
-        limits.append(
-            TextLimit(f"{left} {comparison} {right}", tuple(used), small, large, len(comparison) == 1)
-        )
+        quantities = tuple(dict.fromkeys(used))
+        strict = "=" not in comparison
+        limits.append(TextLimit(f"{left} {comparison} {right}", quantities, small, large, strict))
     return limits
 
 
@@ -100,58 +107,65 @@ def _split(text: str) -> tuple[list[str], list[str]]:
             piece = piece.replace(other, usual)
         first, *rest = _COMPARISON.split(piece)
         sides[-1] += first
-        comparisons, sides = comparisons + rest[::2], sides + rest[1::2]
+        comparisons += rest[::2]
+        sides += rest[1::2]
     sides = [side.strip() for side in sides]
     if not comparisons or not all(sides):
         raise ValueError(f'limit {text!r} must compare two sides with <= or >=, as in "temperature <= 140"')
     return sides, comparisons
 
 
-def _side(text: str, columns: Sequence[str], used: dict[str, None]) -> Formula:
-    if re.fullmatch(r"[-+]?\d+,\d+", text):
+def _side(text: str, columns: Sequence[str], used: list[str]) -> Formula:
+    """One side of a comparison. The quantities that it needs are added to `used`."""
+    if _NUMBER_WITH_COMMA.fullmatch(text):
         raise ValueError(f"write {text} with a decimal point and no grouping")
     # In a wide log 140 can be the name of a column, but in a limit it is a number.
-    if not re.fullmatch(r"[-+.\d]+", text) and matches(text, columns):
+    if not _PLAIN_NUMBER.fullmatch(text) and matches(text, columns):
         return _quantity(text, used)
     pieces = _QUOTED.split(text)
-    source = "".join(repr(p[1:-1]) if index % 2 else p.replace("^", "**") for index, p in enumerate(pieces))
+    pieces[::2] = [formula.replace("^", "**") for formula in pieces[::2]]
+    pieces[1::2] = [repr(quotation[1:-1]) for quotation in pieces[1::2]]
     try:
-        return _term(ast.parse(source, mode="eval").body, used)
+        return _term(ast.parse("".join(pieces), mode="eval").body, used)
     except (SyntaxError, RecursionError, OverflowError):
         raise ValueError(
             f"{text!r} is no column and no formula. Leave out units, and put a name with spaces in quotes"
         ) from None
 
 
-def _quantity(name: str, used: dict[str, None]) -> Formula:
-    used[name] = None
+def _quantity(name: str, used: list[str]) -> Formula:
+    used.append(name)
     return lambda values: values[name]
 
 
-def _term(node: ast.expr, used: dict[str, None]) -> Formula:
+def _term(node: ast.expr, used: list[str]) -> Formula:
     match node:
         case ast.Constant(value=str(name)) | ast.Name(id=name):
             return _quantity(name, used)
-        case ast.Constant(value=int(number) | float(number)) if np.isfinite(constant := float(number)):
-            return lambda values: constant
-        case (
-            ast.Attribute(value=ast.Name()) | ast.Subscript(value=ast.Name(), slice=ast.Constant(value=int()))
-        ):
+        case ast.Constant(value=int(number) | float(number)) if np.isfinite(float(number)):
+            return lambda values: float(number)
+        case ast.Attribute(value=ast.Name()):
             return _quantity(ast.unparse(node), used)
-        case ast.UnaryOp(op=operator, operand=only) if type(operator) in _OPERATORS:
-            function, arguments = _OPERATORS[type(operator)], [only]
+        case ast.Subscript(value=ast.Name(), slice=ast.Constant(value=int())):
+            return _quantity(ast.unparse(node), used)
+        case ast.UnaryOp(op=operator, operand=operand) if type(operator) in _OPERATORS:
+            return _applied(_OPERATORS[type(operator)], operand, used)
         case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
-            function, arguments = _OPERATORS[type(operator)], [left, right]
-        case ast.Call(func=ast.Name(id=name), args=[only], keywords=[]) if name in _FUNCTIONS:
-            function, arguments = _FUNCTIONS[name], [only]
-        case ast.Call(func=ast.Name(id=name), args=[_, _, *_] as arguments, keywords=[]) if (
-            name in _REDUCTIONS
-        ):
-            function = lambda *values: reduce(_REDUCTIONS[name], values)  # noqa: E731
-        case _:
-            allowed = ", ".join([*_FUNCTIONS, *_REDUCTIONS])
-            raise ValueError(
-                f"{ast.unparse(node)!r} is not allowed. Use names, numbers, + - * / ^ and {allowed}"
-            )
-    terms = [_term(argument, used) for argument in arguments]
-    return lambda values: function(*(term(values) for term in terms))
+            return _folded(_OPERATORS[type(operator)], [left, right], used)
+        case ast.Call(func=ast.Name(id=name), args=[operand], keywords=[]) if name in _FUNCTIONS:
+            return _applied(_FUNCTIONS[name], operand, used)
+        case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _REDUCTIONS:
+            return _folded(_REDUCTIONS[name], node.args, used)
+    allowed = ", ".join([*_FUNCTIONS, *_REDUCTIONS])
+    raise ValueError(f"{ast.unparse(node)!r} is not allowed. Use names, numbers, + - * / ^ and {allowed}")
+
+
+def _applied(function: np.ufunc, operand: ast.expr, used: list[str]) -> Formula:
+    term = _term(operand, used)
+    return lambda values: function(term(values))
+
+
+def _folded(function: np.ufunc, operands: Sequence[ast.expr], used: list[str]) -> Formula:
+    """A function of two arguments, applied from left to right."""
+    terms = [_term(operand, used) for operand in operands]
+    return lambda values: reduce(function, [term(values) for term in terms])

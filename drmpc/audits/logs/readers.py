@@ -1,24 +1,37 @@
 """The named columns of a log: a text table, NumPy or MATLAB arrays, or data in memory."""
 
 import re
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 import numpy as np
 
 from drmpc._shared.checks import unknown_name
-from drmpc.io.csv import MAX_BYTES, TextTable, check_size
+from drmpc.io.csv import MAX_BYTES, NAMES_SHOWN, TextTable, check_size
 from drmpc.io.csv_dialect import matches
 
-_BINARY = {".xlsx", ".xls", ".ods", ".parquet", ".h5", ".hdf5"}
+if TYPE_CHECKING:
+    import pandas as pd
+
+Log: TypeAlias = "str | PathLike[str] | pd.DataFrame | Mapping[str, object]"
+
+_PICKLES = {".pkl", ".pickle"}
+_UNREAD = {".xlsx", ".xls", ".ods", ".parquet", ".h5", ".hdf5"}
+_ARRAY_FILES = {".npy", ".npz", ".mat"}
+_LONE = ""  # The name of a file's only array. It stands for whichever one quantity the limits mention.
+_INDEXED = re.compile(r"(.+)\[(\d+)\]")
+_FLOAT_BYTES = 8
 
 
 class Source(Protocol):
-    label: str
+    """A log whose names are known, and whose values are read on demand."""
+
+    label: str  # What errors call it.
     names: list[str]
     is_table: bool  # Every column is a vector of the same length.
 
@@ -28,10 +41,11 @@ class Source(Protocol):
 
 
 def open_source(
-    log: Any, expected: Sequence[str], *, gaps: bool, decimal: str | None, encoding: str
+    log: Log, expected: Sequence[str], *, gaps: bool, decimal: str | None, encoding: str
 ) -> Source:
     """`expected` names help to find a header. Without `gaps`, a table refuses a missing value by its line."""
-    if hasattr(log, "columns") and hasattr(log, "iloc"):
+    pandas = sys.modules.get("pandas")  # Whoever has a DataFrame has imported it.
+    if pandas is not None and isinstance(log, pandas.DataFrame):
         columns = {str(name): log[name].to_numpy() for name in log.columns}
         return Arrays("the log", columns, is_table=True)
     if isinstance(log, Mapping):
@@ -41,16 +55,17 @@ def open_source(
     path = Path(log)
     check_size(path)
     suffix = path.suffix.lower()
-    if suffix in (".pkl", ".pickle"):
+    if suffix in _PICKLES:
         raise ValueError(
             f"{path} is a pickle, which can run code, so it is not opened. Save it as CSV or .npz"
         )
-    if suffix in _BINARY:
+    if suffix in _UNREAD:
         raise ValueError(f"{path}: {suffix} files are not read. Save it as CSV, .npz or .mat")
-    if suffix not in (".npy", ".npz", ".mat"):
+    if suffix not in _ARRAY_FILES:
         return Text(TextTable(path, expected, decimal=decimal, encoding=encoding), gaps)
+    load = _matlab if suffix == ".mat" else _numpy
     try:
-        return Arrays(str(path), dict(_flattened(_matlab(path) if suffix == ".mat" else _numpy(path))))
+        return Arrays(str(path), dict(_flattened(load(path))))
     except NotImplementedError:
         raise ValueError(f"{path} is a MATLAB v7.3 file. Save it with save(..., '-v7')") from None
     except Exception as error:  # A damaged file can raise nearly anything.
@@ -58,26 +73,37 @@ def open_source(
 
 
 class Text:
+    """A CSV file. With `gaps`, a missing value is NaN and no error."""
+
     is_table = True
 
     def __init__(self, table: TextTable, gaps: bool) -> None:
-        self.table, self.gaps, self.label, self.names = table, gaps, str(table.path), table.names
+        self.table = table
+        self.gaps = gaps
+        self.label = str(table.path)
+        self.names = list(table.names)
 
     def read(self, quantities: Sequence[str], run: str | None, step: str | None) -> dict[str, np.ndarray]:
-        labels = [name for name in (run, step if step and self.table.is_text(step) else None) if name]
+        labels = [run] if run else []
+        if step and self.table.is_text(step):
+            labels.append(step)
         numbers = [name for name in dict.fromkeys([*quantities, step]) if name and name not in labels]
         frame = self.table.read(numbers, labels, blanks=self.gaps)
         return {name: frame[name].to_numpy() for name in frame}
 
 
 class Arrays:
-    """A lone array has the name "", and stands for whichever one quantity the limits mention."""
+    """Arrays by name. A function in place of an array loads it."""
 
-    def __init__(self, label: str, arrays: dict[str, Any], *, is_table: bool = False) -> None:
-        self.label, self.arrays, self.names, self.is_table = label, arrays, list(arrays), is_table
+    def __init__(self, label: str, arrays: dict[str, object], *, is_table: bool = False) -> None:
+        self.label = label
+        self.arrays = arrays
+        self.names = list(arrays)
+        self.is_table = is_table
 
     def read(self, quantities: Sequence[str], run: str | None, step: str | None) -> dict[str, np.ndarray]:
-        if self.names == [""] and len({name.partition("[")[0] for name in quantities}) > 1:
+        stems = {name.partition("[")[0] for name in quantities}
+        if self.names == [_LONE] and len(stems) > 1:
             raise ValueError(f"{self.label} holds one array, but the limits name {', '.join(quantities)}")
         found = {name: self._array(name) for name in (*quantities, run, step) if name}
         for name in quantities:
@@ -87,39 +113,62 @@ class Arrays:
         return found
 
     def _array(self, name: str) -> np.ndarray:
-        stem, entry = name, None
-        if not matches(name, self.names) and (indexed := re.fullmatch(r"(.+)\[(\d+)\]", name)):
-            stem, entry = indexed[1], int(indexed[2])
-        fields = [other.rpartition(".")[2] for other in self.names]  # A struct's field needs no prefix.
-        places = [0] if self.names == [""] else matches(stem, self.names) or matches(stem, fields)
-        if len(places) != 1:
-            twice = f"{stem!r} could be any of {[self.names[place] for place in places]}"
-            raise ValueError(f"{self.label}: {twice if places else unknown_name(stem, self.names[:30])}")
-        stored = self.arrays[self.names[places[0]]]
-        try:
-            array = stored() if callable(stored) else stored
-            array = np.ma.filled(array.astype(float), np.nan) if np.ma.is_masked(array) else np.asarray(array)
-        except Exception as error:
-            raise ValueError(f"{self.label}: {stem!r} is no array of numbers: {_reason(error)}") from None
-        if entry is not None and (array.ndim < 2 or entry >= array.shape[-1]):
+        """The array of this name. Failing that, x[i] is entry i along the last axis of x."""
+        indexed = _INDEXED.fullmatch(name)
+        if indexed is None or matches(name, self.names):
+            return np.atleast_1d(self._load(name).squeeze())
+        stem = indexed[1]
+        entry = int(indexed[2])
+        array = self._load(stem)
+        if array.ndim < 2 or entry >= array.shape[-1]:
             raise ValueError(f"{self.label}: {stem!r} has shape {array.shape}, so there is no {name}")
-        return np.atleast_1d((array if entry is None else array[..., entry]).squeeze())
+        return np.atleast_1d(array[..., entry].squeeze())
+
+    def _load(self, name: str) -> np.ndarray:
+        stored = self.arrays[self._full_name(name)]
+        try:
+            array = np.asanyarray(stored() if callable(stored) else stored)
+            if np.ma.is_masked(array):
+                return np.ma.filled(array.astype(float), np.nan)
+            return np.asarray(array)
+        except Exception as error:  # A damaged member of an archive can raise nearly anything.
+            raise ValueError(f"{self.label}: {name!r} is no array of numbers: {_reason(error)}") from None
+
+    def _full_name(self, name: str) -> str:
+        if self.names == [_LONE]:
+            return _LONE
+        places = matches(name, self.names) or matches(name, field_names(self.names))
+        if not places:
+            raise ValueError(f"{self.label}: {unknown_name(name, self.names[:NAMES_SHOWN])}")
+        if len(places) > 1:
+            raise ValueError(
+                f"{self.label}: {name!r} could be any of {[self.names[place] for place in places]}"
+            )
+        return self.names[places[0]]
+
+
+def field_names(names: Sequence[str]) -> list[str]:
+    """The names without the prefix of their struct, which a user need not write."""
+    return [name.rpartition(".")[2] for name in names]
 
 
 def _reason(error: Exception) -> str:
     return "it holds pickled objects, which can run code" if "pickle" in str(error) else str(error)
 
 
-def _numpy(path: Path) -> Mapping[str, Any]:
+def _numpy(path: Path) -> Mapping[str, object]:
     if not zipfile.is_zipfile(path):
         array = np.load(path, allow_pickle=False)
-        return {name: array[name] for name in array.dtype.names} if array.dtype.names else {"": array}
+        if array.dtype.names:
+            return {name: array[name] for name in array.dtype.names}
+        return {_LONE: array}
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-    if sum(member.file_size for member in members) > MAX_BYTES:
-        raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
+    _check_unpacked_size(sum(member.file_size for member in members))
     names = [member.filename.removesuffix(".npy") for member in members]
-    return {"" if names == ["arr_0"] else name: partial(_member, path, name) for name in names}
+    if names == ["arr_0"]:  # What np.savez calls an array that was given no name.
+        return {_LONE: partial(_member, path, names[0])}
+    return {name: partial(_member, path, name) for name in names}
 
 
 def _member(path: Path, name: str) -> np.ndarray:
@@ -127,15 +176,20 @@ def _member(path: Path, name: str) -> np.ndarray:
         return archive[name]
 
 
-def _matlab(path: Path) -> Mapping[str, Any]:
+def _matlab(path: Path) -> Mapping[str, object]:
     from scipy.io import loadmat, whosmat
 
-    if 8 * sum(np.prod(shape, dtype=float) for _, shape, _ in whosmat(path)) > MAX_BYTES:
+    _check_unpacked_size(_FLOAT_BYTES * sum(np.prod(shape, dtype=float) for _, shape, _ in whosmat(path)))
+    contents = loadmat(path, simplify_cells=True)
+    return {name: value for name, value in contents.items() if not name.startswith("__")}
+
+
+def _check_unpacked_size(size: float) -> None:
+    if size > MAX_BYTES:
         raise ValueError(f"it unpacks to more than the limit of {MAX_BYTES:,} bytes")
-    return {name: value for name, value in loadmat(path, simplify_cells=True).items() if name[:2] != "__"}
 
 
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     """A struct's fields under dotted names. An array of structs has one run in each."""
     for name, value in values.items():
         if isinstance(value, list) and value and all(isinstance(entry, Mapping) for entry in value):
