@@ -1,20 +1,25 @@
 """Shifted versions of an uncertainty, to serve as the true one."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array, known_names, number
+from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Array
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.expressions.layout import by_name, spread
-from drmpc.modeling.uncertainty import GROUPS
+from drmpc.modeling.uncertainty import SCENARIO
 
-_MOMENT_SAMPLES = 50_000
-Size = float | Mapping[str, Any]
+_MOMENT_SAMPLES = 50_000  # A mean is then right to about 0.005 standard deviations.
+_LEAST_TRAJECTORIES = 100  # However long they are, since their steps may depend on each other.
+_SEED_RANGE = 2**63
+
+Size = float | Mapping[str, ArrayLike]
+Seed = int | np.random.Generator | None
 
 
 def shift(
@@ -25,132 +30,231 @@ def shift(
     tails: float | None = None,
     outliers: float = 0.0,
     outlier_size: Size = 6.0,
-    recorded: Mapping[str, Any] | None = None,
+    recorded: Mapping[str, ArrayLike] | None = None,
     only: Collection[str] | None = None,
 ) -> Uncertainty:
-    """The uncertainty after a shift. Sizes count standard deviations; each is one number, or one by name.
+    """The uncertainty after a shift. Each size is one number, or one by name.
 
     Args:
-        mean: Moves the mean.
+        uncertainty: What is shifted. It may be shifted already.
+        mean: Moves the mean by this many standard deviations.
         spread: Multiplies the deviations from the mean.
         tails: Degrees of freedom, above 2. Normal draws become Student's, with the same variance.
         outliers: The share of steps (for constants: of episodes) at which all quantities jump at once.
-        outlier_size: How far from the mean an outlier lies. A number has either sign; sizes by name keep theirs.
+        outlier_size: How many standard deviations from the mean an outlier lies. A number has either sign;
+            sizes by name keep theirs.
         recorded: Per-step records by name that replace the sources: (episode, step) runs are replayed in order.
         only: The names to shift; by default all.
+
+    Returns:
+        An uncertainty that draws the same random numbers as `uncertainty` and then moves them.
+
+    Raises:
+        TypeError: If `uncertainty` is no `Uncertainty`, or a size is no number.
+        ValueError: If a name is unknown, a size is out of range, the uncertainty is empty, or `recorded` is
+            given for one that is shifted already.
+
+    Example:
+        >>> noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+        >>> dr.shift(noise, mean=0.5, spread=1.2)
+        per step w: norm(0, 0.1); in w: mean moved by 0.5 sd, spread times 1.2
     """
     if not isinstance(uncertainty, Uncertainty):
         raise TypeError(f"uncertainty must be a drmpc.Uncertainty, got {type(uncertainty).__name__}")
     if recorded is not None:
-        if type(uncertainty) is not Uncertainty:
-            raise ValueError("recorded replaces a source, so give it before any other shift")
-        known_names("recorded", by_name("recorded", recorded), uncertainty.per_step)
-        per_step = {**uncertainty.per_step, **recorded}
-        uncertainty = Uncertainty(
-            constant=uncertainty.constant, per_step=per_step, initial_state=uncertainty.initial_state
-        )
-    names = [name for group in GROUPS for name in getattr(uncertainty, group)]
-    if not names:
-        raise ValueError("the uncertainty is empty, so there is nothing to shift")
-    only = names if only is None else [only] if isinstance(only, str) else list(only)
-    known_names("only", only, names)
-    sizes = {"mean": mean, "spread": spread, "outlier_size": outlier_size}
-    for argument, size in sizes.items():
-        known_names(argument, size if isinstance(size, Mapping) else (), only)
-        for value in size.values() if isinstance(size, Mapping) else [number(argument, size)]:
-            if (finite_array(argument, value) < 0).any() and argument == "spread":
-                raise ValueError(f"spread must not be negative, got {value}")
+        uncertainty = _with_records(uncertainty, recorded)
+    names = _names_to_shift(uncertainty, only)
     if not 0 <= number("outliers", outliers) <= 1:
         raise ValueError(f"outliers is a share between 0 and 1 (write 1% as 0.01), got {outliers}")
-    tails = None if tails is None else number("tails, the degrees of freedom,", tails, above=2)
-    return Shifted(uncertainty, only, sizes, tails, outliers)
+    if tails is not None:
+        tails = number("tails, the degrees of freedom,", tails, above=2)
+    settings = _Shift(
+        names=names,
+        mean=_read_size("mean", mean, names),
+        spread=_read_size("spread", spread, names, signed=False),
+        tails=tails,
+        outliers=outliers,
+        outlier_size=_read_size("outlier_size", outlier_size, names),
+    )
+    return Shifted(uncertainty, settings, whole=uncertainty)
+
+
+def _with_records(uncertainty: Uncertainty, recorded: Mapping[str, ArrayLike]) -> Uncertainty:
+    if type(uncertainty) is not Uncertainty:
+        raise ValueError("recorded replaces a source, so give it before any other shift")
+    known_names("recorded", by_name("recorded", recorded), uncertainty.per_step)
+    return Uncertainty(
+        constant=uncertainty.constant,
+        per_step={**uncertainty.per_step, **recorded},
+        initial_state=uncertainty.initial_state,
+    )
+
+
+def _names_to_shift(uncertainty: Uncertainty, only: Collection[str] | None) -> tuple[str, ...]:
+    names = (*uncertainty.constant, *uncertainty.per_step, *uncertainty.initial_state)
+    if not names:
+        raise ValueError("the uncertainty is empty, so there is nothing to shift")
+    if only is None:
+        return names
+    chosen = (only,) if isinstance(only, str) else tuple(only)
+    known_names("only", chosen, names)
+    return chosen
+
+
+def _read_size(argument: str, size: Size, names: Collection[str], *, signed: bool = True) -> Size:
+    values: list[ArrayLike]
+    if isinstance(size, Mapping):
+        known_names(argument, size, names)
+        size = FrozenDict(size)
+        values = list(size.values())
+    else:
+        values = [number(argument, size)]
+    for value in values:
+        if (finite_array(argument, value) < 0).any() and not signed:
+            raise ValueError(f"{argument} must not be negative, got {value!s}")
+    return size
+
+
+@dataclass(frozen=True)
+class _Shift:
+    """The checked arguments of `shift`."""
+
+    names: tuple[str, ...]
+    mean: Size
+    spread: Size
+    tails: float | None
+    outliers: float
+    outlier_size: Size
+
+    def changes(self) -> list[str]:
+        """What it does, in words."""
+        changes = []
+        if self.mean != 0:
+            changes.append(f"mean moved by {text(self.mean)} sd")
+        if self.spread != 1:
+            changes.append(f"spread times {text(self.spread)}")
+        if self.tails is not None:
+            changes.append(f"tails with {self.tails} degrees of freedom")
+        if self.outliers > 0:
+            changes.append(f"{100 * self.outliers:g}% outliers at {text(self.outlier_size)} sd")
+        return changes
 
 
 class Shifted(Uncertainty):
-    """Draws from `base` with the same random numbers, then moves them. See `shift`."""
+    """Draws from `base` with the same random numbers, then moves them. See `shift`.
 
-    def __init__(
-        self, base: Uncertainty, only: list[str], sizes: dict[str, Any], tails: float | None, outliers: float
-    ) -> None:
+    Means and standard deviations are those of `whole`, which has all recorded rows when `base` has only some.
+    """
+
+    def __init__(self, base: Uncertainty, settings: _Shift, whole: Uncertainty) -> None:
         super().__init__(constant=base.constant, per_step=base.per_step, initial_state=base.initial_state)
-        self._base, self._only, self._sizes, self._tails, self._outliers = base, only, sizes, tails, outliers
-        self._whole = base  # Means and spreads stay those of all recorded rows.
+        self._base = base
+        self._shift = settings
+        self._whole = whole
         self._moments: dict[str, tuple[Array, Array]] = {}
 
     def __repr__(self) -> str:
-        sizes = self._sizes
-        parts = [f"mean moved by {text(sizes['mean'])} sd"] * (sizes["mean"] != 0)
-        parts += [f"spread times {text(sizes['spread'])}"] * (sizes["spread"] != 1)
-        parts += [f"tails with {self._tails} degrees of freedom"] * (self._tails is not None)
-        parts += [f"{100 * self._outliers:g}% outliers at {text(sizes['outlier_size'])} sd"] * (
-            self._outliers > 0
-        )
-        return text(self._base) + (f"; in {', '.join(self._only)}: {', '.join(parts)}" if parts else "")
+        changes = self._shift.changes()
+        if not changes:
+            return text(self._base)
+        return f"{text(self._base)}; in {', '.join(self._shift.names)}: {', '.join(changes)}"
 
-    def take(self, rows: Mapping[str, Any]) -> Uncertainty:
-        part = Shifted(self._base.take(rows), self._only, self._sizes, self._tails, self._outliers)
-        part._whole = self._whole
-        return part
+    def take(self, rows: Mapping[str, ArrayLike]) -> Uncertainty:
+        return Shifted(self._base.take(rows), self._shift, self._whole)
 
     def draw(
-        self, model: Model, count: int, steps: int, rng: Any = None, *, rows: Mapping[str, Any] | None = None
+        self,
+        model: Model,
+        count: int,
+        steps: int,
+        rng: Seed = None,
+        *,
+        rows: Mapping[str, ArrayLike] | None = None,
     ) -> Draws:
         rng = np.random.default_rng(rng)
         draws = self._base.draw(model, count, steps, rng, rows=rows)
-        moved: dict[str, Any] = {}
-        for group in GROUPS:
-            values = moved[group] = getattr(draws, group).copy()
-            # Each kind of shift has its own stream, so that a sweep over one leaves the others' draws alone.
-            streams = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=2)]
-            places = {
-                name: at for name, at in _places(model, draws, group, self).items() if name in self._only
-            }
-            if values.size and places:
-                self._move(model, group, values, places, *streams)
-        return replace(draws, **moved)
+        return replace(
+            draws,
+            constant=self._moved(model, draws, "constant", rng),
+            per_step=self._moved(model, draws, "per_step", rng),
+            initial_state=self._moved(model, draws, "initial_state", rng),
+        )
 
-    def _move(self, model: Model, group: str, values: Array, places: dict[str, Any], *streams: Any) -> None:
-        shape = (*values.shape[:-2], 1, values.shape[-1])
-        stretch = 1.0
-        if self._tails is not None:
-            stretch = np.sqrt((self._tails - 2) / streams[0].chisquare(self._tails, shape))
-        hit, sign = streams[1].random(shape) < self._outliers, streams[1].choice([-1.0, 1.0], shape)
-        by_name = isinstance(self._sizes["outlier_size"], Mapping)
+    def _moved(self, model: Model, draws: Draws, group: str, rng: np.random.Generator) -> Array:
+        """One group of the draws, shifted. A value x becomes centre + spread · stretch · (x − centre) + mean · sd."""
+        settings = self._shift
+        values = _values(draws, group).copy()
+        # Each kind of shift has its own stream, so that a sweep over one leaves the others' draws alone.
+        tail_rng, outlier_rng = map(np.random.default_rng, rng.integers(_SEED_RANGE, size=2))
+        places = {
+            name: at for name, at in self._places(model, draws, group).items() if name in settings.names
+        }
+        if not values.size or not places:
+            return values
+
+        shape = (*values.shape[:-2], 1, values.shape[-1])  # All entries of a sample share these.
+        stretch = _student_stretch(settings.tails, shape, tail_rng)
+        is_outlier = outlier_rng.random(shape) < settings.outliers
+        sign = outlier_rng.choice([-1.0, 1.0], shape)
+        centres, deviations = self._moments_of(model, group)
         for name, at in places.items():
-            centre, deviation = (moment[at, None] for moment in self._moments_of(model, group))
-            mean, factor, size = (self._size(key, name, len(at)) for key in self._sizes)
+            centre = centres[at, None]
+            deviation = deviations[at, None]
+            offset = _size_of("mean", settings.mean, name, len(at), default=0.0) * deviation
+            factor = _size_of("spread", settings.spread, name, len(at), default=1.0) * stretch
+            jump = _size_of("outlier_size", settings.outlier_size, name, len(at), default=0.0) * deviation
             drawn = values[..., at, :]
-            moved = drawn + (factor * stretch - 1) * (drawn - centre) + mean * deviation
-            if not by_name or name in self._sizes["outlier_size"]:
-                moved = np.where(hit, centre + (1.0 if by_name else sign) * size * deviation, moved)
+            moved = drawn + (factor - 1) * (drawn - centre) + offset
+            if not isinstance(settings.outlier_size, Mapping):
+                moved = np.where(is_outlier, centre + sign * jump, moved)
+            elif name in settings.outlier_size:
+                moved = np.where(is_outlier, centre + jump, moved)
             values[..., at, :] = moved
+        return values
 
-    def _size(self, key: str, name: str, width: int) -> Array:
-        size = self._sizes[key]
-        value = size.get(name, float(key == "spread")) if isinstance(size, Mapping) else size
-        return spread(f"{key}[{name!r}]", value, width)[:, None]
+    def _places(self, model: Model, draws: Draws, group: str) -> dict[str, list[int]]:
+        """The rows of each name in the group's array of draws."""
+        if group == "initial_state":
+            return {name: list(range(model.nx)[model.states[name]]) for name in self.initial_state}
+        names = self.constant if group == "constant" else self.per_step
+        drawn = draws.constant_index if group == "constant" else draws.per_step_index
+        return {
+            name: [drawn.index(entry) for entry in range(model.np)[model.parameters[name]]] for name in names
+        }
 
     def _moments_of(self, model: Model, group: str) -> tuple[Array, Array]:
+        """The mean and the standard deviation of each entry. The seed is fixed, so the cache changes nothing."""
         key = f"{group} {model.states.labels} {model.parameters.labels}"
         if key not in self._moments:
             values = pooled_samples(self._whole, model, group, _MOMENT_SAMPLES)
-            self._moments[key] = values.mean(axis=1), values.std(axis=1)
+            self._moments[key] = (values.mean(axis=1), values.std(axis=1))
         return self._moments[key]
 
 
 def pooled_samples(uncertainty: Uncertainty, model: Model, group: str, count: int) -> Array:
     """About `count` samples of one group, (entry, sample), pooled over the steps of recorded trajectories."""
-    recorded = uncertainty.tables.get("scenario", {})
-    steps = min((data.shape[1] for (kind, _), data in recorded.items() if kind == "per_step"), default=1)
-    steps = steps if group == "per_step" else 0
-    values = getattr(uncertainty.draw(model, max(count // max(steps, 1), 100), steps, 0), group)
-    return np.concatenate(list(values), axis=1) if group == "per_step" else values
+    if group != "per_step":
+        return _values(uncertainty.draw(model, max(count, _LEAST_TRAJECTORIES), 0, rng=0), group)
+    recorded = uncertainty.tables.get(SCENARIO, {})
+    steps = min((data.shape[1] for (kind, _), data in recorded.items() if kind == group), default=1)
+    draws = uncertainty.draw(model, max(count // steps, _LEAST_TRAJECTORIES), steps, rng=0)
+    return np.concatenate(list(draws.per_step), axis=1)
 
 
-def _places(model: Model, draws: Draws, group: str, uncertainty: Uncertainty) -> dict[str, list[int]]:
-    """The rows of each name in the group's array of draws."""
-    names = getattr(uncertainty, group)
-    if group == "initial_state":
-        return {name: list(range(model.nx))[model.states[name]] for name in names}
-    index = getattr(draws, f"{group}_index")
-    return {name: [index.index(entry) for entry in range(model.np)[model.parameters[name]]] for name in names}
+def _values(draws: Draws, group: str) -> Array:
+    return {"constant": draws.constant, "per_step": draws.per_step, "initial_state": draws.initial_state}[
+        group
+    ]
+
+
+def _student_stretch(tails: float | None, shape: tuple[int, ...], rng: np.random.Generator) -> Array | float:
+    """The random factor that turns a normal variable into Student's of the same variance."""
+    if tails is None:
+        return 1.0
+    return np.sqrt((tails - 2) / rng.chisquare(tails, shape))
+
+
+def _size_of(argument: str, size: Size, name: str, width: int, default: float) -> Array:
+    """(width, 1): the size for each entry of one name."""
+    value = size.get(name, default) if isinstance(size, Mapping) else size
+    return spread(f"{argument}[{name!r}]", value, width)[:, None]

@@ -124,8 +124,10 @@ def _binomial_tail(
 
 
 def _powers(count: int) -> Hashes:
-    """B, B², …"""
-    return np.cumprod(np.full(count, _BASE))
+    """1, B, B², …"""
+    factors = np.full(count, _BASE)
+    factors[0] = 1
+    return np.cumprod(factors, dtype=np.uint64)
 
 
 def _scrambled(words: Hashes) -> Hashes:

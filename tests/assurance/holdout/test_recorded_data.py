@@ -75,15 +75,30 @@ def test_no_rows_left_is_an_error():
 
 
 def test_a_correlated_series_is_refused_as_independent_draws():
-    with pytest.raises(ValueError, match="correlation"):
+    with pytest.raises(ValueError, match=r"correlation.*Shuffling would hide the dependence"):
         certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10)) / 3))
-    assert certified(uncertainty=recorded(np.sort(STEPS)), max_risk=0.1).plan([0.0]).verdict == "met"
 
 
-def test_correlated_trajectories_are_called_out():
-    with pytest.warns(UserWarning, match="correlation"):
-        safe = certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10))[:3000].reshape(-1, 3) / 3))
-    assert "independent rows" in " ".join(str(safe.plan([0.0]).certificate).split())
+def test_a_sorted_series_is_refused_since_a_trend_looks_the_same():
+    with pytest.raises(ValueError, match="in the order in which they were drawn"):
+        certified(uncertainty=recorded(np.sort(STEPS)))
+
+
+def test_correlated_trajectories_are_refused():
+    with pytest.raises(ValueError, match=r"correlation.*independent rows"):
+        certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10))[:3000].reshape(-1, 3) / 3))
+
+
+def test_shuffled_sliding_windows_are_refused():
+    windows = np.random.default_rng(1).permutation(np.lib.stride_tricks.sliding_window_view(STEPS, 3))
+    with pytest.raises(ValueError, match=r"overlap.*Use each record once"):
+        certified(uncertainty=recorded(windows))
+
+
+def test_drifting_initial_states_are_refused():
+    errors = STEPS[:900] + np.linspace(0, 2 * SPREAD, 900)
+    with pytest.raises(ValueError, match=r"In initial_state\['x'\]"):
+        certified(uncertainty=dr.Uncertainty(per_step={"w": TRAJECTORIES}, initial_state={"x": errors}))
 
 
 def test_separate_records_of_few_values_are_not_taken_for_the_same_data():

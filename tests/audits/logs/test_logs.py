@@ -182,7 +182,7 @@ def test_one_long_log_needs_windows_longer_than_its_memory():
     log = series(0.95, 20_000)
     with pytest.raises(ValueError, match=r"no set of independent samples.*set window to 64"):
         certify(log)
-    with pytest.raises(ValueError, match=r"one window apart have a correlation of 0\.[56]"):
+    with pytest.raises(ValueError, match=r"neighbouring windows have a correlation of 0\.[56]"):
         certify(log, window=10)
     assert certify(log, window=100).certificate.samples == 200
     assert certify(log, window=10, confidence=None).certificate.samples == 2000
@@ -205,6 +205,25 @@ def test_pieces_of_one_series_do_not_pass_as_runs():
     with pytest.raises(ValueError, match="neighbouring runs have a correlation"):
         certify(pieces)
     assert certify(pieces, independent=True).certificate.samples == 1000
+
+
+@pytest.mark.parametrize("independent", [False, True])
+def test_copies_of_runs_are_refused_whoever_vouches(independent):
+    with pytest.raises(ValueError, match="1,000 runs are copies of only 40"):
+        certify({"T": np.tile(T[:40], (25, 1))}, independent=independent)
+
+
+def test_sorted_runs_need_vouching_for():
+    log = {"T": T[np.argsort(T[:, 2])]}
+    with pytest.raises(ValueError, match="set independent"):
+        certify(log)
+    assert certify(log, independent=True).certificate.samples == 60
+
+
+def test_no_window_is_advised_only_because_it_leaves_too_few_to_test():
+    for seed in range(10):
+        with pytest.raises(ValueError, match="no window is long enough"):
+            certify({"T": series(0, 5_000, seed)["T"] + np.linspace(0, 1, 5_000)})
 
 
 def test_the_record(tmp_path):
