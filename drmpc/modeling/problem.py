@@ -147,7 +147,6 @@ class ControlProblem(Frozen):
 
         self.parameters_at(0)  # A profile that fails should do so here, and not in the first plan.
         self._compiled = Compiled()
-        self.tapes: dict[Any, Any] = {}
         self._freeze()
 
     def _set_rows(self, rows: list[Row], symbols: ProblemSymbols) -> None:
@@ -220,7 +219,7 @@ class ControlProblem(Frozen):
 
     def _with(self, **attributes: object) -> "ControlProblem":
         problem = copy.copy(self)
-        vars(problem).update(attributes, _compiled=Compiled(), tapes={})
+        vars(problem).update(attributes, _compiled=Compiled())
         return problem
 
     def compiled(self, key: Hashable, build: Callable[[], Value]) -> Value:

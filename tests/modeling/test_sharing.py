@@ -58,8 +58,7 @@ def test_no_setting_can_be_replaced_or_edited_in_place():
         for name, value in public.items():
             with pytest.raises(AttributeError):
                 setattr(owner, name, value)
-            if name != "tapes":
-                assert_cannot_be_edited(value)
+            assert_cannot_be_edited(value)
     with pytest.raises(AttributeError, match=r"replace\(horizon="):
         problem.horizon = 5
 
