@@ -3,12 +3,12 @@
 import contextlib
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
 from numba.core import event
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class _Announcer(event.Listener):
@@ -16,19 +16,20 @@ class _Announcer(event.Listener):
 
     announced = False
 
-    def on_start(self, started: Any) -> None:
-        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("drmpc."):
+    def on_start(self, started: event.Event) -> None:
+        module = started.data["dispatcher"].py_func.__module__
+        if not self.announced and module.startswith("drmpc."):
             self.announced = True
             print("drmpc: compiling its solvers, which takes some seconds and is done once.", file=sys.stderr)
 
-    def on_end(self, ended: Any) -> None:
+    def on_end(self, ended: event.Event) -> None:
         return
 
 
 event.register("numba:compile", _Announcer())
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile(function: Function, **options: object) -> Function:
     compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
     with contextlib.suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
         compiled.enable_caching()

@@ -1,7 +1,7 @@
 """A user's function from one point to a cvxpy expression, for many points."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -9,18 +9,30 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.risk.dro.batching import evaluate
 
+# From a (d,) point, given as numbers or as a cvxpy parameter, to a scalar expression in the variables
+ExpressionOfPoint: TypeAlias = Callable[[Array | cp.Parameter], cp.Expression]
+
+_TRIAL_VALUES = (
+    0.5,
+    1.5,
+)  # For the variables: clear of 0, where a fault could hide, and in most atoms' domains
+# The round-off allowed between the batched form and the function
+_RELATIVE_ERROR = 1e-9
+_ABSOLUTE_ERROR = 1e-12
+
 
 class PointExpression:
     """`batched` says whether the function could be followed on a parameter. If not, it is called per point."""
 
-    def __init__(self, function: Callable[[Any], Any], name: str, samples: Array) -> None:
+    def __init__(self, function: ExpressionOfPoint, name: str, samples: Array) -> None:
         if not callable(function):
             raise TypeError(
                 f"{name} must be a function from one point to a cvxpy expression, got {function!r}"
             )
-        self.function, self.name = function, name
+        self.function = function
+        self.name = name
         self._made: dict[bytes, cp.Expression] = {}
-        probes = samples[np.linspace(0, len(samples) - 1, 2).astype(int)]
+        probes = samples[[0, -1]]
         direct = [self._at(point) for point in probes]
         self.variables = {variable.id: variable for each in direct for variable in each.variables()}
         self._point = cp.Parameter(samples.shape[1])
@@ -44,40 +56,36 @@ class PointExpression:
 
     def _agrees(self, probes: Array, direct: list[cp.Expression]) -> bool:
         """Whether the batched form gives what the function gives, at some values of the variables."""
-        rng, before = (
-            np.random.default_rng(0),
-            [(variable, variable.value) for variable in self.variables.values()],
-        )
+        rng = np.random.default_rng(0)
+        before = [(variable, variable.value) for variable in self.variables.values()]
         try:
-            for variable, _ in before:
-                variable.value = variable.project(rng.uniform(0.5, 1.5, variable.shape))
+            for variable in self.variables.values():
+                variable.value = variable.project(rng.uniform(*_TRIAL_VALUES, variable.shape))
             with np.errstate(all="ignore"):
                 values = evaluate(self._template, self._point, probes, symbolic=False)
-                return np.allclose(
-                    values, [each.value[0] for each in direct], rtol=1e-9, atol=1e-12, equal_nan=True
-                )
+                expected = [each.value[0] for each in direct]
+                return np.allclose(values, expected, _RELATIVE_ERROR, _ABSOLUTE_ERROR, equal_nan=True)
         finally:
             for variable, value in before:
                 variable.save_value(value)
 
     def symbolic(self, points: Array) -> cp.Expression:
         """The (n,) expression, checked to be convex."""
-        batch = None
         if self.batched:
             batch = cp.Expression.cast_to_const(evaluate(self._template, self._point, points, symbolic=True))
-        if batch is None or not batch.is_convex():  # Signs that hold point by point can be lost in a batch.
-            for point in points:
-                if not self._at(point).is_convex():
-                    raise ValueError(
-                        f"{self.name} is not convex in the variables at the point {point.tolist()}, by cvxpy's "
-                        "rules (DCP). Write it with convex atoms such as cp.square, cp.abs or cp.pos, and "
-                        "multiply no variable by another"
-                    )
-            batch = cp.hstack([self._at(point) for point in points])
-        return batch
+            if batch.is_convex():  # If not, it may have lost signs that hold point by point.
+                return batch
+        for point in points:
+            if not self._at(point).is_convex():
+                raise ValueError(
+                    f"{self.name} is not convex in the variables at the point {point.tolist()}, by cvxpy's "
+                    "rules (DCP). Write it with convex atoms such as cp.square, cp.abs or cp.pos, and "
+                    "multiply no variable by another"
+                )
+        return cp.hstack([self._at(point) for point in points])
 
-    def values(self, points: Any) -> Any:
-        """(n,) values at the variables' present values. If `batched`, intervals can stand for the points."""
+    def values(self, points: Array) -> Array:
+        """(n,) values at the variables' present values. If `batched`, `trace` can follow this method."""
         if self.batched:
             return evaluate(self._template, self._point, points, symbolic=False)
         return np.concatenate([self._at(point).value for point in np.asarray(points)])

@@ -1,81 +1,162 @@
 """Weighted samples, and the checks on what users pass as samples."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
+
+Rows = TypeVar("Rows", Array, Indices)
 
 DIVERGED = 1e100  # Stands for a margin of +inf, and keeps squares finite.
+TINY = 1e-300  # Added to a divisor that may be 0
+HUGE = 1e300  # Stands for an infinite loss, since its product with a weight of 0 is 0.
 MOST_SAMPLES = 20_000_000
 MOST_DIMENSIONS = 200
 
+_SUM_ROUNDING = 1e-12  # The relative error allowed in a sum of weights
+_FARTHEST_ORIGIN = 1e12  # In cells. Subtracting a larger number would blur which cell a point is in.
+
 
 class Samples(NamedTuple):
-    """A discrete distribution: `points` (n, d) and `weights` (n,) that add up to 1."""
+    """A discrete distribution: the centre that an ambiguity set is given, or the worst case that it finds.
+
+    Nothing is checked or copied here. The samples that drmpc passes to a set have been checked.
+
+    Attributes:
+        points: (n, d) outcomes. Margins have d = 1.
+        weights: Their (n,) probabilities, which add up to 1.
+
+    Example:
+        >>> samples = dr.Samples.even(np.array([[0.0], [1.0], [1.0], [6.0]]))
+        >>> samples.merged().weights.tolist()
+        [0.25, 0.5, 0.25]
+        >>> samples.cvar(0.5)
+        3.5
+    """
 
     points: Array
     weights: Array
 
     @classmethod
     def even(cls, points: Array) -> "Samples":
+        """The distribution that gives each point the same weight.
+
+        Args:
+            points: (n, d) outcomes.
+        """
         return cls(points, np.full(len(points), 1 / len(points)))
 
     @property
     def dimension(self) -> int:
+        """d, the length of one point."""
         return self.points.shape[1]
 
     @property
     def mean(self) -> Array:
+        """The (d,) weighted mean."""
         return self.weights @ self.points
 
     @property
     def spread(self) -> Array:
-        """The standard deviation on each axis, exactly 0 where all samples agree."""
+        """The (d,) standard deviations, exactly 0 on an axis where all samples agree."""
         offsets = self.points - self.points[0]
-        unit = np.abs(offsets).max(axis=0) + 1e-300  # Keeps the squares in range.
-        return unit * np.sqrt(self.weights @ ((offsets - self.weights @ offsets) / unit) ** 2)
+        unit = np.abs(offsets).max(axis=0) + TINY  # Keeps the squares in range.
+        deviations = (offsets - self.weights @ offsets) / unit
+        return unit * np.sqrt(self.weights @ deviations**2)
 
     @property
     def scales(self) -> Array:
-        """A positive length for each axis."""
-        spread, size = self.spread, np.abs(self.points[0])
+        """A positive length for each axis: the spread, else the size of the one value there, else 1."""
+        spread = self.spread
+        size = np.abs(self.points[0])
         return np.where(spread > 0, spread, np.where(size > 0, size, 1.0))
 
     def merged(self, cell: Array | None = None) -> "Samples":
-        """The distribution sorted, with each point once; or with one centroid per grid `cell` of that size."""
-        keys = (
-            self.points
-            if cell is None
-            else np.floor((self.points - self.points[len(self.points) // 2]) / cell)
-        )
+        """The distribution sorted, with each point once.
+
+        Args:
+            cell: The (d,) sides of a grid's cells. If given, the points of each cell merge into their centroid.
+        """
+        keys = self.points if cell is None else _cell_numbers(self.points, cell)
         order = np.lexsort(keys.T[::-1]) if self.dimension > 1 else np.argsort(keys[:, 0])
-        keys, points, weights = keys[order], self.points[order], self.weights[order]
-        first = np.append(True, (keys[1:] != keys[:-1]).any(axis=1))
-        starts = np.flatnonzero(first)
-        masses, centres = np.add.reduceat(weights, starts), points[starts]
-        if cell is not None:
-            moments = weights[:, None] * (points - centres[np.cumsum(first) - 1])
-            centres = centres + np.add.reduceat(moments, starts) / masses[:, None]
-        return Samples(centres, masses)
+        keys = keys[order]
+        points = self.points[order]
+        weights = self.weights[order]
+
+        opens_group = np.append(True, (keys[1:] != keys[:-1]).any(axis=1))
+        starts = np.flatnonzero(opens_group)
+        masses = np.add.reduceat(weights, starts)
+        firsts = points[starts]
+        if cell is None:
+            return Samples(firsts, masses)
+        # Measured from the first point of each cell, so that a lone point stays exactly where it is.
+        moments = weights[:, None] * (points - firsts[np.cumsum(opens_group) - 1])
+        return Samples(firsts + np.add.reduceat(moments, starts) / masses[:, None], masses)
 
     def mixed(self, other: "Samples", share: float) -> "Samples":
-        """The mixture that gives `other` the weight `share`."""
+        """The mixture with another distribution, without points of weight 0.
+
+        Args:
+            other: A distribution of the same dimension.
+            share: The weight of `other`, from 0 to 1.
+        """
+        points = np.concatenate([self.points, other.points])
         weights = np.concatenate([(1 - share) * self.weights, share * other.weights])
-        return Samples(np.concatenate([self.points, other.points])[weights > 0], weights[weights > 0])
+        return weighted_only(points, weights)
 
     def quantile(self, risk: float) -> float:
-        """The least value that is exceeded with probability at most `risk`, on the line."""
+        """The least value that is exceeded with probability at most `risk`, for d = 1.
+
+        Args:
+            risk: A probability, such as 0.05 for the 95% quantile.
+        """
         points, weights = self.merged()
         beyond = np.cumsum(weights[::-1])[::-1] - weights
-        return float(points[np.argmax(beyond <= risk * (1 + 1e-12)), 0])
+        return float(points[np.argmax(beyond <= risk * (1 + _SUM_ROUNDING)), 0])
 
     def cvar(self, risk: float) -> float:
-        """The mean of the worst share `risk` of the outcomes, on the line."""
+        """The conditional value at risk, for d = 1: the mean of the largest outcomes.
+
+        Args:
+            risk: The share of the outcomes that is averaged, above 0.
+        """
         level = self.quantile(risk)
         return level + float(self.weights @ np.maximum(self.points[:, 0] - level, 0)) / risk
+
+
+def _cell_numbers(points: Array, cell: Array) -> Array:
+    """Each point's cell on a grid that passes through one of the points, unless that one lies far out."""
+    origin = points[len(points) // 2]
+    origin = np.where(np.abs(origin) <= _FARTHEST_ORIGIN * cell, origin, 0.0)
+    return np.floor((points - origin) / cell)
+
+
+def weighted_only(points: Array, weights: Array) -> Samples:
+    """The points whose weight is above 0."""
+    kept = weights > 0
+    return Samples(points[kept], weights[kept])
+
+
+def difference(first: Samples, second: Samples) -> Samples:
+    """The signed measure `first` − `second`, with each point once."""
+    points = np.concatenate([first.points, second.points])
+    weights = np.concatenate([first.weights, -second.weights])
+    return Samples(points, weights).merged()
+
+
+def thinned(points: Rows, most: int) -> Rows:
+    """At most `most` of the points, at even steps."""
+    return points[:: len(points) // most + 1]
+
+
+def shrink(centre: Samples, candidate: Samples, distance: float, radius: float) -> Samples:
+    """`candidate`, mixed with `centre` as far as it takes to bring `distance` down to `radius`."""
+    if distance <= radius:
+        return candidate
+    return centre.mixed(candidate, radius / distance).merged()
 
 
 def read_points(name: str, value: ArrayLike) -> Array:
@@ -93,6 +174,7 @@ def read_points(name: str, value: ArrayLike) -> Array:
 
 
 def read_samples(samples: ArrayLike, weights: ArrayLike | None = None, name: str = "samples") -> Samples:
+    """A user's samples, with their weights scaled to add up to 1. Those of weight 0 are left out."""
     points = read_points(name, samples)
     if weights is None:
         return Samples.even(points)
@@ -101,9 +183,6 @@ def read_samples(samples: ArrayLike, weights: ArrayLike | None = None, name: str
         raise ValueError(f"weights must have shape ({len(points)},), one per sample, got {shares.shape}")
     if shares.min() < 0 or shares.max() == 0:
         raise ValueError(f"weights must be at least 0 and not all 0, got a least weight of {shares.min():g}")
-    return Samples(points[shares > 0], shares[shares > 0] / shares.sum())
-
-
-def shrink(centre: Samples, candidate: Samples, distance: float, radius: float) -> Samples:
-    """`candidate`, mixed with `centre` as far as it takes to bring `distance` down to `radius`."""
-    return candidate if distance <= radius else centre.mixed(candidate, radius / distance).merged()
+    # Scaling by a power of 2 is exact, and keeps the sum from overflowing.
+    shares = np.ldexp(shares, -np.frexp(shares.max())[1])
+    return weighted_only(points, shares / shares.sum())

@@ -4,6 +4,8 @@ from scipy.spatial.distance import cdist, pdist
 
 import drmpc as dr
 from benchmarks.risk.moment_programs import distance, gaussian, matern
+from drmpc.risk.kernels.compression import compress_within
+from drmpc.risk.losses.samples import Samples
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(40, 3)), 3 * RNG.normal(size=(25, 3))
@@ -64,3 +66,19 @@ def test_mmd_of_large_normal_samples_matches_the_closed_form():
     assert dr.mmd(a, b + 1, dr.GaussianKernel(1.0)) == pytest.approx(
         np.sqrt(2 / np.sqrt(3) * (1 - np.exp(-1 / 6))), abs=0.004
     )
+
+
+@pytest.mark.parametrize("kernel", [dr.GaussianKernel(1.0), dr.LaplaceKernel(1.0)])
+def test_compression_keeps_its_promise_when_the_middle_sample_has_diverged(kernel):
+    points = np.random.default_rng(4).normal(size=(1100, 1))
+    points[550] = 1e100
+    samples = Samples.even(points)
+    fewer, error = compress_within(kernel, samples, 1e-4)
+    both = np.concatenate([points, fewer.points])
+    signed = np.concatenate([samples.weights, -fewer.weights])
+    assert signed @ kernel(both, both) @ signed <= error**2 + 1e-14
+
+
+def test_a_custom_kernel_needs_a_function():
+    with pytest.raises(TypeError, match="function must map"):
+        dr.CustomKernel(np.eye(2))

@@ -68,3 +68,23 @@ def test_a_comparison_with_nan_hides_no_loss():
 
     ball, support = dr.TotalVariationBall(0.1), dr.Box(-1, 0.9)
     assert dr.worst_case_expectation([0.4, 0.5, 0.6], ball, loss=loss, support=support).upper >= 0.1
+
+
+def either_by_a_flag(x):
+    flag = np.zeros_like(x[:, 0] > 0)
+    flag += x[:, 0] > 1
+    flag += x[:, 1] > 1
+    return -1.0 * flag
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        either_by_a_flag,
+        lambda x: -1.0 * ((x > 1) @ np.array([True, True])),
+        lambda x: -1.0 * (np.abs(x[:, 0] > 1) + (x[:, 1] > 1)),
+    ],
+)
+def test_booleans_add_as_they_do_in_numpy(function):
+    loss = FunctionLoss.checked(function, "loss", np.zeros((3, 2)))
+    assert loss.envelope(dr.Box([2, 2], [3, 3]))[0] == function(np.array([[2.5, 2.5]]))[0] == -1

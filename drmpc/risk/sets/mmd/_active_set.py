@@ -7,6 +7,9 @@ closed form. The method steps towards that point, drops an atom whose weight rea
 candidate with the best reduced cost. While the atoms cannot reach the ball t is 0, which makes it Wolfe's
 minimum-norm method. The dual function is f = (Σ α_i φ(z_i) − μ̂) / t.
 
+The atoms' block of K + c 11ᵀ is kept as its Cholesky factor L. Adding c 11ᵀ changes nothing on the simplex, and
+keeps the matrix definite when the far atom has norm 0. `solved` holds L⁻¹1, L⁻¹b and L⁻¹l.
+
 Candidate number N, one past the last, is the far atom: mass spread thinly where the kernel sees no sample.
 """
 
@@ -22,7 +25,17 @@ from drmpc.risk.kernels._evaluate import dot, fill_row
 # Lets nearly equal points enter. It overstates the distance, so answers stay inside the ball.
 _RIDGE = 2e-14
 _LARGEST_STEP = 1e9  # Caps t when the ball does not bind. Losses have a range of about 1.
-_ONES, _EMBEDDING, _LOSS = range(3)
+_EQUAL_LOSSES = 1e-22  # A smaller squared spread of the atoms' losses is round-off.
+_COST_ROUNDING = 1e-15  # Of a reduced cost, as a share of c
+_BARRED_LOSS = -1e3  # Stands for −inf, whose product with t = 0 would be NaN.
+# An atom can enter and leave several times. These limits stop a cycle that round-off may cause.
+_TURNS_PER_ATOM = 30
+_SPARE_TURNS = 200
+
+# The rows of `solved`: three right-hand sides, then work space for rotations
+_ONES, _EMBEDDING, _LOSS, _COSINE, _SINE = range(5)
+_SIDES = 3
+_ROWS = 5
 
 
 class Candidates(NamedTuple):
@@ -44,7 +57,8 @@ def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, si
     count = len(start)
     for i in range(size):
         if atoms[i] < count:
-            weight, row = weights[i], rows[start[atoms[i]] :]
+            weight = weights[i]
+            row = rows[start[atoms[i]] :]
             for j in range(count):
                 out[j] += weight * row[j]
 
@@ -52,7 +66,9 @@ def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, si
 @jit
 def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: Array) -> float:
     """Extend the Cholesky factor of K + c 11ᵀ by atoms[size]. Returns its pivot as a share of its diagonal."""
-    new, far, line = atoms[size], len(data.start), factor[size]
+    new = atoms[size]
+    far = len(data.start)
+    line = factor[size]
     diagonal = data.sample_norm + (data.far_norm if new == far else data.rows[data.start[new] + new])
     for i in range(size):
         entry = 0.0 if new == far or atoms[i] == far else data.rows[data.start[new] + atoms[i]]
@@ -62,7 +78,7 @@ def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: 
     solved[_ONES, size] = 1.0
     solved[_EMBEDDING, size] = data.embedding[new]
     solved[_LOSS, size] = data.loss[new]
-    for side in range(3):
+    for side in range(_SIDES):
         solved[side, size] = (solved[side, size] - dot(line, solved[side], size)) / line[size]
     return pivot / diagonal
 
@@ -70,8 +86,9 @@ def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: 
 @jit
 def _remove(leaving: int, atoms: Indices, weights: Array, size: int, factor: Array, solved: Array) -> None:
     """Delete an atom, and restore the factor by Givens rotations."""
-    cosine, sine = solved[3], solved[4]
-    for i in range(leaving, size + 2):
+    cosine = solved[_COSINE]
+    sine = solved[_SINE]
+    for i in range(leaving, size - 1 + _SIDES):
         # The three solved right-hand sides turn as further rows of the factor would.
         inside = i < size - 1
         source = factor[i + 1] if inside else solved[i - size + 1]
@@ -85,14 +102,23 @@ def _remove(leaving: int, atoms: Indices, weights: Array, size: int, factor: Arr
             carried = cosine[j] * following - sine[j] * carried
         if inside:
             length = math.sqrt(carried * carried + source[i + 1] * source[i + 1])
-            cosine[i], sine[i], target[i] = carried / length, source[i + 1] / length, length
-            atoms[i], weights[i] = atoms[i + 1], weights[i + 1]
+            cosine[i] = carried / length
+            sine[i] = source[i + 1] / length
+            target[i] = length
+            atoms[i] = atoms[i + 1]
+            weights[i] = weights[i + 1]
 
 
 @jit
 def _aim(norm: float, radius: float, size: int, factor: Array, solved: Array, target: Array) -> float:
-    """Set `target` to the best weights on the atoms, of either sign. Returns t."""
-    ones, embedding, loss = solved[_ONES], solved[_EMBEDDING], solved[_LOSS]
+    """Set `target` to the best weights on the atoms, of either sign. Returns t.
+
+    In the coordinates Lᵀα the distance is Euclidean. The optimum is the point nearest to the centre whose
+    weights add up to 1, plus t times the part of the loss that is orthogonal to that constraint.
+    """
+    ones = solved[_ONES]
+    embedding = solved[_EMBEDDING]
+    loss = solved[_LOSS]
     total = dot(ones, ones, size)
     shift = (1 - dot(ones, embedding, size)) / total
     mean_loss = dot(ones, loss, size) / total
@@ -103,12 +129,13 @@ def _aim(norm: float, radius: float, size: int, factor: Array, solved: Array, ta
         gain += target[i] * target[i]
     room = radius * radius - nearest
     step = min(math.sqrt(room / gain), _LARGEST_STEP * norm) if room > 0 else 0.0
-    slope = step if gain * norm > 1e-22 else 0.0  # Equal losses leave only rounding here.
+    slope = step if gain * norm > _EQUAL_LOSSES else 0.0
     for i in range(size):
         target[i] = embedding[i] + shift * ones[i] + slope * target[i]
-    for i in range(size - 1, -1, -1):
+    for i in range(size - 1, -1, -1):  # Back substitution with Lᵀ
         line = factor[i]
-        value = target[i] = target[i] / line[i]
+        value = target[i] / line[i]
+        target[i] = value
         for j in range(i):
             target[j] -= value * line[j]
     return step
@@ -117,13 +144,55 @@ def _aim(norm: float, radius: float, size: int, factor: Array, solved: Array, ta
 @jit
 def _first_to_vanish(weights: Array, target: Array, size: int) -> int:
     """Move `weights` towards `target` until one is 0. Returns its place, or −1 on arrival."""
-    share, leaving = 1.0, -1
+    share = 1.0
+    leaving = -1
     for i in range(size):
         if target[i] < 0 and weights[i] <= share * (weights[i] - target[i]):
-            share, leaving = weights[i] / (weights[i] - target[i]), i
+            share = weights[i] / (weights[i] - target[i])
+            leaving = i
     for i in range(size):
         weights[i] = max(weights[i] + share * (target[i] - weights[i]), 0.0)
     return leaving
+
+
+@jit
+def _make_row(data: Candidates, candidate: int, place: int, work: Array) -> None:
+    """Compute the candidate's row of K, and keep it as row number `place` of `data.rows`."""
+    point = np.empty(len(data.columns))
+    for axis in range(len(point)):
+        point[axis] = data.columns[axis, candidate]
+    data.start[candidate] = place * len(data.start)
+    fill_row(data.table, point, data.columns, data.rows[data.start[candidate] :], work)
+
+
+@jit
+def _entering(
+    data: Candidates,
+    atoms: Indices,
+    weights: Array,
+    size: int,
+    step: float,
+    tolerance: float,
+    barrier: Array,
+    cost: Array,
+) -> int:
+    """The candidate with the least cost Kα − b − t l, or −1 if none is under the atoms' by t · `tolerance`."""
+    far = len(data.start)
+    for j in range(far + 1):
+        cost[j] = -data.embedding[j] - step * max(data.loss[j], _BARRED_LOSS)
+    combine_rows(data.rows, data.start, atoms, weights, size, cost)
+    level = 0.0
+    for i in range(size):
+        if atoms[i] == far:
+            cost[far] += weights[i] * data.far_norm
+        level += weights[i] * cost[atoms[i]]
+    best = -1
+    least = level - max(tolerance * step, _COST_ROUNDING * data.sample_norm)
+    for j in range(far + 1):
+        if cost[j] + barrier[j] < least:
+            best = j
+            least = cost[j]
+    return best
 
 
 @jit
@@ -141,22 +210,30 @@ def solve(
     A seed is skipped unless the share `novelty` of its feature is new. The length of `atoms` limits their
     number. Returns that number and t. Callers check the answer: nothing here is taken on trust.
     """
-    count, capacity = len(data.start), len(atoms)
-    factor, solved, target = np.empty((capacity, capacity)), np.empty((5, capacity)), np.empty(capacity)
-    cost, barrier, point = np.empty(count + 1), np.zeros(count + 1), np.empty(len(data.columns))
+    count = len(data.start)
+    capacity = len(atoms)
+    factor = np.empty((capacity, capacity))
+    solved = np.empty((_ROWS, capacity))
+    target = np.empty(capacity)
+    cost = np.empty(count + 1)
+    barrier = np.zeros(count + 1)  # inf for a candidate that may not enter: an atom, or a barred one
     for j in range(count + 1):
         if data.loss[j] == -np.inf:
             barrier[j] = np.inf
-    size, made, step, total = 0, 0, 0.0, 0.0
-    for turn in range(seeds + 30 * capacity + 200):
-        new = atoms[turn] if turn < seeds else atoms[size]
+
+    size = 0
+    rows_made = 0
+    step = 0.0
+    total = 0.0
+    for turn in range(seeds + _TURNS_PER_ATOM * capacity + _SPARE_TURNS):
+        seeding = turn < seeds
+        new = atoms[turn] if seeding else atoms[size]
         if new < count and data.start[new] < 0:
-            for axis in range(len(point)):
-                point[axis] = data.columns[axis, new]
-            fill_row(data.table, point, data.columns, data.rows[made * count :], cost)
-            data.start[new], made = made * count, made + 1
-        atoms[size], weights[size] = new, weights[turn] if turn < seeds else 0.0
-        if _append(data, atoms, size, factor, solved) > novelty or turn >= seeds:
+            _make_row(data, new, rows_made, cost)
+            rows_made += 1
+        atoms[size] = new
+        weights[size] = weights[turn] if seeding else 0.0
+        if _append(data, atoms, size, factor, solved) > novelty or not seeding:
             total += weights[size]
             barrier[new] = np.inf
             size += 1
@@ -171,23 +248,12 @@ def solve(
             leaving = _first_to_vanish(weights, target, size)
             if leaving < 0:
                 break
-            if atoms[leaving] != new or turn < seeds:  # One that leaves at once came in by rounding.
+            if atoms[leaving] != new or seeding:  # One that leaves at once came in by rounding.
                 barrier[atoms[leaving]] = 0.0
             _remove(leaving, atoms, weights, size, factor, solved)
             size -= 1
 
-        for j in range(count + 1):
-            cost[j] = -data.embedding[j] - step * max(data.loss[j], -1e3)
-        combine_rows(data.rows, data.start, atoms, weights, size, cost)
-        level = 0.0
-        for i in range(size):
-            if atoms[i] == count:
-                cost[count] += weights[i] * data.far_norm
-            level += weights[i] * cost[atoms[i]]
-        best, least = -1, level - max(tolerance * step, 1e-15 * data.sample_norm)
-        for j in range(count + 1):
-            if cost[j] + barrier[j] < least:
-                best, least = j, cost[j]
+        best = _entering(data, atoms, weights, size, step, tolerance, barrier, cost)
         if best < 0 or size == capacity:
             break
         atoms[size] = best

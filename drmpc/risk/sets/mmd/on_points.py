@@ -1,103 +1,52 @@
-"""The kernel moment problem on a finite support, for any kernel, with a checked duality gap."""
+"""The kernel moment problem on a finite support, for any kernel, with a checked duality gap.
+
+    maximise  E_P loss    subject to   ‖μ_P − μ̂‖ ≤ ε,   P on the points
+
+Whatever weights α and gain g ≥ 0 a solver returns, f = g (μ_α − μ̂) gives every P in the ball
+
+    E_P loss  ≤  max (loss − f) + E_P f  ≤  max (loss − f) + ⟨f, μ̂⟩ + ε ‖f‖.
+
+That is the upper bound. The lower one is the mean under α, mixed with the samples until it is in the ball.
+Both are computed here from the kernel alone, so no solver is taken on trust.
+"""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.risk.kernels import _evaluate
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.samples import Samples, shrink
 from drmpc.risk.search.conic import pivoted_factor, solve_conic
+from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import Witness
-from drmpc.risk.sets.mmd import _active_set
-from drmpc.risk.sets.mmd.dual_function import ROUNDING, Expansion
+from drmpc.risk.sets.mmd.dual_function import ROUNDING
+from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, Atoms, Ball
 
-MOST_ATOMS = 2500
 MOST_PAIRS = 2e11  # Samples × support points
-_WORKING_SET = 3000
+
 _GAP = 3e-8  # What the solver aims for, as a share of the loss's range
 _ACCEPTED_GAP = 3e-6  # Above it the conic program takes over.
 
+_WORKING_SET = 3000  # More points than this are taken in by turns.
+_MOST_TURNS = 200
+_WORST_ADDED = 500  # The most violated points, which join the working set
+_DRAWN_ADDED = 1000  # Those cluster, so this many of the other violated points join too.
 
-class Atoms(NamedTuple):
-    """Weights on some candidates, and the factor 1/t that turns their embedding less μ̂ into the dual function."""
-
-    chosen: Indices
-    weights: Array
-    gain: float = 0.0
-
-
-@dataclass(frozen=True)
-class Ball:
-    """An MMD ball around weighted points, with the squared norm of their embedding."""
-
-    kernel: Kernel
-    centre: Samples
-    radius: float
-    norm: float
-
-    def embedding(self, points: Array) -> Array:
-        return self.kernel.expand(points, *self.centre)
-
-    def seeds(self) -> Atoms:
-        """A cold start, for candidates that begin with the centre's points."""
-        count = len(self.centre.points)
-        wanted = min(
-            max(8, 3 * self.kernel.diagonal(self.centre.points[:1])[0] / self.norm), count, MOST_ATOMS - 1
-        )
-        chosen = np.linspace(0, count - 1, int(wanted)).astype(np.int64)
-        return Atoms(chosen, self.centre.weights[chosen])
-
-    def solve(
-        self,
-        points: Array,
-        embedding: Array,
-        losses: Array,
-        start: Atoms,
-        gap: float,
-        far: tuple[float, float] = (-np.inf, 0.0),
-    ) -> Atoms:
-        """The best weights on a few thousand `points`. `far` is the far atom's loss and squared norm."""
-        count, table = len(points), self.kernel.table(points.shape[1])
-        least = losses.min()
-        span = max(losses.max(), far[0]) - least or 1.0
-        if table is None:
-            rows, starts = np.ravel(self.kernel.matrix(points, points)), np.arange(count) * count
-            table = np.empty((0, _evaluate.AXES))
-        else:
-            rows, starts = np.empty(count * count), np.full(count, -1)
-        candidates = _active_set.Candidates(
-            rows, starts, table, _evaluate.by_axis(points), np.append(embedding, 0.0),
-            (np.append(losses, far[0]) - least) / span, self.norm, far[1],
-        )  # fmt: skip
-        capacity, seeds = min(count + 2, MOST_ATOMS), len(start.chosen)
-        chosen, weights = np.empty(capacity, np.int64), np.empty(capacity)
-        chosen[:seeds], weights[:seeds] = start.chosen, start.weights
-        # Under this radius the distance is lost in rounding. The caller's check then shrinks the answer.
-        radius = math.sqrt(max(self.radius**2 * (1 - 1e-9) - 50 * ROUNDING * self.norm, 1e-12 * self.norm))
-        size, step = _active_set.solve(
-            candidates, radius, gap, chosen, weights, seeds, 0.0 if start.gain else 0.02
-        )
-        weights = weights[:size] / weights[:size].sum()
-        return Atoms(chosen[:size], weights, span / (step or radius))
-
-    def dual(self, atoms: Samples, gain: float, scales: Array) -> Expansion:
-        """f = gain · (embedding of `atoms` − embedding of the centre)."""
-        signed = np.concatenate([atoms.weights, -self.centre.weights])
-        centres, net = Samples(np.concatenate([atoms.points, self.centre.points]), signed).merged()
-        return Expansion(self.kernel, centres, gain * net, scales)
+_FACTOR_ERROR = 1e-14  # Of the conic program's features, as a share of ‖μ̂‖²
+_LEAST_CONIC_RADIUS = 1e-6  # As a share of ‖μ̂‖. The conic solver cannot resolve a smaller one.
 
 
 class _Checked(NamedTuple):
+    """What a solver's answer proves and attains."""
+
     upper: float
     lower: float
-    distribution: Samples
+    distribution: Samples  # In the ball. It attains `lower`.
     excess: Array  # loss − f at every point
     atoms: Atoms
-    norm: float
+    norm: float  # ‖f‖
 
 
 def solve_finite(
@@ -113,74 +62,109 @@ def solve_finite(
     span = np.ptp(losses)
     if span == 0:
         return float(losses[0]), samples, Witness.constant(losses[0])
-    embedding = kernel.expand(points, *samples)
-    ball = Ball(kernel, samples, radius + slack, float(samples.weights @ embedding[:count]))
 
-    def check(atoms: Atoms) -> _Checked:
-        found = Samples(points[atoms.chosen], atoms.weights)
-        shift = kernel.expand(points, *found) - embedding
-        size = sum(float(part.weights @ np.sqrt(kernel.diagonal(part.points))) for part in (found, samples))
-        mean = float(samples.weights @ shift[:count])
-        distance = math.sqrt(max(float(atoms.weights @ shift[atoms.chosen]) - mean, 0) + ROUNDING * size**2)
-        excess = losses - atoms.gain * (shift - ROUNDING * size**2)
-        upper = excess.max() + atoms.gain * (mean + ball.radius * distance)
-        share = min(ball.radius / distance, 1.0)
-        lower = share * atoms.weights @ losses[atoms.chosen] + (1 - share) * samples.weights @ losses[:count]
-        found = shrink(samples, found, distance, ball.radius)
-        return _Checked(min(upper, losses.max()), float(lower), found, excess, atoms, atoms.gain * distance)
+    program = _Program(kernel, samples, points, losses, radius + slack)
+    answers = [program.by_active_set()]
+    if answers[0].upper - answers[0].lower > _ACCEPTED_GAP * span and len(points) <= _WORKING_SET:
+        answers += program.by_conic_solver()
+    primal = max(answers, key=lambda answer: answer.lower)
+    dual = min(answers, key=lambda answer: answer.upper)
+    upper = checked_upper(dual.upper, primal.lower, scale=span)
+    return upper, primal.distribution, program.witness(dual, radius)
 
-    rng, atoms = np.random.default_rng(0), ball.seeds()
-    working = np.arange(len(points))
-    if len(points) > _WORKING_SET:
-        working = _next_working_set(atoms.chosen, rng.permutation(len(points)), rng)
-        atoms = atoms._replace(chosen=np.arange(len(atoms.chosen)))
-    for _ in range(200):
-        atoms = ball.solve(points[working], embedding[working], losses[working], atoms, _GAP)
-        best = check(atoms._replace(chosen=working[atoms.chosen]))
-        violated = np.flatnonzero(best.excess > best.excess[working].max() + _GAP * span)
-        if not len(violated) or len(atoms.chosen) == MOST_ATOMS:
-            break
-        working = _next_working_set(best.atoms.chosen, violated[np.argsort(-best.excess[violated])], rng)
-        atoms = atoms._replace(chosen=np.arange(len(atoms.chosen)))
 
-    primal = best
-    if best.upper - best.lower > _ACCEPTED_GAP * span and len(points) <= _WORKING_SET:
-        for other in map(check, _conic_answers(ball, points, losses)):
-            primal, best = max(primal, other, key=lambda c: c.lower), min(best, other, key=lambda c: c.upper)
-    return best.upper, primal.distribution, _witness(ball, points, losses, best, radius)
+class _Program:
+    def __init__(self, kernel: Kernel, samples: Samples, points: Array, losses: Array, radius: float) -> None:
+        self.kernel = kernel
+        self.samples = samples
+        self.points = points
+        self.losses = losses
+        self.own = slice(len(samples.points))  # The samples among the points
+        self.embedding = kernel.expand(points, *samples)
+        self.ball = Ball(kernel, samples, radius, float(samples.weights @ self.embedding[self.own]))
+
+    def check(self, atoms: Atoms) -> _Checked:
+        samples = self.samples
+        radius = self.ball.radius
+        found = Samples(self.points[atoms.chosen], atoms.weights)
+        shift = self.kernel.expand(self.points, *found) - self.embedding  # μ_α − μ̂
+        rounding = ROUNDING * (self._mean_length(found) + self._mean_length(samples)) ** 2
+        at_centre = float(samples.weights @ shift[self.own])
+        at_atoms = float(atoms.weights @ shift[atoms.chosen])
+        distance = math.sqrt(max(at_atoms - at_centre, 0) + rounding)  # A square, up to round-off
+
+        excess = self.losses - atoms.gain * (shift - rounding)
+        upper = excess.max() + atoms.gain * (at_centre + radius * distance)
+        upper = min(upper, self.losses.max())  # The bound that f = 0 gives
+
+        share = min(radius / distance, 1.0)
+        moved = share * atoms.weights @ self.losses[atoms.chosen]
+        stayed = (1 - share) * samples.weights @ self.losses[self.own]
+        distribution = shrink(samples, found, distance, radius)
+        return _Checked(upper, float(moved + stayed), distribution, excess, atoms, atoms.gain * distance)
+
+    def _mean_length(self, distribution: Samples) -> float:
+        """E ‖φ‖, with which rounding errors scale."""
+        return float(distribution.weights @ np.sqrt(self.kernel.diagonal(distribution.points)))
+
+    def by_active_set(self) -> _Checked:
+        """Solve on a working set of the points, until no other point has a larger excess."""
+        rng = np.random.default_rng(0)
+        atoms = self.ball.seeds()
+        working = np.arange(len(self.points))
+        if len(working) > _WORKING_SET:
+            working = _next_working_set(atoms.chosen, rng.permutation(len(working)), rng)
+            atoms = atoms.renumbered()
+        tolerance = _GAP * np.ptp(self.losses)
+        for _ in range(_MOST_TURNS):
+            points = self.points[working]
+            atoms = self.ball.solve(points, self.embedding[working], self.losses[working], atoms, _GAP)
+            answer = self.check(atoms._replace(chosen=working[atoms.chosen]))
+            violated = np.flatnonzero(answer.excess > answer.excess[working].max() + tolerance)
+            if not len(violated) or len(atoms.chosen) == MOST_ATOMS:
+                break
+            ranked = violated[np.argsort(-answer.excess[violated])]
+            working = _next_working_set(answer.atoms.chosen, ranked, rng)
+            atoms = atoms.renumbered()
+        return answer
+
+    def by_conic_solver(self) -> list[_Checked]:
+        """A second opinion from cvxpy, on explicit features. The list is empty if that fails."""
+        points = self.points
+        norm = self.ball.norm
+
+        def column(j: int) -> Array:
+            return self.kernel.matrix(points[j : j + 1], points)[0]
+
+        features = pivoted_factor(column, self.kernel.diagonal(points), _FACTOR_ERROR * norm, len(points))
+        features = features / math.sqrt(norm)
+        radius = max(self.ball.radius / math.sqrt(norm), _LEAST_CONIC_RADIUS)
+        span = np.ptp(self.losses)
+        losses = (self.losses - self.losses.min()) / span
+        answer = solve_conic(features, losses, self.samples.weights @ features[self.own], radius)
+        if answer is None:
+            return []
+        weights, multipliers = answer
+        chosen = np.flatnonzero(weights > 0)
+        gain = span * float(np.linalg.norm(multipliers)) / (radius * norm)  # ‖f‖ / ε, in the original units
+        return [self.check(Atoms(chosen, weights[chosen], gain))]
+
+    def witness(self, answer: _Checked, radius: float) -> Witness:
+        """max (loss − f) + f, priced for a ball of `radius`."""
+        if answer.upper >= self.losses.max():
+            return Witness.constant(self.losses.max())
+        atoms = answer.atoms
+        offset = answer.excess.max()
+
+        def function(where: Array) -> Array:
+            of_atoms = self.kernel.expand(where, self.points[atoms.chosen], atoms.weights)
+            return offset + atoms.gain * (of_atoms - self.ball.embedding(where))
+
+        return Witness(function, radius * answer.norm, lambda: float(function(self.points).max()))
 
 
 def _next_working_set(kept: Indices, ranked: Indices, rng: np.random.Generator) -> Indices:
-    """The atoms, then the best of the `ranked` points and, since those cluster, a draw from the rest."""
+    """The atoms, then the first of the `ranked` points, then a draw from the rest."""
     ranked = ranked[~np.isin(ranked, kept)]
-    return np.concatenate([kept, ranked[:500], rng.permutation(ranked[500:])[:1000]])
-
-
-def _conic_answers(ball: Ball, points: Array, losses: Array) -> list[Atoms]:
-    kernel, centre = ball.kernel, ball.centre
-    tolerance = 1e-14 * ball.norm
-    features = pivoted_factor(
-        lambda j: kernel.matrix(points[j : j + 1], points)[0], kernel.diagonal(points), tolerance, len(points)
-    )
-    unit, least, span = math.sqrt(ball.norm), losses.min(), np.ptp(losses)
-    features, radius = features / unit, max(ball.radius / unit, 1e-6)
-    answer = solve_conic(
-        features, (losses - least) / span, centre.weights @ features[: len(centre.weights)], radius
-    )
-    if answer is None:
-        return []
-    weights, multipliers = answer
-    chosen = np.flatnonzero(weights > 0)
-    return [Atoms(chosen, weights[chosen], span * float(np.linalg.norm(multipliers)) / (radius * ball.norm))]
-
-
-def _witness(ball: Ball, points: Array, losses: Array, best: _Checked, radius: float) -> Witness:
-    if best.upper >= losses.max():
-        return Witness.constant(losses.max())
-    atoms, offset = best.atoms, best.excess.max()
-
-    def function(where: Array) -> Array:
-        shift = ball.kernel.expand(where, points[atoms.chosen], atoms.weights) - ball.embedding(where)
-        return offset + atoms.gain * shift
-
-    return Witness(function, radius * best.norm, lambda: float(function(points).max()))
+    drawn = rng.permutation(ranked[_WORST_ADDED:])[:_DRAWN_ADDED]
+    return np.concatenate([kept, ranked[:_WORST_ADDED], drawn])

@@ -1,4 +1,13 @@
-"""The MMD ball around samples that have no spread, where the median bandwidth is 0."""
+"""The MMD ball around samples that have no spread, where the median bandwidth is 0.
+
+The kernel is then 1 for equal points and else 0, so the MMD is the Euclidean distance between the vectors of
+point masses. With x the commonest point and U a bound on the loss,
+
+    U − (U − loss(x)) k(x, ·)
+
+lies above the loss. The mass at x changes by at most min(ε, 1), which gives its price. Moving a mass w from
+x evenly to m other points costs w √(1 + 1/m), so a cloud of points at the loss's peak nearly attains that.
+"""
 
 import numpy as np
 
@@ -6,11 +15,15 @@ from drmpc._shared.types import Array
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.losses import Loss
 from drmpc.risk.losses.regions import Box
-from drmpc.risk.losses.samples import Samples
+from drmpc.risk.losses.samples import Samples, weighted_only
 from drmpc.risk.search.loss_maximum import Peak
 from drmpc.risk.sets.base import Witness
 
 NO_SPREAD = "The samples that set the bandwidth are all equal, so it is 0: the kernel tells all points apart."
+
+_CLOUD = np.linspace(0, 1e-3, 1000)[
+    :, None
+]  # Steps past the peak, as shares of its distance from the samples
 
 
 class PointKernel(Kernel):
@@ -26,18 +39,20 @@ class PointKernel(Kernel):
 def solve_pointwise(
     samples: Samples, loss: Loss, support: Box, peak: Peak, radius: float
 ) -> tuple[Witness, Samples]:
-    """Mass that leaves the commonest point, and spreads out, costs as much MMD as it weighs."""
+    """A witness, and a distribution in the ball."""
     points, weights = samples.merged()
     common = int(weights.argmax())
-    point, value = points[common], loss(points)[common]
-    cloud = support.clip(peak.point + np.linspace(0, 1e-3, 1000)[:, None] * (peak.point - point))
-    cloud = np.unique(np.concatenate([peak.point[None], cloud[loss(cloud) >= peak.value]]), axis=0)
-    moved = min(radius / np.sqrt(1 + 1 / len(cloud)), weights[common])
-    weights[common] -= moved
-    weights = np.append(weights, np.full(len(cloud), moved / len(cloud)))
+    point = points[common]
+    value = loss(points)[common]
     witness = Witness(
         lambda where: np.where((where == point).all(axis=1), value, peak.upper),
         min(radius, 1.0) * (peak.upper - value),
         lambda: peak.upper,
     )
-    return witness, Samples(np.concatenate([points, cloud])[weights > 0], weights[weights > 0])
+
+    cloud = support.clip(peak.point + _CLOUD * (peak.point - point))
+    cloud = np.unique(np.concatenate([peak.point[None], cloud[loss(cloud) >= peak.value]]), axis=0)
+    moved = min(radius / np.sqrt(1 + 1 / len(cloud)), weights[common])
+    weights[common] -= moved
+    weights = np.append(weights, np.full(len(cloud), moved / len(cloud)))
+    return witness, weighted_only(np.concatenate([points, cloud]), weights)
