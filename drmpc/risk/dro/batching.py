@@ -23,12 +23,6 @@ Batch: TypeAlias = cp.Expression | Array  # Traced intervals can stand in for th
 
 _SEMIDEFINITE = 1e-10  # A negative eigenvalue within this share of the largest is round-off.
 
-
-def _huber(node: cp.Expression, x: Array) -> Array:
-    inner = np.minimum(np.abs(x), node.M.value)
-    return inner * (2 * np.abs(x) - inner)
-
-
 # Atoms that only rearrange entries
 _SELECTIONS = {
     "index",
@@ -41,22 +35,23 @@ _SELECTIONS = {
     "Vstack",
     "Concatenate",
 }
-# Atoms that act entry by entry, in NumPy operations
-_ELEMENTWISE: dict[str, Callable[..., Batch]] = {
-    "AddExpression": lambda node, *terms: functools.reduce(operator.add, terms),
-    "NegExpression": lambda node, x: -x,
-    "multiply": lambda node, x, y: x * y,
-    "DivExpression": lambda node, x, y: x / y,
-    "abs": lambda node, x: np.abs(x),
-    "maximum": lambda node, *terms: functools.reduce(np.maximum, terms),
-    "minimum": lambda node, *terms: functools.reduce(np.minimum, terms),
-    "exp": lambda node, x: np.exp(x),
-    "log": lambda node, x: np.log(x),
-    "log1p": lambda node, x: np.log1p(x),
-    "logistic": lambda node, x: np.logaddexp(0, x),
-    "Power": lambda node, x: x ** float(node.p.value),
-    "HuberAtom": _huber,
+# Atoms that act entry by entry, in NumPy operations: on one argument, and on two or more
+_UNARY: dict[str, Callable[[Array], Array]] = {
+    "NegExpression": np.negative,
+    "abs": np.abs,
+    "exp": np.exp,
+    "log": np.log,
+    "log1p": np.log1p,
+    "logistic": functools.partial(np.logaddexp, 0),
 }
+_BINARY: dict[str, np.ufunc] = {
+    "AddExpression": np.add,
+    "multiply": np.multiply,
+    "DivExpression": np.divide,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+}
+_ELEMENTWISE = {*_UNARY, *_BINARY, "Power", "HuberAtom"}
 _NORMS = {"norm1": 1, "norm_inf": np.inf}
 
 
@@ -154,7 +149,15 @@ class _Node:
         operands = [self._spread(index, self.node.shape) for index in range(len(self.batches))]
         if _is_symbolic(*operands):
             return self.node.copy([cp.Expression.cast_to_const(operand) for operand in operands])
-        return _ELEMENTWISE[self.name](self.node, *operands)
+        if self.name in _BINARY:
+            return functools.reduce(_BINARY[self.name], operands)
+        [x] = operands
+        if self.name == "Power":
+            return x ** float(self.node.p.value)
+        if self.name == "HuberAtom":
+            inner = np.minimum(np.abs(x), self.node.M.value)
+            return inner * (2 * np.abs(x) - inner)
+        return _UNARY[self.name](x)
 
     def _select(self) -> Batch:
         """Run the atom on the numbers of its arguments' entries, and pick the columns that come out."""
