@@ -302,7 +302,8 @@ class ScenarioMPC(BaseController):
             mean = scenario_mean(solution.w, task.weights)
             states = mean[: stages.nx].T.copy()
             inputs = mean[stages.n :, :-1].T.copy()
-            inputs = np.minimum(np.maximum(inputs, problem.input_lower), problem.input_upper)
+            np.maximum(inputs, problem.input_lower, out=inputs)
+            np.minimum(inputs, problem.input_upper, out=inputs)
             policy = Policy(inputs) if task.gain is None else Policy(inputs, task.gain.copy(), states)
             message = solution.message
         else:

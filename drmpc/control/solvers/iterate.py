@@ -143,7 +143,7 @@ class Iterate:
         allowed = self.scale * round_off
         allowed[: stages.n] = gaps * self.scale[: stages.n]
         allowed[stages.n :] += stages.tolerances
-        return bool((self.largest <= allowed).all()) and self.is_finite
+        return self.is_finite and bool((self.largest <= allowed).all())
 
     def cost_gradient(self, values: Array, mixture: Array | None) -> Array:
         """A new array of the cost's gradient at each node."""

@@ -21,6 +21,7 @@ from drmpc.control.solvers.derivatives import (
 from drmpc.control.solvers.locks import symbolic_property
 from drmpc.control.solvers.policies import PolicyKind
 from drmpc.modeling import ControlProblem
+from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.tape import Program, Tape
 
 _BOUND_TOLERANCE = 1e-9  # Relative to the bound.
@@ -113,8 +114,9 @@ class Stages:
         bound_rows = policy.inputs_differ
         return problem.compiled(("stages", bound_rows), lambda: Stages(problem, bound_rows))
 
+    @symbolic
     def expressions(self) -> Expressions:
-        """One node in new symbols. The caller holds `SYMBOLIC_LOCK`."""
+        """One node in new symbols. Whoever builds on them holds `SYMBOLIC_LOCK`."""
         problem = self.problem
         dynamics = problem.model.dynamics
         program = Program()
@@ -167,8 +169,9 @@ class Stages:
         values[stage, -count:] = values[terminal, -count:]
         return values
 
+    @symbolic
     def constant_matrices(self, entries: list[int]) -> Matrices | None:
-        """The derivatives by w and these entries of the data, if constant. The caller holds `SYMBOLIC_LOCK`."""
+        """The derivatives by w and these entries of the data, or None unless they are constant."""
         model = self.problem.model
         if model.method not in ("discrete", "exact") or model.algebraic.size:
             return None

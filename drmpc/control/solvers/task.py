@@ -75,7 +75,8 @@ class Task:
     def step_shift(self) -> Array:
         """What is added to the rows, (row, H + 1): the back-off, or -inf where a row does not hold."""
         shift = self.stages.shift.copy()
-        shift.ravel()[self.stages.entries] += self.backoff
+        if np.count_nonzero(self.backoff):  # Most steps have none, and the indexing is slow.
+            shift.ravel()[self.stages.entries] += self.backoff
         return shift
 
     def node_shift(self) -> Array:

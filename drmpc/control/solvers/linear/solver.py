@@ -185,7 +185,7 @@ class _CondensedQP:
         # A quadratic rises by the mean of its gradients at both ends, times the distance.
         gradients = self.offsets.vector[self.map.gradient] + self.vector[self.map.gradient]
         cost = self.offsets.cost + 0.5 * float(self.z @ gradients)
-        if len(self.present) and self.present.max() > 0:
+        if np.count_nonzero(self.present > 0):  # On so few rows this is quicker than `max` or `any`.
             cost += self._penalty()
         if not math.isfinite(cost):
             raise QPFailure("the cost is not finite")

@@ -78,6 +78,7 @@ class InteriorPoint:
             self.hessian[(m + 1) * np.arange(n, m)] += self.damping
         self.stiffness = np.empty(qp.rows.shape)
         self.force = np.empty(qp.rows.shape)
+        self._flat = (self.stiffness.ravel(), self.force.ravel(), self.rows.ravel())  # Views.
         self.factors = np.empty(self.hessian.shape)
         self.scratch = np.empty((n * m, qp.count))
 
@@ -154,9 +155,8 @@ class InteriorPoint:
         qp = self.qp
         patterns = qp.stages.patterns
         products = self.products
-        stiffness = self.stiffness.ravel()
-        force = self.force.ravel()
-        aim(self.state, self.direction, target, self.rows.ravel(), self.scale, qp.unit, stiffness, force)
+        stiffness, force, rows = self._flat
+        aim(self.state, self.direction, target, rows, self.scale, qp.unit, stiffness, force)
         if refactor:
             self._factorise()
         gradient = self.gradient.copy()

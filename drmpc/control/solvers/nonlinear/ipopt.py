@@ -73,9 +73,7 @@ class IpoptSolver:
         reason = statistics["return_status"]
         if reason == "NonIpopt_Exception_Thrown":
             raise KeyboardInterrupt  # CasADi turns Ctrl-C into this status.
-        # A run that ends before its first iterate leaves the count of the run before.
-        if "iterations" in statistics:
-            budget.used += statistics["iter_count"]
+        budget.used += statistics.get("iter_count", 0)
 
         change = w - start.point[: stages.m]
         end = start.moved(change)

@@ -13,7 +13,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.task import Task
-from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
+from drmpc.modeling.expressions.compiled import symbolic
 
 _NO_SCALE = 1e-20  # A variable under this is 0, which says nothing of its unit.
 
@@ -48,6 +48,7 @@ def program_key(task: Task, substeps: int) -> tuple[object, ...]:
     return task.policy, task.stages.bound_rows, task.count, gain, substeps
 
 
+@symbolic
 def build_program(task: Task, substeps: int, options: Mapping[str, object]) -> IpoptProgram:
     stages = task.stages
     count = task.count
@@ -55,31 +56,30 @@ def build_program(task: Task, substeps: int, options: Mapping[str, object]) -> I
     nodes = (stages.horizon + 1) * count
     has_recourse = task.policy.has_recourse
     soft = np.flatnonzero(~stages.hard).tolist()
-    with SYMBOLIC_LOCK:
-        states = ca.MX.sym("states", n, nodes - count)
-        inputs = ca.MX.sym("inputs", stages.nu, 1 + nodes - 2 * count if has_recourse else stages.horizon)
-        slacks = ca.MX.sym("slacks", *_slack_shape(task))
-        first = ca.MX.sym("first", n, count)
-        data = ca.MX.sym("data", stages.value_tape.sizes[1], nodes)
-        unit = ca.MX.sym("unit", stages.m)
-        row_unit = ca.MX.sym("row_unit", len(stages.names))
-        cost_unit = ca.MX.sym("cost_unit")
+    states = ca.MX.sym("states", n, nodes - count)
+    inputs = ca.MX.sym("inputs", stages.nu, 1 + nodes - 2 * count if has_recourse else stages.horizon)
+    slacks = ca.MX.sym("slacks", *_slack_shape(task))
+    first = ca.MX.sym("first", n, count)
+    data = ca.MX.sym("data", stages.value_tape.sizes[1], nodes)
+    unit = ca.MX.sym("unit", stages.m)
+    row_unit = ca.MX.sym("row_unit", len(stages.names))
+    cost_unit = ca.MX.sym("cost_unit")
 
-        w = _nodes(task, ca.horzcat(first, ca.diag(unit[:n]) @ states), ca.diag(unit[n:]) @ inputs)
-        values = _values(task, substeps, w, data)
-        gaps = ca.diag(1 / unit[:n]) @ values[:n, : nodes - count] - states
-        rows = ca.diag(1 / row_unit) @ values[stages.rows, :]
-        cost = ca.sum2(values[-1, :])
-        if soft:
-            rows[soft, :] -= slacks if has_recourse else slacks[:, (np.arange(nodes) // count).tolist()]
-            amount = slacks @ data[-1, :].T if has_recourse else ca.sum2(slacks)
-            cost += ca.dot(stages.penalties[soft] * row_unit[soft], amount)
+    w = _nodes(task, ca.horzcat(first, ca.diag(unit[:n]) @ states), ca.diag(unit[n:]) @ inputs)
+    values = _values(task, substeps, w, data)
+    gaps = ca.diag(1 / unit[:n]) @ values[:n, : nodes - count] - states
+    rows = ca.diag(1 / row_unit) @ values[stages.rows, :]
+    cost = ca.sum2(values[-1, :])
+    if soft:
+        rows[soft, :] -= slacks if has_recourse else slacks[:, (np.arange(nodes) // count).tolist()]
+        amount = slacks @ data[-1, :].T if has_recourse else ca.sum2(slacks)
+        cost += ca.dot(stages.penalties[soft] * row_unit[soft], amount)
 
-        variables = ca.veccat(states, inputs, slacks)
-        given = ca.veccat(first, data, unit, row_unit, cost_unit)
-        nlp = {"x": variables, "p": given, "f": cost / cost_unit, "g": ca.densify(ca.veccat(gaps, rows))}
-        solver = ca.nlpsol("scenarios", "ipopt", nlp, dict(options))
-        return IpoptProgram(solver, ca.Function("expand", [variables, given], [w]))
+    variables = ca.veccat(states, inputs, slacks)
+    given = ca.veccat(first, data, unit, row_unit, cost_unit)
+    nlp = {"x": variables, "p": given, "f": cost / cost_unit, "g": ca.densify(ca.veccat(gaps, rows))}
+    solver = ca.nlpsol("scenarios", "ipopt", nlp, dict(options))
+    return IpoptProgram(solver, ca.Function("expand", [variables, given], [w]))
 
 
 def program_arguments(start: Iterate, units: Units) -> dict[str, Array]:
