@@ -28,13 +28,19 @@ from drmpc.risk.kernels.kernels import (
     MaternKernel,
     PolynomialKernel,
 )
+from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope
+from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.consistency import ProofError
-from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.sets.base import AmbiguitySet, Bracket, MarginBounds, RadiusBall
+from drmpc.risk.sets.covered_shifts import CoveredShifts
+from drmpc.risk.sets.delegating import DelegatingSet
 from drmpc.risk.sets.divergence import KLBall, TotalVariationBall
+from drmpc.risk.sets.dual_forms import DualForms
 from drmpc.risk.sets.mmd.ball import MMDBall
 from drmpc.risk.sets.moments import MomentSet
 from drmpc.risk.sets.wasserstein import WassersteinBall
+from drmpc.risk.sets.witness import FittedWitness, Witness
 from drmpc.risk.statistics.classical import (
     cantelli_bound,
     clopper_pearson_bound,
@@ -43,8 +49,9 @@ from drmpc.risk.statistics.classical import (
     scenario_prior_bound,
 )
 from drmpc.risk.statistics.intervals import Interval
+from drmpc.risk.worst_case.cvar import worst_case_cvar
 from drmpc.risk.worst_case.probability import worst_case_expectation, worst_case_probability
-from drmpc.risk.worst_case.quantile_cvar import worst_case_cvar, worst_case_quantile
+from drmpc.risk.worst_case.quantile import worst_case_quantile
 from drmpc.risk.worst_case.radius import (
     bootstrap_radius,
     concentration_radius,
@@ -67,17 +74,22 @@ __all__ = [
     "Audit",
     "BackoffRule",
     "Box",
+    "Bracket",
     "Certificate",
     "CertifiedMPC",
     "ChanceConstraint",
     "Constraint",
     "ControlProblem",
     "Controller",
+    "CoveredShifts",
     "CustomKernel",
+    "DelegatingSet",
     "Design",
+    "DualForms",
     "Ellipsoid",
     "Estimator",
     "ExtendedKalmanFilter",
+    "FittedWitness",
     "GaussianKernel",
     "GradientBackoff",
     "Interval",
@@ -85,7 +97,9 @@ __all__ = [
     "Kernel",
     "KernelBackoff",
     "LaplaceKernel",
+    "Loss",
     "MMDBall",
+    "MarginBounds",
     "MaternKernel",
     "Model",
     "MomentSet",
@@ -94,8 +108,10 @@ __all__ = [
     "Polytope",
     "ProofError",
     "QuantileBackoff",
+    "RadiusBall",
     "Riccati",
     "RobustDecision",
+    "Samples",
     "ScenarioMPC",
     "ShiftMonitor",
     "Simulation",
@@ -107,7 +123,9 @@ __all__ = [
     "TubeMPC",
     "Uncertainty",
     "Verdict",
+    "Violation",
     "WassersteinBall",
+    "Witness",
     "WorstCase",
     "audit",
     "bootstrap_radius",

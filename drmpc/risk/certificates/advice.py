@@ -2,27 +2,48 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from drmpc._shared.text import percent
 from drmpc.risk.certificates.margin_table import MarginTable
-from drmpc.risk.sets.base import AmbiguitySet, RadiusBall
+from drmpc.risk.sets.base import AmbiguitySet
+
+_FIRST_RADIUS = 0.01  # Where the search starts for a set whose own radius is 0
+_GROWTH = 4  # Of the radius, until both sides of the answer are known
+_ACCURACY = 1.01
+_MOST_TRIALS = 40
+
+_GOAL_SHARE = 0.9  # Of the allowed risk. A floor right at it would leave no room to back off.
+_ROOM = 1.1  # Likewise, of the floor
+_LEAST_GAIN = 1.5  # Advice to take fewer samples more than this would be lost in the noise.
+# With no violation among n samples, a bound with confidence is a few times ln(1/δ) / n above the set's own.
+_AMPLE_SAMPLES = 20
+_MODERATE_SAMPLES = 10
 
 
 def largest_radius(ambiguity: AmbiguitySet, holds: Callable[[AmbiguitySet], bool]) -> float | None:
     """The largest radius, within 1%, for which `holds`; None if there is none."""
-    if not isinstance(ambiguity, RadiusBall):
+    if ambiguity.radius is None:
         raise ValueError(f"{ambiguity!r} has no radius")
-    if not holds(replace(ambiguity, radius=0.0)):
+    if not holds(ambiguity.with_radius(0.0)):
         return None
-    low, high, radius = 0.0, np.inf, ambiguity.radius or 0.01
-    for _ in range(40):
-        low, high = (radius, high) if holds(replace(ambiguity, radius=radius)) else (low, radius)
-        if high <= 1.01 * low:
+    low = 0.0
+    high = np.inf
+    radius = ambiguity.radius or _FIRST_RADIUS
+    for _ in range(_MOST_TRIALS):
+        if holds(ambiguity.with_radius(radius)):
+            low = radius
+        else:
+            high = radius
+        if high <= _ACCURACY * low:
             return low
-        radius = 4 * low if high == np.inf else math.sqrt(low * high) or high / 4
+        if high == np.inf:
+            radius = _GROWTH * low
+        elif low == 0:
+            radius = high / _GROWTH
+        else:
+            radius = math.sqrt(low * high)
     return low if high < np.inf else np.inf
 
 
@@ -35,45 +56,58 @@ def floor_advice(
     delta: float | None,
 ) -> str:
     """Say that `allowed` is under the `floor` of an entry, and name settings that leave room to back off."""
-    chosen, goal, count = np.array([entry]), 0.9 * allowed, entries.counts[entry]
     fact = f"max_risk {percent(allowed)} is under the floor of {percent(floor)}, which no back-off can lower."
-    if entries.summary.diverged[entry] > 0.5 * allowed:
-        return f"{fact} {percent(entries.summary.diverged[entry])} of the rollouts diverged."
-    options, shift_alone = [], entries.floors(ambiguity, chosen, None)[0]
-    if isinstance(ambiguity, RadiusBall):
+    diverged = entries.summary.diverged[entry]
+    if diverged > allowed / 2:
+        return f"{fact} {percent(diverged)} of the rollouts diverged."
+
+    chosen = np.array([entry])
+    goal = _GOAL_SHARE * allowed
+    options = []
+    if ambiguity.radius is not None:
         radius = largest_radius(ambiguity, lambda ball: entries.floors(ball, chosen, delta)[0] <= goal)
         if radius:
             options.append(f"a radius of at most {_round_down(radius):g}")
-    if delta is not None and shift_alone < goal:
-        # The sampling error falls at least as fast as 1/√n.
-        needed = min(
-            count * ((floor - shift_alone) / (goal - shift_alone)) ** 2,
-            -20 * math.log(delta) / (goal - shift_alone),
-        )
-        enough = _round_up(max(needed, 1.5 * count))
-        options.append(
-            f"about {enough:,} samples in place of {count:,} ({_round_up(enough / count):,} times the data)"
-        )
-        # A rollout on a recorded series uses a row at each step, so the first step has the most samples.
-        richest = np.flatnonzero(entries.counts == entries.counts.max())
-        if entries.counts.max() > count and entries.floors(ambiguity, richest, delta).max() <= goal:
-            options.append(f'one step alone (scope="first_step"), which has {entries.counts.max():,} samples')
-    if not options and delta is not None and isinstance(ambiguity, RadiusBall):
-        radius = _round_down(0.5 * ambiguity.radius * goal / shift_alone)
-        options.append(
-            f"a radius of {radius:g} with about {_round_up(-10 * math.log(delta) / goal):,} samples"
-        )
-    if 1.1 * floor < 1:
-        options.append(f"a max_risk of {percent(1.1 * floor)} or more")
+    if delta is not None:
+        set_floor = entries.floors(ambiguity, chosen, None)[0]  # Without the sampling error
+        if set_floor < goal:
+            options.append(_more_samples(entries.counts[entry], floor - set_floor, goal - set_floor, delta))
+            options += _first_step_alone(entries, entry, ambiguity, goal, delta)
+        elif not options and ambiguity.radius is not None:
+            radius = _round_down(ambiguity.radius * goal / set_floor / 2)
+            samples = _round_up(-_MODERATE_SAMPLES * math.log(delta) / goal)
+            options.append(f"a radius of {radius:g} with about {samples:,} samples")
+    if _ROOM * floor < 1:
+        options.append(f"a max_risk of {percent(_ROOM * floor)} or more")
     options.append("a support that ends at or under the limit")
     return f"{fact} What would do: {'; or '.join(options)}."
 
 
+def _more_samples(count: int, error: float, room: float, delta: float) -> str:
+    """The sampling `error` of `count` samples falls at least as fast as 1/√n, and must fit into `room`."""
+    needed = min(count * (error / room) ** 2, -_AMPLE_SAMPLES * math.log(delta) / room)
+    enough = _round_up(max(needed, _LEAST_GAIN * count))
+    return f"about {enough:,} samples in place of {count:,} ({_round_up(enough / count):,} times the data)"
+
+
+def _first_step_alone(
+    entries: MarginTable, entry: int, ambiguity: AmbiguitySet, goal: float, delta: float
+) -> list[str]:
+    """A rollout on a recorded series uses a row at each step, so the first step has the most samples."""
+    most = entries.counts.max()
+    richest = np.flatnonzero(entries.counts == most)
+    if most > entries.counts[entry] and entries.floors(ambiguity, richest, delta).max() <= goal:
+        return [f'one step alone (scope="first_step"), which has {most:,} samples']
+    return []
+
+
 def _round_down(value: float) -> float:
+    """To two digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1)
     return math.floor(value / unit) * unit
 
 
 def _round_up(value: float) -> int:
+    """To two digits, and a whole number."""
     unit = 10 ** max(math.floor(math.log10(value)) - 1, 0)
     return math.ceil(value / unit) * unit

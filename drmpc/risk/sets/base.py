@@ -1,54 +1,63 @@
-"""What every ambiguity set provides, and the finite-sample guarantee that most of them share."""
+"""What every ambiguity set provides, with defaults that are sound for any set."""
 
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from drmpc._shared.checks import number
 from drmpc._shared.types import Array
+from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.losses import Loss, Violation
-from drmpc.risk.losses.regions import Box, Support
+from drmpc.risk.losses.regions import Box, Polytope, Support
 from drmpc.risk.losses.samples import Samples
-from drmpc.risk.statistics.bounds import betting_bound, binomial_bound, choose_stake, fitting_slack, split
+from drmpc.risk.search.consistency import checked_upper
+from drmpc.risk.sets.covered_shifts import CoveredShifts, shifts_within
+from drmpc.risk.sets.dual_forms import DualForms
+from drmpc.risk.sets.witness import FittedWitness
+from drmpc.risk.sets.witness import Witness as Witness
+from drmpc.risk.statistics.bounds import binomial_bound, fitting_slack, split
 
+Form = TypeVar("Form")
 
-@dataclass(frozen=True)
-class Witness:
-    """A function proven to lie above the loss on the support.
-
-    Within the set, its mean exceeds that at the centre by at most `price`, whatever the centre is.
-    """
-
-    function: Callable[[Array], Array]
-    price: float
-    ceiling: Callable[[], float]  # Proves an upper bound on the function over the support
-
-    @classmethod
-    def constant(cls, value: float) -> "Witness":
-        return cls(lambda points: np.full(len(points), value), 0.0, lambda: value)
-
-    def bound(self, samples: Samples) -> float:
-        return float(samples.weights @ self.function(samples.points)) + self.price
+_RESAMPLES = 200  # Each costs a whole distance. So many place a 95% quantile to about 1.5 points.
 
 
 @dataclass(frozen=True)
 class Bracket:
-    """A proven bound on the worst mean loss, and a distribution of the set that comes close to it."""
+    """A proven bound on the worst mean loss, and a distribution of the set that comes close to it.
+
+    Every field speaks of the whole set that was asked. A set that builds on another one's bracket must
+    correct the witness and `ambiguity` as well as `upper`.
+
+    Attributes:
+        upper: No distribution of the set has a larger mean loss.
+        distribution: A member of the set. The samples themselves will always do.
+        ambiguity: The set, with what was left open, such as a bandwidth, fixed.
+        witness: The proof of `upper`. Without one, a bound with confidence is 1.
+        note: For the user: why the bound is loose or infinite.
+    """
 
     upper: float
     distribution: Samples
-    ambiguity: "AmbiguitySet"  # With what was left open, such as a bandwidth, fixed
+    ambiguity: "AmbiguitySet"
     witness: Witness | None = None
     note: str = ""
 
 
 class MarginBounds(NamedTuple):
+    """The worst cases of several margins.
+
+    Attributes:
+        risk: (entry,) bounds on the probability of a violation.
+        bandwidth: (entry,) kernel bandwidths; NaN where the set has no single one.
+    """
+
     risk: Array
-    bandwidth: Array  # NaN where the set has no single bandwidth
+    bandwidth: Array
 
 
 class _NoRadius:
@@ -60,26 +69,56 @@ class _NoRadius:
 
 
 class AmbiguitySet(ABC):
-    """The distributions around the samples that a bound must cover."""
+    """The distributions around a centre that a bound must cover. The centre is always one of them.
+
+    A set of your own is a frozen dataclass that defines `solve` and `clearance`. Every other member has a sound
+    default, and is overridden only for speed or sharpness. To stand for an existing set, use `DelegatingSet`.
+
+    Attributes:
+        radius: The size of the set, or None if it has none. A dataclass field of this name supplies it.
+
+    Example:
+        >>> from dataclasses import dataclass
+        >>> @dataclass(frozen=True)
+        ... class Doubled(dr.AmbiguitySet):
+        ...     radius: float
+        ...     def solve(self, samples, loss, support, slack=0.0):
+        ...         return dr.TotalVariationBall(2 * self.radius).solve(samples, loss, support, slack)
+        ...     def clearance(self, spread, risk):
+        ...         return 0.01 * spread
+        >>> round(dr.worst_case_probability([-2.0, -1.0], Doubled(0.05)).upper, 6)
+        0.1
+    """
 
     if TYPE_CHECKING:
         radius: float | None
     else:
         radius = _NoRadius()
 
-    # Whether the bound with confidence depends on the samples through the count of violations alone
-    counts_violations: ClassVar[bool] = False
-
     @abstractmethod
     def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
-        """The worst mean of `loss` around `samples`.
+        """Bracket the largest mean of a loss over the set.
 
-        With `slack`, the sampling error of the samples, only a witness that suits fresh samples is asked for.
+        Args:
+            samples: The centre.
+            loss: Maps (n, d) points to (n,) values. For a probability it is a `Violation`.
+            support: Where mass can lie: a `Box`, or the samples and an (m, d) array of further points.
+            slack: If above 0, the sampling error of the samples. Then only the witness is used, on fresh
+                samples, and it should not be fitted more finely than this.
         """
 
     @abstractmethod
     def clearance(self, spread: Array, risk: Array) -> Array:
-        """The distance past the largest margin beyond which moving the limit gains little, or is not needed."""
+        """The distance past the largest margin beyond which moving the limit gains little, or is not needed.
+
+        It starts the search for a back-off, and no proof rests on it.
+
+        Args:
+            spread: The standard deviation of each margin.
+            risk: The risk that is allowed for each.
+        """
+
+    # What kind of set it is
 
     def with_radius(self, radius: float) -> Self:
         """The same kind of set with another radius. A dataclass with a `radius` field needs no code for it.
@@ -89,6 +128,7 @@ class AmbiguitySet(ABC):
 
         Raises:
             ValueError: If the set has no radius.
+            TypeError: If it has one, but is no dataclass.
         """
         if self.radius is None:
             raise ValueError(f"{self!r} has no radius to vary")
@@ -98,84 +138,238 @@ class AmbiguitySet(ABC):
 
     @property
     def is_point(self) -> bool:
-        """Whether the set holds its centre alone."""
+        """Whether the set is known to hold its centre alone."""
         return False
 
     @property
     def scale_free(self) -> bool:
-        """Whether the set follows a change of the samples' units."""
-        return True
+        """Whether the set is known to follow a change of the samples' units."""
+        return False
+
+    @property
+    def counts_violations(self) -> bool:
+        """Whether the bound with confidence depends on the samples through the count of violations alone."""
+        return False
+
+    @property
+    def line_bandwidth(self) -> float:
+        """The kernel bandwidth that a certificate reports; NaN if the set has no single one."""
+        return np.nan
 
     def fit(self, samples: Samples) -> "AmbiguitySet":
-        """The set with what was left open, such as a bandwidth, fixed from `samples`."""
+        """The set with what was left open, such as a bandwidth, fixed.
+
+        Args:
+            samples: The centre.
+        """
+        return self
+
+    def underlying(self, samples: Samples) -> "AmbiguitySet":
+        """The set to which `solve` hands the work, as its bracket reports. It explains and chooses radii.
+
+        Args:
+            samples: The centre.
+        """
+        first_axis = np.eye(1, samples.dimension)
+        never = Violation(Polytope(first_axis, [samples.points[:, 0].max()]))
+        return self.solve(samples, never, samples.points[:0]).ambiguity
+
+    def on_states(self) -> "AmbiguitySet":
+        """The set as `space="state"` puts it on states, whose axes have unlike units."""
+        return self
+
+    def on_margins(self) -> "AmbiguitySet":
+        """The set that `space="state"` puts on the largest margin, for the joint risk."""
         return self
 
     def check_provable(self, support: Support) -> None:
-        """Refuse a support on which only the trivial bound can be proven."""
+        """Raise a `ValueError` if only the trivial bound can be proven.
+
+        Args:
+            support: As in `solve`.
+        """
         return
 
     def check_confidence(self, support: Support) -> None:
-        """Refuse a support on which samples cannot give a bound with confidence."""
+        """Raise a `ValueError` if samples cannot give a bound with confidence.
+
+        Args:
+            support: As in `solve`.
+        """
         return
 
-    def cvar(self, samples: Samples, risk: float, support: Support) -> Bracket | None:
-        """The worst CVaR, where it has a closed form."""
-        return None
+    # Bounds with confidence
 
-    def distance(self, reference: Samples, shifted: Samples) -> float:
-        """The least radius at which the set around `reference` holds `shifted`."""
-        raise ValueError(
-            f"{type(self).__name__} gives no useful distance between two samples, whose points differ; "
-            "use an MMDBall or a WassersteinBall"
-        )
+    def fit_witness(
+        self, points: Array, loss: Violation, support: Support
+    ) -> tuple[FittedWitness, "AmbiguitySet"]:
+        """The first step of a bound with confidence. `FittedWitness.test` is the second.
+
+        Args:
+            points: (n, d) samples, which must not be used for the test.
+            loss: The violation whose probability is wanted.
+            support: As in `solve`.
+
+        Returns:
+            The witness, and the fitted set for which it holds.
+        """
+        bracket = self.solve(Samples.even(points), loss, support, fitting_slack(len(points)))
+        return FittedWitness.of(bracket.witness, points), bracket.ambiguity
 
     def confident_bound(
         self, points: Array, loss: Violation, support: Support, delta: float
     ) -> tuple[float, "AmbiguitySet"]:
-        """A bound for the set around the unknown source of `points`, which fails with probability `delta`."""
+        """Bound the probability of a violation over the set around the unknown source of some samples.
+
+        Args:
+            points: (n, d) independent samples. A part of them fits a witness, and the rest test it.
+            loss: The violation.
+            support: As in `solve`.
+            delta: The probability with which the bound may fail.
+
+        Returns:
+            The bound, and the fitted set that it covers.
+
+        Raises:
+            ProofError: If the bound is under the share of the tested samples that violate.
+        """
         if isinstance(support, Box) and not loss.region.reaches(support):
             return 0.0, self
         if self.is_point:
             return float(binomial_bound(loss(points).sum(), len(points), delta)), self
-        first, second = (Samples.even(points[rows]) for rows in split(len(points)))
-        fitted = self.solve(first, loss, support, fitting_slack(len(first.points)))
-        witness = fitted.witness
-        ceiling = np.inf if witness is None else witness.ceiling()
-        if witness is None or not ceiling < np.inf:
-            return 1.0, fitted.ambiguity
-        if ceiling <= 0:
-            return 0.0, fitted.ambiguity
-        sizes = len(first.points), len(second.points)
-        stake = choose_stake(witness.function(first.points), first.weights, *sizes, ceiling, delta)
-        mean = betting_bound(witness.function(second.points), second.weights, sizes[1], stake, delta)
-        return min(mean + witness.price, 1.0), fitted.ambiguity
+        fitting, testing = (points.take(rows, axis=0) for rows in split(len(points)))
+        witness, fitted = self.fit_witness(fitting, loss, support)
+        violations = loss(testing)
+        if isinstance(support, Box):
+            violations = violations * support.contains(testing)  # Nothing is claimed outside it.
+        return checked_upper(witness.test(testing, delta), float(violations.mean()), scale=1.0), fitted
 
     def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
-        """Bounds on P(margin > limit) for `margins` (entry, sample) whose supports have `ends` (entry, 2)."""
+        """Bound P(margin > limit) for many margins at once. Certificates spend their time here.
+
+        Args:
+            margins: (entry, sample).
+            limits: (entry,).
+            ends: (entry, 2), the support of each margin.
+            delta: As in `confident_bound`, or None for the set around the samples themselves.
+        """
         bounds = MarginBounds(np.empty(len(margins)), np.empty(len(margins)))
-        for entry, (row, limit, (lower, upper)) in enumerate(zip(margins, limits, ends, strict=True)):
-            support = Box(lower, upper)
-            loss, points = Violation.above(limit, support), row[:, None]
+        for entry, row in enumerate(margins):
+            points = row[:, None]
+            support = Box(*ends[entry])
+            loss = Violation.above(limits[entry], support)
             if delta is None:
-                solution = self.solve(Samples.even(points), loss, support)
-                risk, fitted = min(solution.upper, 1.0), solution.ambiguity
+                bracket = self.solve(Samples.even(points), loss, support)
+                risk = proven_probability(bracket, loss)
+                fitted = bracket.ambiguity
             else:
                 risk, fitted = self.confident_bound(points, loss, support, delta)
-            bounds.risk[entry], bounds.bandwidth[entry] = risk, fitted.line_bandwidth
+            bounds.risk[entry] = risk
+            bounds.bandwidth[entry] = fitted.line_bandwidth
         return bounds
 
-    @property
-    def line_bandwidth(self) -> float:
-        return np.nan
-
     def fit_margins(self, margins: Array, bandwidth: float) -> "AmbiguitySet":
-        """The very set that `margin_bounds` covered with confidence, given the `bandwidth` that it reported."""
-        return self.fit(Samples.even(margins[split(len(margins))[0], None]))
+        """The very set that `margin_bounds` covered with confidence.
+
+        Args:
+            margins: (sample,), of one entry.
+            bandwidth: What `margin_bounds` reported for it.
+        """
+        fitting, _ = split(len(margins))
+        return self.fit(Samples.even(margins[fitting, None]))
+
+    # Short cuts. Where a set returns None, the answer is worked out from `solve`.
+
+    def cvar(self, samples: Samples, risk: float, support: Support) -> Bracket | None:
+        """The worst CVaR in closed form, or None.
+
+        Args:
+            samples: The centre, on the line.
+            risk: The share of the outcomes whose mean is taken.
+            support: As in `solve`.
+        """
+        return None
+
+    def distance(self, reference: Samples, shifted: Samples) -> float | None:
+        """The least radius at which the set holds another distribution, or None.
+
+        Args:
+            reference: The centre.
+            shifted: The other distribution.
+        """
+        return None
+
+    def distance_errors(self, reference: Samples, shifted: Samples, rng: np.random.Generator) -> Array:
+        """Bootstrap draws of the size of the sampling error in `distance`.
+
+        Args:
+            reference: Samples of equal weight.
+            shifted: Likewise.
+            rng: The source of the resamples.
+
+        Raises:
+            ValueError: If the set has no `distance`.
+        """
+        distances = np.empty(_RESAMPLES)
+        for index in range(_RESAMPLES):
+            again = (rng.choice(part.points, len(part.points)) for part in (reference, shifted))
+            distances[index] = self._known_distance(*map(Samples.even, again))
+        return np.abs(distances - self._known_distance(reference, shifted))
+
+    def covered_shifts(self, samples: Samples) -> CoveredShifts | None:
+        """What `explain_radius` reports, or None. The default needs `distance`, and claims no outliers.
+
+        Args:
+            samples: The centre, on the line.
+        """
+        fitted = self.fit(samples)
+        if fitted.radius is None or fitted.distance(samples, samples) is None:
+            return None
+        return shifts_within(fitted.radius, samples, lambda other: fitted._known_distance(samples, other))
+
+    def enclosing_ball(self, samples: Samples) -> tuple[Kernel, float] | None:
+        """A bounded radial kernel and an MMD radius that hold the set around any centre, or None.
+
+        With it `ShiftMonitor` sees shifts of every shape. Without, it watches the tails of each axis.
+
+        Args:
+            samples: What fixes the bandwidth, and anything else that was left open.
+        """
+        return None
+
+    def reweighter(self, points: Array, weights: Array) -> Callable[[Array], Array] | None:
+        """A function from (N,) losses at fixed points to the worst (N,) weights on them, or None.
+
+        `robust_cost` and `robust_cvar` call it many times in a step, on the fitted set.
+
+        Args:
+            points: (N, d).
+            weights: (N,), of the centre. Mass may also move to the points of weight 0.
+        """
+        return None
+
+    def dual_form(self, forms: DualForms[Form]) -> Form:
+        """Pick the convex program by which `minimize_worst_case` models the fitted set.
+
+        Args:
+            forms: Those that exist. Cutting planes suit every set, and take more rounds.
+        """
+        return forms.cutting_planes()
+
+    def _known_distance(self, reference: Samples, shifted: Samples) -> float:
+        distance = self.distance(reference, shifted)
+        if distance is None:
+            raise ValueError(f"{self!r} gives no distance between two samples")
+        return distance
 
 
 @dataclass(frozen=True)
 class RadiusBall(AmbiguitySet):
-    """The distributions within `radius` of the centre, by some distance."""
+    """A base for the distributions within `radius` of the centre, by some distance.
+
+    Attributes:
+        radius: At least 0. At 0 the ball holds its centre alone.
+    """
 
     radius: float
 
@@ -185,6 +379,18 @@ class RadiusBall(AmbiguitySet):
     @property
     def is_point(self) -> bool:
         return self.radius == 0
+
+
+def proven_probability(bracket: Bracket, loss: Violation) -> float:
+    """The bracket's bound as a probability, checked against what its distribution attains."""
+    points, weights = bracket.distribution
+    return min(checked_upper(bracket.upper, float(weights @ loss(points)), scale=1.0), 1.0)
+
+
+def centre_only(ambiguity: AmbiguitySet, samples: Samples, loss: Loss, slack: float) -> Bracket:
+    """`solve` for a set that holds its centre alone. There a violation is its own witness."""
+    witness = Witness(loss, 0.0, lambda: 1.0) if slack and isinstance(loss, Violation) else None
+    return Bracket(float(samples.weights @ loss(samples.points)), samples, ambiguity, witness)
 
 
 def as_ambiguity(value: object) -> AmbiguitySet:

@@ -1,110 +1,217 @@
 """Balls in total variation and in Kullback–Leibler divergence. They see only the values of a loss."""
 
+import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.types import Array
+from drmpc.risk.kernels.kernels import GaussianKernel, Kernel
 from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Support
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.loss_maximum import find_peak
-from drmpc.risk.sets.base import AmbiguitySet, Bracket, MarginBounds, RadiusBall
+from drmpc.risk.sets.base import AmbiguitySet, Bracket, Form, MarginBounds, RadiusBall, centre_only
+from drmpc.risk.sets.covered_shifts import CoveredShifts, size_at
+from drmpc.risk.sets.dual_forms import DualForms
+from drmpc.risk.sets.witness import Witness
 from drmpc.risk.statistics.bounds import binomial_bound
+
+_CLEARANCE = 0.01  # In standard deviations. Only the side of the limit on which a sample lies matters.
+_BISECTIONS = 45  # They place a probability to 3e-14.
+_LOG_SHARPNESS = 40.0  # Beyond exp(±40), a tilt is no tilt, or all mass on the top, to the last digit.
+_TILT_ACCURACY = 1e-11
 
 
 class DivergenceBall(RadiusBall):
     """A ball whose worst probability of an event is a rising function of its probability at the centre."""
 
-    counts_violations = True
-
     @abstractmethod
     def inflate(self, probability: Array) -> Array:
-        """That function, for an event that the support allows."""
+        """The worst probability of an event that the support allows.
+
+        Args:
+            probability: That of the event at the centre.
+        """
+
+    @property
+    @abstractmethod
+    def _variation(self) -> float:
+        """A bound on the total variation between the centre and any member."""
+
+    @abstractmethod
+    def _worst_mean(self, samples: Samples, loss: Loss, support: Support) -> Bracket:
+        """`solve`, for a radius above 0 and without a witness."""
+
+    @property
+    def scale_free(self) -> bool:
+        return True
+
+    @property
+    def counts_violations(self) -> bool:
+        return True
 
     def clearance(self, spread: Array, risk: Array) -> Array:
-        return 0.01 * spread
+        return _CLEARANCE * spread
+
+    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
+        if self.is_point:
+            return centre_only(self, samples, loss, slack)
+        bracket = self._worst_mean(samples, loss, support)
+        if slack and isinstance(loss, Violation):
+            return replace(bracket, witness=Witness(loss, self._variation, lambda: 1.0))
+        return bracket
 
     def confident_bound(
         self, points: Array, loss: Violation, support: Support, delta: float
     ) -> tuple[float, AmbiguitySet]:
         possible = find_peak(loss, Samples.even(points), support).upper
-        return min(
-            float(self.inflate(binomial_bound(loss(points).sum(), len(points), delta))), possible
-        ), self
+        at_source = binomial_bound(loss(points).sum(), len(points), delta)
+        return min(float(self.inflate(at_source)), possible), self
 
     def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
-        seen, count = np.count_nonzero(margins > limits[:, None], axis=1), margins.shape[1]
-        centre = seen / count if delta is None else binomial_bound(seen, count, delta)
-        return MarginBounds(
-            np.where(ends[:, 1] > limits, self.inflate(centre), 0.0), np.full(len(seen), np.nan)
-        )
+        count = margins.shape[1]
+        violations = np.count_nonzero(margins > limits[:, None], axis=1)
+        at_centre = violations / count if delta is None else binomial_bound(violations, count, delta)
+        risk = np.where(ends[:, 1] > limits, self.inflate(at_centre), 0.0)
+        return MarginBounds(risk, np.full(len(risk), np.nan))
+
+    def enclosing_ball(self, samples: Samples) -> tuple[Kernel, float]:
+        # Gaussian features have norm 1 and no negative products, so any two are at most √2 apart.
+        return GaussianKernel("per_axis").fit(samples), math.sqrt(2) * self._variation
 
 
 @dataclass(frozen=True)
 class TotalVariationBall(DivergenceBall):
-    """All distributions that differ from the centre by moving a share `radius` of its mass anywhere."""
+    """All distributions that differ from the centre by moving a share `radius` of its mass anywhere.
+
+    Attributes:
+        radius: The share of arbitrary outliers that is covered.
+
+    Example:
+        >>> round(dr.worst_case_probability([-3.0, -2.0, -1.0, 1.0], dr.TotalVariationBall(0.1)).upper, 6)
+        0.35
+    """
+
+    @property
+    def _variation(self) -> float:
+        return self.radius
 
     def inflate(self, probability: Array) -> Array:
         return np.minimum(probability + self.radius, 1.0)
 
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
+    def covered_shifts(self, samples: Samples) -> CoveredShifts:
+        from scipy.special import ndtr, ndtri
+
+        # For a normal distribution, since moved samples share no point with the old ones.
+        def variation(growth: float) -> float:
+            crossing = math.sqrt(2 * math.log1p(growth) / ((1 + growth) ** 2 - 1))  # Of the two densities
+            return 2 * (ndtr(crossing * (1 + growth)) - ndtr(crossing))
+
+        share = min(self.radius, 1.0)
+        return CoveredShifts(float(2 * ndtri((1 + share) / 2)), size_at(variation, self.radius), share)
+
+    def dual_form(self, forms: DualForms[Form]) -> Form:
+        return forms.total_variation(self.radius)
+
+    def _worst_mean(self, samples: Samples, loss: Loss, support: Support) -> Bracket:
         """Move the share `radius` with the least loss to the peak."""
-        values, share = loss(samples.points), min(self.radius, 1.0)
-        if share == 0:
-            return Bracket(float(samples.weights @ values), samples, self)
-        peak, order = find_peak(loss, samples, support), np.argsort(values)
+        share = min(self.radius, 1.0)
+        peak = find_peak(loss, samples, support)
+        values = loss(samples.points)
+        order = np.argsort(values)
         kept = np.clip(np.cumsum(samples.weights[order]) - share, 0, samples.weights[order])
-        points, weights = np.concatenate([samples.points[order], peak.point[None]]), np.append(kept, share)
-        note = peak.note(loss) if peak.upper > peak.value else ""
         upper = float(kept @ values[order]) + share * peak.upper
+
+        points = np.concatenate([samples.points[order], peak.point[None]])
+        weights = np.append(kept, share)
+        note = peak.note(loss) if peak.upper > peak.value else ""
         return Bracket(upper, Samples(points[weights > 0], weights[weights > 0]), self, note=note)
+
+
+class _Tilt(NamedTuple):
+    weights: Array
+    divergence: float  # Of the weights from the centre's
+    dual: float  # The bound on the worst mean that this sharpness proves
 
 
 @dataclass(frozen=True)
 class KLBall(DivergenceBall):
-    """All Q with KL(Q ‖ centre) ≤ `radius`, in nats.
+    """All Q with KL(Q ‖ centre) ≤ `radius`.
 
     Q can only reweight what the centre holds. Around samples that never violate the worst case is therefore
     0; use `confidence` to cover what has not been seen.
+
+    Attributes:
+        radius: In nats.
+
+    Example:
+        >>> round(dr.worst_case_probability([-3.0, -2.0, -1.0, 1.0], dr.KLBall(0.01)).upper, 3)
+        0.313
     """
+
+    @property
+    def _variation(self) -> float:
+        return math.sqrt(self.radius / 2)  # Pinsker's inequality
 
     def inflate(self, probability: Array) -> Array:
         from scipy.special import rel_entr
 
-        low, high = probability + 0.0, np.ones_like(probability)
-        for _ in range(45):
+        low = probability
+        high = np.ones_like(probability)
+        for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             outside = rel_entr(middle, probability) + rel_entr(1 - middle, 1 - probability) > self.radius
-            low, high = np.where(outside, low, middle), np.where(outside, middle, high)
+            low = np.where(outside, low, middle)
+            high = np.where(outside, middle, high)
         return np.where((probability > 0) & (self.radius > 0), high, probability)
 
-    def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
-        """The worst case tilts the weights by exp(loss / temperature)."""
+    def covered_shifts(self, samples: Samples) -> CoveredShifts:
+        # For a normal distribution, since moved samples share no point with the old ones.
+        def divergence(growth: float) -> float:
+            return ((1 + growth) ** 2 - 1) / 2 - math.log1p(growth)
+
+        return CoveredShifts(math.sqrt(2 * self.radius), size_at(divergence, self.radius), outlier_share=0.0)
+
+    def dual_form(self, forms: DualForms[Form]) -> Form:
+        return forms.kl(self.radius)
+
+    def _worst_mean(self, samples: Samples, loss: Loss, support: Support) -> Bracket:
+        """Every sharpness s > 0 proves the bound (radius + log E exp(s · loss)) / s.
+
+        It is attained by the weights tilted by exp(s · loss), at the s where their divergence is the radius.
+        """
         from scipy.optimize import brentq
 
         values = loss(samples.points)
-        top, span = values.max(), np.ptp(values)
-        if self.radius == 0 or span == 0:
+        top = values.max()
+        span = np.ptp(values)
+        if span == 0:
             return Bracket(float(samples.weights @ values), samples, self)
-        below = (values - top) / span
+        scaled = (values - top) / span
 
-        def tilt(log_sharpness: float) -> tuple[Array, float, float]:
-            """The tilted weights, their divergence less the radius, and the dual bound."""
-            sharpness = np.exp(log_sharpness)
-            weights = samples.weights * np.exp(sharpness * below)
-            log_total = (
-                np.log1p(samples.weights @ np.expm1(sharpness * below))
-                if sharpness < 1
-                else np.log(weights.sum())
-            )
-            weights /= weights.sum()
-            excess = sharpness * weights @ below - log_total - self.radius
-            return weights, excess, top + span * (self.radius + log_total) / sharpness
+        def excess(log_sharpness: float) -> float:
+            return self._tilt(samples.weights, scaled, log_sharpness).divergence - self.radius
 
-        best = 40.0 if tilt(40.0)[1] <= 0 else -40.0
-        if best < 0 and tilt(best)[1] < 0:
-            best = brentq(lambda x: tilt(x)[1], -40.0, 40.0, xtol=1e-11) - 1e-10
-        weights, _, upper = tilt(best)
-        return Bracket(min(upper, top), Samples(samples.points[weights > 0], weights[weights > 0]), self)
+        if excess(_LOG_SHARPNESS) <= 0:
+            best = _LOG_SHARPNESS
+        elif excess(-_LOG_SHARPNESS) >= 0:
+            best = -_LOG_SHARPNESS
+        else:
+            root = brentq(excess, -_LOG_SHARPNESS, _LOG_SHARPNESS, xtol=_TILT_ACCURACY)
+            best = root - 10 * _TILT_ACCURACY  # Keeps the weights inside the ball.
+        weights, _, dual = self._tilt(samples.weights, scaled, best)
+        distribution = Samples(samples.points[weights > 0], weights[weights > 0])
+        return Bracket(min(top + span * dual, top), distribution, self)
+
+    def _tilt(self, centre: Array, losses: Array, log_sharpness: float) -> _Tilt:
+        """For `losses` from −1 to 0."""
+        sharpness = np.exp(log_sharpness)
+        weights = centre * np.exp(sharpness * losses)
+        log_total = np.log(weights.sum())
+        if sharpness < 1:  # The total is then so near 1 that its logarithm has lost digits.
+            log_total = np.log1p(centre @ np.expm1(sharpness * losses))
+        weights /= weights.sum()
+        return _Tilt(weights, sharpness * weights @ losses - log_total, (self.radius + log_total) / sharpness)

@@ -1,75 +1,86 @@
-"""Optimal transport between discrete distributions."""
+"""Optimal transport from discrete distributions."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.risk.losses.samples import Samples
 
-MOST_PAIRS = 40_000_000
-_MOST_FLOWS = 250_000
+MOST_PAIRS = 40_000_000  # A cost is stored for each pair of points: 320 MB a copy.
+_MOST_PRICES = 100  # The search ends after about ten, on a piecewise linear function.
+_ROUND_OFF = 1e-12
+_NO_PIVOT_LIMIT = 2**31 - 1  # At its own limit POT only warns, and returns a plan that is not optimal.
 
 
-def best_moves(
-    gains: Array, costs: Array, weights: Array, budget: float
-) -> tuple[float, Indices, Indices, float]:
+class Moves(NamedTuple):
+    """Each sample sends the share `far_share` of its mass to its `far` target, and the rest to its `near` one."""
+
+    upper: float  # On the mean gain of any moves within the budget
+    near: Indices
+    far: Indices
+    far_share: float
+
+
+class _Choice(NamedTuple):
+    targets: Indices
+    gain: float
+    cost: float
+
+    def bound(self, price: float, budget: float) -> float:
+        return self.gain + price * (budget - self.cost)
+
+
+def best_moves(gains: Array, costs: Array, weights: Array, budget: float) -> Moves:
     """Maximise the mean gain when sample i may go to target j at `costs[i, j]`, on a `budget` of mean cost.
 
-    At a price λ each sample takes its best gain − λ · cost, and λ · budget plus their mean is an upper bound.
-    Returns that bound, the choices just above and under the best price, and the share of the second.
+    Where the mass ends is free, so this is no transport problem between two given distributions. Its dual is
+
+        min over λ ≥ 0 of  λ · budget + Σ_i weights[i] · max_j (gains[i, j] − λ · costs[i, j]),
+
+    which is convex and piecewise linear in the price λ. Each step tries where its two known pieces cross.
     """
     rows = np.arange(len(weights))
     gains = np.broadcast_to(gains, costs.shape)
 
-    def choose(price: float) -> tuple[Indices, float, float]:
-        choice = (gains - price * costs).argmax(axis=1)
-        spent = float(weights @ costs[rows, choice])
-        return choice, spent, float(weights @ gains[rows, choice]) + price * (budget - spent)
+    def choice(targets: Indices) -> _Choice:
+        return _Choice(targets, float(weights @ gains[rows, targets]), float(weights @ costs[rows, targets]))
 
-    far, spent_far, upper = choose(0.0)
-    if spent_far <= budget:
-        return upper, far, far, 0.0
-    near = costs.argmin(axis=1)
-    spent_near = float(weights @ costs[rows, near])
-    for _ in range(100):
-        # The bound is convex and piecewise linear in the price; try where its two known pieces cross.
-        gain_near, gain_far = (float(weights @ gains[rows, choice]) for choice in (near, far))
-        price = max(gain_far - gain_near, 0.0) / (spent_far - spent_near)
-        choice, spent, bound = choose(price)
+    far = choice(gains.argmax(axis=1))
+    upper = far.gain
+    if far.cost <= budget:
+        return Moves(upper, far.targets, far.targets, 0.0)
+    near = choice(costs.argmin(axis=1))
+    for _ in range(_MOST_PRICES):
+        price = max(far.gain - near.gain, 0.0) / (far.cost - near.cost)
+        best = choice((gains - price * costs).argmax(axis=1))
+        bound = best.bound(price, budget)
         upper = min(upper, bound)
-        if bound <= gain_near + price * (budget - spent_near) + 1e-12 * abs(bound):
+        if bound <= near.bound(price, budget) + _ROUND_OFF * abs(bound):
             break
-        if spent > budget:
-            far, spent_far = choice, spent
+        if best.cost > budget:
+            far = best
         else:
-            near, spent_near = choice, spent
-    return upper, near, far, (budget - spent_near) / (spent_far - spent_near)
+            near = best
+    return Moves(upper, near.targets, far.targets, (budget - near.cost) / (far.cost - near.cost))
 
 
 def transport_distance(a: Samples, b: Samples, order: int) -> float:
-    """The Wasserstein distance of that `order`."""
+    """The Wasserstein distance of that `order`, with the Euclidean norm."""
+    import ot
+    from scipy.spatial.distance import cdist
+
     if a.dimension == 1:
-        a, b = a.merged(), b.merged()
-        shares = [np.cumsum(side.weights) for side in (a, b)]
-        levels = np.unique(np.concatenate([[0.0], *shares]))
-        first, second = (
-            side.points[np.searchsorted(share[:-1], levels[:-1], side="right"), 0]
-            for side, share in zip((a, b), shares, strict=True)
-        )
-        return float(np.diff(levels) @ np.abs(first - second) ** order) ** (1 / order)
-
-    from scipy import optimize, sparse, spatial
-
-    n, m = len(a.points), len(b.points)
-    paired = n == m and np.ptp(a.weights) == np.ptp(b.weights) == 0
-    if n * m > (MOST_PAIRS if paired else _MOST_FLOWS):
+        cost = ot.wasserstein_1d(a.points[:, 0], b.points[:, 0], a.weights, b.weights, p=order)
+        return float(cost) ** (1 / order)
+    a = a.merged()  # A bootstrap repeats a third of its points.
+    b = b.merged()
+    if len(a.points) * len(b.points) > MOST_PAIRS:
         raise ValueError(
-            f"the Wasserstein distance in several dimensions is limited to {_MOST_FLOWS:,} pairs of points, or "
-            f"{MOST_PAIRS:,} for samples of equal size, got {n:,} and {m:,} points"
+            f"the Wasserstein distance in several dimensions is limited to {MOST_PAIRS:,} pairs of points, "
+            f"got {len(a.points):,} and {len(b.points):,} points"
         )
-    costs = spatial.distance.cdist(a.points, b.points) ** order
-    if paired:
-        return float(costs[optimize.linear_sum_assignment(costs)].mean()) ** (1 / order)
-    sums = sparse.vstack([sparse.kron(sparse.eye(n), np.ones(m)), sparse.kron(np.ones(n), sparse.eye(m))])
-    unit = costs.max() or 1.0
-    plan = optimize.linprog(costs.ravel() / unit, A_eq=sums, b_eq=np.concatenate([a.weights, b.weights]))
-    return float(max(plan.fun, 0) * unit) ** (1 / order)
+    costs = cdist(a.points, b.points) ** order  # `ot.dist` expands the square, and loses digits far from 0.
+    unit = costs.max() or 1.0  # The network simplex has absolute tolerances.
+    costs /= unit
+    return float(unit * ot.emd2(a.weights, b.weights, costs, numItermax=_NO_PIVOT_LIMIT)) ** (1 / order)

@@ -5,20 +5,41 @@ from dataclasses import KW_ONLY, dataclass, replace
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.risk.losses.losses import FunctionLoss, FunctionRegion, Loss, Violation
+from drmpc.risk.kernels.kernels import GaussianKernel, Kernel
+from drmpc.risk.losses.losses import FunctionLoss, Loss, Violation
 from drmpc.risk.losses.regions import Box, Support
 from drmpc.risk.losses.samples import DIVERGED, Samples
 from drmpc.risk.search.loss_maximum import UNBOUNDED, find_peak
-from drmpc.risk.sets.base import Bracket, RadiusBall, Witness
+from drmpc.risk.sets.base import Bracket, Form, RadiusBall, centre_only
+from drmpc.risk.sets.dual_forms import DualForms
 from drmpc.risk.sets.transport import MOST_PAIRS, best_moves, transport_distance
+from drmpc.risk.sets.witness import Witness
+
+_LEAST_CLEARANCE = 0.01  # In standard deviations; it keeps the limit off the largest sample at radius 0.
+_HUGE = 1e300  # Stands for an infinite cost in a quotient.
+_TINY = 1e-300
+_GRID_DIMENSIONS = 4  # Beyond this a grid is too coarse to beat the bound by the steepest slope.
+_MOST_CELLS = 20_000
+_LEAST_TARGETS = 8
+_SLOPE_STEP = 1e-6  # Of a central difference, in standard deviations
+# Lengths of a move uphill, in radii, as (shortest, longest, most): fine near 1, and coarse for a trace of mass.
+_MOVES = ((1 / 16, 16, 65), (32, 1e6, 16))
+_NO_SLOPE = "The loss has no bounded slope here, so the worst case may be infinite. Give a bounded support."
 
 
 @dataclass(frozen=True)
 class WassersteinBall(RadiusBall):
     """All P that a transport plan reaches from the centre with (E ‖move‖^order)^(1/order) ≤ `radius`.
 
-    The order is 1 or 2 and the norm is Euclidean. With `relative`, the radius counts standard deviations of
-    the samples, so that one value suits constraints in unlike units.
+    Attributes:
+        radius: In the units of the samples. The norm is Euclidean.
+        order: 1 for the mean move, or 2 for its root mean square.
+        relative: Whether the radius counts standard deviations of the samples, so that one value suits
+            constraints in unlike units.
+
+    Example:
+        >>> round(dr.worst_case_probability([-2.0, -1.0], dr.WassersteinBall(0.1)).upper, 6)
+        0.1
     """
 
     order: int = 1
@@ -37,74 +58,88 @@ class WassersteinBall(RadiusBall):
     def fit(self, samples: Samples) -> "WassersteinBall":
         if not self.relative:
             return self
-        weights = samples.weights * (np.abs(samples.points) < DIVERGED).all(axis=1)
-        spread = (
-            Samples(samples.points[weights > 0], weights[weights > 0] / weights.sum()).spread
-            if weights.any()
-            else 0.0
-        )
-        return replace(self, radius=self.radius * float(np.linalg.norm(spread)), relative=False)
+        return replace(self, radius=self.radius * _finite_spread(samples), relative=False)
 
     def clearance(self, spread: Array, risk: Array) -> Array:
-        return 2 * self.radius * (spread if self.relative else 1) / risk ** (1 / self.order) + 0.01 * spread
+        radius = self.radius * spread if self.relative else self.radius
+        return 2 * radius / risk ** (1 / self.order) + _LEAST_CLEARANCE * spread
 
     def distance(self, reference: Samples, shifted: Samples) -> float:
         length = transport_distance(reference, shifted, self.order)
         return length / float(np.linalg.norm(reference.spread)) if self.relative else length
 
+    def enclosing_ball(self, samples: Samples) -> tuple[Kernel, float]:
+        kernel = GaussianKernel("per_axis").fit(samples)
+        assert isinstance(kernel, GaussianKernel)
+        # The feature map has the Lipschitz constant 1 / bandwidth.
+        return kernel, self.fit(samples).radius / float(np.min(np.asarray(kernel.bandwidth)))
+
+    def dual_form(self, forms: DualForms[Form]) -> Form:
+        return forms.wasserstein(self.radius, self.order)
+
     def cvar(self, samples: Samples, risk: float, support: Support) -> Bracket | None:
-        """The whole budget goes into moving the worst share `risk` outwards."""
-        fitted, (points, weights) = self.fit(samples), samples.merged()
+        # The whole budget goes into moving the worst share `risk` outwards.
+        fitted = self.fit(samples)
+        ordered = samples.merged()
         move = fitted.radius / risk ** (1 / self.order)
-        if not isinstance(support, Box) or points[-1, 0] + move > support.upper[0]:
+        if not isinstance(support, Box) or ordered.points[-1, 0] + move > support.upper[0]:
             return None
-        moved = np.clip(np.cumsum(weights) - (1 - risk), 0, weights)
-        return Bracket(
-            samples.cvar(risk) + move, _partly_moved(Samples(points, weights), points + move, moved), fitted
-        )
+        moved = np.clip(np.cumsum(ordered.weights) - (1 - risk), 0, ordered.weights)
+        distribution = _partly_moved(ordered, ordered.points + move, moved)
+        return Bracket(samples.cvar(risk) + move, distribution, fitted)
 
     def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         fitted = self.fit(samples)
         if isinstance(loss, Violation):
             return fitted._solve_violation(samples, loss, support)
-        if fitted.radius == 0:
-            return Bracket(float(samples.weights @ loss(samples.points)), samples, fitted)
+        if fitted.is_point:
+            return centre_only(fitted, samples, loss, slack)
         if not isinstance(support, Box):
             targets = np.concatenate([samples.merged().points, support])
-            return Bracket(*fitted._move_to(samples, loss, targets[None]), fitted)
-        assert isinstance(loss, FunctionLoss)
+            return fitted._move_to(samples, loss, targets[None])
+        if not isinstance(loss, FunctionLoss):
+            raise TypeError(f"on a Box, a WassersteinBall needs the loss that it was given, got {loss!r}")
         return fitted._solve_function(samples, loss, support)
 
-    def _solve_violation(self, samples: Samples, loss: Violation, support: Support) -> Bracket:
-        """Move the samples that are nearest to the unsafe set, until the budget is spent."""
-        budget = self.radius**self.order
+    @property
+    def _budget(self) -> float:
+        """The mean of ‖move‖^order that may be spent."""
+        return self.radius**self.order
 
-        def costs(points: Array) -> tuple[Array, Array]:
+    def _solve_violation(self, samples: Samples, loss: Violation, support: Support) -> Bracket:
+        """Move the samples that are nearest to the unsafe set, until the budget is spent.
+
+        With c(x) the cost of making x unsafe, F = (1 − c / reach)₊ gains at most budget / reach, whatever the
+        centre. The best reach is the cost of the sample at which the budget runs out.
+        """
+        budget = self._budget
+
+        def exit_costs(points: Array) -> tuple[Array, Array]:
             distances, exits = _exits(points, loss, support)
             return np.where(loss(points) > 0, 0.0, distances**self.order), exits
 
-        least, exits = costs(samples.points)
-        order = np.argsort(least)
-        last = np.count_nonzero(np.cumsum(samples.weights[order] * least[order]) <= budget)
-        # F = (1 − cost / reach)₊ gains at most budget / reach, whatever the centre.
-        reach = min(float(least[order[min(int(last), len(order) - 1)]]), 1e300)
-        witness = Witness.constant(1.0)
-        if budget == 0 or least.min() == np.inf:
+        costs, exits = exit_costs(samples.points)
+        order = np.argsort(costs)
+        affordable = int(np.count_nonzero(np.cumsum(samples.weights[order] * costs[order]) <= budget))
+        reach = min(float(costs[order[min(affordable, len(order) - 1)]]), _HUGE)
+        if budget == 0 or costs.min() == np.inf:
             witness = Witness(loss, 0.0, lambda: 1.0)
-        elif last < len(order) and reach > 0:
-            witness = Witness(lambda x: np.maximum(1 - costs(x)[0] / reach, 0), budget / reach, lambda: 1.0)
+        elif affordable < len(order) and reach > 0:
+            witness = Witness(
+                lambda points: np.maximum(1 - exit_costs(points)[0] / reach, 0), budget / reach, lambda: 1.0
+            )
+        else:
+            witness = Witness.constant(1.0)
 
-        lengths = np.linalg.norm(exits - samples.points, axis=1)[order] ** self.order
-        usable = ((loss(exits) > 0) & (loss(samples.points) == 0))[order]
-        weights, moved = samples.weights[order] * usable, np.zeros(len(order))
-        needed = weights * lengths
-        left = np.clip(budget - (np.cumsum(needed) - needed), 0, needed)
-        moved[order] = weights * np.divide(left, needed, out=np.ones(len(order)), where=needed > 0)
-        return Bracket(
-            witness.bound(samples), _partly_moved(samples, exits, moved * (budget > 0)), self, witness
-        )
+        usable = (loss(exits) > 0) & (loss(samples.points) == 0) & (budget > 0)
+        weights = (samples.weights * usable)[order]
+        needed = weights * np.linalg.norm(exits - samples.points, axis=1)[order] ** self.order
+        granted = np.clip(budget - (np.cumsum(needed) - needed), 0, needed)
+        moved = np.zeros(len(order))
+        moved[order] = weights * np.divide(granted, needed, out=np.ones(len(order)), where=needed > 0)
+        return Bracket(witness.bound(samples), _partly_moved(samples, exits, moved), self, witness)
 
-    def _move_to(self, samples: Samples, loss: Loss, targets: Array) -> tuple[float, Samples]:
+    def _move_to(self, samples: Samples, loss: Loss, targets: Array) -> Bracket:
         """The exact worst case if each sample can go only to its `targets`, (n or 1, m, d)."""
         if len(samples.points) * targets.shape[1] > MOST_PAIRS:
             raise ValueError(
@@ -112,78 +147,92 @@ class WassersteinBall(RadiusBall):
                 f"{len(samples.points):,} samples and {targets.shape[1]:,} points; use fewer, or a dr.Box"
             )
         gains = loss(targets.reshape(-1, samples.dimension)).reshape(targets.shape[:2])
-        squared = sum(
-            (targets[:, :, axis] - samples.points[:, axis, None]) ** 2 for axis in range(samples.dimension)
-        )
-        upper, near, far, share = best_moves(
-            gains, np.asarray(squared) ** (self.order / 2), samples.weights, self.radius**self.order
-        )
-        rows = np.arange(len(near)) % len(targets)
-        ends = [Samples(targets[rows, choice], samples.weights) for choice in (near, far)]
-        return upper, ends[0].mixed(ends[1], share).merged()
+        squared = np.zeros((len(samples.points), targets.shape[1]))
+        for axis in range(samples.dimension):
+            squared += (targets[:, :, axis] - samples.points[:, axis, None]) ** 2
+        moves = best_moves(gains, squared ** (self.order / 2), samples.weights, self._budget)
+        rows = np.arange(len(samples.points)) % len(targets)
+        near = Samples(targets[rows, moves.near], samples.weights)
+        far = Samples(targets[rows, moves.far], samples.weights)
+        return Bracket(moves.upper, near.mixed(far, moves.far_share).merged(), self)
 
     def _solve_function(self, samples: Samples, loss: FunctionLoss, support: Box) -> Bracket:
-        points, dimension = samples.points, samples.dimension
-        peak, values = find_peak(loss, samples, support), loss(points)
-        room = max(MOST_PAIRS // (4 * dimension * len(points)), 8)
-        # No move gains more than the steepest slope allows.
+        """The least of three bounds: the peak of the loss, its steepest slope, and moves between grid cells."""
+        peak = find_peak(loss, samples, support)
         steepest = float(np.linalg.norm(loss.envelope(support)[1]))
-        upper = min(peak.upper, float(samples.weights @ values) + steepest * self.radius)
-        grid = np.empty((0, dimension))
-        if support.bounded and dimension <= 4:
-            cells = max(int(min(room, 20_000) ** (1 / dimension)), 1)
-            half = (support.upper - support.lower) / (2 * cells)
-            grid = support.lower + half * (2 * np.indices([cells] * dimension).reshape(dimension, -1).T + 1)
-            highest, value, slope = loss.linear_bound(grid, half)
-            gaps = sum(
-                np.maximum(np.abs(grid[:, a] - points[:, a, None]) - half[a], 0) ** 2
-                for a in range(dimension)
-            )
-            gains = np.minimum(highest, value + np.abs(slope) @ half)[None]
-            if np.isfinite(gains).all():
-                upper = min(
-                    upper,
-                    best_moves(
-                        gains, np.asarray(gaps) ** (self.order / 2), samples.weights, self.radius**self.order
-                    )[0],
-                )
+        upper = min(peak.upper, float(samples.weights @ loss(samples.points)) + steepest * self.radius)
 
-        steps = 1e-6 * np.diag(samples.scales)
-        uphill = (
-            np.stack([loss(support.clip(points + s)) - loss(support.clip(points - s)) for s in steps], 1)
-            / samples.scales
-        )
-        uphill /= np.linalg.norm(uphill, axis=1, keepdims=True) + 1e-300
-        lengths = self.radius * np.concatenate(
-            [[0, 1], np.geomspace(1 / 16, 16, min(room // 2, 65)), np.geomspace(32, 1e6, min(room // 2, 16))]
-        )
-        shared = np.concatenate([peak.point[None], grid])
-        targets = np.concatenate(
-            [
-                support.clip(points[:, None] + lengths[:, None] * uphill[:, None]),
-                np.broadcast_to(shared, (len(points), *shared.shape)),
-            ],
-            axis=1,
-        )
+        # Targets for each sample, such that the few arrays of all their coordinates fit into memory
+        room = max(MOST_PAIRS // (4 * samples.points.size), _LEAST_TARGETS)
+        shared = peak.point[None]
+        if support.bounded and samples.dimension <= _GRID_DIMENSIONS:
+            centres, half = _grid(support, min(room, _MOST_CELLS))
+            upper = min(upper, self._bound_on_cells(samples, loss, centres, half))
+            shared = np.concatenate([shared, centres])
+        own = self._uphill_targets(samples, loss, support, room)
+        targets = np.concatenate([own, np.broadcast_to(shared, (len(own), *shared.shape))], axis=1)
+
         note = "" if upper < np.inf else peak.note(loss)
-        if note == UNBOUNDED:
-            note = "The loss has no bounded slope here, so the worst case may be infinite. Give a bounded support."
-        return Bracket(float(upper), self._move_to(samples, loss, targets)[1], self, note=note)
+        distribution = self._move_to(samples, loss, targets).distribution
+        return Bracket(float(upper), distribution, self, note=_NO_SLOPE if note == UNBOUNDED else note)
+
+    def _bound_on_cells(self, samples: Samples, loss: FunctionLoss, centres: Array, half: Array) -> float:
+        """A move to a cell gains the most that the loss can be there, and costs the way to its nearest point."""
+        highest, value, slope = loss.linear_bound(centres, half)
+        gains = np.minimum(highest, value + np.abs(slope) @ half)
+        if not np.isfinite(gains).all():
+            return np.inf
+        squared = np.zeros((len(samples.points), len(centres)))
+        for axis in range(samples.dimension):
+            offsets = np.abs(centres[:, axis] - samples.points[:, axis, None])
+            squared += np.maximum(offsets - half[axis], 0) ** 2
+        return best_moves(gains[None], squared ** (self.order / 2), samples.weights, self._budget).upper
+
+    def _uphill_targets(self, samples: Samples, loss: Loss, support: Box, room: int) -> Array:
+        """(n, m, d) points along each sample's direction of steepest ascent."""
+        points = samples.points
+        rises = [
+            loss(support.clip(points + step)) - loss(support.clip(points - step))
+            for step in _SLOPE_STEP * np.diag(samples.scales)
+        ]
+        uphill = np.stack(rises, axis=1) / samples.scales
+        uphill /= np.linalg.norm(uphill, axis=1, keepdims=True) + _TINY
+        ranges = [np.geomspace(shortest, longest, min(room // 2, most)) for shortest, longest, most in _MOVES]
+        lengths = self.radius * np.concatenate([[0, 1], *ranges])
+        return support.clip(points[:, None] + lengths[:, None] * uphill[:, None])
+
+
+def _finite_spread(samples: Samples) -> float:
+    """The norm of the standard deviations, without the samples that diverged."""
+    finite = (np.abs(samples.points) < DIVERGED).all(axis=1) & (samples.weights > 0)
+    if not finite.any():
+        return 0.0
+    weights = samples.weights[finite]
+    return float(np.linalg.norm(Samples(samples.points[finite], weights / weights.sum()).spread))
+
+
+def _grid(box: Box, most: int) -> tuple[Array, Array]:
+    """The centres of at `most` so many equal cells that fill the box, and half their sides."""
+    dimension = box.lower.size
+    cells = max(int(most ** (1 / dimension)), 1)
+    half = (box.upper - box.lower) / (2 * cells)
+    indices = np.indices([cells] * dimension).reshape(dimension, -1).T
+    return box.lower + half * (2 * indices + 1), half
 
 
 def _exits(points: Array, loss: Violation, support: Support) -> tuple[Array, Array]:
+    """For each point, a lower bound on its distance to the unsafe part of the support, and a point there."""
     if not isinstance(support, Box):
         from scipy.spatial import KDTree
 
-        unsafe = np.concatenate([support, points])
-        unsafe = unsafe[loss(unsafe) > 0]
+        outcomes = np.concatenate([support, points])
+        unsafe = outcomes[loss(outcomes) > 0]
         if not len(unsafe):
             return np.full(len(points), np.inf), points
         distances, nearest = KDTree(unsafe).query(points)
         return distances, unsafe[nearest]
     exits = loss.region.exits(points, support)
     if exits is None:
-        assert isinstance(loss.region, FunctionRegion)
         raise ValueError(
             "WassersteinBall cannot be combined with a function as safe set: the distance to its boundary is "
             "unknown. Give a Box, Polytope or Ellipsoid, or pass the margins themselves as samples"
@@ -192,5 +241,6 @@ def _exits(points: Array, loss: Violation, support: Support) -> tuple[Array, Arr
 
 
 def _partly_moved(samples: Samples, targets: Array, moved: Array) -> Samples:
+    """The samples, after each has sent the mass `moved` to its target."""
     weights = np.concatenate([samples.weights - moved, moved])
     return Samples(np.concatenate([samples.points, targets])[weights > 0], weights[weights > 0])

@@ -1,9 +1,8 @@
 """Choosing a radius, and saying what one means."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,41 +10,47 @@ from numpy.typing import ArrayLike
 from drmpc._shared import checks
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array
-from drmpc.risk.kernels.compression import compress_within
 from drmpc.risk.kernels.kernels import Kernel, as_kernel
+from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import Samples, read_samples
-from drmpc.risk.search.conic import pivoted_factor
-from drmpc.risk.sets.base import AmbiguitySet, RadiusBall, as_ambiguity
-from drmpc.risk.sets.divergence import KLBall, TotalVariationBall
+from drmpc.risk.sets.base import AmbiguitySet, as_ambiguity
+from drmpc.risk.sets.covered_shifts import ROOT_ACCURACY, CoveredShifts, size_at
 from drmpc.risk.sets.mmd.ball import MMDBall
-from drmpc.risk.worst_case.probability import worst_case_probability
+from drmpc.risk.sets.mmd.resampling import resampled_errors
+from drmpc.risk.worst_case.probability import SafeSet, worst_case_probability
 from drmpc.risk.worst_case.result import WorstCase
 
-_MOST_RANK = 1000
-
-
-def _read_pair(a: ArrayLike, b: ArrayLike, names: tuple[str, str]) -> tuple[Samples, Samples]:
-    first, second = read_samples(a, name=names[0]), read_samples(b, name=names[1])
-    if first.dimension != second.dimension:
-        raise ValueError(
-            f"{' and '.join(names)} must have one dimension, got {first.dimension} and {second.dimension}"
-        )
-    return first, second
+_MOST_RESAMPLES = 100_000
+_NORMAL_QUANTILES = 1000  # They stand for a normal distribution to three digits.
 
 
 def mmd(a: ArrayLike, b: ArrayLike, kernel: Kernel | None = None) -> float:
-    """The maximum mean discrepancy between two samples, (n,) or (n, d) each.
+    """The maximum mean discrepancy between two samples: the least radius at which a ball around `a` holds `b`.
 
-    A bandwidth that is left open comes from `a`, as it does for an `MMDBall` around `a`. So the result is the
-    least radius at which that ball holds `b`.
+    Args:
+        a: (n,) or (n, d) samples. A bandwidth that is left open comes from these.
+        b: (m,) or (m, d) samples.
+        kernel: By default Gaussian, with the median bandwidth.
+
+    Raises:
+        ValueError: If the samples differ in dimension.
+
+    Example:
+        >>> round(dr.mmd([0.0], [1.0], dr.GaussianKernel(1.0)), 4)  # √(2 − 2 exp(−1/2))
+        0.8871
     """
-    return MMDBall(0.0, kernel).distance(*_read_pair(a, b, ("a", "b")))
+    return MMDBall(0.0, kernel).distance(*_read_pair(a, b, "a", "b"))
 
 
 def concentration_radius(samples: int, *, confidence: float = 0.95, kernel_bound: float = 1.0) -> float:
-    """A proven MMD radius around so many `samples` that holds their source: √(C/n) (1 + √(2 ln 1/δ)).
+    """A proven MMD radius around n samples that holds their source: √(C/n) (1 + √(2 ln 1/δ)).
 
-    C is `kernel_bound`, the largest k(x, x). `confidence=` in the worst-case functions is far tighter.
+    `confidence=` in the worst-case functions is far tighter.
+
+    Args:
+        samples: n, the number of independent samples.
+        confidence: 1 − δ.
+        kernel_bound: C, the largest k(x, x).
     """
     level = -math.log1p(-checks.probability("confidence", confidence))
     scale = checks.number("kernel_bound", kernel_bound, above=0) / checks.count("samples", samples)
@@ -60,40 +65,20 @@ def bootstrap_radius(
     resamples: int = 1000,
     seed: int = 0,
 ) -> float:
-    """An estimate, not a proof, of the MMD radius around `samples` that holds their source."""
-    data, confidence = read_samples(samples), checks.probability("confidence", confidence)
-    resamples = checks.count("resamples", resamples, most=100_000)
-    errors = _resampled_errors(as_kernel(kernel).fit(data), [data], resamples, np.random.default_rng(seed))
+    """An estimate, not a proof, of the MMD radius around `samples` that holds their source.
+
+    Args:
+        samples: (n,) or (n, d) independent samples.
+        kernel: By default Gaussian, with the median bandwidth.
+        confidence: The share of the resamples that the radius holds.
+        resamples: How many are drawn.
+        seed: Of the resamples.
+    """
+    data = read_samples(samples)
+    confidence = checks.probability("confidence", confidence)
+    resamples = checks.count("resamples", resamples, most=_MOST_RESAMPLES)
+    errors = resampled_errors(as_kernel(kernel).fit(data), [data], resamples, np.random.default_rng(seed))
     return float(np.quantile(errors, confidence))
-
-
-def _resampled_errors(
-    kernel: Kernel, parts: list[Samples], resamples: int, rng: np.random.Generator
-) -> Array:
-    """Draws of the norm of the summed change in the parts' embeddings when each is resampled."""
-    cells = [compress_within(kernel, part, 1e-5)[0] for part in parts]
-    points = np.concatenate([part.points for part in cells])
-    diagonal = kernel.diagonal(points)
-    rank = min(len(points), _MOST_RANK, max(30_000_000 // len(points), 1))
-    features = pivoted_factor(
-        lambda j: kernel.matrix(points[j : j + 1], points)[0], diagonal, 1e-5 * diagonal.mean(), rank
-    )
-    rest = np.maximum(
-        diagonal - (features**2).sum(axis=1), 0
-    )  # What the factor misses is nearly uncorrelated.
-    squares = []
-    for batch in np.array_split(np.arange(resamples), resamples * len(points) // 2_000_000 + 1):
-        changes = np.concatenate(
-            [
-                rng.multinomial(len(part.points), cell.weights / cell.weights.sum(), len(batch))
-                / len(part.points)
-                - cell.weights
-                for part, cell in zip(parts, cells, strict=True)
-            ],
-            axis=1,
-        )
-        squares.append(((changes @ features) ** 2).sum(axis=1) + changes**2 @ rest)
-    return np.sqrt(np.concatenate(squares))
 
 
 def covering_radius(
@@ -104,61 +89,154 @@ def covering_radius(
     confidence: float | None = None,
     seed: int = 0,
 ) -> float:
-    """The radius at which `ambiguity` around `reference` holds `shifted`. Its own radius is ignored.
+    """The radius at which a set around one data set holds another.
 
-    The default is an `MMDBall`; a `WassersteinBall` works too. With `confidence`, a bootstrap estimate of the
-    sampling error of both data sets is added, so that the radius covers the shift between their sources.
+    Args:
+        reference: (n,) or (n, d) samples, the centre.
+        shifted: (m,) or (m, d) samples.
+        ambiguity: The kind of set, whose own radius is ignored. The default is an `MMDBall`.
+        confidence: Adds a bootstrap estimate of the sampling error of both data sets, so that the radius covers
+            the shift between their sources.
+        seed: Of the bootstrap.
+
+    Raises:
+        ValueError: If the set has no radius, or no distance between samples whose points differ, as a `KLBall`.
+
+    Example:
+        >>> round(dr.covering_radius([0.0, 1.0], [0.5, 1.5], dr.WassersteinBall(0)), 6)
+        0.5
     """
     ball = MMDBall(0.0) if ambiguity is None else as_ambiguity(ambiguity)
-    first, second = _read_pair(reference, shifted, ("reference", "shifted"))
-    radius = ball.distance(first, second)
+    first, second = _read_pair(reference, shifted, "reference", "shifted")
+    if confidence is not None:
+        confidence = checks.probability("confidence", confidence)
+    return _covering_radius(ball, first, second, confidence, np.random.default_rng(seed))
+
+
+def _covering_radius(
+    ball: AmbiguitySet,
+    reference: Samples,
+    shifted: Samples,
+    confidence: float | None,
+    rng: np.random.Generator,
+) -> float:
+    radius = ball.distance(reference, shifted)
+    if radius is None:
+        _need_radius(ball)
+        inner = _other_set(ball, reference)
+        return _own_radius(
+            ball, inner, _covering_radius(inner, reference, shifted, confidence, rng), reference
+        )
     if confidence is None:
         return radius
-    confidence, rng = checks.probability("confidence", confidence), np.random.default_rng(seed)
-    if isinstance(ball, MMDBall):
-        errors = _resampled_errors(ball.fit(first).kernel, [first, second], 500, rng)
-        return radius + float(np.quantile(errors, confidence))
-    again = [
-        ball.distance(*(Samples.even(rng.choice(s.points, len(s.points))) for s in (first, second)))
-        for _ in range(200)
-    ]
-    return radius + float(np.quantile(np.abs(np.array(again) - radius), confidence))
+    return radius + float(np.quantile(ball.distance_errors(reference, shifted, rng), confidence))
+
+
+def _other_set(ambiguity: AmbiguitySet, samples: Samples) -> AmbiguitySet:
+    """The set to ask in place of one that has no distance of its own."""
+    inner = ambiguity.underlying(samples)
+    if type(inner) is type(ambiguity):
+        raise ValueError(
+            f"{type(ambiguity).__name__} gives no useful distance between two samples, whose points differ; "
+            "use an MMDBall or a WassersteinBall, or define distance() on a set of your own"
+        )
+    return inner
+
+
+def _own_radius(ball: AmbiguitySet, inner: AmbiguitySet, needed: float, reference: Samples) -> float:
+    """The radius of `ball` at which its underlying set is `inner` with the radius `needed`."""
+
+    def inner_at(radius: float) -> AmbiguitySet:
+        return ball.with_radius(radius).underlying(reference)
+
+    wanted = inner.with_radius(needed)
+    if inner.radius == ball.radius and inner_at(needed) == wanted:
+        return needed
+    radius = size_at(lambda size: inner_at(size).radius or 0.0, needed) * (1 + 2 * ROOT_ACCURACY)
+    if radius < math.inf and inner_at(radius).with_radius(needed) != wanted:
+        raise ValueError(
+            f"the radius of {ball!r} changes more than the radius of the set that it builds on; define distance()"
+        )
+    return radius
 
 
 @dataclass(frozen=True, eq=False)
 class RiskCurve:
-    """Worst-case probabilities at several radii."""
+    """Worst-case probabilities at several radii.
+
+    Attributes:
+        radii: In the order given.
+        results: The `WorstCase` at each.
+    """
 
     radii: Array
     results: tuple[WorstCase, ...]
 
     @property
     def upper(self) -> Array:
+        """The proven bound at each radius."""
         return np.array([result.upper for result in self.results])
 
     @property
     def lower(self) -> Array:
+        """The probability that is attained at each radius."""
         return np.array([result.lower for result in self.results])
 
 
 def risk_curve(
-    samples: ArrayLike, ambiguity: AmbiguitySet, radii: Iterable[float], **options: Any
+    samples: ArrayLike,
+    ambiguity: AmbiguitySet,
+    radii: Iterable[float],
+    *,
+    safe: SafeSet | None = None,
+    support: Box | ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    confidence: float | None = None,
 ) -> RiskCurve:
-    """`worst_case_probability` with its `options`, at each of the `radii` in place of the set's own."""
-    ball, sizes = _as_ball(ambiguity), checks.finite_array("radii", list(radii))
-    return RiskCurve(
-        sizes, tuple(worst_case_probability(samples, replace(ball, radius=r), **options) for r in sizes)
+    """`worst_case_probability` at several radii.
+
+    Args:
+        samples: (n,) margins; or, with `safe`, (n, d) points.
+        ambiguity: The kind of set, whose own radius is ignored.
+        radii: The radii to try.
+        safe: As in `worst_case_probability`.
+        support: As in `worst_case_probability`.
+        weights: As in `worst_case_probability`.
+        confidence: As in `worst_case_probability`. It holds for each radius on its own.
+
+    Raises:
+        ValueError: If the set has no radius.
+
+    Example:
+        >>> dr.risk_curve([-2.0, -1.0], dr.TotalVariationBall(0), [0.1, 0.2]).upper
+        array([0.1, 0.2])
+    """
+    _need_radius(as_ambiguity(ambiguity))
+    sizes = checks.finite_array("radii", list(radii))
+    results = (
+        worst_case_probability(
+            samples, ball, safe=safe, support=support, weights=weights, confidence=confidence
+        )
+        for ball in map(ambiguity.with_radius, sizes.tolist())
     )
+    return RiskCurve(sizes, tuple(results))
 
 
 @dataclass(frozen=True)
 class RadiusMeaning:
-    """Three shifts that a ball covers, each on its own."""
+    """Three shifts that a set covers, each on its own. `str` gives them as a sentence.
+
+    Attributes:
+        ambiguity: The set.
+        mean_shift: In standard deviations.
+        spread_growth: As a share of the standard deviation.
+        outlier_share: Of the outcomes, which may then be anything.
+    """
 
     ambiguity: AmbiguitySet
-    mean_shift: float  # In standard deviations
-    spread_growth: float  # As a share of the standard deviation
-    outlier_share: float  # Of outcomes that may be anything
+    mean_shift: float
+    spread_growth: float
+    outlier_share: float
 
     def __str__(self) -> str:
         return (
@@ -169,58 +247,48 @@ class RadiusMeaning:
 
 
 def explain_radius(ambiguity: AmbiguitySet, samples: ArrayLike | None = None) -> RadiusMeaning:
-    """Translate a radius, for (n,) `samples` or by default a standard normal distribution.
+    """Translate a radius into a shift of the mean, a growth of the spread and a share of outliers.
 
-    KL and total-variation balls are always translated for a normal distribution.
+    Args:
+        ambiguity: The set.
+        samples: (n,) samples of the centre, by default of a standard normal distribution. KL and
+            total-variation balls are always translated for a normal distribution.
+
+    Raises:
+        ValueError: If the set has no radius or no distance, or the samples are all equal.
+
+    Example:
+        >>> round(dr.explain_radius(dr.KLBall(0.02)).mean_shift, 6)
+        0.2
     """
-    from scipy.special import ndtr, ndtri
+    from scipy.special import ndtri
 
-    ball = _as_ball(ambiguity)
-    data = read_samples(ndtri((np.arange(1000) + 0.5) / 1000) if samples is None else samples)
+    if samples is None:
+        samples = ndtri((np.arange(_NORMAL_QUANTILES) + 0.5) / _NORMAL_QUANTILES)
+    data = read_samples(samples)
     if data.dimension != 1 or not data.spread.any():
         raise ValueError(f"samples must have shape (n,) and not all be equal, got shape {data.points.shape}")
-    if isinstance(ball, KLBall):
-        growth = _largest(lambda g: ((1 + g) ** 2 - 1) / 2 - math.log1p(g), ball.radius)
-        return RadiusMeaning(ball, math.sqrt(2 * ball.radius), growth, 0.0)
-    if isinstance(ball, TotalVariationBall):
-
-        def variation(growth: float) -> float:
-            crossing = math.sqrt(2 * math.log1p(growth) / ((1 + growth) ** 2 - 1))  # Of the two densities
-            return 2 * (ndtr(crossing * (1 + growth)) - ndtr(crossing))
-
-        share = min(ball.radius, 1.0)
-        return RadiusMeaning(ball, float(2 * ndtri((1 + share) / 2)), _largest(variation, ball.radius), share)
-
-    fitted, (points, weights) = _as_ball(ball.fit(data)), data
-    shift = _largest(
-        lambda s: fitted.distance(data, Samples(points + s * data.spread, weights)), fitted.radius
-    )
-    growth = _largest(
-        lambda g: fitted.distance(data, Samples(points + g * (points - data.mean), weights)), fitted.radius
-    )
-    outliers = 0.0
-    if isinstance(fitted, MMDBall) and fitted.kernel.table(1) is not None:
-        far = Samples.even(
-            data.mean[None] + 1e9 * data.spread
-        )  # One far point is the costliest place for them.
-        outliers = min(fitted.radius / fitted.distance(data, far), 1.0)
-    return RadiusMeaning(ball, shift, growth, outliers)
+    return RadiusMeaning(ambiguity, *_covered_shifts(as_ambiguity(ambiguity), data))
 
 
-def _largest(distance: Callable[[float], float], radius: float) -> float:
-    from scipy.optimize import brentq
-
-    if distance(1e-7) >= radius:
-        return 0.0
-    high = next((size for size in (1.0, 1e4) if distance(size) > radius), None)  # Far points cost more.
-    if high is None:
-        return np.inf
-    return math.exp(
-        brentq(lambda x: distance(math.exp(x)) - radius, math.log(1e-7), math.log(high), xtol=1e-5)
-    )
+def _covered_shifts(ambiguity: AmbiguitySet, samples: Samples) -> CoveredShifts:
+    shifts = ambiguity.covered_shifts(samples)
+    if shifts is not None:
+        return shifts
+    _need_radius(ambiguity)
+    return _covered_shifts(_other_set(ambiguity, samples), samples)
 
 
-def _as_ball(ambiguity: AmbiguitySet) -> RadiusBall:
-    if not isinstance(ambiguity, RadiusBall):
-        raise ValueError(f"{as_ambiguity(ambiguity)!r} has no radius")
-    return ambiguity
+def _need_radius(ambiguity: AmbiguitySet) -> None:
+    if ambiguity.radius is None:
+        raise ValueError(f"{ambiguity!r} has no radius")
+
+
+def _read_pair(a: ArrayLike, b: ArrayLike, a_name: str, b_name: str) -> tuple[Samples, Samples]:
+    first = read_samples(a, name=a_name)
+    second = read_samples(b, name=b_name)
+    if first.dimension != second.dimension:
+        raise ValueError(
+            f"{a_name} and {b_name} must have one dimension, got {first.dimension} and {second.dimension}"
+        )
+    return first, second

@@ -1,7 +1,7 @@
 """The answer to a worst-case question."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,25 +17,42 @@ class WorstCase:
 
     With a `confidence`, `upper` covers the set around the source of the samples, while `lower` is still
     attained in the set around the samples.
+
+    Attributes:
+        quantity: "probability", "expectation", "quantile" or "CVaR".
+        upper: Proven over the whole support.
+        lower: Attained by `points` and `weights`.
+        empirical: The value under the samples themselves.
+        points: Of the worst distribution found: (m,) for samples of shape (n,), else (m, d).
+        weights: (m,), of those points.
+        ambiguity: The set, with the bandwidth that was used.
+        support: A `Box`, or the (m, d) points to which mass could move besides the samples.
+        confidence: The probability with which `upper` holds, or None if the set is around the samples.
+        samples: The centre.
+        tight: Whether the bracket around the samples is narrow.
+        note: Why the bound is loose or infinite, if it is.
+        loss: The function of (n, d) points whose mean was taken; None for a quantile or CVaR.
+        dual: A function that is proven to lie above `loss` on the support, if the proof has one.
     """
 
-    quantity: str  # "probability", "expectation", "quantile" or "CVaR"
-    upper: float  # Proven over the whole support
-    lower: float  # Attained by `points` and `weights`
-    empirical: float  # Of the samples themselves
-    points: Array  # (m,) for samples of shape (n,), else (m, d)
+    quantity: str
+    upper: float
+    lower: float
+    empirical: float
+    points: Array
     weights: Array
-    ambiguity: AmbiguitySet  # With the bandwidth that was used
+    ambiguity: AmbiguitySet
     support: Support
     confidence: float | None
     samples: Samples
-    tight: bool  # Whether the bracket around the samples is narrow
+    tight: bool
     note: str = ""
-    loss: Callable[[Array], Array] | None = field(default=None)  # On (n, d) points
-    dual: Callable[[Array], Array] | None = field(default=None)  # Proven to lie above `loss` on the support
+    loss: Callable[[Array], Array] | None = None
+    dual: Callable[[Array], Array] | None = None
 
     @property
     def gap(self) -> float:
+        """`upper` − `lower`."""
         return self.upper - self.lower
 
     def __float__(self) -> float:

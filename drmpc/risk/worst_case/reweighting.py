@@ -1,15 +1,28 @@
 """The worst weights on fixed points, for losses that change from call to call, as they do in an optimiser."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.risk.losses.losses import FunctionLoss
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet
-from drmpc.risk.sets.mmd.ball import MMDBall
-from drmpc.risk.sets.mmd.on_points import MOST_ATOMS, Ball
+
+_MOST_LEVELS = 30
+_TIE_BREAK = 1e-4  # A trace of slope under the level, which breaks ties in favour of the larger values
+# As shares of the range of the values:
+_GAP = 1e-5
+_JUST_UNDER = 1e-9
+_TINY = 1e-300
+
+
+class _Trial(NamedTuple):
+    """The worst weights for (value − level)₊."""
+
+    level: float
+    weights: Array
+    mass_above: float
 
 
 class Reweighting:
@@ -19,72 +32,65 @@ class Reweighting:
     """
 
     def __init__(self, ambiguity: AmbiguitySet, points: Array, weights: Array) -> None:
-        self.points, self.weights = np.ascontiguousarray(points), weights / weights.sum()
+        self.points = np.ascontiguousarray(points)
+        self.weights = weights / weights.sum()
         self._samples = Samples(self.points[weights > 0], self.weights[weights > 0])
-        self.ambiguity, self._ball = ambiguity.fit(self._samples), None
-        if isinstance(self.ambiguity, MMDBall) and self.ambiguity.radius > 0 and len(points) < MOST_ATOMS:
-            kernel = self.ambiguity.kernel
-            self._embedding = kernel.expand(self.points, *self._samples)
-            self._ball = Ball(
-                kernel, self._samples, self.ambiguity.radius, float(self.weights @ self._embedding)
-            )
-            seeds = self._ball.seeds()
-            self._seeds = seeds._replace(chosen=np.flatnonzero(weights > 0)[seeds.chosen])
+        self.ambiguity = ambiguity.fit(self._samples)
+        self._reweighter = self.ambiguity.reweighter(self.points, self.weights)
 
     def mean_weights(self, losses: Array) -> Array:
         """The (N,) weights under which the mean of the (N,) `losses` is largest."""
-        found = np.zeros(len(losses))
-        if self._ball is not None:
-            atoms = self._ball.solve(self.points, self._embedding, losses, self._seeds, 1e-7)
-            found[atoms.chosen] = atoms.weights
-            return found
+        if self._reweighter is not None:
+            return self._reweighter(losses)
         # Of equal points, the one with the largest loss stands for all.
         places = {self.points[index].tobytes(): index for index in np.argsort(losses)}
 
-        def indices(points: Any) -> list[int]:
+        def indices(points: Array) -> list[int]:
             return [places[point.tobytes()] for point in points]
 
         loss = FunctionLoss(lambda points: losses[indices(points)], provable=False)
         worst = self.ambiguity.solve(self._samples, loss, self.points[self.weights == 0]).distribution
-        np.add.at(found, indices(worst.points), worst.weights)
-        return found
+        return np.bincount(indices(worst.points), worst.weights, len(losses)).astype(float)
 
     def tail_weights(self, values: Array, risk: float) -> Array:
         """(N,) weights that add up to 1 and whose product with `values` is the worst CVaR at level `risk`.
 
         For any other values the same product is at most their worst CVaR, so it is a valid cut.
+        The search bisects on t in  min over t of  t + sup E[(value − t)₊] / risk.
         """
         order = np.argsort(-values)
         ranked = values[order]
-
-        def tail(weights: Array) -> Array:
-            share = np.zeros(len(values))
-            share[order] = np.diff(np.minimum(np.cumsum(weights[order]) / risk, 1.0), prepend=0.0)
-            return share
-
-        def above(level: float) -> tuple[Array, float]:
-            # A trace of slope under the level breaks ties in favour of the larger values.
-            weights = self.mean_weights(np.maximum(values - level, 1e-4 * (values - level)))
-            return weights, float(weights @ (values > level))
+        span = np.ptp(values)
 
         # The worst case's own quantile lies between the centre's and the largest value.
-        low = ranked[min(int(np.searchsorted(np.cumsum(self.weights[order]), risk)) + 1, len(values) - 1)]
-        low, high = low - 1e-9 * np.ptp(values), ranked[0]
-        under, over = above(low), (self.weights, 0.0)
-        best = tail(under[0])
-        for _ in range(30):
-            inside = ranked[(ranked > low) & (ranked < high)]
-            level = inside[len(inside) // 2] if len(inside) else (low + high) / 2
-            middle = above(level)
-            if middle[1] > risk:
-                low, under = level, middle
+        rank = min(int(np.searchsorted(np.cumsum(self.weights[order]), risk)) + 1, len(values) - 1)
+        low = self._trial(values, ranked[rank] - _JUST_UNDER * span)
+        high = _Trial(ranked[0], self.weights, 0.0)
+        best = _tail(low.weights, order, risk)
+        for _ in range(_MOST_LEVELS):
+            between = ranked[(ranked > low.level) & (ranked < high.level)]
+            level = between[len(between) // 2] if len(between) else (low.level + high.level) / 2
+            middle = self._trial(values, level)
+            if middle.mass_above > risk:
+                low = middle
             else:
-                high, over = level, middle
-            share = np.clip((risk - over[1]) / max(under[1] - over[1], 1e-300), 0, 1)
-            best = max(
-                best, tail(middle[0]), tail(over[0] + share * (under[0] - over[0])), key=lambda w: w @ values
-            )
-            upper = min(level + middle[0] @ np.maximum(values - level, 0) / risk, ranked[0])
-            if upper - best @ values <= 1e-5 * np.ptp(values):
+                high = middle
+            share = np.clip((risk - high.mass_above) / max(low.mass_above - high.mass_above, _TINY), 0, 1)
+            mixture = high.weights + share * (low.weights - high.weights)
+            candidates = [best, _tail(middle.weights, order, risk), _tail(mixture, order, risk)]
+            best = max(candidates, key=lambda weights: weights @ values)
+            upper = min(level + middle.weights @ np.maximum(values - level, 0) / risk, ranked[0])
+            if upper - best @ values <= _GAP * span:
                 break
         return best
+
+    def _trial(self, values: Array, level: float) -> _Trial:
+        weights = self.mean_weights(np.maximum(values - level, _TIE_BREAK * (values - level)))
+        return _Trial(level, weights, float(weights @ (values > level)))
+
+
+def _tail(weights: Array, order: Indices, risk: float) -> Array:
+    """The first share `risk` of the weights in that `order`, scaled to add up to 1."""
+    tail = np.zeros(len(weights))
+    tail[order] = np.diff(np.minimum(np.cumsum(weights[order]) / risk, 1.0), prepend=0.0)
+    return tail
