@@ -17,7 +17,7 @@ _SHAPING_SHARE = 0.25
 _MOST_SHAPING = 2000
 
 # Shares of the samples beyond the levels that are watched. The largest sees a spread that shrinks.
-_TAIL_SHARES = (0.02, 0.15, 0.5, 0.85)
+_TAIL_SHARES = (0.02, 0.15, 0.5, 0.7)
 _SAMPLING_SHARE = 0.2  # Of the false alarms, for reference samples that misrepresent their source
 _STAKES = np.array([0.02, 0.06, 0.2, 0.6])  # Shares of the wealth; the best is near the excess frequency.
 _PATIENCE = 500.0  # Half of the wealth has joined after this many steps.

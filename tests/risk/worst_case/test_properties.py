@@ -21,6 +21,15 @@ def test_risk_never_falls_as_the_radius_grows(values, family, one, other):
 
 
 @quick
+@given(margins, families, radii)
+def test_the_proof_itself_covers_what_is_attained(values, family, radius):
+    loss = dr.Violation.above(0.0, dr.Box())
+    bracket = family(radius).solve(dr.Samples.even(values[:, None]), loss, dr.Box())
+    points, weights = bracket.distribution
+    assert bracket.upper >= max(weights @ loss(points), np.mean(values > 0)) - 1e-12
+
+
+@quick
 @given(margins, radii, st.sampled_from([1e-9, 1e9]))
 def test_units_do_not_matter(values, radius, unit):
     plain, scaled = (dr.worst_case_probability(v, dr.MMDBall(radius)) for v in (values, unit * values))
