@@ -113,7 +113,9 @@ def entry_points(samples):
         "sweep": sweep,
         "audit": audit,
         "certify_log": lambda ball: (
-            dr.certify_log({"x": margins}, "x <= 0", ball, window=1, independent=True, **limits).joint
+            dr.certify_log(
+                {"x": margins}, "x <= 0", ball, window=1, independent=True, **limits
+            ).certificate.joint
         ),
         "Simulation.certify": lambda ball: simulation.certify(ball, **limits).joint,
         "minimize_worst_case": minimize,

@@ -67,14 +67,24 @@ def best_moves(gains: Array, costs: Array, weights: Array, budget: float) -> Mov
 
 def transport_distance(a: Samples, b: Samples, order: int) -> float:
     """The Wasserstein distance of that `order`, with the Euclidean norm."""
+    cost = _cost_on_line if a.dimension == 1 else _cost_in_space
+    return cost(a.merged(), b.merged(), order) ** (1 / order)
+
+
+def _cost_on_line(a: Samples, b: Samples, order: int) -> float:
+    """∫ |a's quantile − b's quantile|^order, for sorted samples. It spares the second that POT takes to import."""
+    a_levels = np.cumsum(a.weights)
+    b_levels = np.cumsum(b.weights)
+    levels = np.unique(np.concatenate([[0.0], a_levels, b_levels]))
+    a_quantiles = a.points[np.searchsorted(a_levels[:-1], levels[:-1], side="right"), 0]
+    b_quantiles = b.points[np.searchsorted(b_levels[:-1], levels[:-1], side="right"), 0]
+    return float(np.diff(levels) @ np.abs(a_quantiles - b_quantiles) ** order)
+
+
+def _cost_in_space(a: Samples, b: Samples, order: int) -> float:
     import ot
     from scipy.spatial.distance import cdist
 
-    if a.dimension == 1:
-        cost = ot.wasserstein_1d(a.points[:, 0], b.points[:, 0], a.weights, b.weights, p=order)
-        return float(cost) ** (1 / order)
-    a = a.merged()  # A bootstrap repeats a third of its points.
-    b = b.merged()
     if len(a.points) * len(b.points) > MOST_PAIRS:
         raise ValueError(
             f"the Wasserstein distance in several dimensions is limited to {MOST_PAIRS:,} pairs of points, "
@@ -83,4 +93,4 @@ def transport_distance(a: Samples, b: Samples, order: int) -> float:
     costs = cdist(a.points, b.points) ** order  # `ot.dist` expands the square, and loses digits far from 0.
     unit = costs.max() or 1.0  # The network simplex has absolute tolerances.
     costs /= unit
-    return float(unit * ot.emd2(a.weights, b.weights, costs, numItermax=_NO_PIVOT_LIMIT)) ** (1 / order)
+    return float(unit * ot.emd2(a.weights, b.weights, costs, numItermax=_NO_PIVOT_LIMIT))

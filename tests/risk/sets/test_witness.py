@@ -56,3 +56,10 @@ def test_a_tabulated_witness_lies_above_the_loss_and_tallies_to_its_own_mean(sup
     assert values.max() <= witness.ceiling
     tally = witness.tally(probes)
     assert tally.weights @ tally.values == pytest.approx(values.mean())
+
+
+def test_a_bandwidth_for_each_axis_is_kept_off_the_lattice():
+    points = np.random.default_rng(4).normal(size=(30, 2))
+    ball = dr.MMDBall(0.02, dr.GaussianKernel((0.5, 1.0)))
+    _, fitted = ball.fit_witness(points, dr.Violation(dr.Polytope([[1.0, 0.0]], [1.0])), points)
+    assert fitted == ball

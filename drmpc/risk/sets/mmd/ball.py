@@ -213,11 +213,13 @@ class MMDBall(RadiusBall):
         self, samples: Samples, loss: Loss, support: Support, slack: float
     ) -> Bracket | None:
         """A witness alone, if the question is P(margin > limit) and the samples have equal weights."""
-        lattice = self._lattice()
-        if lattice is None or not isinstance(loss, Violation) or not isinstance(support, Box):
+        if not isinstance(loss, Violation) or not isinstance(support, Box):
             return None
         region = loss.region
         if not isinstance(region, Polytope) or region.A.tolist() != [[1.0]] or np.ptp(samples.weights) > 0:
+            return None
+        lattice = self._lattice()
+        if lattice is None:
             return None
         margins = samples.points[:, 0]
         found = lattice_witness(lattice, margins, region.b[0], support.lower[0], support.upper[0], slack)
