@@ -397,7 +397,3 @@ def as_ambiguity(value: object) -> AmbiguitySet:
     if not isinstance(value, AmbiguitySet):
         raise TypeError(f"ambiguity must be a set such as dr.MMDBall(radius=0.01), got {value!r}")
     return value
-
-
-def with_radius(ambiguity: AmbiguitySet, radius: float) -> AmbiguitySet:
-    return ambiguity.with_radius(radius)
