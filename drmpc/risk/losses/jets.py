@@ -93,7 +93,13 @@ def multiply(x: Jet, y: Jet) -> Jet:
 
 
 def divide(x: Jet, y: Jet) -> Jet:
-    return multiply(x, power(y, -1.0))
+    product = multiply(x, power(y, -1.0))
+    # x · (1 / y) can miss x / y by its last digit, which is enough to turn a comparison the wrong way.
+    with np.errstate(all="ignore"):
+        quotients = [a / b for a in (x.value.low, x.value.high) for b in (y.value.low, y.value.high)]
+    divided = Enclosure(np.minimum.reduce(quotients), np.maximum.reduce(quotients))
+    has_pole = (y.value.low <= 0) & (y.value.high >= 0)
+    return Jet(divided.unless(has_pole | np.isnan(divided.low), product.value), product.slopes)
 
 
 def power(x: Jet, exponent: float) -> Jet:

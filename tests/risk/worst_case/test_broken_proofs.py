@@ -69,3 +69,16 @@ def test_the_fast_certificate_is_checked_against_its_own_samples(monkeypatch):
 def test_a_low_confidence_may_fall_under_the_samples_own_worst_case():
     worst = dr.worst_case_probability(MARGINS, dr.TotalVariationBall(0.1), confidence=0.01)
     assert worst.upper == worst.lower == pytest.approx(np.mean(MARGINS > 0) + 0.1)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_jump_right_on_the_end_of_the_support_is_seen(side):
+    for lower, upper in np.random.default_rng(1).uniform(4, 9, (25, 2)) * [-1, 1]:
+        end = upper if side > 0 else lower
+        worst = dr.worst_case_expectation(
+            [-3.0, 3.0],
+            dr.TotalVariationBall(0.5),
+            loss=lambda x, end=end: np.where(side * x[:, 0] / 3 >= side * end / 3, 1.0, 0.0),
+            support=dr.Box(lower, upper),
+        )
+        assert worst.upper == pytest.approx(0.5)
