@@ -20,6 +20,7 @@ _HUGE = 1e300  # Stands for an infinite cost in a quotient.
 _TINY = 1e-300
 _GRID_DIMENSIONS = 4  # Beyond this a grid is too coarse to beat the bound by the steepest slope.
 _MOST_CELLS = 20_000
+_CELL_OVERLAP = 8 * np.finfo(float).eps
 _LEAST_TARGETS = 8
 _SLOPE_STEP = 1e-6  # Of a central difference, in standard deviations
 # Lengths of a move uphill, in radii, as (shortest, longest, most): fine near 1, and coarse for a trace of mass.
@@ -178,8 +179,11 @@ class WassersteinBall(RadiusBall):
 
     def _bound_on_cells(self, samples: Samples, loss: FunctionLoss, centres: Array, half: Array) -> float:
         """A move to a cell gains the most that the loss can be there, and costs the way to its nearest point."""
-        highest, value, slope = loss.linear_bound(centres, half)
-        gains = np.minimum(highest, value + np.abs(slope) @ half)
+        # Round-off must leave no sliver outside the cells, since the loss may jump right on an end.
+        overlap = _CELL_OVERLAP * (np.abs(centres).max(axis=0) + half)
+        gains = _highest_on_cells(loss, centres, half + overlap)
+        if not np.isfinite(gains).all():  # The loss may be undefined just outside the support.
+            gains = _highest_on_cells(loss, centres, half)
         if not np.isfinite(gains).all():
             return np.inf
         squared = np.zeros((len(samples.points), len(centres)))
@@ -218,6 +222,11 @@ def _grid(box: Box, most: int) -> tuple[Array, Array]:
     half = (box.upper - box.lower) / (2 * cells)
     indices = np.indices([cells] * dimension).reshape(dimension, -1).T
     return box.lower + half * (2 * indices + 1), half
+
+
+def _highest_on_cells(loss: FunctionLoss, centres: Array, half: Array) -> Array:
+    highest, value, slope = loss.linear_bound(centres, half)
+    return np.minimum(highest, value + np.abs(slope) @ half)
 
 
 def _exits(points: Array, loss: Violation, support: Support) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import drmpc as dr
+from benchmarks.adversary.attack import attack
 from drmpc.risk.sets.mmd import on_lattice
 
 MARGINS = np.random.default_rng(0).normal(-1, 1, 60)
@@ -82,3 +83,8 @@ def test_a_jump_right_on_the_end_of_the_support_is_seen(side):
             support=dr.Box(lower, upper),
         )
         assert worst.upper == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("seed", [14870, 17370])
+def test_the_cells_of_a_wasserstein_ball_reach_the_end_of_the_support(seed):
+    assert attack(seed).faults == []
