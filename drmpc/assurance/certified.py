@@ -74,10 +74,19 @@ class CertifiedMPC(BaseController):
         ValueError: If the problem has no constraint, or recorded rows are too few or not independent.
 
     Example:
-        >>> safe = dr.CertifiedMPC(mpc, gusts, ambiguity=dr.MMDBall(0.01), max_risk=0.05, tighten=True)
-        >>> plan = safe.plan(x)
-        >>> plan.verdict == "met"
-        True
+        >>> model = dr.Model.discrete(
+        ...     lambda v: {"x": v.x + v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0.0}
+        ... )
+        >>> problem = dr.ControlProblem(
+        ...     model, horizon=3, stage_cost=lambda v: (v.x - 2) ** 2, state_bounds={"x": (None, 1)}
+        ... )
+        >>> noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+        >>> safe = dr.CertifiedMPC(
+        ...     dr.ScenarioMPC(problem), noise, ambiguity=dr.MMDBall(0.01), max_risk=0.05, tighten=True
+        ... )
+        >>> plan = safe.plan([0.0])
+        >>> print(plan.verdict, plan.u.round(1))
+        met [0.7]
     """
 
     def __init__(

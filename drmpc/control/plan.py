@@ -80,9 +80,18 @@ class Plan:
         replay: Takes the place of `rollout` for a policy that is no fixed sequence of inputs.
 
     Example:
-        >>> plan = mpc.plan(x)
-        >>> if plan.solved:
-        ...     plan = mpc.plan(plan.states[1], previous=plan)
+        >>> model = dr.Model.discrete(
+        ...     lambda v: {"x": v.x + v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0.0}
+        ... )
+        >>> problem = dr.ControlProblem(
+        ...     model, horizon=3, stage_cost=lambda v: (v.x - 2) ** 2, state_bounds={"x": (None, 1)}
+        ... )
+        >>> mpc = dr.ScenarioMPC(problem)
+        >>> plan = mpc.plan([0.0])
+        >>> print(plan.solved, plan.u.round(3))
+        True [1.]
+        >>> mpc.plan(model.step(plan.x, plan.u), previous=plan).step
+        1
     """
 
     problem: ControlProblem
