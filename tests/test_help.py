@@ -71,6 +71,8 @@ def test_the_main_names_have_an_example():
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-    for example in doctest.DocTestFinder().find(PUBLIC[name], name, globs={"dr": dr, "np": np, "stats": stats}):
+    for example in doctest.DocTestFinder().find(
+        PUBLIC[name], name, globs={"dr": dr, "np": np, "stats": stats}
+    ):
         runner.run(example)
     assert runner.failures == 0

@@ -1,6 +1,5 @@
 """Any function from the state to the input as a controller."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -19,11 +18,6 @@ from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
 from drmpc.modeling.closed_loop import close_loop
 
 _REPLAYED = "After the first step the policy is replayed on each sample's true state, without noise."
-_LATE_ROWS = (
-    "on some samples the policy asks a controller that plans with recorded rows, but not on its undisturbed path. "
-    "Those rows were not held out, so the risk may be too low. Let the policy ask that controller on every call, "
-    "or certify on other rows"
-)
 
 
 def from_policy(
@@ -194,19 +188,13 @@ class PolicyController(BaseController):
     def _replay(self, plan: Plan, draws: Draws, steps: int) -> Rollout:
         """The plan's first input, and then the policy's own on each sample."""
         backoff = plan.problem.backoff_array(plan.backoff)
-        with Ledger() as ledger:
-            policies = self._policies_after(plan, draws.count) if steps > 1 else []
+        policies = self._policies_after(plan, draws.count) if steps > 1 else []
 
-            def act(x: Array, step: int) -> Array:
-                extras = self._caller.extras(plan.step + step, plan.parameters[step], backoff)
-                return self._caller.inputs(policies, x, extras)
+        def act(x: Array, step: int) -> Array:
+            extras = self._caller.extras(plan.step + step, plan.parameters[step], backoff)
+            return self._caller.inputs(policies, x, extras)
 
-            rollout = close_loop(
-                plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps
-            )
-        if draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
-            warnings.warn(_LATE_ROWS, RuntimeWarning, stacklevel=2)
-        return rollout
+        return close_loop(plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps)
 
     def _policies_after(self, plan: Plan, count: int) -> list[UserPolicy]:
         if not self.factory:

@@ -1,6 +1,5 @@
 """A controller whose every plan is certified, and tightened if asked."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -142,8 +141,6 @@ class CertifiedMPC(BaseController):
         )
         self.planning_data = self._expected_data()
         self._freeze()
-        for warning in self._certifier.warnings:
-            warnings.warn(warning, stacklevel=2)
 
     def _expected_data(self) -> PlanningData:
         """Splits the recorded rows for the shortest scope, so that too few are refused at once."""

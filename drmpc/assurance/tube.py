@@ -83,6 +83,7 @@ class TubeMPC(BaseController):
             least=LEAST_SAMPLES,
             most=MOST_MARGINS // (steps * max(len(problem.rows), model.np)),
         )
+        check_independent(uncertainty)
         holdout = Holdout(
             uncertainty,
             model,
@@ -109,10 +110,10 @@ class TubeMPC(BaseController):
             step_labels(problem, steps),
             self._requirement,
             self._requirement.delta,
-            notes=check_independent(uncertainty),
         )
         self._by_age: dict[int, Certificate] = {}
         self._nominal = ScenarioMPC(self._nominal_problem())
+        self._freeze()
 
     def settings(self) -> dict[str, Json]:
         return super().settings() | recorded_settings(self._requirement, self.uncertainty)

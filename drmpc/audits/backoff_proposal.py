@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from drmpc._shared.text import percent
+from drmpc._shared.text import percent, round_down, round_up
 from drmpc._shared.types import Array, Json
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
 from drmpc.audits.backed_off import BackedOff
@@ -72,7 +72,7 @@ class Proposal:
         return (
             f"Fixed back-offs mend it: on {self.after.samples:,} fresh episodes the risk is at most "
             f"{percent(risk)}. They change an episode's cost of {usual:.4g} by {change.value:+.3g} "
-            f"(95% interval {change.lower:+.3g} to {change.upper:+.3g})."
+            f"(95% interval {round_down(change.lower, 3):+.3g} to {round_up(change.upper, 3):+.3g})."
         )
 
     def to_frame(self) -> "pd.DataFrame":

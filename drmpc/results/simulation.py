@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from drmpc._shared.checks import known_names
+from drmpc._shared.text import percent
 from drmpc._shared.types import Array, Json, Mask
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES
 from drmpc.results.records import STATUSES, VERDICTS, Codes, Records
@@ -343,7 +344,7 @@ class Simulation:
     def __repr__(self) -> str:
         return (
             f"Simulation({self.name!r}, {self.episodes} episodes of {self.steps} steps, "
-            f"{self.violated().mean():.2%} of steps violate, {self.failed.sum()} failed solves)"
+            f"{percent(self.violated().mean())} of steps violate, {self.failed.sum()} failed solves)"
         )
 
 

@@ -208,7 +208,7 @@ def share_interval(rate: Interval) -> str:
 
 def _troubles(simulation: Simulation) -> list[str]:
     """Sentences on failed solves, lost episodes and plans that were not certified."""
-    sentences = []
+    sentences = list(simulation.caveats)
     failed = int(simulation.failed.sum())
     if failed:
         sentences.append(f"{failed:,} of {np.count_nonzero(simulation.statuses):,} solves failed.")

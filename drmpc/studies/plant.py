@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from drmpc._shared.checks import as_array
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling import ControlProblem, Model
+from drmpc.modeling.round_off import is_round_off, round_off_tolerances
 
 PlantFunction = Callable[..., ArrayLike]  # (x, u) or (x, u, parameters) -> the next state
 
-_FAIR_PART = 1e-4
 _SAME_DT = 1e-9  # Relative; it allows for the round-off of a change of units.
 
 
@@ -101,23 +101,28 @@ class Plant:
     def drop_round_off(
         self, margins: Array, true: tuple[Array, Array], told: tuple[Array, Array], u: Array
     ) -> None:
-        """Set to 0 the margins by which a solver ended a hair over an active limit.
+        """Set to 0, in place, the margins by which a solver ended a hair off an active limit.
 
-        The default tolerance alone would hide real risk at a large limit with a small spread. So a margin within
-        it still counts where it is a fair part of the difference that the `true` (x, p) made to the `told` ones.
+        Args:
+            margins: (row, step, episode).
+            true: The states and parameters as they were, each (entry, step, episode).
+            told: Those that the controller knew of. The difference that they make is the uncertainty's effect.
+            u: The inputs, likewise.
         """
-        problem = self.problem
-        tolerances = np.where(problem.tolerance_given, 0.0, problem.tolerances)[self.judged, None]
-        doubtful = (margins > 0) & (margins <= tolerances[:, :, None])
-        if not (at := doubtful.any(axis=0)).any():
+        tolerances = round_off_tolerances(self.problem)[self.judged, None]
+        at_limit = np.any((margins != 0) & (np.abs(margins) <= tolerances[:, :, None]), axis=0)
+        if not at_limit.any():
             return
-        u, points = u[:, at], [(x[:, at], p[:, at]) for x, p in (true, told)]
-        real, foreseen = (
-            problem.margins(x, u, self.model.step(x, u, p), p, p, u)[self.judged] for x, p in points
-        )
-        effect, found = np.abs(real - foreseen), margins[:, at]
-        caused = (effect > _FAIR_PART * tolerances) & (found > _FAIR_PART * effect)
-        margins[:, at] = np.where(doubtful[:, at] & ~caused, 0.0, found)
+        u = u[:, at_limit]
+
+        def margins_from(x: Array, p: Array) -> Array:
+            x = x[:, at_limit]
+            p = p[:, at_limit]
+            return self.problem.margins(x, u, self.model.step(x, u, p), p, p, u)[self.judged]
+
+        effect = np.abs(margins_from(*true) - margins_from(*told))
+        found = margins[:, at_limit]
+        margins[:, at_limit] = np.where(is_round_off(found, effect, tolerances), 0.0, found)
 
 
 def _columns(paths: Array) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from drmpc._shared.checks import count
-from drmpc.assurance.holdout.dependence import check_independent
+from drmpc.assurance.holdout.dependence import recorded_dependence
 from drmpc.control import BaseController, Controller
 from drmpc.estimation.ekf import Estimator
 from drmpc.io.files import Location
@@ -171,14 +171,7 @@ def _finish(results: Results, loops: Mapping[str, Loop], workers: int | None, pr
 def _simulations(
     results: Results, loops: Mapping[str, Loop], uncertainty: Uncertainty
 ) -> dict[str, Simulation]:
-    try:
-        warnings = check_independent(uncertainty)
-        dependence = ""
-    except (
-        ValueError
-    ) as refusal:  # Such episodes are still worth seeing, so only their certificate is refused.
-        warnings = ()
-        dependence = str(refusal)
+    dependence = recorded_dependence(uncertainty)  # Such episodes are worth seeing, though not certifying.
     classes = cost_classes(loops)
     simulations = {}
     for name, episodes in results.episodes.items():
@@ -190,6 +183,5 @@ def _simulations(
             cost_class=classes[name],
             in_sample=in_sample if in_sample.any() else None,
             dependence=dependence,
-            warnings=list(warnings),
         )
     return simulations

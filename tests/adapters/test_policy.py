@@ -214,9 +214,9 @@ def test_a_memory_keeps_the_rows_of_a_plan_that_it_stored():
     assert second.planning_data == mpc.planning_data
 
 
-def test_rows_that_only_some_samples_reach_give_a_warning():
+def test_rows_that_only_some_samples_reach_are_refused():
     problem = PROBLEM.replace(horizon=2)
     mpc = dr.ScenarioMPC(problem, RECORDED, scenarios=40)
     backup = dr.from_policy(lambda x: mpc.plan(x).u if x[0] > 0.15 else 0.0, problem)
-    with pytest.warns(RuntimeWarning, match="not held out"):
+    with pytest.raises(ValueError, match="could not be held out"):
         dr.CertifiedMPC(backup, RECORDED, **ASKED).plan([0.0])

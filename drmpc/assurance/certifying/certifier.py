@@ -12,7 +12,7 @@ from drmpc.assurance.certifying.requirement import step_labels
 from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
-from drmpc.control.planning_data import PlanningData
+from drmpc.control.planning_data import Ledger, PlanningData
 from drmpc.modeling import ControlProblem, Rollout, Uncertainty
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.margin_table import MarginTable
@@ -20,6 +20,11 @@ from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.worst_case.radius import covering_radius
 
 _KEPT_HOLDOUTS = 8  # One controller needs two or three. A wrapper that switches between several needs more.
+_LATE_ROWS = (
+    "on some samples the policy asks a controller that plans with recorded rows, but not on its undisturbed path, "
+    "so those rows could not be held out. Let the policy ask that controller on every call, or certify on a "
+    "distribution"
+)
 
 
 class Certifier:
@@ -34,8 +39,8 @@ class Certifier:
         samples: Rollouts for each certificate.
         seed: Fixes all draws.
 
-    Attributes:
-        warnings: Doubts about the recorded data, which every certificate repeats.
+    Raises:
+        ValueError: If recorded rows are not independent.
     """
 
     def __init__(
@@ -56,7 +61,7 @@ class Certifier:
         self.samples = samples
         self.seed = seed
         self._states = StateSpace(problem, uncertainty, requirement) if space == "state" else None
-        self.warnings = check_independent(uncertainty)
+        check_independent(uncertainty)
         self._margins = MarginSampler(problem, requirement)
         self._holdouts: Cache[tuple[object, ...], Holdout] = Cache(_KEPT_HOLDOUTS)
 
@@ -81,7 +86,10 @@ class Certifier:
 
     def observe(self, plan: Plan, samples: SampleSet) -> tuple[MarginTable, Rollout]:
         """The plan's margins on `samples`, and the rollout that they come from."""
-        entries, rollout = self._margins.sample(plan, samples)
+        with Ledger() as ledger:
+            entries, rollout = self._margins.sample(plan, samples)
+        if samples.draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
+            raise ValueError(_LATE_ROWS)
         if self._states is not None:
             entries = self._states.entries(entries, plan, rollout)
         return entries, rollout
@@ -111,7 +119,7 @@ class Certifier:
 
     def _notes(self, plan: Plan, entries: MarginTable, steps: int) -> list[str]:
         problem = plan.problem
-        notes = [*self.warnings, *plan.notes]
+        notes = list(plan.notes)
         imposed = problem.enforced[:, :steps]
         if absent := [row for row, at in zip(problem.rows, imposed, strict=True) if not at.any()]:
             notes.append(f"Not imposed at these steps, and so not certified: {', '.join(absent)}.")

@@ -79,9 +79,8 @@ def test_a_correlated_series_is_refused_as_independent_draws():
         certified(uncertainty=recorded(np.convolve(STEPS, np.ones(10)) / 3))
 
 
-def test_a_sorted_series_is_refused_since_a_trend_looks_the_same():
-    with pytest.raises(ValueError, match="in the order in which they were drawn"):
-        certified(uncertainty=recorded(np.sort(STEPS)))
+def test_sorted_values_are_no_series():
+    assert certified(uncertainty=recorded(np.sort(STEPS)), max_risk=0.1).plan([0.0]).verdict == "met"
 
 
 def test_correlated_trajectories_are_refused():
