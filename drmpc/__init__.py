@@ -4,7 +4,7 @@ from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_
 from drmpc.adapters.dompc.estimators import from_do_mpc_estimator
 from drmpc.adapters.sklearn import from_classifier
 from drmpc.assurance.certified import CertifiedMPC
-from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
+from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff, Trial
 from drmpc.assurance.tightening.scenario_rules import GradientBackoff, KernelBackoff
 from drmpc.assurance.tube import TubeMPC
 from drmpc.audits.audit import audit
@@ -15,7 +15,7 @@ from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.control.verdict import Verdict
 from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
 from drmpc.io.csv import TextTable, read_table
-from drmpc.modeling import Constraint, ControlProblem, Model, Riccati, Uncertainty
+from drmpc.modeling import Constraint, ControlProblem, Draws, Model, Policy, Riccati, Rollout, Uncertainty
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
@@ -29,7 +29,7 @@ from drmpc.risk.kernels.kernels import (
     PolynomialKernel,
 )
 from drmpc.risk.losses.losses import Loss, Violation
-from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope
+from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope, Region
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.consistency import ProofError
 from drmpc.risk.sets.base import AmbiguitySet, Bracket, MarginBounds, RadiusBall
@@ -85,6 +85,7 @@ __all__ = [
     "CustomKernel",
     "DelegatingSet",
     "Design",
+    "Draws",
     "DualForms",
     "Ellipsoid",
     "Estimator",
@@ -104,13 +105,16 @@ __all__ = [
     "Model",
     "MomentSet",
     "Plan",
+    "Policy",
     "PolynomialKernel",
     "Polytope",
     "ProofError",
     "QuantileBackoff",
     "RadiusBall",
+    "Region",
     "Riccati",
     "RobustDecision",
+    "Rollout",
     "Samples",
     "ScenarioMPC",
     "ShiftMonitor",
@@ -120,6 +124,7 @@ __all__ = [
     "Study",
     "TextTable",
     "TotalVariationBall",
+    "Trial",
     "TubeMPC",
     "Uncertainty",
     "Verdict",

@@ -35,7 +35,9 @@ def members(owner):
     if not inspect.isclass(owner):
         return {}
     ours = [base for base in owner.__mro__ if base.__module__.startswith("drmpc")]
-    found = {name: getattr(owner, name) for base in ours for name in vars(base) if not name.startswith("_")}
+    found = {
+        name: getattr(owner, name, None) for base in ours for name in vars(base) if not name.startswith("_")
+    }
     return {name: one for name, one in found.items() if inspect.isroutine(one) or isinstance(one, property)}
 
 

@@ -18,7 +18,7 @@ import drmpc as dr
 from benchmarks.plants import header, line
 from benchmarks.studies import battery
 from benchmarks.studies.methods import MAX_RISK, METHODS
-from drmpc.results.simulation import VERDICTS
+from drmpc.results.records import VERDICTS
 from drmpc.risk.statistics.intervals import mean_share
 
 

@@ -40,7 +40,29 @@ class TubeMPC(BaseController):
     bounds the closed-loop risk of each constraint at each of the first `steps` steps.
 
     The plant and the constraints must be linear and time-invariant, the disturbances additive, and the state
-    measured. `gain` is by default the LQR gain. The other arguments are those of `CertifiedMPC`.
+    measured.
+
+    Args:
+        problem: The linear plant, with its costs and constraints.
+        uncertainty: The disturbances.
+        ambiguity: As in `CertifiedMPC`.
+        max_risk: As in `CertifiedMPC`.
+        gain: The feedback on the error, (nu, nx). By default the LQR gain.
+        steps: How many steps of the closed loop are certified.
+        samples: As in `CertifiedMPC`.
+        confidence: As in `CertifiedMPC`.
+        seed: As in `CertifiedMPC`.
+
+    Raises:
+        ValueError: If an assumption fails, or the disturbances leave no steady state inside the limits.
+
+    Example:
+        >>> problem = dr.ControlProblem(
+        ...     dr.Model.linear(A=1, B=1, E=1), 3, stage_cost=lambda v: v.x**2 + v.u**2, state_bounds={"x": (-1, 1)}
+        ... )
+        >>> noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+        >>> dr.TubeMPC(problem, noise, ambiguity=dr.MMDBall(0.01), max_risk=0.05, steps=5).certificate.holds
+        True
     """
 
     def __init__(
@@ -226,7 +248,14 @@ class TubeMPC(BaseController):
         parameters: Mapping[str, Any] | None = None,
         backoff: Any = None,
     ) -> Plan:
-        """Unless the input of `previous` was applied, the tube and its certificate start anew at `x`."""
+        """Unless the input of `previous` was applied, the tube and its certificate start anew.
+
+        Args:
+            x: The state, as a flat array or a mapping by name.
+            previous: The plan of the step before.
+            parameters: Refused, since the tube has fixed them.
+            backoff: Likewise, unless it is 0.
+        """
         if parameters or (backoff is not None and self.problem.backoff_array(backoff).any()):
             raise ValueError(
                 "TubeMPC has fixed its parameters and back-offs; build another one to change them"

@@ -6,7 +6,9 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array
+from drmpc.control.solvers.locks import IPOPT_LOCK
 from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 
 _MOST_STEPS = 300
 
@@ -99,16 +101,19 @@ def steady_state(problem: ControlProblem, step: Affine, limits: Affine) -> tuple
         "f": problem.stage_function(x, u, model.nominal, z, u),
         "g": ca.vertcat(balance @ both, normals @ both),
     }
-    solver = ca.nlpsol(
-        "steady", "ipopt", program, {"ipopt.print_level": 0, "ipopt.sb": "yes", "print_time": 0}
-    )
-    upper = np.concatenate([-step.offset, -limits.offset - 0.05 * deepest.x[-1] * sizes])
-    best = (
-        solver(x0=deepest.x[:-1], lbg=np.append(-step.offset, np.full(len(sizes), -np.inf)), ubg=upper)["x"]
-        .full()
-        .ravel()
-    )
-    best = best if solver.stats()["success"] else deepest.x[:-1]
+    with IPOPT_LOCK, SYMBOLIC_LOCK:
+        solver = ca.nlpsol(
+            "steady", "ipopt", program, {"ipopt.print_level": 0, "ipopt.sb": "yes", "print_time": 0}
+        )
+        upper = np.concatenate([-step.offset, -limits.offset - 0.05 * deepest.x[-1] * sizes])
+        best = (
+            solver(x0=deepest.x[:-1], lbg=np.append(-step.offset, np.full(len(sizes), -np.inf)), ubg=upper)[
+                "x"
+            ]
+            .full()
+            .ravel()
+        )
+        best = best if solver.stats()["success"] else deepest.x[:-1]
     best -= np.linalg.lstsq(balance, balance @ best + step.offset)[0]  # An equilibrium to rounding
     return best[: model.nx], best[model.nx :]
 

@@ -10,7 +10,7 @@ from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.rows import split_rows
 from drmpc.control import BaseController
 from drmpc.control.planning_data import Ledger, PlanningData, UsedRows
-from drmpc.modeling.uncertainty import STEP
+from drmpc.modeling.recorded import STEP
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify

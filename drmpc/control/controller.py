@@ -83,7 +83,15 @@ class BaseController(Frozen, ABC):
     def replan(
         self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
     ) -> Plan:
-        """As `plan`, where `guess` is an earlier plan of the same step from which a solver may start."""
+        """`plan` once more in the same step, as a wrapper calls it.
+
+        Args:
+            guess: An earlier plan of this step, from which a solver may start.
+            x: As in `plan`.
+            previous: As in `plan`.
+            parameters: As in `plan`.
+            backoff: As in `plan`.
+        """
         return self.plan(x, previous=previous, parameters=parameters, backoff=backoff)
 
     def settings(self) -> dict[str, Json]:
@@ -91,7 +99,11 @@ class BaseController(Frozen, ABC):
         return {"type": type(self).__name__, "horizon": self.problem.horizon}
 
     def backoff_code(self, backoff: Mapping[str, float]) -> str:
-        """Lines for the user's own script that keep a fixed `backoff`, by row name, from the limits."""
+        """Lines for the user's own script that keep a fixed distance from the limits.
+
+        Args:
+            backoff: That distance, by row name.
+        """
         lines = [f"plan = controller.plan(x, previous=plan, backoff={backoff})"]
         for name, (quantity, side, limit) in self.problem.limits.items():
             if name not in backoff:

@@ -29,8 +29,7 @@ class Policy:
         ValueError: If there is a gain but no reference.
 
     Example:
-        >>> from drmpc.modeling import Policy
-        >>> policy = Policy(np.zeros((2, 1)), gain=np.array([[-2.0]]), reference=np.zeros((2, 1)))
+        >>> policy = dr.Policy(np.zeros((2, 1)), gain=np.array([[-2.0]]), reference=np.zeros((2, 1)))
         >>> policy.input_at(1, np.array([[0.25, 3.0]]), np.array([-1.0]), np.array([1.0]))
         array([[-0.5, -1. ]])
     """

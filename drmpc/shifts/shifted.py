@@ -12,7 +12,7 @@ from drmpc._shared.types import Array
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.expressions.layout import by_name, spread
-from drmpc.modeling.uncertainty import SCENARIO
+from drmpc.modeling.recorded import SCENARIO
 
 _MOMENT_SAMPLES = 50_000  # A mean is then right to about 0.005 standard deviations.
 _LEAST_TRAJECTORIES = 100  # However long they are, since their steps may depend on each other.

@@ -10,7 +10,8 @@ from drmpc.assurance.holdout.shared_rows import used_rows
 from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.estimation.sensor import Sensor
 from drmpc.modeling import Draws, Model
-from drmpc.modeling.uncertainty import SCENARIO, STEP, JointDraws
+from drmpc.modeling.recorded import SCENARIO, STEP
+from drmpc.modeling.uncertainty import JointDraws
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.starts import first_states
 

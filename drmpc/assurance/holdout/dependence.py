@@ -4,7 +4,7 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.modeling import Uncertainty
-from drmpc.modeling.uncertainty import STEP
+from drmpc.modeling.recorded import STEP
 from drmpc.risk.statistics.independence import Dependence, find_dependence
 
 _IF_REUSED = "Use each record once: drop the copies, and cut a series into trajectories that do not overlap."

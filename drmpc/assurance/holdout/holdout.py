@@ -10,7 +10,7 @@ from drmpc._shared.types import Indices
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES, split_rows
 from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.modeling import Draws, Model, Uncertainty
-from drmpc.modeling.uncertainty import SCENARIO, STEP
+from drmpc.modeling.recorded import SCENARIO, STEP
 
 # Random streams that no controller's seed shares
 _TUNING_STREAM = 7_000_002

@@ -8,7 +8,7 @@ from drmpc._shared.types import Indices
 from drmpc.assurance.holdout.shared_rows import used_rows
 from drmpc.control.planning_data import PlanningData
 from drmpc.modeling import Uncertainty
-from drmpc.modeling.uncertainty import STEP
+from drmpc.modeling.recorded import STEP
 
 LEAST_SAMPLES = 10  # Fewer give no bound worth stating.
 _SPLITTING_STREAM = 7_000_001  # No controller's seed shares it.

@@ -12,7 +12,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.samples import Samples
-from drmpc.risk.sets.mmd.on_points import Ball
+from drmpc.risk.sets.mmd.finite_program import Ball
 
 _MOST_SOLVES = 40
 _BALL_GAP = 1e-5  # To which each ball is solved

@@ -11,7 +11,7 @@ from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Array, Indices
 from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.modeling import ControlProblem, Draws, Uncertainty
-from drmpc.modeling.uncertainty import SCENARIO
+from drmpc.modeling.recorded import SCENARIO
 
 MAX_SCENARIOS = 100_000
 _FRESH_SHARE = 3  # Fresh draws take one in this many recorded rows, which leaves the others for certificates.

@@ -7,7 +7,7 @@ from drmpc._shared.checks import count
 from drmpc.control.solvers.policies import PolicyKind
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import ControlProblem, Uncertainty
-from drmpc.modeling.uncertainty import SCENARIO
+from drmpc.modeling.recorded import SCENARIO
 from drmpc.risk.statistics.classical import scenario_count
 
 DEFAULT_SCENARIOS = 20

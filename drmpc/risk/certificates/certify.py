@@ -12,7 +12,7 @@ from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import MOST_MARGINS, Requirement
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
-from drmpc.risk.worst_case.probability import read_support
+from drmpc.risk.worst_case.problem import read_support
 
 
 def certify(

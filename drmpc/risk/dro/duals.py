@@ -16,7 +16,7 @@ from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.conic import pivoted_factor
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.sets.mmd.ball import MMDBall
-from drmpc.risk.sets.polynomial_dual import Monomials
+from drmpc.risk.sets.polynomials import Monomials
 from drmpc.risk.sets.transport import best_moves
 
 DualProgram = tuple[cp.Expression, list[cp.Constraint]]

@@ -18,7 +18,7 @@ from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import thinned
 from drmpc.risk.search.loss_maximum import UNBOUNDED, directions
 from drmpc.risk.sets.base import Bracket
-from drmpc.risk.worst_case.probability import WorstCaseProblem
+from drmpc.risk.worst_case.problem import WorstCaseProblem
 
 _NOT_FOLLOWED = (
     "The {name} cannot be followed symbolically, so nothing is proven between the points that were tried. "

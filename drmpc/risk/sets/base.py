@@ -17,8 +17,7 @@ from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.covered_shifts import CoveredShifts, shifts_within
 from drmpc.risk.sets.dual_forms import DualForms
-from drmpc.risk.sets.witness import FittedWitness
-from drmpc.risk.sets.witness import Witness as Witness
+from drmpc.risk.sets.witness import FittedWitness, Witness
 from drmpc.risk.statistics.bounds import binomial_bound, fitting_slack, split
 
 Form = TypeVar("Form")

@@ -21,8 +21,9 @@ from drmpc.risk.search.branch_and_bound import prove_excess
 from drmpc.risk.search.conic import solve_conic
 from drmpc.risk.search.exchange import RestrictedProgram, Round, Solved, exchange
 from drmpc.risk.search.loss_maximum import along_rays, find_peak
-from drmpc.risk.sets.base import AmbiguitySet, Bracket, Witness
+from drmpc.risk.sets.base import AmbiguitySet, Bracket
 from drmpc.risk.sets.polynomials import WINDOW, Monomials, PolynomialDual
+from drmpc.risk.sets.witness import Witness
 
 _MOST_ANCHORS = 500  # More samples are replaced by a few that have the same moments,
 _SPARE_ANCHORS = 200  # and about so many others.

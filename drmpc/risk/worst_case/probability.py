@@ -12,8 +12,7 @@ from drmpc.risk.losses.losses import FunctionLoss, FunctionRegion, Loss, Violati
 from drmpc.risk.losses.regions import Box, Polytope, Region
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet
-from drmpc.risk.worst_case.problem import WorstCaseProblem as WorstCaseProblem
-from drmpc.risk.worst_case.problem import read_support as read_support
+from drmpc.risk.worst_case.problem import WorstCaseProblem
 from drmpc.risk.worst_case.result import WorstCase
 
 SafeSet = Box | Region | Callable[[Array], ArrayLike]

@@ -17,7 +17,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.risk.losses.regions import Box, Ellipsoid, Polytope, Region
 from drmpc.risk.losses.samples import Samples, weighted_only
-from drmpc.risk.sets.base import Witness
+from drmpc.risk.sets.witness import Witness
 
 # The witness of P(s > limit) for samples on the line, at bandwidth 1, with the radius multiplied by a factor
 LineSolver = Callable[[Samples, float, float], Witness | None]

@@ -27,10 +27,10 @@ from drmpc.risk.search.branch_and_bound import prove_excess
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.search.exchange import RestrictedProgram, Round, exchange
 from drmpc.risk.search.loss_maximum import Peak
-from drmpc.risk.sets.base import Witness
 from drmpc.risk.sets.mmd.dual_function import Expansion
 from drmpc.risk.sets.mmd.far_cloud import Cloud, far_cloud
 from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, NO_FAR_ATOM, Atoms, Ball, FarAtom
+from drmpc.risk.sets.witness import Witness
 
 
 class _Effort(NamedTuple):

@@ -20,9 +20,9 @@ from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.samples import Samples, shrink
 from drmpc.risk.search.conic import pivoted_factor, solve_conic
 from drmpc.risk.search.consistency import checked_upper
-from drmpc.risk.sets.base import Witness
 from drmpc.risk.sets.mmd.dual_function import ROUNDING
 from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, Atoms, Ball
+from drmpc.risk.sets.witness import Witness
 
 MOST_PAIRS = 2e11  # Samples × support points
 

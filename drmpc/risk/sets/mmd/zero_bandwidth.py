@@ -17,7 +17,7 @@ from drmpc.risk.losses.losses import Loss
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import Samples, weighted_only
 from drmpc.risk.search.loss_maximum import Peak
-from drmpc.risk.sets.base import Witness
+from drmpc.risk.sets.witness import Witness
 
 NO_SPREAD = "The samples that set the bandwidth are all equal, so it is 0: the kernel tells all points apart."
 
