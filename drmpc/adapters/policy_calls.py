@@ -42,7 +42,9 @@ class PolicyCaller:
                 name: values[place].squeeze()[()] for name, place in model.parameters.items()
             }
         if "backoff" in self.wanted:
-            extras["backoff"] = dict(zip(self._problem.rows, backoff.copy(), strict=True))
+            extras["backoff"] = dict(
+                zip(self._problem.rows, _from_reach(self._problem, backoff), strict=True)
+            )
         return extras
 
     def inputs(self, policies: Sequence[UserPolicy], x: Array, extras: Mapping[str, object]) -> Array:
@@ -112,3 +114,12 @@ def _extra_arguments(policy: UserPolicy) -> frozenset[str]:
     if not names:
         raise TypeError("function takes no state. If it builds the policy, pass factory=True")
     return _EXTRAS.intersection(names[1:])
+
+
+def _from_reach(problem: ControlProblem, backoff: Array) -> Array:
+    """A copy in which steps that no input can move have the back-off of the first that one can.
+
+    A policy usually reads a row's first back-off, and tightening leaves those steps at 0.
+    """
+    at_reach = backoff[np.arange(len(backoff)), problem.reach - problem.offsets]
+    return np.where(problem.controllable | (backoff != 0), backoff, at_reach[:, None])

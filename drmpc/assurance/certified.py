@@ -1,50 +1,28 @@
 """A controller whose every plan is certified, and tightened if asked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from drmpc._shared import checks
 from drmpc._shared.frozen import FrozenDict
-from drmpc._shared.types import Array, Json, Parameters, Values
+from drmpc._shared.types import Json, Parameters, Values
 from drmpc.assurance.certifying.certifier import Certifier
 from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings
 from drmpc.assurance.certifying.verdict import judge
+from drmpc.assurance.holdout.holdout import most_samples
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
-from drmpc.assurance.tightening.samples import StepSamples
-from drmpc.assurance.tightening.tightener import Tightener, Tightness
+from drmpc.assurance.tightening.step import TightenedStep
 from drmpc.control import BaseController, Controller, Plan, as_controller, verdict
 from drmpc.control.planning_data import PlanningData, declare, merged
 from drmpc.modeling import Uncertainty
 from drmpc.modeling.description import text
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.requirement import MOST_MARGINS
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
-
-
-class _Attempt(NamedTuple):
-    """One round of tightening, and the certificate that follows it."""
-
-    share: float  # Of delta. The shares of a step add up to 1, so the union bound keeps the confidence.
-    caution: float  # Standard errors that tightening keeps in hand
-
-
-_ATTEMPTS = (_Attempt(share=0.9, caution=2.2), _Attempt(share=0.1, caution=4.5))
-# Recorded data gives one attempt, because a second would let the certifying rows choose the plan.
-_ONLY_ATTEMPT = (_Attempt(share=1.0, caution=2.6),)
-
-
-@dataclass(frozen=True)
-class _Memory:
-    """What a tightened plan hands to the next step, and the two fields that the wrapped controller had set."""
-
-    tightness: Tightness
-    inner_memory: object
-    inner_data: PlanningData
 
 
 class CertifiedMPC(BaseController):
@@ -62,15 +40,19 @@ class CertifiedMPC(BaseController):
         tighten: Back off from the limits and solve again until the risk is allowed. Without it the
             controller's plan is untouched. A `BackoffRule` sets the back-offs in another way.
         scope: "plan" replays the planned policy over the horizon. "first_step" covers the input that is
-            applied. By default the controller's plans say which suits them.
-        space: "margin" puts the set on each margin. "state" puts it on the state at each step.
+            applied, at the first step at which it can move each constraint. By default the controller's plans
+            say which suits them.
+        space: Where the set sits. "draws" lets every draw shift within it, and is the default for KL and
+            total-variation balls. "margin" puts it on each margin as a whole, and is the default for the
+            others. "state" puts it on the state at each step.
         support: The interval in which a margin can lie, for all constraints or by name.
         max_rounds: Solves that may be spent on finding back-offs, those that fail aside.
         seed: Fixes the samples, and the split of recorded rows.
 
     Raises:
         TypeError: If `controller` cannot plan, or is to be tightened and takes no back-off.
-        ValueError: If the problem has no constraint, or recorded rows are too few or not independent.
+        ValueError: If the problem has no constraint, a drawn name has a profile, or recorded rows are too few or
+            not independent.
 
     Example:
         >>> model = dr.Model.discrete(
@@ -99,7 +81,7 @@ class CertifiedMPC(BaseController):
         confidence: float | None = 0.95,
         tighten: bool | BackoffRule = False,
         scope: str | None = None,
-        space: str = "margin",
+        space: str | None = None,
         support: Box | Mapping[str, Box] | None = None,
         max_rounds: int = 8,
         seed: int = 0,
@@ -112,16 +94,14 @@ class CertifiedMPC(BaseController):
             )
         if tighten and not inner.takes_backoff:
             raise TypeError("tighten needs a controller whose plan() takes backoff=, a (row, horizon) array")
-        requirement = read_requirement(problem, uncertainty, ambiguity, max_risk, confidence, support)
-        checks.known_names("space", [space], ["margin", "state"])
+        requirement = read_requirement(problem, uncertainty, ambiguity, max_risk, confidence, support, space)
         checks.known_names("scope", [scope or "plan"], ["plan", "first_step"])
-        most_samples = MOST_MARGINS // problem.enforced.size
 
         self.controller = controller
         self.uncertainty = uncertainty
         self.ambiguity = ambiguity
         self.max_risk = FrozenDict(max_risk) if isinstance(max_risk, Mapping) else max_risk
-        self.samples = checks.count("samples", samples, least=LEAST_SAMPLES, most=most_samples)
+        self.samples = checks.count("samples", samples, least=LEAST_SAMPLES, most=most_samples(problem))
         self.confidence = confidence
         self.tighten = tighten
         self.scope = scope
@@ -137,16 +117,16 @@ class CertifiedMPC(BaseController):
         self._inner = inner
         self._rule = tighten if isinstance(tighten, BackoffRule) else QuantileBackoff()
         self._certifier = Certifier(
-            problem, uncertainty, requirement, scope=scope, space=space, samples=self.samples, seed=self.seed
+            problem, uncertainty, requirement, scope=scope, samples=self.samples, seed=self.seed
         )
         self.planning_data = self._expected_data()
         self._freeze()
 
     def _expected_data(self) -> PlanningData:
-        """Splits the recorded rows for the shortest scope, so that too few are refused at once."""
+        """Splits the recorded rows, so that too few are refused at once."""
         known = self._inner.planning_data
         tuning = bool(self.tighten) and not self._rule.on_scenarios
-        holdout = self._certifier.holdout(known, "first_step", tuning=tuning)
+        holdout = self._certifier.holdout(known, tuning=tuning)
         return (*known, holdout.tuning_data) if self.tighten else known
 
     def replace(self, **changes: Any) -> "CertifiedMPC":
@@ -168,6 +148,9 @@ class CertifiedMPC(BaseController):
             "confidence": self._certifier.requirement.confidence,
             "tighten": text(self.tighten) if isinstance(self.tighten, BackoffRule) else bool(self.tighten),
             "scope": self.scope,
+            "space": None
+            if self._certifier.requirement.space == "margin"
+            else self._certifier.requirement.space,
             "seed": self.seed,
             "wraps": self._inner.settings(),
         }
@@ -186,7 +169,7 @@ class CertifiedMPC(BaseController):
         parameters: Parameters | None = None,
         backoff: Values | None = None,
     ) -> Plan:
-        """The controller's plan, with its `certificate` and `verdict`.
+        """The controller's plan, with its `certificate` and `verdict`. If it failed, its `recovery` has them.
 
         Args:
             x: The state, as a flat array or a mapping by name.
@@ -194,13 +177,13 @@ class CertifiedMPC(BaseController):
             parameters: Known values that override the problem's for this call.
             backoff: A back-off of your own, as a (row, horizon) array or by row name. Tightening adds to it.
         """
-        # The state and the back-offs follow from earlier plans, so what those rest on is held out too.
-        earlier_data = previous.planning_data if isinstance(previous, Plan) else ()
         if self.tighten:
-            plan = self._tightened(x, previous, parameters, backoff, earlier_data)
+            step = TightenedStep(self._inner, self._certifier, self._rule, self.max_rounds, previous)
+            plan = step.plan(x, parameters, self.problem.backoff_array(backoff))
         else:
             plan = self._inner.plan(x, previous=previous, parameters=parameters, backoff=backoff)
-            plan = self._certified(plan, earlier_data)
+            # The state follows from earlier plans, so what those rest on is held out too.
+            plan = self._certified(plan, () if previous is None else previous.planning_data)
         declare(plan.planning_data)
         return plan
 
@@ -213,7 +196,7 @@ class CertifiedMPC(BaseController):
         Raises:
             SolverError: If its solve failed.
         """
-        return self._certifier.certify(plan, self._certifier.holdout(plan.planning_data, plan.scope))
+        return self._certifier.certify(plan)
 
     def covering_radius(self, plan: Plan, shifted: Uncertainty, *, confidence: float | None = None) -> float:
         """The radius that covers a change of the uncertainty, as the margins of a plan feel it.
@@ -231,57 +214,6 @@ class CertifiedMPC(BaseController):
     def _certified(self, plan: Plan, earlier_data: PlanningData) -> Plan:
         plan = replace(plan, planning_data=merged(plan.planning_data, earlier_data))
         certificate = self.certify(plan) if plan.solved else None
-        return replace(plan, certificate=certificate, verdict=judge(plan, certificate, verdict.EXCEEDED))
-
-    def _tightened(
-        self,
-        x: Values,
-        previous: Plan | None,
-        parameters: Parameters | None,
-        backoff: Values | None,
-        earlier_data: PlanningData,
-    ) -> Plan:
-        start = None
-        if isinstance(previous, Plan) and isinstance(memory := previous.memory, _Memory):
-            start = memory.tightness
-            previous = replace(previous, memory=memory.inner_memory, planning_data=memory.inner_data)
-        fixed = self.problem.backoff_array(backoff)
-        step = StepSamples(self._certifier, self._rule.on_scenarios, earlier_data)
-
-        def solve(extra: Array, guess: Plan | None) -> Plan:
-            total = fixed + extra
-            if guess is None:
-                plan = self._inner.plan(x, previous=previous, parameters=parameters, backoff=total)
-            else:
-                plan = self._inner.replan(guess, x, previous=previous, parameters=parameters, backoff=total)
-            step.add(plan)
-            return plan
-
-        tightener = Tightener(
-            solve, step.observe, self._rule, self._certifier.requirement, start, self.problem
-        )
-        certificate, obstacle = (
-            self._run(tightener, step) if tightener.plan.solved else (None, verdict.NO_PLAN)
-        )
-        plan = tightener.plan
-        return replace(
-            plan,
-            certificate=certificate,
-            verdict=judge(plan, certificate, obstacle, tightener.refusal),
-            planning_data=step.planning_data,
-            memory=_Memory(tightener.tightness, plan.memory, plan.planning_data),
-        )
-
-    def _run(self, tightener: Tightener, step: StepSamples) -> tuple[Certificate, str]:
-        """Tighten and certify. If only bad luck with the samples stands in the way, do both once more."""
-        aims_at_risk = self._rule.aims_at_risk
-        may_retry = aims_at_risk and not self.uncertainty.row_counts
-        for number, attempt in enumerate(_ATTEMPTS if may_retry else _ONLY_ATTEMPT):
-            obstacle = tightener.run(attempt.caution, self.max_rounds)
-            holdout = step.holdout(tightener.plan)
-            certificate = self._certifier.certify(tightener.plan, holdout, number, attempt.share)
-            if certificate.holds or obstacle != verdict.MET or certificate.floor_advice:
-                break
-        if obstacle == verdict.MET and not aims_at_risk:
-            obstacle = verdict.EXCEEDED
-        return certificate, obstacle
+        recovery = None if plan.recovery is None else self._certified(plan.recovery, plan.planning_data)
+        judged = judge(plan, certificate, verdict.EXCEEDED)
+        return replace(plan, certificate=certificate, verdict=judged, recovery=recovery)

@@ -9,7 +9,8 @@ import numpy as np
 
 from drmpc._shared import checks
 from drmpc._shared.types import Array, Json
-from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings, step_labels
+from drmpc.assurance.certifying.coverage import step_labels
+from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings
 from drmpc.assurance.certifying.verdict import judge
 from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.holdout import Holdout, SampleSet
@@ -87,7 +88,8 @@ class TubeMPC(BaseController):
             max_risk,
         )
         self._requirement = replace(
-            read_requirement(problem, uncertainty, ambiguity, max_risk, confidence), scope="closed_loop"
+            read_requirement(problem, uncertainty, ambiguity, max_risk, confidence, space="margin"),
+            scope="closed_loop",
         )
         model, (self._step, self._margins) = problem.model, linear_parts(problem, uncertainty)
         given = None if gain is None else checked_gain(problem, gain)
@@ -107,25 +109,19 @@ class TubeMPC(BaseController):
         )
         check_independent(uncertainty)
         holdout = Holdout(
-            uncertainty,
-            model,
-            (),
-            steps=steps,
-            samples=samples,
-            seed=checks.count("seed", seed, least=0),
-            tuning=True,
+            uncertainty, problem, (), samples=samples, seed=checks.count("seed", seed, least=0), tuning=True
         )
         self.planning_data = (holdout.tuning_data,)
         self.reserve = np.full(
             model.nu, np.inf
         )  # The part of each input's range that is kept for the feedback
-        effort = self._errors(holdout.tuning)[1]
+        effort = self._errors(holdout.tuning(0, steps))[1]
         self.reserve = np.minimum(
             np.where(np.isinf(problem.input_lower) & np.isinf(problem.input_upper), np.inf, effort),
             _MOST_RESERVE * (problem.input_upper - problem.input_lower),
         )
-        self.backoff = self._backoffs(self._errors(holdout.tuning)[0])  # (row, steps)
-        errors = self._errors(holdout.certifying())[0]
+        self.backoff = self._backoffs(self._errors(holdout.tuning(0, steps))[0])  # (row, steps)
+        errors = self._errors(holdout.certifying(0, steps))[0]
         entries = replace(errors, values=errors.values - self.backoff.reshape(-1, 1))
         self.certificate = Certificate.assess(
             entries,

@@ -75,7 +75,7 @@ def split_conditions(
     """
     check_independent(conditions.uncertainty)
     planning_data = _planning_data(controller, conditions)
-    split = split_rows(conditions.uncertainty, planning_data, steps=1, seed=conditions.seed, tuning=validate)
+    split = split_rows(conditions.uncertainty, planning_data, seed=conditions.seed, tuning=validate)
     rows = split.tuning if validate else split.certifying
     if episodes is None:
         covered = [len(kept) // (conditions.steps if kind == STEP else 1) for kind, kept in rows.items()]

@@ -83,7 +83,7 @@ class BaseController(Frozen, ABC):
     def replan(
         self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
     ) -> Plan:
-        """`plan` once more in the same step, as a wrapper calls it.
+        """`plan` once more in the same step, as a wrapper calls it. If it fails, it may leave out `recovery`.
 
         Args:
             guess: An earlier plan of this step, from which a solver may start.
@@ -161,8 +161,15 @@ class UserController(BaseController):
             plan = self.controller.plan(x, previous=previous, **given)  # type: ignore[arg-type]
         if not isinstance(plan, Plan):
             raise TypeError(f"a controller's plan() must return a drmpc.Plan, got {type(plan).__name__}")
-        data = merged(plan.planning_data, ledger.data)
-        return plan if data == plan.planning_data else replace(plan, planning_data=data)
+        return _resting_on(plan, ledger.data)
+
+
+def _resting_on(plan: Plan, data: PlanningData) -> Plan:
+    data = merged(plan.planning_data, data)
+    if data == plan.planning_data and plan.recovery is None:
+        return plan
+    recovery = None if plan.recovery is None else _resting_on(plan.recovery, data)
+    return replace(plan, planning_data=data, recovery=recovery)
 
 
 def as_controller(argument: str, value: object) -> BaseController:

@@ -23,14 +23,15 @@ Replayer = Callable[["Plan", Draws, int], Rollout]
 
 
 class Status(Enum):
-    """How a solve ended. Only SOLVED and FEASIBLE plans have inputs.
+    """How a solve ended. Only SOLVED, FEASIBLE and RECOVERY plans have inputs.
 
     Attributes:
-        SOLVED: The plan meets every constraint, and is optimal.
+        SOLVED: The plan meets every constraint that an input can move, and is optimal.
         FEASIBLE: The plan meets every constraint, but the solver stopped short of the optimum.
         INFEASIBLE: No inputs meet every constraint.
         OUT_OF_BUDGET: Time or iterations ran out before any plan met the constraints.
         FAILED: The solver broke down, as on a NaN.
+        RECOVERY: The plan stands in for a failed one, as its `recovery`. It may violate constraints.
     """
 
     SOLVED = "solved"
@@ -38,6 +39,10 @@ class Status(Enum):
     INFEASIBLE = "infeasible"
     OUT_OF_BUDGET = "out of budget"
     FAILED = "failed"
+    RECOVERY = "recovery"
+
+
+_WITH_INPUTS = (Status.SOLVED, Status.FEASIBLE, Status.RECOVERY)
 
 
 class SolverError(RuntimeError):
@@ -71,6 +76,7 @@ class Plan:
         solver: The name of the solver that made it.
         certificate: The bounds on its risk, if a certified controller made it.
         verdict: Whether that risk is allowed, and if not, why.
+        recovery: If the solve failed, the plan that violates least. Apply its `u`, and pass it as `previous`.
         planning_data: The samples that had a say in it. Certificates hold these recorded rows out.
         draws: The controller's own scenarios, if it has any.
         annotate: Writes `notes`, when they are asked for.
@@ -114,6 +120,7 @@ class Plan:
     solver: str = ""
     certificate: Certificate | None = None
     verdict: Verdict | None = None
+    recovery: "Plan | None" = None
     planning_data: PlanningData = ()
     draws: Draws | None = None
     annotate: Annotator | None = None
@@ -155,7 +162,7 @@ class Plan:
         model = problem.model
         step, last_input = clock(problem, previous)
         step = fields.get("step", step)
-        has_inputs = status in (Status.SOLVED, Status.FEASIBLE)
+        has_inputs = status in _WITH_INPUTS
         policy = Policy(_read_inputs(problem, inputs)) if has_inputs else None
         defaults = {
             "step": step,
@@ -175,11 +182,17 @@ class Plan:
     @property
     def solved(self) -> bool:
         """Whether the plan has inputs that may be applied."""
-        return self.policy is not None and self.status in (Status.SOLVED, Status.FEASIBLE)
+        return self.policy is not None and self.status in _WITH_INPUTS
+
+    @property
+    def is_recovery(self) -> bool:
+        """Whether the plan stands in for a failed one, and so may violate constraints."""
+        return self.status is Status.RECOVERY
 
     def _policy(self) -> Policy:
         if self.policy is None or not self.solved:
-            raise SolverError(f"no plan at step {self.step} ({self.status.value}): {self.message}")
+            hint = "" if self.recovery is None else ". plan.recovery is the plan that violates least"
+            raise SolverError(f"no plan at step {self.step} ({self.status.value}): {self.message}{hint}")
         return self.policy
 
     @property
@@ -200,13 +213,18 @@ class Plan:
     def applied(self, u: Values) -> "Plan":
         """A copy that records that another input was applied. Pass it as `previous`.
 
+        The certificate was of the planned input, so it is dropped. `CertifiedMPC.certify` gives that of this one.
+
         Args:
             u: That input, as a flat array or a mapping by name.
         """
-        return replace(self, applied_input=self.problem.model.inputs.flatten("u", u))
+        u = self.problem.model.inputs.flatten("u", u)
+        if not self.solved or np.array_equal(u, self.u):
+            return replace(self, applied_input=u)
+        return replace(self, applied_input=u, certificate=None, verdict=None)
 
     def rollout(self, draws: Draws, *, steps: int | None = None) -> Rollout:
-        """Replay the plan's policy on each sample.
+        """Replay the plan's policy on each sample. An input that was `applied` takes the first one's place.
 
         Args:
             draws: The samples, from `uncertainty.draw(model, count, steps)`.
@@ -218,8 +236,10 @@ class Plan:
         policy = self._policy()
         horizon = self.problem.horizon
         steps = horizon if steps is None else count("steps", steps, most=horizon)
+        if self.applied_input is not None:
+            policy = replace(policy, inputs=np.vstack([self.applied_input, policy.inputs[1:]]))
         if self.replay is not None:
-            return self.replay(self, draws, steps)
+            return self.replay(replace(self, policy=policy), draws, steps)
         if steps < horizon:
             policy = replace(policy, inputs=policy.inputs[:steps])
         return Rollout(self.problem, self.x, policy, draws, self.parameters, self.last_input, self.substeps)

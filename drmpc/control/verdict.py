@@ -1,5 +1,8 @@
 """How certifying and tightening a plan ended."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 MET = "met"
 EXCEEDED = "exceeded"
 FLOOR = "floor"
@@ -16,25 +19,31 @@ class Verdict(str):
     Args:
         kind: One of
             "met": every judged risk is at most what is allowed.
-            "exceeded": a risk is too high, and no tightening aimed at it.
+            "exceeded": a risk is too high, and no tightening aimed at it or no input can move it.
             "floor": what is allowed is under the floor, which no back-off can lower.
             "infeasible": the back-off that is needed leaves no feasible plan.
             "no effect": the controller does not follow the back-off.
             "out of rounds": the back-offs did not settle.
             "no plan": the solve failed.
             "expired": a tube has run for longer than it was certified.
-        reason: What stood in the way, and what would mend it.
+        reason: What stood in the way, and what would mend it. For "met", any risk that is too high but not
+            judged. A function gives it when it is first read.
     """
 
-    reason: str
+    _reason: str | Callable[[], str]
 
-    def __new__(cls, kind: str, reason: str = "") -> "Verdict":
+    def __new__(cls, kind: str, reason: str | Callable[[], str] = "") -> "Verdict":
         verdict = super().__new__(cls, kind)
-        verdict.reason = reason
+        verdict._reason = reason
         return verdict
 
-    def __getnewargs__(self) -> tuple[str, ...]:  # type: ignore[override]
-        return self.kind, self.reason
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return Verdict, (self.kind, self.reason)
+
+    @cached_property
+    def reason(self) -> str:
+        """The verdict's explanation, or an empty string."""
+        return self._reason() if callable(self._reason) else self._reason
 
     @property
     def kind(self) -> str:

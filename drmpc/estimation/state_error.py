@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.types import Array
 from drmpc.modeling import Draws, Model, Uncertainty
+from drmpc.modeling.recorded import Key
 
 ErrorSource = Callable[[np.random.Generator, int], Array]  # (rng, count) -> (nx, count)
 
@@ -16,12 +17,17 @@ class WithStateError(Uncertainty):
     """`base` with its initial-state error replaced by one that may be correlated across states."""
 
     def __init__(self, base: Uncertainty, error: ErrorSource) -> None:
-        super().__init__(constant=base.constant, per_step=base.per_step, initial_state=base.initial_state)
+        super().__init__(
+            constant=base.constant,
+            per_step=base.per_step,
+            initial_state=base.initial_state,
+            period=base.period,
+        )
         self._base = base
         self._error = error
 
-    def take(self, rows: Mapping[str, ArrayLike]) -> Uncertainty:
-        return WithStateError(self._base.take(rows), self._error)
+    def _with_records(self, change: Callable[[Key, Array], Array], period: int | None) -> Uncertainty:
+        return WithStateError(self._base._with_records(change, period), self._error)
 
     def draw(
         self,

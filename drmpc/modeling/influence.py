@@ -1,54 +1,108 @@
-"""Which margins a quantity can move, by the structure of the equations."""
+"""Which margins an input or a draw can move, by the structure of the equations.
+
+Structure can only overstate a dependence. So a margin that it calls untouched is untouched, whatever the values.
+"""
 
 import casadi as ca
 import numpy as np
+import scipy
 
-from drmpc._shared.types import Mask
-from drmpc.modeling.expressions.compiled import symbolic
-from drmpc.modeling.problem import ControlProblem
+from drmpc._shared.types import Indices, Mask
+from drmpc.modeling.dynamics import Dynamics
 
 
 class Influence:
-    """The sparsity of one step of a problem: which next state and which row depends on which argument.
+    """The sparsity of one step: which next state and which row depends on which argument.
+
+    Each of its matrices has the columns (x, u, p, previous input), with the algebraic variables solved for.
 
     Args:
-        problem: The problem whose model and constraints are read.
+        dynamics: The model's equations.
+        row_function: The rows' margins, as a function of (x, u, p, z, previous input).
+        offsets: For each row, 1 if it is read at the end of a step, and 0 if at its start.
     """
 
-    @symbolic
-    def __init__(self, problem: ControlProblem) -> None:
-        model = problem.model
-        # With a substep for each state, every path through the equations fits into one step.
-        substeps = model.substeps if model.method == "discrete" else model.nx
-        self._at_end = problem.offsets == 1
-        self._x_on_x, self._x_on_u, self._x_on_p = _dependence(model.step_function(substeps))
-        rows = _dependence(problem.row_function)
-        self._row_on_x, self._row_on_u, self._row_on_p, self._row_on_z, self._row_on_last_input = rows
+    def __init__(self, dynamics: Dynamics, row_function: ca.Function, offsets: Indices) -> None:
+        *f_on_given, f_on_z = _dependence(dynamics.f)
+        *g_on_given, g_on_z = _dependence(dynamics.g)
+        *rows_on_given, rows_on_z, rows_on_previous = _dependence(row_function)
+        self._nx, self._nu, self._np = (block.shape[1] for block in f_on_given)
 
-    def reached(self, states: Mask, parameters: Mask, steps: int, *, feedback: bool) -> Mask:
-        """(row, step): the margins that uncertain quantities can reach.
+        z_on_given = _solved(g_on_z, np.hstack(g_on_given))
+        step = np.hstack(f_on_given) | _product(f_on_z, z_on_given)
+        if dynamics.method != "discrete":  # Within one step, an effect travels along every path.
+            step[:, : self._nx] |= np.eye(self._nx, dtype=bool)
+            step = _product(_closure(step[:, : self._nx]), step)
+        rows = np.hstack(rows_on_given) | _product(rows_on_z, z_on_given)
 
-        Args:
-            states: The entries of the first state that are uncertain.
-            parameters: The parameters that are uncertain.
-            steps: How many steps to follow.
-            feedback: Whether the inputs after the first react to the state.
+        self._next_state = np.hstack([step, np.zeros((self._nx, self._nu), bool)])
+        self._rows = np.hstack([rows, rows_on_previous])
+        at_end = offsets == 1
+        through_state = _product(self._rows[at_end, : self._nx], self._next_state)
+        self._rows[at_end, : self._nx] = False
+        self._rows[at_end] |= through_state
+
+    def of_input(self, steps: int) -> Mask:
+        """(row, step): the entries that the first input can move."""
+        first = np.zeros(self._rows.shape[1], bool)
+        first[self._nx : self._nx + self._nu] = True
+        return self._follow(first, steps, feedback=False)
+
+    def of_state(self, states: Mask, steps: int, *, feedback: bool) -> Mask:
+        """(row, step): the entries that these `states` of the first step can move.
+
+        With `feedback`, every input after the first reacts to every state, and may remember it.
         """
-        reached = np.empty((len(self._at_end), steps), bool)
-        always = self._row_on_p @ parameters | self._row_on_z.any(axis=1)
-        last_inputs = np.zeros(self._x_on_u.shape[1], bool)
+        first = np.zeros(self._rows.shape[1], bool)
+        first[: self._nx] = states
+        return self._follow(first, steps, feedback=feedback)
+
+    def of_parameters(self, parameters: Mask, steps: int, *, feedback: bool) -> Mask:
+        """(row, lag): the entries that the value of these `parameters` at one step can move, so many steps on."""
+        first = np.zeros(self._rows.shape[1], bool)
+        first[self._nx + self._nu : self._nx + self._nu + self._np] = parameters
+        return self._follow(first, steps, feedback=feedback)
+
+    def _follow(self, moved: Mask, steps: int, *, feedback: bool) -> Mask:
+        """Follows the arguments that are `moved` at the first step through the later ones."""
+        reached = np.empty((len(self._rows), steps), bool)
+        reacts = False
         for step in range(steps):
-            inputs = np.full(len(last_inputs), feedback and step > 0)
-            next_states = self._x_on_x @ states | self._x_on_u @ inputs | self._x_on_p @ parameters
-            at_start = (
-                self._row_on_x @ states | self._row_on_u @ inputs | self._row_on_last_input @ last_inputs
+            reached[:, step] = self._rows @ moved
+            states = self._next_state @ moved
+            reacts = reacts or (feedback and bool(states.any()))
+            previous_inputs = moved[self._nx : self._nx + self._nu]
+            following = np.concatenate(
+                [states, np.full(self._nu, reacts), np.zeros(self._np, bool), previous_inputs]
             )
-            reached[:, step] = always | np.where(self._at_end, self._row_on_x @ next_states, at_start)
-            states = next_states
-            last_inputs = inputs
+            if np.array_equal(following, moved):
+                reached[:, step:] = reached[:, step, None]
+                break
+            moved = following
         return reached
 
 
 def _dependence(function: ca.Function) -> list[Mask]:
-    """For each argument, which entries of the result depend on which of its entries."""
+    """For each argument, which entries of the result depend on which of its entries. A jump counts too."""
     return [ca.DM.ones(function.jac_sparsity(0, index)).full() != 0 for index in range(function.n_in())]
+
+
+def _product(left: Mask, right: Mask) -> Mask:
+    """In floats, which NumPy multiplies far faster than booleans."""
+    return left.astype(np.float32) @ right.astype(np.float32) > 0
+
+
+def _closure(links: Mask) -> Mask:
+    """Which entry depends on which through any number of `links`. Their diagonal must be set."""
+    while not np.array_equal(longer := _product(links, links), links):
+        links = longer
+    return links
+
+
+def _solved(on_unknowns: Mask, on_given: Mask) -> Mask:
+    """The dependence of the unknowns of a square system of equations on its other arguments."""
+    if not len(on_unknowns):
+        return on_given
+    # With one equation matched to each unknown, an unknown depends on all that its equation holds.
+    equations = scipy.sparse.csgraph.maximum_bipartite_matching(scipy.sparse.csr_array(on_unknowns))
+    return _product(_closure(on_unknowns[equations]), on_given[equations])

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, finite_array, known_names
 from drmpc._shared.frozen import Frozen, FrozenDict
-from drmpc._shared.types import Array, Parameters, Values
+from drmpc._shared.types import Array, Mask, Parameters, Values
 from drmpc.modeling.constraints import Constraint, Row
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
 from drmpc.modeling.expressions.layout import Layout, by_name, interval, spread
 from drmpc.modeling.expressions.symbols import UserFunction, closed_function, concatenated, depends
 from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.influence import Influence
 from drmpc.modeling.limits import plain_limits, tolerances
 from drmpc.modeling.lqr import Riccati
 from drmpc.modeling.model import Model
@@ -62,6 +63,11 @@ class ControlProblem(Frozen):
         groups: For each row, the name of the constraint that it came from.
         offsets: (row,). Entry j of a row is at step j + its offset, which is 0 or 1.
         enforced: (row, H), the entries that must hold.
+        reach: (row,), the first step at which the input that is applied now can move a row. Dead time and a
+            relative degree above 1 delay it. For a row that no input moves, its first step.
+        controllable: (row, H), the entries that an input can move. Earlier ones never make a plan infeasible.
+        watched: (row, H), entries of a limit that another tool's design leaves out. Certificates show them.
+        influence: Which margins an input or a draw can move.
         penalties: (row,), the cost of a unit of violation. Infinite for a hard row.
         tolerances: (row,), the overshoot that is no violation.
         tolerance_given: (row,), whether that is the constraint's own `tolerance`, and not round-off.
@@ -160,6 +166,10 @@ class ControlProblem(Frozen):
         for index, row in enumerate(rows):
             enforced[index] = row.options.enforced(row.name, self.horizon, offsets[index])
         self.enforced = read_only(enforced)
+        self.watched = read_only(np.zeros_like(enforced))
+        self.influence = Influence(self.model.dynamics, self.row_function, self.offsets)
+        self.controllable = read_only(np.logical_or.accumulate(self.influence.of_input(self.horizon), axis=1))
+        self.reach = read_only(self.controllable.argmax(axis=1) + self.offsets)
         self.penalties = read_only(np.array([row.options.soft or np.inf for row in rows]))
         self.limits = FrozenDict(plain_limits(rows, symbols.quantities))
         self.tolerance_given = read_only(np.array([row.options.tolerance is not None for row in rows], bool))
@@ -216,6 +226,14 @@ class ControlProblem(Frozen):
             if not self.tolerance_given[index]:
                 changed[index] = round_off[name]
         return self._with(tolerances=read_only(changed))
+
+    def with_watched(self, watched: Mask) -> "ControlProblem":
+        """A copy whose certificates also show entries that are not enforced, for an adapter.
+
+        Args:
+            watched: (row, H), those entries.
+        """
+        return self._with(watched=read_only(watched & ~self.enforced))
 
     def _with(self, **attributes: object) -> "ControlProblem":
         problem = copy.copy(self)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
@@ -14,6 +15,9 @@ from drmpc.modeling.read_only import read_only
 # The kinds of table. All data of one kind shares its rows.
 SCENARIO = "scenario"  # One row for each scenario.
 STEP = "step"  # One row for each step.
+
+_QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)  # Violations are decided in the tails.
+_FALSE_ALARM = 1e-4
 
 
 class Key(NamedTuple):
@@ -43,6 +47,11 @@ def read_records(key: Key, source: object) -> Array:
 def table_kind(key: Key, data: Array) -> str:
     """The table that the data belongs to."""
     return STEP if key.group == "per_step" and data.ndim == 1 else SCENARIO
+
+
+def is_trajectory(key: Key, data: Array) -> bool:
+    """Whether each row of the data covers several steps."""
+    return key.group == "per_step" and data.ndim > 1
 
 
 def count_rows(kind: str, table: Mapping[Key, Array]) -> int:
@@ -92,3 +101,22 @@ def values_at(key: Key, data: Array, rows: Mapping[str, Indices], steps: int, si
         shape = f"(sample, step, {size})" if key.group == "per_step" else f"(sample, {size})"
         raise ValueError(f"{key.label} has size {size}, so its data must be {shape}, got {data.shape}")
     return values
+
+
+def is_stationary(trajectories: Array) -> bool:
+    """Whether all columns of the (row, step, ...) `trajectories` can pass as samples of one distribution.
+
+    Each column must have the share of values above each of a few pooled quantiles that the others have. The
+    rows are independent, so Hoeffding's inequality in its relative-entropy form says what chance allows.
+    """
+    rows, steps = trajectories.shape[:2]
+    values = trajectories.reshape(rows, steps, -1)
+    thresholds = np.quantile(values, _QUANTILES, axis=(0, 1))
+    most = math.log(2 * thresholds.size * steps / _FALSE_ALARM) / rows
+    for threshold in thresholds:
+        shares = (values > threshold).mean(axis=0)
+        pooled = shares.mean(axis=0)
+        divergence = scipy.special.rel_entr(shares, pooled) + scipy.special.rel_entr(1 - shares, 1 - pooled)
+        if divergence.max() > most:
+            return False
+    return True

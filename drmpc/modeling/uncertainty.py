@@ -1,7 +1,9 @@
 """What is not known: distributions, drawing functions and recorded data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,11 +38,16 @@ class Uncertainty(Frozen):
             or (sample, step) or (sample, step, size) trajectories.
         initial_state: By state name, a source of the true state minus the one that the controller is given.
             Data is as for `constant`.
+        period: Recorded trajectories follow the clock: column k is step k of a run. With a period they start
+            again after so many steps, as 24 does for days of hourly data; further columns look ahead. With 1,
+            the first column is always the next step, as for errors by lead time.
 
     Attributes:
         constant: The sources by name, with data as a read-only copy.
         per_step: Likewise.
         initial_state: Likewise.
+        period: As given.
+        trajectories: The names in `per_step` whose data are trajectories.
         tables: The recorded data by (group, name): under "step" the independent draws of `per_step`, and
             under "scenario" all other data.
         row_counts: The number of rows in each of those tables.
@@ -63,6 +70,7 @@ class Uncertainty(Frozen):
         constant: Mapping[str, object] | None = None,
         per_step: Mapping[str, object] | None = None,
         initial_state: Mapping[str, object] | None = None,
+        period: int | None = None,
     ) -> None:
         self._samplers: dict[Key, Sampler] = {}
         self._records: dict[Key, Array] = {}
@@ -82,6 +90,16 @@ class Uncertainty(Frozen):
         self.row_counts = FrozenDict(
             {kind: recorded.count_rows(kind, table) for kind, table in tables.items()}
         )
+        lengths = {
+            key.name: data.shape[1]
+            for key, data in self._records.items()
+            if recorded.is_trajectory(key, data)
+        }
+        self.trajectories = tuple(lengths)
+        self._length = min(lengths.values(), default=None)
+        if period is not None and self._length is None:
+            raise ValueError("period is that of recorded (sample, step) trajectories, and there are none")
+        self.period = None if period is None else checks.count("period", period, most=self._length)
         self._freeze()
 
     def _read(self, group: str, given: Mapping[str, object] | None) -> Mapping[str, object]:
@@ -114,11 +132,68 @@ class Uncertainty(Frozen):
             ValueError: If there is no such table.
         """
         known_names("rows", rows, self.tables)
+        kept: dict[Key, Any] = {key: rows[kind] for kind in rows for key in self.tables[kind]}
+        return self._with_records(lambda key, data: data[kept[key]] if key in kept else data, self.period)
+
+    def first_column(self, step: int, steps: int) -> int:
+        """The column of the recorded trajectories at which a plan starts; 0 if there are none.
+
+        Args:
+            step: The plan's clock.
+            steps: How many steps it needs. Trajectories whose columns are all alike say nothing of the clock, so
+                their last columns serve for any time past their end.
+        """
+        if self._length is None:
+            return 0
+        if self.period is not None:
+            return step % self.period
+        if step + steps > self._length and self._is_stationary:
+            return max(self._length - steps, 0)
+        return step
+
+    def recorded_steps(self, step: int, steps: int) -> int:
+        """How many of a plan's steps the recorded trajectories cover; all if there are none.
+
+        Args:
+            step: The plan's clock.
+            steps: How many steps it has.
+        """
+        if self._length is None:
+            return steps
+        return min(max(self._length - self.first_column(step, steps), 0), steps)
+
+    @cached_property
+    def _is_stationary(self) -> bool:
+        return all(recorded.is_stationary(self._records[Key("per_step", name)]) for name in self.trajectories)
+
+    def from_step(self, step: int, steps: int) -> "Uncertainty":
+        """The uncertainty as a plan at a later step meets it. Only recorded trajectories differ.
+
+        Args:
+            step: The plan's clock, which becomes their first column.
+            steps: How many steps they must cover. Past `recorded_steps` they start again, which will do to plan
+                with, but is no record of those steps.
+        """
+        first = self.first_column(step, steps)
+        if first == 0:
+            return self
+
+        def ahead(key: Key, data: Array) -> Array:
+            if not recorded.is_trajectory(key, data):
+                return data
+            columns = first + np.arange(steps)
+            return data[
+                :, np.where(columns < data.shape[1], columns, columns % (self.period or data.shape[1]))
+            ]
+
+        return self._with_records(ahead, period=None)
+
+    def _with_records(self, change: Callable[[Key, Array], Array], period: int | None) -> "Uncertainty":
+        """A copy with other recorded data. A subclass that wraps an uncertainty passes the call on."""
         groups = {group: dict(sources) for group, sources in self._groups().items()}
-        for kind, kept in rows.items():
-            for key, data in self.tables[kind].items():
-                groups[key.group][key.name] = data[kept]  # type: ignore[index]
-        return Uncertainty(**groups)
+        for key, data in self._records.items():
+            groups[key.group][key.name] = change(key, data)
+        return Uncertainty(**groups, period=period)
 
     def draw(
         self,

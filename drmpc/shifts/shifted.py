@@ -1,6 +1,6 @@
 """Shifted versions of an uncertainty, to serve as the true one."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from drmpc._shared.types import Array
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.expressions.layout import by_name, spread
-from drmpc.modeling.recorded import SCENARIO
+from drmpc.modeling.recorded import SCENARIO, Key
 
 _MOMENT_SAMPLES = 50_000  # A mean is then right to about 0.005 standard deviations.
 _LEAST_TRAJECTORIES = 100  # However long they are, since their steps may depend on each other.
@@ -147,7 +147,12 @@ class Shifted(Uncertainty):
     """
 
     def __init__(self, base: Uncertainty, settings: _Shift, whole: Uncertainty) -> None:
-        super().__init__(constant=base.constant, per_step=base.per_step, initial_state=base.initial_state)
+        super().__init__(
+            constant=base.constant,
+            per_step=base.per_step,
+            initial_state=base.initial_state,
+            period=base.period,
+        )
         self._base = base
         self._shift = settings
         self._whole = whole
@@ -159,8 +164,8 @@ class Shifted(Uncertainty):
             return text(self._base)
         return f"{text(self._base)}; in {', '.join(self._shift.names)}: {', '.join(changes)}"
 
-    def take(self, rows: Mapping[str, ArrayLike]) -> Uncertainty:
-        return Shifted(self._base.take(rows), self._shift, self._whole)
+    def _with_records(self, change: Callable[[Key, Array], Array], period: int | None) -> Uncertainty:
+        return Shifted(self._base._with_records(change, period), self._shift, self._whole)
 
     def draw(
         self,

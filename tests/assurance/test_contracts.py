@@ -78,7 +78,9 @@ def test_a_support_that_rollouts_leave_is_dropped_on_that_side(support):
 
 def test_a_refuted_support_does_not_hide_the_floor():
     safe = certified(dr.ScenarioMPC(problem(1)), tighten=False, support=dr.Box(-10, -0.3))
-    assert safe.plan([0.0], backoff={"wall": 0.9}).certificate.risk["wall"][0] == 0
+    assert safe.plan([0.0], backoff={"wall": 0.9}).certificate.risk["wall"][0] == pytest.approx(
+        1 - 0.05 ** (1 / 5000)
+    )
     assert safe.plan([0.0], backoff={"wall": 0.45}).certificate.risk["wall"][0] > 0.02
 
 

@@ -89,7 +89,10 @@ class _LastPlan(BaseController):
         self._mpc = mpc
         self._additions = additions
         self._design = DesignReader(mpc, nlp, np.concatenate([latest[nlp.tvp[0]], p]), additions)
-        self.problem = self._design.problem
+        model = self._design.problem.model
+        # Any parameter may be a forecast of the design's. Plans bring its values, so these are only a mark.
+        nominal = {name: model.nominal[None, place] for name, place in model.parameters.items()}
+        self.problem = self._design.problem.with_imported_profiles(nominal)
         self._freeze()
 
     def up_to_date(self) -> "_LastPlan":

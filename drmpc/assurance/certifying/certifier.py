@@ -1,30 +1,45 @@
 """Turns plans into certificates, on samples that had no part in them."""
 
 import zlib
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.cache import Cache
-from drmpc.assurance.certifying.margins import MarginSampler
+from drmpc.assurance.certifying.coverage import Coverage
+from drmpc.assurance.certifying.forecasts import check_known_values, check_profiles
+from drmpc.assurance.certifying.margins import MarginReader
 from drmpc.assurance.certifying.on_state import StateSpace
-from drmpc.assurance.certifying.requirement import step_labels
 from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
 from drmpc.control.planning_data import Ledger, PlanningData
 from drmpc.modeling import ControlProblem, Rollout, Uncertainty
-from drmpc.risk.certificates.certificate import Certificate
+from drmpc.modeling.peaks import peak_margins
+from drmpc.risk.certificates.certificate import Certificate, Selection
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.worst_case.radius import covering_radius
 
-_KEPT_HOLDOUTS = 8  # One controller needs two or three. A wrapper that switches between several needs more.
+# One controller needs two or three of each. A wrapper that switches, and trajectories that end, need more.
+_KEPT = 64
+_INSTANTS = 10  # Inside each step, for the risk between the sampling instants
 _LATE_ROWS = (
     "on some samples the policy asks a controller that plans with recorded rows, but not on its undisturbed path, "
     "so those rows could not be held out. Let the policy ask that controller on every call, or certify on a "
     "distribution"
 )
+
+
+class Observation(NamedTuple):
+    """A plan on some samples."""
+
+    entries: MarginTable
+    rollout: Rollout
+    coverage: Coverage
 
 
 class Certifier:
@@ -35,12 +50,11 @@ class Certifier:
         uncertainty: What is sampled.
         requirement: What the certificates must show.
         scope: "plan" or "first_step". None leaves it to each plan.
-        space: "margin" or "state": where the ambiguity set sits.
         samples: Rollouts for each certificate.
         seed: Fixes all draws.
 
     Raises:
-        ValueError: If recorded rows are not independent.
+        ValueError: If recorded rows are not independent, or a drawn name has a profile.
     """
 
     def __init__(
@@ -50,7 +64,6 @@ class Certifier:
         requirement: Requirement,
         *,
         scope: str | None,
-        space: str,
         samples: int,
         seed: int,
     ) -> None:
@@ -60,23 +73,27 @@ class Certifier:
         self.scope = scope
         self.samples = samples
         self.seed = seed
-        self._states = StateSpace(problem, uncertainty, requirement) if space == "state" else None
+        self._states = StateSpace(problem, uncertainty, requirement) if requirement.space == "state" else None
+        check_profiles(problem, uncertainty)
         check_independent(uncertainty)
-        self._margins = MarginSampler(problem, requirement)
-        self._holdouts: Cache[tuple[object, ...], Holdout] = Cache(_KEPT_HOLDOUTS)
+        self._margins = MarginReader(requirement)
+        self._coverages: Cache[tuple[object, ...], Coverage] = Cache(_KEPT)
+        self._holdouts: Cache[tuple[object, ...], Holdout] = Cache(_KEPT)
 
-    def holdout(
-        self, planning_data: PlanningData, scope: str, *, tuning: bool = False, also_used: PlanningData = ()
-    ) -> Holdout:
-        """The samples for plans that rest on `planning_data`. Their own `scope` counts if we have none."""
-        steps = 1 if (self.scope or scope) == "first_step" else self.problem.horizon
+    def coverage(self, plan: Plan) -> Coverage:
+        """The entries of `plan` that a certificate is about."""
+        most_steps = self.uncertainty.recorded_steps(plan.step, plan.problem.horizon)
+        key = (plan.problem, self.scope or plan.scope, most_steps)
+        return self._coverages.get(key, lambda: Coverage.of(*key))
+
+    def holdout(self, planning_data: PlanningData, *, tuning: bool, also_used: PlanningData = ()) -> Holdout:
+        """The samples for plans that rest on `planning_data`; see `Holdout`."""
         return self._holdouts.get(
-            (planning_data, steps, tuning, also_used),
+            (planning_data, tuning, also_used),
             lambda: Holdout(
                 self.uncertainty,
-                self.problem.model,
+                self.problem,
                 planning_data,
-                steps=steps,
                 samples=self.samples,
                 seed=self.seed,
                 tuning=tuning,
@@ -84,62 +101,101 @@ class Certifier:
             ),
         )
 
-    def observe(self, plan: Plan, samples: SampleSet) -> tuple[MarginTable, Rollout]:
-        """The plan's margins on `samples`, and the rollout that they come from."""
+    def observe(self, plan: Plan, samples: SampleSet) -> Observation:
+        """The plan's margins on `samples`, which cover the steps of its `coverage`."""
+        draws = samples.draws
+        check_known_values(plan, self.uncertainty, draws)
+        if plan.replay is not None and (self.scope or plan.scope) == "first_step" and draws.steps > 1:
+            plan = replace(
+                plan, replay=None
+            )  # No later input moves these steps, so a slow policy is not asked.
         with Ledger() as ledger:
-            entries, rollout = self._margins.sample(plan, samples)
-        if samples.draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
+            rollout = plan.rollout(draws, steps=draws.steps)
+        if draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
             raise ValueError(_LATE_ROWS)
+        entries = self._margins.read(plan, samples, rollout.margins)
         if self._states is not None:
             entries = self._states.entries(entries, plan, rollout)
-        return entries, rollout
+        return Observation(entries, rollout, self.coverage(plan))
 
-    def _fresh_entries(self, plan: Plan, holdout: Holdout, attempt: int) -> MarginTable:
-        samples = holdout.certifying(plan.step, zlib.crc32(plan.x.tobytes()), attempt)
-        return self.observe(plan, samples)[0]
+    def _fresh_samples(self, plan: Plan, holdout: Holdout, attempt: int) -> SampleSet:
+        key = (zlib.crc32(plan.x.tobytes()), attempt)
+        return holdout.certifying(plan.step, self.coverage(plan).steps, key)
 
-    def certify(self, plan: Plan, holdout: Holdout, attempt: int = 0, share: float = 1.0) -> Certificate:
-        """The certificate of a solved plan.
+    def certify(
+        self, plan: Plan, holdout: Holdout | None = None, attempt: int = 0, share: float = 1.0
+    ) -> Certificate:
+        """The certificate of a plan that has inputs.
 
         Args:
             plan: The plan.
-            holdout: Samples that had no part in it.
+            holdout: Samples that had no part in it. By default all that its `planning_data` leaves.
             attempt: Numbers the certificates of one step, each of which gets new samples.
             share: This attempt's part of delta, the allowed chance of a false bound.
         """
-        enforced = plan.problem.enforced[:, : holdout.steps]
-        if not enforced.any():
-            raise ValueError('no constraint is imposed at the first step; certify with scope="plan"')
+        holdout = holdout or self.holdout(plan.planning_data, tuning=False)
+        draw = partial(self._fresh_samples, plan, holdout, attempt)
+        entries, _, coverage = self.observe(plan, draw())
         requirement = replace(self.requirement, scope=self.scope or plan.scope)
-        entries = self._fresh_entries(plan, holdout, attempt)
         delta = None if requirement.delta is None else share * requirement.delta
-        steps = step_labels(plan.problem, holdout.steps)
-        notes = self._notes(plan, entries, holdout.steps)
-        return Certificate.assess(entries, steps, requirement, delta, enforced.ravel(), notes)
+        is_continuous = plan.problem.model.method != "discrete"
+        return Certificate.assess(
+            entries,
+            coverage.labels,
+            requirement,
+            delta,
+            Selection(coverage.listed.ravel(), coverage.judged.ravel(), coverage.first.ravel()),
+            notes=self._notes(plan, entries, coverage),
+            peaks=_Peaks(self._margins, plan, draw) if is_continuous else None,
+        )
 
-    def _notes(self, plan: Plan, entries: MarginTable, steps: int) -> list[str]:
+    def _notes(self, plan: Plan, entries: MarginTable, coverage: Coverage) -> list[str]:
         problem = plan.problem
+        steps = coverage.steps
         notes = list(plan.notes)
-        imposed = problem.enforced[:, :steps]
-        if absent := [row for row, at in zip(problem.rows, imposed, strict=True) if not at.any()]:
+        if absent := [row for row, at in zip(problem.rows, coverage.judged, strict=True) if not at.any()]:
             notes.append(f"Not imposed at these steps, and so not certified: {', '.join(absent)}.")
+        if (self.scope or plan.scope) == "plan" and steps < problem.horizon:
+            notes.append(
+                f"The recorded trajectories end after {steps} steps, so later ones are not certified."
+            )
         if not np.array_equal(entries.ends, self.requirement.ends(dict.fromkeys(problem.rows, steps))):
             notes.append("Rollouts left the given support, so it was widened to infinity on that side.")
         if entries.certain.all():
             notes.append("Nothing uncertain reaches any constraint, so each risk is 0 or 1.")
-        if self._states is not None:
-            notes.append("The set is on the state at each step; the joint risk has it on the largest margin.")
+        if lasting := [*self.uncertainty.constant, *self.uncertainty.trajectories]:
+            notes.append(
+                f"The figures take {', '.join(lasting)} as drawn anew for this plan. A running loop keeps meeting "
+                "the same draw, so they do not add up to its rate: certify its episodes with dr.audit."
+            )
         return notes
 
     def covering_radius(self, plan: Plan, shifted: "Certifier", confidence: float | None) -> float:
         """The largest radius, over the entries, that covers the margins of `plan` under `shifted`."""
-        holdout = self.holdout(plan.planning_data, plan.scope)
-        before = self._fresh_entries(plan, holdout, attempt=0)
-        after = shifted._fresh_entries(plan, shifted.holdout(plan.planning_data, plan.scope), attempt=1)
-        enforced = plan.problem.enforced[:, : holdout.steps].ravel()
+        before = self._sampled(plan, attempt=0)
+        after = shifted._sampled(plan, attempt=1)
         ambiguity = before.on_outcomes(self.requirement.ambiguity)
+        moved = self.coverage(plan).judged.ravel() & ~(before.certain & after.certain)
         radii = (
             covering_radius(before.outcomes(entry), after.outcomes(entry), ambiguity, confidence=confidence)
-            for entry in np.flatnonzero(enforced & ~(before.certain & after.certain)).tolist()
+            for entry in np.flatnonzero(moved).tolist()
         )
         return max(radii, default=0.0)
+
+    def _sampled(self, plan: Plan, attempt: int) -> MarginTable:
+        holdout = self.holdout(plan.planning_data, tuning=False)
+        return self.observe(plan, self._fresh_samples(plan, holdout, attempt)).entries
+
+
+@dataclass(frozen=True)
+class _Peaks:
+    """The largest margins within each step. They cost ten rollouts, so they are sampled only when asked for."""
+
+    margins: MarginReader
+    plan: Plan
+    draw: Callable[[], SampleSet]
+
+    def __call__(self) -> MarginTable:
+        samples = self.draw()
+        rollout = self.plan.rollout(samples.draws, steps=samples.draws.steps)
+        return self.margins.read(self.plan, samples, peak_margins(rollout, _INSTANTS))

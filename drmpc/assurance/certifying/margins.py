@@ -1,84 +1,86 @@
 """Replays a plan on samples and hands its margins to the risk layer."""
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
-from drmpc._shared.types import Mask
+from drmpc._shared.cache import Cache
+from drmpc._shared.types import Array
+from drmpc.assurance.certifying.draw_counts import count_draws
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
-from drmpc.modeling import ControlProblem, Rollout
-from drmpc.modeling.influence import Influence
+from drmpc.modeling import ControlProblem
 from drmpc.modeling.round_off import is_negligible, is_round_off, round_off_tolerances
-from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 
+_KEPT_COUNTS = 64  # One for each length of rollout, which varies only where recorded trajectories end.
 
-class MarginSampler:
-    """Samples the margins of a problem's plans.
+
+class MarginReader:
+    """Turns the margins of rollouts into the entries of a certificate.
 
     Args:
-        problem: What the plans are about.
-        requirement: Gives the support of each margin.
+        requirement: Gives the support of each margin, and where the ambiguity set sits.
     """
 
-    def __init__(self, problem: ControlProblem, requirement: Requirement) -> None:
-        self.problem = problem
-        self.requirement = requirement
+    def __init__(self, requirement: Requirement) -> None:
+        self._requirement = requirement
+        self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
 
-    def sample(self, plan: Plan, samples: SampleSet) -> tuple[MarginTable, Rollout]:
-        """One entry for each row of the problem and each step of the samples, row by row; and the rollout."""
+    def read(self, plan: Plan, samples: SampleSet, margins: Array) -> MarginTable:
+        """One entry for each row and step of `margins`, (row, step, sample), which `plan` has on `samples`."""
         problem = plan.problem
-        draws = samples.draws
-        rollout = plan.rollout(draws, steps=draws.steps)
-        values = np.ascontiguousarray(rollout.margins).reshape(-1, draws.count)
+        steps = samples.draws.steps
+        values = np.ascontiguousarray(margins).reshape(-1, samples.draws.count)
         if problem.tolerance_given.any():
-            values = values - np.repeat(problem.tolerances * problem.tolerance_given, draws.steps)[:, None]
+            values = values - np.repeat(problem.tolerances * problem.tolerance_given, steps)[:, None]
+        draws = self._draw_counts(plan, samples)
         entries = MarginTable(
             values,
-            ends=self.requirement.ends(dict.fromkeys(problem.rows, draws.steps)),
+            ends=self._requirement.ends(dict.fromkeys(problem.rows, steps)),
             strides=np.tile(samples.strides, len(problem.rows)),
-            certain=np.zeros(len(values), bool),
+            certain=draws.per_entry == 0,
+            draws=draws,
+            on_draws=self._requirement.space == "draws",
+            most_samples=samples.most,
         )
         # Rollouts outside a stated support refute it. A wider one keeps the bound true.
         summary = entries.summary
         entries.ends[summary.bottom < entries.ends[:, 0], 0] = -np.inf
         entries.ends[(summary.top > entries.ends[:, 1]) | (summary.diverged > 0), 1] = np.inf
-        return self._without_round_off(entries, plan, samples), rollout
+        # A policy that draws its own random numbers, or a run that is lost in another row, moves them all the same.
+        is_constant = is_negligible(summary.spread, np.repeat(problem.tolerances, steps))
+        entries.certain[~is_constant | (summary.diverged > 0)] = False
+        return _without_round_off(entries, problem, steps)
 
-    def _without_round_off(self, entries: MarginTable, plan: Plan, samples: SampleSet) -> MarginTable:
-        """Sets round-off at a limit to 0, and marks the entries that nothing uncertain can move."""
-        problem = plan.problem
-        summary = entries.summary
-        steps = samples.draws.steps
-        tolerances = np.repeat(round_off_tolerances(problem), steps)
-        at_limit = is_round_off(summary.top, summary.spread, tolerances)
-        constant = is_negligible(summary.spread, np.repeat(problem.tolerances, steps)) & (
-            summary.diverged == 0
-        )
-        if at_limit.any():
-            values = entries.values.copy()
-            values[is_round_off(values, summary.spread[:, None], tolerances[:, None])] = 0.0
-            entries = replace(entries, values=values)
-        if constant.any():
-            entries = replace(entries, certain=constant & ~self._uncertain(plan, samples).ravel())
-        return entries
-
-    @cached_property
-    def _influence(self) -> Influence:
-        return Influence(self.problem)
-
-    def _uncertain(self, plan: Plan, samples: SampleSet) -> Mask:
-        """(row, step): whether anything uncertain can reach the margin, by the structure of the equations."""
-        model = plan.problem.model
+    def _draw_counts(self, plan: Plan, samples: SampleSet) -> DrawCounts:
         draws = samples.draws
-        parameters = np.isin(np.arange(model.np), draws.constant_index + draws.per_step_index)
-        states = np.asarray(draws.initial_state.any(axis=1))
-        for name in samples.uncertainty.initial_state:
-            states[model.states[name]] = True
         has_gain = plan.policy is not None and plan.policy.gain is not None
-        influence = self._influence if plan.problem is self.problem else Influence(plan.problem)
-        return influence.reached(
-            states, parameters, draws.steps, feedback=has_gain or plan.replay is not None
+        feedback = has_gain or plan.replay is not None
+        uncertain_states = draws.initial_state.any(axis=1).tobytes()
+        key = (
+            plan.problem,
+            draws.steps,
+            feedback,
+            uncertain_states,
+            draws.constant_index,
+            draws.per_step_index,
         )
+        return self._counts.get(
+            key,
+            lambda: count_draws(
+                plan.problem, samples.uncertainty, draws, feedback=feedback, steps=draws.steps
+            ),
+        )
+
+
+def _without_round_off(entries: MarginTable, problem: ControlProblem, steps: int) -> MarginTable:
+    """The entries with 0 in place of the margins by which a solver ended a hair off an active limit."""
+    summary = entries.summary
+    tolerances = np.repeat(round_off_tolerances(problem), steps)
+    if not is_round_off(summary.top, summary.spread, tolerances).any():
+        return entries
+    values = entries.values.copy()
+    values[is_round_off(values, summary.spread[:, None], tolerances[:, None])] = 0.0
+    return replace(entries, values=values)

@@ -1,12 +1,11 @@
 """Reads what a user asks of a problem's certificates."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-
 from drmpc._shared import checks
-from drmpc._shared.types import Indices, Json
+from drmpc._shared.types import Json
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.risk.certificates.requirement import Requirement
@@ -33,6 +32,7 @@ def read_requirement(
     max_risk: float | Mapping[str, float],
     confidence: float | None,
     support: Box | Mapping[str, Box] | None = None,
+    space: str | None = None,
 ) -> Requirement:
     """The checked arguments of a certificate, which are those of `CertifiedMPC`."""
     if not isinstance(uncertainty, Uncertainty):
@@ -44,7 +44,20 @@ def read_requirement(
         raise ValueError("the problem has no constraint to certify; add one with constraints=")
     allowed = by_row(problem, "max_risk", max_risk)
     supports = None if support is None else by_row(problem, "support", support)
-    return Requirement.read(problem.rows, ambiguity, allowed, confidence, supports, "plan")
+    requirement = Requirement.read(problem.rows, ambiguity, allowed, confidence, supports, "plan")
+    return replace(requirement, space=_read_space(space, requirement.ambiguity))
+
+
+def _read_space(space: str | None, ambiguity: AmbiguitySet) -> str:
+    if space is None:
+        return "draws" if ambiguity.composes else "margin"
+    checks.known_names("space", [space], ["draws", "margin", "state"])
+    if space == "draws" and not ambiguity.composes:
+        raise ValueError(
+            f'{ambiguity!r} on each draw says nothing of a margin that holds several. With space="draws" use a '
+            "KLBall for drift or a TotalVariationBall for outliers"
+        )
+    return space
 
 
 def recorded_settings(requirement: Requirement, uncertainty: Uncertainty) -> dict[str, Json]:
@@ -54,8 +67,3 @@ def recorded_settings(requirement: Requirement, uncertainty: Uncertainty) -> dic
         "ambiguity": text(requirement.ambiguity),
         "uncertainty": text(uncertainty),
     }
-
-
-def step_labels(problem: ControlProblem, steps: int) -> dict[str, Indices]:
-    """For each row, the steps at which its first `steps` entries stand."""
-    return {row: np.arange(steps) + offset for row, offset in zip(problem.rows, problem.offsets, strict=True)}

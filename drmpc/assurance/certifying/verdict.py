@@ -1,5 +1,9 @@
 """Puts the outcome of certifying and tightening into words."""
 
+from functools import partial
+
+import numpy as np
+
 from drmpc._shared.text import percent
 from drmpc.control import Plan
 from drmpc.control.verdict import EXCEEDED, FLOOR, INFEASIBLE, MET, NO_EFFECT, NO_PLAN, OUT_OF_ROUNDS, Verdict
@@ -14,6 +18,8 @@ _ADVICE = {
     OUT_OF_ROUNDS: "The back-offs did not settle; raise max_rounds.",
     MET: "The samples that set the back-offs were milder than those that certify; more samples would help.",
 }
+_BEYOND_CONTROL = "No input can move that step any more."
+_RECOVERING = "No plan meets every constraint, and this one violates least."
 
 
 def judge(plan: Plan, certificate: Certificate | None, obstacle: str, refusal: str = "") -> Verdict:
@@ -28,12 +34,35 @@ def judge(plan: Plan, certificate: Certificate | None, obstacle: str, refusal: s
     if certificate is None:
         return Verdict(NO_PLAN, f"the solve ended as {plan.status.value}. {plan.message}".strip())
     if certificate.holds:
-        return Verdict(MET)
-    if certificate.floor_advice:
-        return Verdict(FLOOR, certificate.floor_advice)
+        return Verdict(MET, partial(_caveats, certificate))
+    if certificate.is_under_floor:
+        return Verdict(FLOOR, partial(_floor_advice, certificate))
     name, step, risk = certificate.worst
-    return Verdict(
-        OUT_OF_ROUNDS if obstacle == MET else obstacle,
+    fact = (
         f"the risk of {name!r} at step {step} is up to {percent(risk)}, and "
-        f"{percent(certificate.allowed[name])} is allowed. {_ADVICE[obstacle].format(refusal=refusal)}",
+        f"{percent(certificate.allowed[name])} is allowed."
     )
+    if plan.is_recovery:
+        return Verdict(INFEASIBLE, f"{fact} {_RECOVERING}")
+    if not exceeds_within_control(plan, certificate):
+        return Verdict(EXCEEDED, f"{fact} {_BEYOND_CONTROL}")
+    kind = OUT_OF_ROUNDS if obstacle == MET else obstacle
+    return Verdict(kind, f"{fact} {_ADVICE[obstacle].format(refusal=refusal)}")
+
+
+def exceeds_within_control(plan: Plan, certificate: Certificate) -> bool:
+    """Whether a judged risk is too high at a step that an input can still move."""
+    problem = plan.problem
+    for name, steps in certificate.exceeded.items():
+        row = problem.rows.index(name)
+        if problem.controllable[row, np.asarray(steps) - problem.offsets[row]].any():
+            return True
+    return False
+
+
+def _caveats(certificate: Certificate) -> str:
+    return " ".join(certificate.caveats)
+
+
+def _floor_advice(certificate: Certificate) -> str:
+    return certificate.floor_advice

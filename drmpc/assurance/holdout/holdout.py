@@ -1,20 +1,23 @@
 """Samples that tighten and samples that certify, apart from each other and from those that plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from drmpc._shared.cache import Cache
 from drmpc._shared.types import Indices
-from drmpc.assurance.holdout.rows import LEAST_SAMPLES, split_rows
+from drmpc.assurance.holdout.rows import LEAST_SAMPLES, RowSplit, split_rows
 from drmpc.control.planning_data import PlanningData, UsedRows
-from drmpc.modeling import Draws, Model, Uncertainty
+from drmpc.modeling import ControlProblem, Draws, Uncertainty
 from drmpc.modeling.recorded import SCENARIO, STEP
+from drmpc.risk.certificates.requirement import MOST_MARGINS
 
 # Random streams that no controller's seed shares
 _TUNING_STREAM = 7_000_002
 _CERTIFYING_STREAM = 7_000_003
+_KEPT_SETS = 4  # Those that tune and those that certify, for this step and the one before
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,18 @@ class SampleSet:
         uncertainty: What they were drawn from.
         draws: The samples. Those of a flat recorded series are windows that may overlap.
         strides: For each step, the distance between samples that share no row up to that step.
+        most: The most samples that may be asked for in their place.
     """
 
     uncertainty: Uncertainty
     draws: Draws
     strides: Indices
+    most: int | None = None
+
+
+def most_samples(problem: ControlProblem) -> int:
+    """The size limit on the samples of one certificate."""
+    return MOST_MARGINS // problem.enforced.size
 
 
 class Holdout:
@@ -37,98 +47,93 @@ class Holdout:
 
     Args:
         uncertainty: What is sampled.
-        model: The model that the samples are for.
+        problem: What the samples are for.
         planning_data: What the controller plans with.
-        steps: The length of each sample.
         samples: How many to draw; fewer if recorded data runs out.
         seed: Fixes the split of the rows and all draws.
         tuning: Whether half of the recorded rows are set aside for tuning.
         also_used: Further rows that must not certify.
 
     Raises:
-        ValueError: If too few recorded rows are left.
+        ValueError: If too few recorded rows are left, even for one step.
     """
 
     def __init__(
         self,
         uncertainty: Uncertainty,
-        model: Model,
+        problem: ControlProblem,
         planning_data: PlanningData,
         *,
-        steps: int,
         samples: int,
         seed: int,
         tuning: bool,
         also_used: PlanningData = (),
     ) -> None:
         self.uncertainty = uncertainty
-        self.model = model
-        self.steps = steps
-        self.samples = samples
-        self.rows = split_rows(
-            uncertainty, planning_data, steps=steps, seed=seed, tuning=tuning, also_used=also_used
+        self._problem = problem
+        self._samples = samples
+        self._rows: RowSplit = split_rows(
+            uncertainty, planning_data, seed=seed, tuning=tuning, also_used=also_used
         )
         self._stream = [seed, len(planning_data)]
-
-    @property
-    def renewable(self) -> bool:
-        """Whether every certificate can have new samples, because nothing is recorded."""
-        return not self.rows.certifying
+        self._kept: Cache[tuple[int, int, int], SampleSet] = Cache(_KEPT_SETS)
 
     @cached_property
     def tuning_data(self) -> UsedRows:
         """What a plan that was tightened on `tuning` rests on."""
-        return UsedRows(self.uncertainty, self.rows.tuning)
+        return UsedRows(self.uncertainty, self._rows.tuning)
 
-    @cached_property
-    def tuning(self) -> SampleSet:
-        """The same at every step, so that back-offs move only when the plan does."""
-        return self._draw(self.rows.tuning, [_TUNING_STREAM])
+    def tuning(self, clock: int, steps: int) -> SampleSet:
+        """Samples of `steps` steps from `clock` on. They stay the same, so back-offs move only when the plan does."""
+        return self._lasting(self._rows.tuning, _TUNING_STREAM, clock, steps)
 
-    def certifying(self, *key: int) -> SampleSet:
-        """New samples for each `key`. Recorded rows are always the same: no plan depends on them."""
-        if not self.renewable:
-            return self._recorded
-        return self._draw({}, [_CERTIFYING_STREAM, *key])
+    def certifying(self, clock: int, steps: int, key: Sequence[int] = ()) -> SampleSet:
+        """Likewise, new for each `clock` and `key`. Recorded rows are always the same: no plan depends on them."""
+        if self._rows.certifying:
+            return self._lasting(self._rows.certifying, _CERTIFYING_STREAM, clock, steps)
+        return self._draw({}, [_CERTIFYING_STREAM, clock, *key], clock, steps)
 
-    @cached_property
-    def _recorded(self) -> SampleSet:
-        return self._draw(self.rows.certifying, [_CERTIFYING_STREAM])
+    def _lasting(self, free: Mapping[str, Indices], stream: int, clock: int, steps: int) -> SampleSet:
+        key = (stream, self.uncertainty.first_column(clock, steps), steps)
+        return self._kept.get(key, lambda: self._draw(free, [stream], clock, steps))
 
-    def _draw(self, free: Mapping[str, Indices], key: list[int]) -> SampleSet:
-        count, spacing = self._layout(free)
+    def _draw(self, free: Mapping[str, Indices], key: list[int], clock: int, steps: int) -> SampleSet:
+        self._rows.check_enough(steps)
+        count, spacing = self._layout(free, steps)
         rows = {}
         if SCENARIO in free:
             rows[SCENARIO] = free[SCENARIO][:count]
         if STEP in free:
-            windows = np.arange(self.steps)[:, None] + spacing * np.arange(count)
+            windows = np.arange(steps)[:, None] + spacing * np.arange(count)
             rows[STEP] = free[STEP][windows % len(free[STEP])]
         rng = np.random.default_rng([*key, *self._stream])
-        draws = self.uncertainty.draw(self.model, count, self.steps, rng, rows=rows)
-        return SampleSet(self.uncertainty, draws, self._strides(spacing))
+        source = self.uncertainty.from_step(clock, steps)
+        draws = source.draw(self._problem.model, count, steps, rng, rows=rows)
+        return SampleSet(self.uncertainty, draws, _strides(steps, spacing), most_samples(self._problem))
 
-    def _layout(self, free: Mapping[str, Indices]) -> tuple[int, int]:
+    def _layout(self, free: Mapping[str, Indices], steps: int) -> tuple[int, int]:
         """The number of samples, and the distance between their first rows in a flat series.
 
         Windows of a short series overlap. The early steps, which use few rows each, then get many samples.
         """
         scenario_rows = len(free[SCENARIO]) if SCENARIO in free else None
         if STEP not in free:
-            return min(self.samples, scenario_rows or self.samples), self.steps
+            return min(self._samples, scenario_rows or self._samples), steps
 
         total = len(free[STEP])
-        spacing = min(max(total // self.samples, 1), self.steps)
+        spacing = min(max(total // self._samples, 1), steps)
         count = total // spacing
-        if spacing == self.steps:
-            count = min(count, self.samples)
+        if spacing == steps:
+            count = min(count, self._samples)
         if scenario_rows is None:
             return count, spacing
 
         count = min(count, scenario_rows)
-        too_few_to_thin = count < 2 * LEAST_SAMPLES * self._strides(spacing)[-1]
+        too_few_to_thin = count < 2 * LEAST_SAMPLES * _strides(steps, spacing)[-1]
         if too_few_to_thin:
-            return min(count, total // self.steps), self.steps
+            return min(count, total // steps), steps
         return count, spacing
 
-    def _strides(self, spacing: int) -> Indices:
-        return np.arange(self.steps) // spacing + 1
+
+def _strides(steps: int, spacing: int) -> Indices:
+    return np.arange(steps) // spacing + 1

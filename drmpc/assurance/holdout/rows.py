@@ -19,19 +19,34 @@ class RowSplit:
     """The recorded rows that a controller does not plan with, by kind of table and in random order.
 
     Attributes:
-        tuning: Those that may choose back-offs.
+        tuning: Those that may choose back-offs. Empty arrays if none are set aside.
         certifying: Those that have no say in any plan.
+        totals: How many rows there are in all.
+        is_halved: Whether rows are set aside for tuning.
     """
 
     tuning: dict[str, Indices]
     certifying: dict[str, Indices]
+    totals: dict[str, int]
+    is_halved: bool
+
+    def check_enough(self, steps: int) -> None:
+        """Refuse too few rows for samples of `steps` steps. One of a flat series takes that many rows."""
+        for kind, total in self.totals.items():
+            parts = [self.certifying[kind], self.tuning[kind]] if self.is_halved else [self.certifying[kind]]
+            needed = LEAST_SAMPLES * (steps if kind == STEP else 1)
+            if min(map(len, parts)) < needed:
+                raise ValueError(
+                    f"the recorded data has {total} rows and the controller plans with "
+                    f"{total - sum(map(len, parts))} of them, but certifying needs at least {needed * len(parts)} "
+                    "others, and hundreds to be useful. Use fewer scenarios, or record more"
+                )
 
 
 def split_rows(
     uncertainty: Uncertainty,
     planning_data: PlanningData,
     *,
-    steps: int,
     seed: int,
     tuning: bool,
     also_used: PlanningData = (),
@@ -41,30 +56,20 @@ def split_rows(
     Args:
         uncertainty: Whose rows are split.
         planning_data: What the controller plans with.
-        steps: The length of a sample. One of a flat series takes that many rows.
         seed: Fixes the split.
         tuning: Whether half of the rows are set aside for tuning.
         also_used: Further rows that must not certify. They do not move the split.
 
     Raises:
-        ValueError: If too few rows are left to certify with.
+        ValueError: If too few rows are left to certify even one step.
     """
-    split = RowSplit({}, {})
-    for kind, total in uncertainty.row_counts.items():
+    split = RowSplit({}, {}, dict(uncertainty.row_counts), tuning)
+    for kind in uncertainty.row_counts:
         unused = np.flatnonzero(~used_rows(uncertainty, kind, planning_data))
         unused = np.random.default_rng([_SPLITTING_STREAM, seed, len(planning_data)]).permutation(unused)
         half = len(unused) // 2 if tuning else 0
-        certifying = unused[half:]
-        certifying = certifying[~used_rows(uncertainty, kind, also_used)[certifying]]
-
-        needed = LEAST_SAMPLES * (steps if kind == STEP else 1) * (2 if tuning else 1)
-        left = len(certifying) + min(half, len(certifying))
-        if left < needed:
-            raise ValueError(
-                f"the recorded data has {total} rows and the controller plans with "
-                f"{total - half - len(certifying)} of them, but certifying needs at least {needed} others, "
-                "and hundreds to be useful. Use fewer scenarios, or record more"
-            )
+        rest = unused[half:]
         split.tuning[kind] = unused[:half]
-        split.certifying[kind] = certifying
+        split.certifying[kind] = rest[~used_rows(uncertainty, kind, also_used)[rest]]
+    split.check_enough(steps=1)
     return split

@@ -26,6 +26,7 @@ class Trial:
         entries: The margins as `values` (entry, sample), and their `summary`: `mean`, `spread` and `top`.
         requirement: What the certificate must show: `ambiguity`, `allowed` by row, and `confidence`.
         backoff: What tightening has added to each entry so far.
+        adjustable: The entries that are judged and that an input can move. Only those get a back-off.
         caution: How many standard errors of sampling to keep in hand.
         memory: What the rule returned last time, or None.
     """
@@ -35,27 +36,26 @@ class Trial:
     entries: MarginTable
     requirement: Requirement
     backoff: Array
+    adjustable: Mask
     caution: float
     memory: object
 
     @property
     def steps(self) -> int:
-        """The number of steps that are judged."""
+        """The number of steps that are replayed."""
         return len(self.backoff) // len(self.plan.problem.rows)
 
     def within_reach(self, reach: Array) -> Mask:
-        """The imposed entries that could need a back-off.
+        """The adjustable entries that could need a back-off.
 
         Args:
             reach: For each entry, the most by which the limit may have to clear its largest margin.
         """
         problem = self.plan.problem
         summary = self.entries.summary
-        imposed = problem.enforced[:, : self.steps].ravel() & (self.entries.ends[:, 1] > 0)
+        imposed = self.adjustable & (self.entries.ends[:, 1] > 0)
         if self.steps < problem.horizon:
-            return (
-                imposed  # The first step's back-off serves the later ones, however far from the limit it is.
-            )
+            return imposed  # A back-off serves the later steps too, however far its own is from the limit.
         room = -summary.top - reach
         return imposed & ((room < 0) | ((self.backoff > 0) & (room <= summary.spread)))
 

@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from drmpc.assurance.certifying.certifier import Certifier
+from drmpc.assurance.certifying.certifier import Certifier, Observation
 from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
 from drmpc.control.planning_data import PlanningData, merged
-from drmpc.modeling import Rollout
-from drmpc.risk.certificates.margin_table import MarginTable
 
 
 class StepSamples:
@@ -33,21 +31,23 @@ class StepSamples:
         """Enter a trial plan. Even a failed one steers the search."""
         self.planning_data = merged(plan.planning_data, self.planning_data)
 
-    def observe(self, plan: Plan) -> tuple[MarginTable, Rollout]:
-        """The margins of a trial plan on its tuning samples, and their rollout."""
-        holdout = self._certifier.holdout(plan.planning_data, plan.scope, tuning=self._needs_tuning(plan))
+    def observe(self, plan: Plan) -> Observation:
+        """A trial plan on its tuning samples."""
+        certifier = self._certifier
+        steps = certifier.coverage(plan).steps
+        holdout = certifier.holdout(plan.planning_data, tuning=self._needs_tuning(plan))
         self.planning_data = merged((*plan.planning_data, holdout.tuning_data), self.planning_data)
         if plan.draws is None or not self._on_scenarios:
-            return self._certifier.observe(plan, holdout.tuning)
-        draws = replace(plan.draws, per_step=plan.draws.per_step[: holdout.steps])
-        scenarios = SampleSet(holdout.uncertainty, draws, strides=np.ones(holdout.steps, np.int64))
-        return self._certifier.observe(plan, scenarios)
+            return certifier.observe(plan, holdout.tuning(plan.step, steps))
+        draws = replace(plan.draws, per_step=plan.draws.per_step[:steps])
+        return certifier.observe(
+            plan, SampleSet(holdout.uncertainty, draws, strides=np.ones(steps, np.int64))
+        )
 
     def holdout(self, plan: Plan) -> Holdout:
         """The samples that may certify the final plan."""
-        return self._certifier.holdout(
-            plan.planning_data, plan.scope, tuning=self._needs_tuning(plan), also_used=self.planning_data
-        )
+        tuning = self._needs_tuning(plan)
+        return self._certifier.holdout(plan.planning_data, tuning=tuning, also_used=self.planning_data)
 
     def _needs_tuning(self, plan: Plan) -> bool:
         return plan.draws is None or not self._on_scenarios

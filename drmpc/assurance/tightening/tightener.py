@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
+from drmpc.assurance.certifying.certifier import Observation
 from drmpc.assurance.tightening.rules import BackoffRule, Trial
 from drmpc.control import Plan, verdict
-from drmpc.modeling import ControlProblem, Rollout
-from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.modeling import ControlProblem
 from drmpc.risk.certificates.requirement import Requirement
 
 _CUSHION = 0.04  # Added to a back-off, in standard deviations, because the spread moves with the plan
@@ -60,7 +60,7 @@ class Tightener:
 
     Args:
         solve: Plans this step with a back-off, from an earlier plan of the same step if there is one.
-        observe: Gives a plan's margins on the tuning samples, and their rollout.
+        observe: Replays a plan on the tuning samples.
         rule: Says how far those margins must come down.
         requirement: What the certificate must show.
         start: What the step before passed on.
@@ -74,7 +74,7 @@ class Tightener:
     def __init__(
         self,
         solve: Callable[[Array, Plan | None], Plan],
-        observe: Callable[[Plan], tuple[MarginTable, Rollout]],
+        observe: Callable[[Plan], Observation],
         rule: BackoffRule,
         requirement: Requirement,
         start: Tightness | None,
@@ -139,40 +139,39 @@ class Tightener:
     def _review(self, caution: float) -> _Review:
         plan = self.plan
         problem = plan.problem
-        entries, rollout = self._observe(plan)
+        entries, rollout, coverage = self._observe(plan)
         spread = entries.summary.spread
-        steps = len(entries.values) // len(problem.rows)
+        steps = coverage.steps
         backoff = self._backoff[:, :steps].ravel()
-        enforced = problem.enforced[:, :steps].ravel()
-        trial = Trial(plan, rollout, entries, self._requirement, backoff, caution, self._memory)
+        adjustable = coverage.adjustable.ravel()
+        trial = Trial(plan, rollout, entries, self._requirement, backoff, adjustable, caution, self._memory)
         shifts, self._memory = self._rule.shifts(trial)
 
         if plan.margins is None:  # A controller that states no prediction is taken to sit on its back-off.
             predicted = np.where(backoff > 0, -backoff, np.minimum(entries.summary.mean, 0))
         else:
             predicted = plan.margins[:, :steps].ravel()
-        watched = enforced & (shifts > -np.inf)
+        watched = adjustable & (shifts > -np.inf)
         cushion = _CUSHION * spread + np.repeat(problem.tolerances, steps) * (shifts > 0)
         wanted = np.zeros(len(backoff))
         wanted[watched] = np.maximum(shifts[watched] - predicted[watched] + cushion[watched], 0)
         binds = predicted + backoff >= -_CUSHION * spread
-        loose = enforced & binds & (wanted < backoff - _EXCESS * spread)
+        loose = adjustable & binds & (wanted < backoff - _EXCESS * spread)
         short = watched & (shifts > 0)
 
-        # When only the first step is judged, later steps get its back-off: each will be first in its turn.
-        judged = np.arange(problem.horizon) < steps
-        return _Review(
-            wanted=wanted.reshape(-1, steps) * problem.enforced,
-            short=short.reshape(-1, steps) & judged,
-            loose=loose.reshape(-1, steps) & judged,
-        )
+        # Steps past the last judged one get its back-off, since each will be judged in its turn.
+        source = coverage.backoff_source
+        own = coverage.sets_own_backoff
+        return _Review(wanted[source] * problem.enforced, short[source] & own, loose[source] & own)
 
     def _move_to(self, wanted: Array) -> None:
         """Take on the `wanted` back-offs, or as many as are feasible, earlier steps first."""
         if self._accepts(wanted):
             return
         horizon = wanted.shape[1]
-        first_step_only = np.where(np.arange(horizon) == 0, np.minimum(wanted, self._backoff), 0.0)
+        problem = self.plan.problem
+        is_first = np.arange(horizon) == (problem.reach - problem.offsets)[:, None]
+        first_step_only = np.where(is_first, np.minimum(wanted, self._backoff), 0.0)
         self._accepts(first_step_only)
 
         blocks = [(0, horizon)]  # Ranges of steps that are still to be tried, the earliest last

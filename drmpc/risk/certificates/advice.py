@@ -6,7 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from drmpc._shared.text import percent
+from drmpc._shared.types import Indices
 from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import MOST_MARGINS
 from drmpc.risk.sets.base import AmbiguitySet
 
 _FIRST_RADIUS = 0.01  # Where the search starts for a set whose own radius is 0
@@ -54,8 +56,12 @@ def floor_advice(
     allowed: float,
     floor: float,
     delta: float | None,
+    first_entries: Indices,
 ) -> str:
-    """Say that `allowed` is under the `floor` of an entry, and name settings that leave room to back off."""
+    """Say that `allowed` is under the `floor` of an entry, and name settings that leave room to back off.
+
+    `first_entries` are those that the scope "first_step" would judge, if a user can choose it.
+    """
     fact = f"max_risk {percent(allowed)} is under the floor of {percent(floor)}, which no back-off can lower."
     diverged = entries.summary.diverged[entry]
     if diverged > allowed / 2:
@@ -71,34 +77,34 @@ def floor_advice(
     if delta is not None:
         set_floor = entries.floors(ambiguity, chosen, None)[0]  # Without the sampling error
         if set_floor < goal:
-            options.append(_more_samples(entries.counts[entry], floor - set_floor, goal - set_floor, delta))
-            options += _first_step_alone(entries, entry, ambiguity, goal, delta)
+            options += _more_samples(entries, entry, floor - set_floor, goal - set_floor, delta)
         elif not options and ambiguity.radius is not None:
             radius = _round_down(ambiguity.radius * goal / set_floor / 2)
             samples = _round_up(-_MODERATE_SAMPLES * math.log(delta) / goal)
-            options.append(f"a radius of {radius:g} with about {samples:,} samples")
+            if _is_accepted(entries, samples):
+                options.append(f"a radius of {radius:g} with about {samples:,} samples")
+    if len(first_entries) and entries.floors(ambiguity, first_entries, delta).max() <= goal:
+        samples = entries.counts[first_entries].min()
+        options.append(f'one step alone (scope="first_step"), which has {samples:,} samples')
     if _ROOM * floor < 1:
         options.append(f"a max_risk of {percent(_ROOM * floor)} or more")
-    options.append("a support that ends at or under the limit")
+    options.append("a support that ends at or under the limit, if the margin truly cannot pass it")
     return f"{fact} What would do: {'; or '.join(options)}."
 
 
-def _more_samples(count: int, error: float, room: float, delta: float) -> str:
-    """The sampling `error` of `count` samples falls at least as fast as 1/√n, and must fit into `room`."""
+def _more_samples(entries: MarginTable, entry: int, error: float, room: float, delta: float) -> list[str]:
+    """The sampling `error` of an entry falls at least as fast as 1/√n, and must fit into `room`."""
+    count = entries.counts[entry]
     needed = min(count * (error / room) ** 2, -_AMPLE_SAMPLES * math.log(delta) / room)
     enough = _round_up(max(needed, _LEAST_GAIN * count))
-    return f"about {enough:,} samples in place of {count:,} ({_round_up(enough / count):,} times the data)"
+    if not _is_accepted(entries, enough):
+        return []
+    return [f"about {enough:,} samples in place of {count:,} ({_round_up(enough / count):,} times the data)"]
 
 
-def _first_step_alone(
-    entries: MarginTable, entry: int, ambiguity: AmbiguitySet, goal: float, delta: float
-) -> list[str]:
-    """A rollout on a recorded series uses a row at each step, so the first step has the most samples."""
-    most = entries.counts.max()
-    richest = np.flatnonzero(entries.counts == most)
-    if most > entries.counts[entry] and entries.floors(ambiguity, richest, delta).max() <= goal:
-        return [f'one step alone (scope="first_step"), which has {most:,} samples']
-    return []
+def _is_accepted(entries: MarginTable, samples: int) -> bool:
+    """Whether so many samples are within the size limit."""
+    return samples <= (entries.most_samples or MOST_MARGINS // len(entries.values))
 
 
 def _round_down(value: float) -> float:

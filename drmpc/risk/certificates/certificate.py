@@ -1,7 +1,7 @@
 """Certificates: the worst-case risk of each constraint at each step."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.text import LINE_WIDTH, json_record, percent
 from drmpc._shared.types import Array, Indices, Json, Mask
-from drmpc.risk.certificates import advice, text
+from drmpc.risk.certificates import advice, coverage, text
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.losses.regions import Box
@@ -20,6 +20,28 @@ from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
 
 Number = TypeVar("Number", bound=np.generic)
+_RECORD_VERSION = 1  # Of `to_dict`. Keys may be added within a version.
+
+
+class Selection(NamedTuple):
+    """The entries of a `MarginTable` that a certificate is about, as masks.
+
+    Attributes:
+        listed: Those that get a figure.
+        judged: Those of them that must meet the allowed risk.
+        first: For each constraint, at most one: the first that the applied input can move.
+    """
+
+    listed: Mask
+    judged: Mask
+    first: Mask
+
+    @classmethod
+    def whole(cls, steps: Mapping[str, Indices], scope: str) -> "Selection":
+        """Every entry, where nothing is known of inputs: the first step of each constraint is its first."""
+        first = np.concatenate([np.arange(len(labels)) == 0 for labels in steps.values()])
+        listed = np.ones(len(first), bool)
+        return cls(listed, first if scope == "first_step" else listed, first)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,14 +58,17 @@ class Certificate:
         overshoot: The largest sampled margin: 0 if none violates, and infinite if a run diverged.
         bandwidth: That of the set's kernel; NaN where the set has no single one.
         steps: The steps at which each constraint is imposed.
-        first_step: The risk at the first step, of the constraints that are imposed there.
-        joint: The risk of any violation at any step. `holds` does not judge it.
-        notes: What else the figures rest on, in sentences.
+        first_step: The risk at the first step that the applied input can move, of the constraints that are
+            imposed there. With dead time that is a later step than 1.
+        joint: The risk of any violation at any of the `steps`. `holds` does not judge it.
+        premises: What else the figures rest on, in sentences.
         requirement: What was asked for.
         entries: The sampled margins.
         listed: For each figure, constraint by constraint, its row in `entries`.
-        judged: The places in `listed` that `holds` speaks of: all, or with the scope "first_step" the first ones.
+        judged: The places in `listed` that `holds` speaks of: with the scope "first_step", those of `first_step`.
+        first: The places in `listed` of `first_step`.
         delta: The probability with which each bound may be false. It is at most 1 − `confidence`.
+        peaks: Samples the largest margins within each step, for a plan of a continuous plant.
 
     Example:
         >>> margins = np.random.default_rng(0).normal([-4, -1], 1, size=(2000, 2))
@@ -62,12 +87,14 @@ class Certificate:
     steps: Mapping[str, Indices]
     first_step: Mapping[str, float]
     joint: float
-    notes: tuple[str, ...]
+    premises: tuple[str, ...]
     requirement: Requirement
     entries: MarginTable
     listed: Indices
     judged: Indices
+    first: Indices
     delta: float | None
+    peaks: Callable[[], MarginTable] | None = None
 
     def __post_init__(self) -> None:
         for name in text.StepFigures._fields:
@@ -82,8 +109,10 @@ class Certificate:
         steps: Mapping[str, Indices],
         requirement: Requirement,
         delta: float | None,
-        imposed: Mask | None = None,
+        selection: Selection | None = None,
+        *,
         notes: Sequence[str] = (),
+        peaks: Callable[[], MarginTable] | None = None,
     ) -> "Certificate":
         """The certificate of sampled margins. `drmpc.certify` checks its arguments and then calls this.
 
@@ -92,16 +121,18 @@ class Certificate:
             steps: By constraint, the step of each of its entries.
             requirement: What is to be shown.
             delta: The probability with which each bound may be false. None centres the set on the samples.
-            imposed: For each entry, whether it is to be certified. By default all are.
+            selection: The entries to list and to judge. By default all that the scope allows.
             notes: Sentences that the certificate repeats.
+            peaks: Gives a table like `entries`, of the largest margins within each step.
 
         Raises:
             ProofError: If a set that is centred on the samples gives less than the share of them that violate.
         """
-        listed = np.arange(len(entries.values)) if imposed is None else np.flatnonzero(imposed)
+        selection = selection or Selection.whole(steps, requirement.scope)
+        listed = np.flatnonzero(selection.listed)
         layout = _layout(steps, listed)
-        firsts = np.array(list(layout.firsts.values()))
-        judged = firsts if requirement.scope == "first_step" else np.arange(len(listed))
+        judged = np.flatnonzero(selection.judged[listed])
+        is_first = selection.first[listed]
 
         risks, bandwidths = _bounds(entries, requirement.ambiguity, listed, delta)
         summary = entries.summary
@@ -116,14 +147,20 @@ class Certificate:
             overshoot=layout.by_name(overshoot[listed]),
             bandwidth=layout.by_name(bandwidths),
             steps=layout.steps,
-            first_step={name: float(risks[place]) for name, place in layout.firsts.items()},
+            first_step={
+                name: risk
+                for name, places in layout.places.items()
+                for risk in risks[places][is_first[places]].tolist()
+            },
             joint=joint,
-            notes=tuple(notes),
+            premises=tuple(notes),
             requirement=requirement,
             entries=entries,
             listed=listed,
             judged=judged,
+            first=np.flatnonzero(is_first),
             delta=delta,
+            peaks=peaks,
         )
 
     @property
@@ -140,6 +177,57 @@ class Certificate:
     def scope(self) -> str:
         """Which risk the figures are: "plan", "first_step" or "closed_loop"."""
         return self.requirement.scope
+
+    @property
+    def space(self) -> str:
+        """Where the set sits: on each "margin", on each of the "draws" behind it, or on the "state"."""
+        return self.requirement.space
+
+    @cached_property
+    def draws(self) -> Mapping[str, Indices]:
+        """By constraint, how many independent draws reach it at each step. Empty if only margins were given."""
+        if self.entries.draws is None:
+            return FrozenDict()
+        return FrozenDict(self._by_name(self.entries.draws.per_entry[self.listed]))
+
+    @cached_property
+    def between(self) -> Mapping[str, Array]:
+        """By constraint, the risk of a violation at any time in the step that ends at each of its `steps`.
+
+        It is computed on first use, from ten instants inside each step, and `holds` does not judge it. It is empty
+        unless this is the certificate of a plan for a continuous plant.
+        """
+        if self.peaks is None:
+            return FrozenDict()
+        return FrozenDict(self._by_name(_bounds(self.peaks(), self.ambiguity, self.listed, self.delta).risk))
+
+    @cached_property
+    def exceeded(self) -> Mapping[str, Indices]:
+        """By constraint, the judged steps at which the risk is too high. Those that have none are left out."""
+        judged = self._judged_by_name
+        steps = {
+            name: self.steps[name][judged[name] & (risk > self.allowed[name])]
+            for name, risk in self.risk.items()
+        }
+        return FrozenDict({name: found for name, found in steps.items() if len(found)})
+
+    @cached_property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence for each risk that is above what is allowed, although `holds` does not judge it."""
+        return tuple(text.caveats(self.requirement, self._figures(), self._judged_by_name, self.between))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader should know besides the figures: the `caveats` and the `premises`."""
+        return self.caveats + self.premises
+
+    @cached_property
+    def covers(self) -> str:
+        """Where the set sits, and which shifts of the draws that covers, in plain words."""
+        name, _, _ = self.worst
+        last = int(self._by_name(np.arange(len(self.listed)))[name][self._judged_by_name[name]][-1])
+        step = int(np.concatenate(list(self.steps.values()))[last])
+        return coverage.describe(self.requirement, self.entries, int(self.listed[last]), name, step)
 
     @cached_property
     def allowed(self) -> Mapping[str, float]:
@@ -170,18 +258,31 @@ class Certificate:
         """The least `max_risk` that backing off could reach. It is computed on first use."""
         return float(self._floors.max(initial=0.0))
 
+    @property
+    def is_under_floor(self) -> bool:
+        """Whether the allowed risk is under the floor at a judged step, so that no back-off can meet it."""
+        return not self.holds and bool((self._floors > self._judged_allowances).any())
+
     @cached_property
     def floor_advice(self) -> str:
         """If the allowed risk is under the floor, that fact and what would mend it; else an empty string."""
-        if self.holds:
+        if not self.is_under_floor:
             return ""
         allowed = self._judged_allowances
         place = int(np.argmax(self._floors / allowed))
-        floor = self._floors[place]
-        if floor <= allowed[place]:
-            return ""
         entry = self._judged_entries[place]
-        return advice.floor_advice(self.entries, entry, self.ambiguity, allowed[place], floor, self.delta)
+        may_shorten = self.scope == "plan" and self.entries.draws is not None
+        first_entries = self.listed[self.first] if may_shorten else self.listed[:0]
+        remedies = advice.floor_advice(
+            self.entries,
+            entry,
+            self.ambiguity,
+            allowed[place],
+            self._floors[place],
+            self.delta,
+            first_entries,
+        )
+        return f"{remedies} {text.steps_met(self.steps, self.exceeded)}".strip()
 
     def largest_radius(self) -> float | None:
         """The largest radius at which these margins are certified, within 1%.
@@ -206,7 +307,7 @@ class Certificate:
         Args:
             *notes: Sentences to put after its own.
         """
-        return replace(self, notes=self.notes + notes)
+        return replace(self, premises=self.premises + notes)
 
     def to_dict(self) -> dict[str, Json]:
         """The certificate in plain JSON types. None stands for a figure that is infinite or does not apply."""
@@ -214,11 +315,15 @@ class Certificate:
         for name, figures in self._figures().items():
             box = self.support[name]
             asked = {"max_risk": self.allowed[name], "support": [box.lower[0], box.upper[0]]}
-            constraints[name] = asked | figures._asdict()
+            further = {"draws": self.draws.get(name), "between": self.between.get(name)}
+            constraints[name] = asked | figures._asdict() | further
         return json_record(
             {
+                "version": _RECORD_VERSION,
                 "holds": self.holds,
                 "scope": self.scope,
+                "space": self.space,
+                "covers": self.covers,
                 "joint": self.joint,
                 "floor": self.floor,
                 "confidence": self.confidence,
@@ -233,15 +338,26 @@ class Certificate:
         figures = self._figures()
         lines = [
             text.headline(self.requirement, self.holds, self.worst),
+            *(line for caveat in self.caveats for line in textwrap.wrap(caveat, LINE_WIDTH)),
             "",
-            *text.table(self.requirement, figures),
+            *text.table(self.requirement, figures, self._judged_by_name),
             "",
-            f"Any violation at any step: at most {percent(self.joint)}. Floor: {percent(self.floor)}.",
+            f"Any violation at {text.step_span(self.steps)}: at most {percent(self.joint)}. "
+            f"Floor: {percent(self.floor)}.",
         ]
         assumptions = text.assumptions(self.requirement, figures, self.samples, self.entries.counts.max())
-        for paragraph in (assumptions, self.floor_advice, *self.notes):
+        for paragraph in (assumptions, self.covers, self.floor_advice, *self.premises):
             lines += textwrap.wrap(paragraph, LINE_WIDTH)
         return "\n".join(lines)
+
+    def _by_name(self, figures: NDArray[Number]) -> dict[str, NDArray[Number]]:
+        """An array over the listed entries, cut into those of each constraint."""
+        ends = np.cumsum([len(steps) for steps in self.steps.values()])
+        return dict(zip(self.steps, np.split(_read_only(figures), ends[:-1]), strict=True))
+
+    @cached_property
+    def _judged_by_name(self) -> dict[str, Mask]:
+        return self._by_name(np.isin(np.arange(len(self.listed)), self.judged))
 
     def _figures(self) -> dict[str, text.StepFigures]:
         return {
@@ -290,7 +406,6 @@ class _Layout(NamedTuple):
 
     places: dict[str, slice]
     steps: dict[str, Indices]
-    firsts: dict[str, int]  # The place of the first step, for the constraints that are imposed there
 
     def by_name(self, figures: Array) -> dict[str, Array]:
         figures = _read_only(figures)
@@ -299,15 +414,13 @@ class _Layout(NamedTuple):
 
 def _layout(steps: Mapping[str, Indices], listed: Indices) -> _Layout:
     """A constraint with no listed entry is left out."""
-    layout = _Layout({}, {}, {})
+    layout = _Layout({}, {})
     start = 0
     for name, labels in steps.items():
         low, high = np.searchsorted(listed, (start, start + len(labels))).tolist()
         if high > low:
             layout.places[name] = slice(low, high)
             layout.steps[name] = labels[listed[low:high] - start]
-            if listed[low] == start:
-                layout.firsts[name] = low
         start += len(labels)
     return layout
 

@@ -1,7 +1,7 @@
 """Sampled margins as a flat list of entries, one for each constraint and step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from drmpc._shared.types import Array, Indices, Mask
 from drmpc.risk.losses.samples import DIVERGED
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
-from drmpc.risk.statistics.bounds import split
+from drmpc.risk.statistics.bounds import binomial_bound, split
 
 # The floor is the risk with the limit this many of the set's clearances beyond the largest sample, where the
 # clearance is that for a risk lower than anyone allows.
@@ -69,6 +69,18 @@ def _moments(values: Array) -> Array:
     return out
 
 
+class DrawCounts(NamedTuple):
+    """How many independent draws the margins of a rollout are functions of.
+
+    Attributes:
+        per_entry: (entry,).
+        in_all: Of all entries together.
+    """
+
+    per_entry: Indices
+    in_all: int
+
+
 @dataclass(frozen=True, eq=False)
 class MarginTable:
     """The sampled margins behind a certificate. An entry is one constraint at one step.
@@ -78,12 +90,19 @@ class MarginTable:
         ends: (entry, 2): the lower and upper end of each entry's support.
         strides: (entry,): samples this far apart are independent. It exceeds 1 where rollouts share recorded rows.
         certain: (entry,): where nothing uncertain reaches the margin, so that its risk is 0 or 1, as observed.
+        draws: The draws behind the margins, where those come from rollouts.
+        on_draws: Whether the ambiguity set sits on each of those draws, and not on the margin.
+        most_samples: The most samples that could be asked for in place of these, if there is a limit.
     """
 
     values: Array
     ends: Array
     strides: Indices
     certain: Mask
+    _: KW_ONLY
+    draws: DrawCounts | None = None
+    on_draws: bool = False
+    most_samples: int | None = None
 
     @cached_property
     def summary(self) -> Summary:
@@ -173,7 +192,27 @@ class MarginTable:
         ends = self.ends[chosen]
         ends[:, 0] += np.minimum(shifts, 0)
         ends[:, 1] += np.maximum(shifts, 0)
-        return ambiguity.margin_bounds(values, shifts, ends, delta)
+        draws = None if self.draws is None else self.draws.per_entry[chosen]
+        return self._set_bounds(ambiguity, values, shifts, ends, delta, draws)
+
+    def _set_bounds(
+        self,
+        ambiguity: AmbiguitySet,
+        values: Array,
+        limits: Array,
+        ends: Array,
+        delta: float | None,
+        draws: Indices | None,
+    ) -> MarginBounds:
+        if self.on_draws and draws is not None:
+            bounds = ambiguity.composed_bounds(values, limits, ends, delta, np.maximum(draws, 1))
+        else:
+            bounds = ambiguity.margin_bounds(values, limits, ends, delta)
+        ruled_out = ends[:, 1] <= limits
+        if draws is not None and delta is not None and ruled_out.any():
+            # A rollout's support moves with the plan. That no sample has left it shows only that few outcomes do.
+            bounds.risk[ruled_out] = binomial_bound(0, values.shape[1], delta)
+        return bounds
 
     def floors(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> Array:
         """The risk that is left when the limit is far beyond every sample.
@@ -190,7 +229,7 @@ class MarginTable:
     def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> float:
         """The risk that any of some entries is violated, with the set on the largest of their normalised margins.
 
-        Entries that are certain or cannot be violated are left out, and with fewer than two others the result
+        Entries that are certain are left out, and with fewer than two others the result
         is 0. The caller takes the larger of this figure and the entries' own.
 
         Args:
@@ -201,13 +240,16 @@ class MarginTable:
         Raises:
             ProofError: If a set that is centred on the samples gives less than the share of them that violate.
         """
-        chosen = chosen[~self.certain[chosen] & (self.ends[chosen, 1] > 0)]
+        chosen = chosen[~self.certain[chosen]]
         if len(chosen) < 2:
             return 0.0
         values = self.values[:, self.independent(self.strides[chosen].max())]
         units = _units(values, delta)[chosen] if ambiguity.scale_free else np.ones(len(chosen))
         largest, ends = self._largest_margin(values, chosen, units)
-        risk = float(ambiguity.margin_bounds(largest[None], np.zeros(1), ends[None], delta).risk[0])
+        draws = None if self.draws is None else np.array([self.draws.in_all])
+        risk = float(
+            self._set_bounds(ambiguity, largest[None], np.zeros(1), ends[None], delta, draws).risk[0]
+        )
         if delta is not None:
             return risk
         return checked_upper(risk, float(np.mean(largest > 0)), scale=1.0)

@@ -20,11 +20,12 @@ class Requirement:
     """What a certificate is asked to show, and for which distributions. Its mappings refuse edits.
 
     Attributes:
-        ambiguity: The set of distributions that each margin may have.
+        ambiguity: The set of distributions that is covered.
         allowed: By constraint, the probability of a violation that is allowed at each step.
         support: By constraint, the interval in which its margin can lie.
         confidence: The probability with which each bound must hold. None centres the set on the samples.
         scope: What the margins are of: "plan", "closed_loop", or "first_step", which judges only that step.
+        space: Where the set sits: on each "margin", on each of the "draws" behind it, or on the "state".
     """
 
     ambiguity: AmbiguitySet
@@ -32,6 +33,7 @@ class Requirement:
     support: Mapping[str, Box]
     confidence: float | None
     scope: str
+    space: str = "margin"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "allowed", FrozenDict(self.allowed))

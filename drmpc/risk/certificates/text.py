@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.text import columns, confidence_level, percent
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.worst_case.result import describe_support
 
@@ -37,7 +37,9 @@ def headline(requirement: Requirement, holds: bool, worst: tuple[str, int, float
     )
 
 
-def table(requirement: Requirement, figures: Mapping[str, StepFigures]) -> list[str]:
+def table(
+    requirement: Requirement, figures: Mapping[str, StepFigures], judged: Mapping[str, Mask]
+) -> list[str]:
     """The lines of the table of constraints and steps."""
     ranked = sorted(figures, key=lambda name: -figures[name].risk.max() / requirement.allowed[name])
     rows: list[tuple[str, ...]] = [_HEADER]
@@ -45,16 +47,19 @@ def table(requirement: Requirement, figures: Mapping[str, StepFigures]) -> list[
         eventful = own.empirical.any() or own.risk.max() > requirement.allowed[name]
         count = _MOST_STEPS if eventful and name in ranked[:_MOST_DETAILED] else 1
         riskiest = np.argsort(-own.risk, kind="stable")[:count]
-        rows += [_row(requirement, name, own, index) for index in np.union1d([0], riskiest)]
+        shown = np.union1d([0, judged[name].argmax()], riskiest)
+        rows += [_row(requirement, name, own, index, judged[name][index]) for index in shown]
     return columns(rows)
 
 
-def _row(requirement: Requirement, name: str, figures: StepFigures, index: int) -> tuple[str, ...]:
+def _row(
+    requirement: Requirement, name: str, figures: StepFigures, index: int, is_judged: bool
+) -> tuple[str, ...]:
     allowed = requirement.allowed[name]
     overshoot = figures.overshoot[index]
     if figures.risk[index] <= allowed:
         remark = ""
-    elif index > 0 and requirement.scope == "first_step":
+    elif not is_judged:
         remark = "not judged"
     else:
         remark = "too high"
@@ -67,6 +72,48 @@ def _row(requirement: Requirement, name: str, figures: StepFigures, index: int) 
         f"{overshoot:.3g}" if overshoot else "-",
         remark,
     )
+
+
+def caveats(
+    requirement: Requirement,
+    figures: Mapping[str, StepFigures],
+    judged: Mapping[str, Mask],
+    between: Mapping[str, Array],
+) -> list[str]:
+    """For each constraint, its highest risks that are above what is allowed but not judged."""
+    sentences = []
+    for name, own in figures.items():
+        allowed = requirement.allowed[name]
+        unjudged = np.where(judged[name], 0.0, own.risk)
+        if unjudged.max() > allowed:
+            step = own.steps[unjudged.argmax()]
+            sentences.append(
+                f"Not judged: {name!r} at step {step}, with a risk of up to {percent(unjudged.max())}."
+            )
+        if name not in between:
+            continue
+        hidden = np.where(own.risk <= allowed, between[name], 0.0)
+        if hidden.max() > allowed:
+            sentences.append(
+                f"Not judged: between the sampling instants, the risk of {name!r} is up to {percent(hidden.max())} "
+                f"in step {own.steps[hidden.argmax()]}. A shorter dt or a back-off would lower it."
+            )
+    return sentences
+
+
+def step_span(steps: Mapping[str, Indices]) -> str:
+    """Such as "step 1" or "steps 1 to 10"."""
+    every = np.concatenate(list(steps.values()))
+    return f"step {every.min()}" if every.min() == every.max() else f"steps {every.min()} to {every.max()}"
+
+
+def steps_met(steps: Mapping[str, Indices], exceeded: Mapping[str, Indices]) -> str:
+    """A sentence on the steps before the first one with too much risk, if there are any."""
+    first_exceeded = min(found.min() for found in exceeded.values())
+    earlier = {name: own[own < first_exceeded] for name, own in steps.items()}
+    if not any(map(len, earlier.values())):
+        return ""
+    return f"The allowed risk is met at {step_span(earlier)}."
 
 
 def assumptions(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 import numpy as np
 
 from drmpc._shared.checks import number
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Box, Polytope, Support
@@ -266,6 +266,28 @@ class AmbiguitySet(ABC):
             bounds.risk[entry] = risk
             bounds.bandwidth[entry] = fitted.line_bandwidth
         return bounds
+
+    @property
+    def composes(self) -> bool:
+        """Whether the set can sit on each draw, because `composed_bounds` carries it over to a margin."""
+        return False
+
+    def composed_bounds(
+        self, margins: Array, limits: Array, ends: Array, delta: float | None, draws: Indices
+    ) -> MarginBounds:
+        """As `margin_bounds`, when each draw behind a margin may shift within the set, whatever came before it.
+
+        Args:
+            margins: As in `margin_bounds`.
+            limits: As in `margin_bounds`.
+            ends: As in `margin_bounds`.
+            delta: As in `margin_bounds`.
+            draws: (entry,), how many independent draws each margin is a function of.
+
+        Raises:
+            ValueError: Unless the set `composes`.
+        """
+        raise ValueError(f'{self!r} does not carry over from draws to a margin; use space="margin"')
 
     def fit_margins(self, margins: Array, bandwidth: float) -> "AmbiguitySet":
         """The very set that `margin_bounds` covered with confidence.

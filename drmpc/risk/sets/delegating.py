@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Support
@@ -101,6 +101,15 @@ class DelegatingSet(AmbiguitySet):
 
     def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
         return self.stands_for().margin_bounds(margins, limits, ends, delta)
+
+    @property
+    def composes(self) -> bool:
+        return self.stands_for().composes
+
+    def composed_bounds(
+        self, margins: Array, limits: Array, ends: Array, delta: float | None, draws: Indices
+    ) -> MarginBounds:
+        return self.stands_for().composed_bounds(margins, limits, ends, delta, draws)
 
     def fit_margins(self, margins: Array, bandwidth: float) -> AmbiguitySet:
         return self.stands_for().fit_margins(margins, bandwidth)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.risk.kernels.kernels import GaussianKernel, Kernel
 from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Support
@@ -29,11 +29,12 @@ class DivergenceBall(RadiusBall):
     """A ball whose worst probability of an event is a rising function of its probability at the centre."""
 
     @abstractmethod
-    def inflate(self, probability: Array) -> Array:
+    def inflate(self, probability: Array, draws: Indices | int = 1) -> Array:
         """The worst probability of an event that the support allows.
 
         Args:
             probability: That of the event at the centre.
+            draws: How many independent draws decide the event, each of which may shift within the ball.
         """
 
     @property
@@ -72,10 +73,19 @@ class DivergenceBall(RadiusBall):
         return min(float(self.inflate(at_source)), possible), self
 
     def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
+        return self.composed_bounds(margins, limits, ends, delta, np.ones(len(margins), np.int64))
+
+    @property
+    def composes(self) -> bool:
+        return True
+
+    def composed_bounds(
+        self, margins: Array, limits: Array, ends: Array, delta: float | None, draws: Indices
+    ) -> MarginBounds:
         count = margins.shape[1]
         violations = np.count_nonzero(margins > limits[:, None], axis=1)
         at_centre = violations / count if delta is None else binomial_bound(violations, count, delta)
-        risk = np.where(ends[:, 1] > limits, self.inflate(at_centre), 0.0)
+        risk = np.where(ends[:, 1] > limits, self.inflate(at_centre, draws), 0.0)
         return MarginBounds(risk, np.full(len(risk), np.nan))
 
     def enclosing_ball(self, samples: Samples) -> tuple[Kernel, float]:
@@ -99,8 +109,10 @@ class TotalVariationBall(DivergenceBall):
     def _variation(self) -> float:
         return self.radius
 
-    def inflate(self, probability: Array) -> Array:
-        return np.minimum(probability + self.radius, 1.0)
+    def inflate(self, probability: Array, draws: Indices | int = 1) -> Array:
+        # Coupled step by step, the shifted draws all agree with the unshifted ones with this probability.
+        agree = (1 - min(self.radius, 1.0)) ** draws
+        return np.minimum(probability + np.where(draws == 1, self.radius, 1 - agree), 1.0)
 
     def covered_shifts(self, samples: Samples) -> CoveredShifts:
         from scipy.special import ndtr, ndtri
@@ -156,14 +168,15 @@ class KLBall(DivergenceBall):
     def _variation(self) -> float:
         return math.sqrt(self.radius / 2)  # Pinsker's inequality
 
-    def inflate(self, probability: Array) -> Array:
+    def inflate(self, probability: Array, draws: Indices | int = 1) -> Array:
         from scipy.special import rel_entr
 
+        radius = draws * self.radius  # The chain rule
         low = probability
         high = np.ones_like(probability)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            outside = rel_entr(middle, probability) + rel_entr(1 - middle, 1 - probability) > self.radius
+            outside = rel_entr(middle, probability) + rel_entr(1 - middle, 1 - probability) > radius
             low = np.where(outside, low, middle)
             high = np.where(outside, middle, high)
         return np.where((probability > 0) & (self.radius > 0), high, probability)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared import checks
-from drmpc._shared.text import percent
+from drmpc._shared.text import percent_down, round_down
 from drmpc._shared.types import Array
 from drmpc.risk.kernels.kernels import Kernel, as_kernel
 from drmpc.risk.losses.regions import Box
@@ -21,6 +21,7 @@ from drmpc.risk.worst_case.probability import SafeSet, worst_case_probability
 from drmpc.risk.worst_case.result import WorstCase
 
 _MOST_RESAMPLES = 100_000
+_DIGITS = 3
 _NORMAL_QUANTILES = 1000  # They stand for a normal distribution to three digits.
 
 
@@ -239,10 +240,19 @@ class RadiusMeaning:
     outlier_share: float
 
     def __str__(self) -> str:
+        shifts = (
+            f"{self.ambiguity!r} covers a shift of the mean by {round_down(self.mean_shift, _DIGITS):g} standard "
+            f"deviations, or a spread that is {percent_down(self.spread_growth)} larger, "
+            f"or {percent_down(self.outlier_share)} of arbitrary outliers."
+        )
+        if self.ambiguity.composes:
+            return (
+                f"{shifts} In a plan's certificate that is true of each draw at every step. Where only margins are "
+                "sampled, as in logs and closed-loop episodes, it is true of each margin as a whole."
+            )
         return (
-            f"{self.ambiguity!r} covers a shift of the mean by {self.mean_shift:.3g} standard deviations, or a "
-            f"spread that is {100 * self.spread_growth:.3g}% larger, "
-            f"or {percent(self.outlier_share)} of arbitrary outliers."
+            f"{shifts} That is true of a margin as a whole, and so of a draw only at a step that holds one. With k "
+            "draws, each gets 1/k of the outliers and 1/√k of the shift."
         )
 
 

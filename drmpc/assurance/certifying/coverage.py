@@ -1,0 +1,88 @@
+"""Which entries of a plan a certificate lists, and which of them it judges."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from drmpc._shared.types import Indices, Mask
+from drmpc.modeling import ControlProblem
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """The masks are (row, step), over the steps that are replayed.
+
+    Attributes:
+        listed: The entries that get a figure.
+        judged: Those that must meet the allowed risk.
+        first: For each row that is imposed there, the first entry that the applied input can move.
+        adjustable: The judged entries that a back-off can change.
+        labels: By row name, the step at which each of its entries stands.
+        backoff_source: (row, horizon), the flat entry whose back-off each step takes: its own up to the row's last
+            judged step, and then that one's.
+        sets_own_backoff: (row, horizon), where that is its own.
+    """
+
+    listed: Mask
+    judged: Mask
+    first: Mask
+    adjustable: Mask
+    labels: dict[str, Indices]
+    backoff_source: Indices
+    sets_own_backoff: Mask
+
+    @property
+    def steps(self) -> int:
+        """How many steps are replayed."""
+        return self.listed.shape[1]
+
+    @classmethod
+    def of(cls, problem: ControlProblem, scope: str, most_steps: int) -> "Coverage":
+        """The coverage of a scope.
+
+        Args:
+            problem: What the plans are about.
+            scope: "plan" judges every step. "first_step" judges each row at its reach: the applied input moves
+                that step, and no later input does. The steps before it are listed too.
+            most_steps: How many steps the samples can cover.
+
+        Raises:
+            ValueError: If that leaves nothing to judge.
+        """
+        entries = np.arange(problem.horizon)
+        at_reach = (problem.reach - problem.offsets)[:, None]
+        first = problem.enforced & (entries == at_reach)
+        if scope == "first_step":
+            if not first.any():
+                raise ValueError(
+                    'no constraint is imposed at the first step that an input can move; certify with scope="plan"'
+                )
+            judged = first
+            listed = problem.enforced & (entries <= at_reach) & first.any(axis=1, keepdims=True)
+            steps = int(np.flatnonzero(first.any(axis=0))[-1]) + 1
+        else:
+            judged = problem.enforced
+            listed = problem.enforced | problem.watched
+            steps = min(problem.horizon, most_steps)
+        if most_steps < steps or first[:, steps:].any() or not judged[:, :steps].any():
+            raise ValueError(
+                f"the recorded trajectories follow the clock, and have {most_steps} steps left: too few to certify "
+                "this plan. Record longer ones, or say after how many steps they start again with "
+                "Uncertainty(period=...). With period=1 their first column is always the next step"
+            )
+        last_judged = np.where(judged[:, :steps], entries[:steps], 0).max(axis=1, keepdims=True)
+        row_starts = steps * np.arange(len(problem.rows))[:, None]
+        return cls(
+            listed=listed[:, :steps],
+            judged=judged[:, :steps],
+            first=first[:, :steps],
+            adjustable=(judged & problem.controllable)[:, :steps],
+            labels=step_labels(problem, steps),
+            backoff_source=row_starts + np.minimum(entries, last_judged),
+            sets_own_backoff=entries <= last_judged,
+        )
+
+
+def step_labels(problem: ControlProblem, steps: int) -> dict[str, Indices]:
+    """For each row, the steps at which its first `steps` entries stand."""
+    return {row: np.arange(steps) + offset for row, offset in zip(problem.rows, problem.offsets, strict=True)}

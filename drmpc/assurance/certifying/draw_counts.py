@@ -1,0 +1,76 @@
+"""Counts the independent draws that reach each margin.
+
+A draw is one named quantity at one step. A constant, the error of a state and a recorded trajectory are one draw
+each, however many steps they act on.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from drmpc._shared.types import Indices, Mask
+from drmpc.modeling import ControlProblem, Draws, Uncertainty
+from drmpc.modeling.expressions.layout import Layout
+from drmpc.risk.certificates.margin_table import DrawCounts
+
+
+def count_draws(
+    problem: ControlProblem, uncertainty: Uncertainty, draws: Draws, *, feedback: bool, steps: int
+) -> DrawCounts:
+    """The draws behind the entries of a rollout.
+
+    Args:
+        problem: What is replayed.
+        uncertainty: Names the quantities.
+        draws: Samples of it. They may hold quantities that it does not name, which then count as one more.
+        feedback: Whether the inputs after the first react to the state.
+        steps: How many steps are replayed.
+    """
+    model = problem.model
+    influence = problem.influence
+    parameters = np.arange(model.np)
+    per_entry = np.zeros((len(problem.rows), steps), np.int64)
+    in_all = 0
+
+    def add_single(reached: Mask) -> None:
+        nonlocal per_entry, in_all
+        per_entry += reached
+        in_all += int(reached.any())
+
+    for states in _groups(
+        model.states, uncertainty.initial_state, np.asarray(draws.initial_state.any(axis=1))
+    ):
+        add_single(influence.of_state(states, steps, feedback=feedback))
+
+    once = [*uncertainty.constant, *uncertainty.trajectories]
+    for group in _groups(model.parameters, once, np.isin(parameters, draws.constant_index)):
+        lags = influence.of_parameters(group, steps, feedback=feedback)
+        add_single(np.logical_or.accumulate(lags, axis=1))
+
+    each_step = [name for name in uncertainty.per_step if name not in uncertainty.trajectories]
+    drawn = np.isin(parameters, draws.per_step_index) & ~_mask(model.parameters, uncertainty.trajectories)
+    for group in _groups(model.parameters, each_step, drawn):
+        lags = influence.of_parameters(group, steps, feedback=feedback)
+        per_entry += np.cumsum(lags, axis=1)  # The entry at step j holds the draw of step j − lag.
+        in_all += _steps_that_count(lags)
+    return DrawCounts(per_entry.ravel(), in_all)
+
+
+def _steps_that_count(lags: Mask) -> int:
+    """A draw that comes less than its shortest lag before the end reaches no entry."""
+    effective: Indices = np.flatnonzero(lags.any(axis=0))
+    return lags.shape[1] - int(effective[0]) if len(effective) else 0
+
+
+def _groups(layout: Layout, names: Iterable[str], drawn: Mask) -> list[Mask]:
+    """The entries of each name, and then those that are `drawn` under no name."""
+    names = list(names)
+    unnamed = drawn & ~_mask(layout, names)
+    return [_mask(layout, [name]) for name in names] + ([unnamed] if unnamed.any() else [])
+
+
+def _mask(layout: Layout, names: Iterable[str]) -> Mask:
+    mask = np.zeros(layout.size, bool)
+    for name in names:
+        mask[layout[name]] = True
+    return mask

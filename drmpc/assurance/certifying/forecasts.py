@@ -1,0 +1,53 @@
+"""Refuses a known value on a name that is also drawn. The draw would replace it, and the forecast be lost."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from drmpc.control import Plan
+from drmpc.modeling import ControlProblem, Draws, Uncertainty
+
+_WAY_FORWARD = "Use two parameters, a forecast and its error, and add them in the model"
+
+
+def check_profiles(problem: ControlProblem, uncertainty: Uncertainty) -> None:
+    """Refuse the problem's own profiles on drawn names."""
+    own = set(problem.profiles) - problem.imported_profiles
+    _refuse("the problem's profiles", own, uncertainty)
+
+
+def check_known_values(plan: Plan, uncertainty: Uncertainty, draws: Draws) -> None:
+    """Refuse a plan that was made for other values of the drawn names than the model's nominal ones.
+
+    A do-mpc design needs a forecast of every `_tvp`. Draws of one are then its true values, which is believable
+    only while the forecast lies among them.
+    """
+    model = plan.problem.model
+    drawn = list(draws.constant_index + draws.per_step_index)
+    known = plan.parameters[: draws.steps]
+    if (known[:, drawn] == model.nominal[drawn]).all():
+        return
+    for name in (*uncertainty.constant, *uncertainty.per_step):
+        place = model.parameters[name]
+        if (known[:, place] == model.nominal[place]).all():
+            continue
+        if name not in plan.problem.imported_profiles:
+            _refuse("the plan's known parameters", [name], uncertainty)
+        if name in uncertainty.constant:
+            continue  # The design's guess of a constant may well be wrong.
+        for step, forecast in enumerate(known[:, place]):
+            values = draws.parameters(known[step], step)[place]
+            if np.any((forecast < values.min(axis=1)) | (forecast > values.max(axis=1))):
+                raise ValueError(
+                    f"the design forecasts {forecast} for {name!r} at step {plan.step + step}, outside all of its "
+                    f"draws. A draw replaces the forecast, and is not added to it. {_WAY_FORWARD}"
+                )
+
+
+def _refuse(argument: str, names: Iterable[str], uncertainty: Uncertainty) -> None:
+    both = sorted({*uncertainty.constant, *uncertainty.per_step}.intersection(names))
+    if both:
+        raise ValueError(
+            f"{argument} and the uncertainty both set {both}, and a draw would replace the known value. "
+            f"{_WAY_FORWARD}"
+        )

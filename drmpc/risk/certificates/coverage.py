@@ -1,0 +1,62 @@
+"""Says where a certificate's set sits, and which shifts of the draws that covers.
+
+A set on a margin does not cover the same shift of each of the n draws behind it. If a share q of the draws are
+outliers, then a share 1 − (1 − q)ⁿ of the margins are. If a margin is linear in its draws and each drifts by d
+standard deviations, it drifts by up to d √n of its own.
+"""
+
+import math
+
+import numpy as np
+
+from drmpc._shared.text import percent_down, round_down
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
+from drmpc.risk.losses.samples import DIVERGED, Samples
+from drmpc.risk.sets.covered_shifts import CoveredShifts
+
+_MOST_SAMPLES = 1_000  # Enough for two digits
+_DIGITS = 2
+
+
+def describe(requirement: Requirement, entries: MarginTable, entry: int, name: str, step: int) -> str:
+    """The sentences for a certificate, with the `entry` of the constraint `name` at `step` as their example."""
+    if requirement.space == "state":
+        return (
+            "The set sits on the state at each step, and not on each draw. "
+            "For the joint risk it sits on the largest margin."
+        )
+    if entries.draws is None:
+        return "The set sits on each margin as a whole, and not on each of the disturbances behind it."
+    draws = int(entries.draws.per_entry[entry])
+    holds = f"{name!r} at step {step} holds {draws} {'draw' if draws == 1 else 'draws'}"
+    shifts = _shifts(requirement, entries, entry)
+    if requirement.space == "draws":
+        where = f"The set sits on each draw, which is one named quantity at one step; {holds}."
+        if shifts is None:
+            return where
+        return f"{where} At every step it covers {_listed(shifts, 'a normal draw')}."
+
+    where = f"The set sits on each margin, and not on each draw; {holds}."
+    if shifts is None or not draws:
+        return where
+    per_draw = shifts._replace(
+        mean_shift=shifts.mean_shift / math.sqrt(draws),
+        outlier_share=1 - (1 - shifts.outlier_share) ** (1 / draws),
+    )
+    return f"{where} By its samples, it there covers {_listed(per_draw, 'each draw, if the margin is linear in them')}."
+
+
+def _shifts(requirement: Requirement, entries: MarginTable, entry: int) -> CoveredShifts | None:
+    margins = entries.outcomes(entry)[:_MOST_SAMPLES]
+    margins = margins[margins < DIVERGED]
+    if not len(margins) or not np.ptp(margins):
+        return None
+    return requirement.ambiguity.covered_shifts(Samples.even(margins[:, None]))
+
+
+def _listed(shifts: CoveredShifts, subject: str) -> str:
+    drift = f"a drift of {round_down(shifts.mean_shift, _DIGITS):g} standard deviations in {subject}"
+    if not shifts.outlier_share:
+        return f"no arbitrary outliers, but {drift}"
+    return f"arbitrary outliers in {percent_down(round_down(shifts.outlier_share, _DIGITS))} of the draws, or {drift}"
