@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from drmpc._shared.jit import jit
 from drmpc._shared.types import Array, Indices
 from drmpc.risk.kernels.kernels import GaussianKernel, Kernel
 from drmpc.risk.losses.losses import Loss, Violation
@@ -143,6 +144,26 @@ class TotalVariationBall(DivergenceBall):
         return Bracket(upper, Samples(points[weights > 0], weights[weights > 0]), self, note=note)
 
 
+@jit
+def _kl_inverse(probabilities: Array, radii: Array) -> Array:
+    """For each p and r, the largest q with q ln(q/p) + (1 − q) ln((1 − q)/(1 − p)) ≤ r, rounded up."""
+    worst = probabilities.copy()
+    for i in range(len(worst)):
+        p = probabilities[i]
+        if not 0 < p < 1 or radii[i] == 0:
+            continue
+        low = p
+        high = 1.0
+        for _ in range(_BISECTIONS):
+            q = (low + high) / 2
+            if q * math.log(q / p) + (1 - q) * math.log((1 - q) / (1 - p)) > radii[i]:
+                high = q
+            else:
+                low = q
+        worst[i] = high
+    return worst
+
+
 class _Tilt(NamedTuple):
     weights: Array
     divergence: float  # Of the weights from the centre's
@@ -169,17 +190,10 @@ class KLBall(DivergenceBall):
         return math.sqrt(self.radius / 2)  # Pinsker's inequality
 
     def inflate(self, probability: Array, draws: Indices | int = 1) -> Array:
-        from scipy.special import rel_entr
-
-        radius = draws * self.radius  # The chain rule
-        low = probability
-        high = np.ones_like(probability)
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            outside = rel_entr(middle, probability) + rel_entr(1 - middle, 1 - probability) > radius
-            low = np.where(outside, low, middle)
-            high = np.where(outside, middle, high)
-        return np.where((probability > 0) & (self.radius > 0), high, probability)
+        radius = np.full(np.shape(probability), self.radius) * draws  # The chain rule
+        return _kl_inverse(np.ravel(probability).astype(float), np.ravel(radius)).reshape(
+            np.shape(probability)
+        )
 
     def covered_shifts(self, samples: Samples) -> CoveredShifts:
         # For a normal distribution, since moved samples share no point with the old ones.
