@@ -32,7 +32,7 @@ def literal_plan(mpc, plan):
                 problem.row_function(x, u, p, [], before),
                 problem.row_function(following, u, p_next, [], u),
             )
-            for row in np.flatnonzero(problem.enforced[:, k]).tolist():
+            for row in np.flatnonzero(problem.enforced[:, k] & problem.controllable[:, k]).tolist():
                 margin = ends[problem.offsets[row]][row] + plan.backoff[problem.rows[row]][k]
                 if soft[row]:
                     opti.subject_to([margin <= slack[row, k], slack[row, k] >= 0])

@@ -1,19 +1,16 @@
 """Refuses a known value on a name that is also drawn. The draw would replace it, and the forecast be lost."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem, Draws, Uncertainty
-
-_WAY_FORWARD = "Use two parameters, a forecast and its error, and add them in the model"
+from drmpc.modeling.drawn_names import WAY_FORWARD, check_not_drawn
 
 
 def check_profiles(problem: ControlProblem, uncertainty: Uncertainty) -> None:
     """Refuse the problem's own profiles on drawn names."""
     own = set(problem.profiles) - problem.imported_profiles
-    _refuse("the problem's profiles", own, uncertainty)
+    check_not_drawn("the problem's profiles", own, uncertainty)
 
 
 def check_known_values(plan: Plan, uncertainty: Uncertainty, draws: Draws) -> None:
@@ -32,7 +29,7 @@ def check_known_values(plan: Plan, uncertainty: Uncertainty, draws: Draws) -> No
         if (known[:, place] == model.nominal[place]).all():
             continue
         if name not in plan.problem.imported_profiles:
-            _refuse("the plan's known parameters", [name], uncertainty)
+            check_not_drawn("the plan's known parameters", [name], uncertainty)
         if name in uncertainty.constant:
             continue  # The design's guess of a constant may well be wrong.
         for step, forecast in enumerate(known[:, place]):
@@ -40,14 +37,5 @@ def check_known_values(plan: Plan, uncertainty: Uncertainty, draws: Draws) -> No
             if np.any((forecast < values.min(axis=1)) | (forecast > values.max(axis=1))):
                 raise ValueError(
                     f"the design forecasts {forecast} for {name!r} at step {plan.step + step}, outside all of its "
-                    f"draws. A draw replaces the forecast, and is not added to it. {_WAY_FORWARD}"
+                    f"draws. A draw replaces the forecast, and is not added to it. {WAY_FORWARD}"
                 )
-
-
-def _refuse(argument: str, names: Iterable[str], uncertainty: Uncertainty) -> None:
-    both = sorted({*uncertainty.constant, *uncertainty.per_step}.intersection(names))
-    if both:
-        raise ValueError(
-            f"{argument} and the uncertainty both set {both}, and a draw would replace the known value. "
-            f"{_WAY_FORWARD}"
-        )

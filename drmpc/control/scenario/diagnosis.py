@@ -1,4 +1,4 @@
-"""Says why a solve failed, and what might mend it."""
+"""The messages of plans: why a solve failed and what might mend it, and which limits are already lost."""
 
 import numpy as np
 
@@ -8,6 +8,26 @@ from drmpc.control.solvers.task import Task
 from drmpc.modeling.lqr import linearise
 
 _UNSTABLE_GROWTH = 4.0  # Scenarios that drift less than this apart are hardly the cause.
+
+
+def remark(task: Task, solution: Solution) -> str:
+    """The message of a plan that has inputs. It names each row that is exceeded where no input can move it."""
+    stages = task.stages
+    if not len(stages.beyond_control) or solution.margins is None:
+        return solution.message
+    rows, entries = np.divmod(stages.beyond_control, stages.horizon)
+    margins = solution.margins[rows, entries]
+    is_exceeded = margins > stages.tolerances[rows]
+    if not is_exceeded.any():
+        return solution.message
+    parts = [solution.message] if solution.message else []
+    for row in np.unique(rows[is_exceeded]):
+        worst = np.where(is_exceeded & (rows == row), margins, -np.inf).argmax()
+        step = entries[worst] + stages.offsets[row]
+        parts.append(
+            f"{stages.names[row]!r} is exceeded by {margins[worst]:.3g} at step {step}, which is beyond control"
+        )
+    return "; ".join(parts)
 
 
 def explain(task: Task, solution: Solution) -> str:

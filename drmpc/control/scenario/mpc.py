@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,7 @@ from drmpc.control.controller import BaseController
 from drmpc.control.plan import Plan, clock
 from drmpc.control.planning_data import declare
 from drmpc.control.scenario import sizing
-from drmpc.control.scenario.diagnosis import explain
+from drmpc.control.scenario.diagnosis import explain, remark
 from drmpc.control.scenario.discarding import solve_discarding
 from drmpc.control.scenario.gain import checked_gain, gain_at
 from drmpc.control.scenario.robust import Cuts, Robust
@@ -28,6 +27,7 @@ from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
 from drmpc.modeling.description import text
+from drmpc.modeling.drawn_names import check_not_drawn
 from drmpc.risk.sets.base import AmbiguitySet
 
 
@@ -132,8 +132,7 @@ class ScenarioMPC(BaseController):
         self.seed = checked_seed(seed)
         self.scenarios = self._scenario_count(scenarios, weights)
 
-        self._drawn = set() if uncertainty is None else {*uncertainty.constant, *uncertainty.per_step}
-        self._check_not_drawn("the problem's profiles", problem.profiles)
+        check_not_drawn("the problem's profiles", problem.profiles, uncertainty)
         self._stages = Stages.of(problem, self._policy)
         structure = Structure(self._stages, self._policy, robust_cost is not None or robust_cvar is not None)
         build_solver = solver_type(solver, structure)
@@ -166,16 +165,7 @@ class ScenarioMPC(BaseController):
             return None
         if self.discard:
             raise ValueError("robust_cost and robust_cvar cannot be combined with discard")
-        scenarios = self._scenarios
-        return Robust(self.robust_cost, self.robust_cvar, self.cvar_risk, scenarios.at(0), scenarios.weights)
-
-    def _check_not_drawn(self, argument: str, names: Iterable[str]) -> None:
-        both = sorted(self._drawn.intersection(names))
-        if both:
-            raise ValueError(
-                f"{argument} and the uncertainty both set {both}, and a draw would replace the known value. "
-                "Use two parameters, a forecast and its error, and add them in the model"
-            )
+        return Robust(self.robust_cost, self.robust_cvar, self.cvar_risk, self._scenarios)
 
     def __repr__(self) -> str:
         return (
@@ -193,7 +183,7 @@ class ScenarioMPC(BaseController):
         """The scenarios of a plan, followed by any extra ones. `plan.support` and `plan.discarded` index them.
 
         Args:
-            step: The plan's clock. It matters only if the scenarios are `fresh`.
+            step: The plan's clock. It matters if the scenarios are `fresh`, or recorded trajectories.
 
         Returns:
             Draws to be read. Copy an array before you change it.
@@ -243,7 +233,7 @@ class ScenarioMPC(BaseController):
             last_input = guess.last_input
         known = problem.parameters_at(step, overrides=parameters)
         if parameters:
-            self._check_not_drawn("parameters", parameters)
+            check_not_drawn("parameters", parameters, self.uncertainty)
 
         warm = self._warm_start(guess or previous, x, last_input, known)
         w = warm.shifted(weights) if guess is None else warm.w
@@ -305,7 +295,7 @@ class ScenarioMPC(BaseController):
             np.maximum(inputs, problem.input_lower, out=inputs)
             np.minimum(inputs, problem.input_upper, out=inputs)
             policy = Policy(inputs) if task.gain is None else Policy(inputs, task.gain.copy(), states)
-            message = solution.message
+            message = remark(task, solution)
         else:
             states = np.full((problem.horizon + 1, stages.nx), np.nan)
             policy = None

@@ -16,6 +16,7 @@ import numpy as np
 from drmpc._shared.checks import probability
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
+from drmpc.control.scenario.scenarios import Scenarios
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.mixtures import Mixtures
@@ -53,11 +54,12 @@ class _Oracles(NamedTuple):
 
 
 class Robust:
-    """The robust program of one controller, whose scenarios are like `draws` and have these `weights`."""
+    """The robust program of one controller."""
 
     def __init__(
-        self, cost: AmbiguitySet | None, cvar: AmbiguitySet | None, risk: float, draws: Draws, weights: Array
+        self, cost: AmbiguitySet | None, cvar: AmbiguitySet | None, risk: float, scenarios: Scenarios
     ) -> None:
+        draws = scenarios.at(0)
         for name, given in (("robust_cost", cost), ("robust_cvar", cvar)):
             if not isinstance(given, AmbiguitySet | None):
                 raise TypeError(
@@ -68,9 +70,11 @@ class Robust:
         self.cost = cost
         self.cvar = cvar
         self.risk = probability("cvar_risk", risk)
-        self._weights = weights
+        self._weights = scenarios.weights
         self._description = repr((cost, cvar, self.risk))
         self._latest = self._build_oracles(draws)  # Replaced whole, so that threads can share it.
+        if self._latest.cost is None and self._latest.tail is None and not scenarios.follows_clock:
+            raise ValueError("robust_cost and robust_cvar need an uncertainty whose scenarios differ")
 
     def solve(
         self, solver: Solver, task: Task, start: Start, budget: Budget, cuts: Cuts | None
@@ -113,8 +117,8 @@ class Robust:
         weights = self._weights
         axes = np.concatenate([draws.initial_state, draws.constant, draws.per_step.reshape(-1, draws.count)])
         axes = axes[np.ptp(axes, axis=1) > 0]
-        if not len(axes):
-            raise ValueError("robust_cost and robust_cvar need an uncertainty whose scenarios differ")
+        if not len(axes):  # Recorded trajectories can agree for a while, as the sun does at night.
+            return _Oracles(draws, (b"", weights.tobytes(), self._description), cost=None, tail=None)
         sampled = axes[:, weights > 0]
         spread = np.where(np.ptp(sampled, axis=1) > 0, sampled.std(axis=1), axes.std(axis=1))
         points = (axes / spread[:, None]).T
@@ -159,6 +163,12 @@ class Robust:
                 worst[row, step] = max(worst[row, step], cvar)
                 if cvar > allowed:
                     violated.append(tail)
+        for row, step in zip(
+            *np.divmod(stages.entries.take(stages.beyond_control), shift.shape[1]), strict=True
+        ):
+            group = values[row, step]
+            if group.max() > 0:  # It is only reported, so its tail is no cut.
+                worst[row, step] = oracle.tail_weights(group, self.risk) @ group
         worst_tails = extended[:own, :, task.count :].argmax(axis=2)[shift[:own] > -np.inf]
         return worst, violated, np.unique(np.append(worst_tails, 0))  # Tail 0 is the centre.
 

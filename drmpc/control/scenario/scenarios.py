@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from drmpc._shared.cache import Cache
 from drmpc._shared.checks import count, finite_array
 from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Array, Indices
@@ -15,6 +16,7 @@ from drmpc.modeling.recorded import SCENARIO
 
 MAX_SCENARIOS = 100_000
 _FRESH_SHARE = 3  # Fresh draws take one in this many recorded rows, which leaves the others for certificates.
+_KEPT_STEPS = 2  # Tightening solves one step many times, and the solvers know their draws by identity.
 # These keep the streams apart from each other, and from a certifier's or a simulator's with the same seed.
 _OWN_STREAM = 0x5CE7A
 _EXTRA_STREAM = 0xE87A
@@ -23,11 +25,15 @@ _EXTRA_STREAM = 0xE87A
 class Scenarios(ABC):
     """Weighted scenarios: the same at every step, or if `fresh` drawn from the seed and the clock.
 
+    Recorded trajectories keep their rows, and start at the column of the plan's step.
+
     Attributes:
+        follows_clock: Whether there are such trajectories.
         weights: Their weights in the cost, (count,).
         planning_data: Every recorded row that can ever be drawn.
     """
 
+    follows_clock: bool
     weights: Array
     planning_data: PlanningData
 
@@ -35,6 +41,7 @@ class Scenarios(ABC):
         self.fresh = fresh
         self._first = _own_copy(first)
         _make_read_only(self._first)
+        self._later: Cache[tuple[int, ...], Draws] = Cache(_KEPT_STEPS)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -42,7 +49,16 @@ class Scenarios(ABC):
 
     def at(self, step: int) -> Draws:
         """The scenarios of the plan at `step`. Those that are kept are read-only."""
-        return self._draw(step) if self.fresh and step else self._first
+        if self.fresh and step:
+            return self._draw(step)
+        if not self.follows_clock:
+            return self._first
+        columns = self.first_columns(step)
+        return self._later.get(columns, lambda: self._draw(step)) if any(columns) else self._first
+
+    @abstractmethod
+    def first_columns(self, step: int) -> tuple[int, ...]:
+        """Where each source's recorded trajectories start for the plan at `step`."""
 
     @abstractmethod
     def _draw(self, step: int) -> Draws:
@@ -64,17 +80,19 @@ class Sampled(Scenarios):
         self.problem = problem
         self.count = count("scenarios", total, most=MAX_SCENARIOS)
         self.entropy = np.random.SeedSequence(seed).entropy
-        self._source = Uncertainty() if uncertainty is None else uncertainty
+        self._whole = Uncertainty() if uncertainty is None else uncertainty
+        self._source = self._whole
+        self.follows_clock = bool(self._whole.trajectories)
         self.weights = _checked_weights(weights, self.count, self._source)
         rng = self._generator()
         if fresh:
-            rows = self._reserve_rows(rng)
-            self._source = self._source.take(rows)
-        first = self._sample(rng)
+            self._reserved = self._reserve_rows(rng)
+            self._source = self._whole.take(self._reserved)
+        first = self._sample(self._source, rng)
         super().__init__(first, fresh)
         self.planning_data = ()
         if uncertainty is not None:
-            self.planning_data = (UsedRows(uncertainty, rows if fresh else first.rows),)
+            self.planning_data = (UsedRows(uncertainty, self._reserved if fresh else first.rows),)
 
     def _generator(self, *step: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=(_OWN_STREAM, *step)))
@@ -87,14 +105,33 @@ class Sampled(Scenarios):
             reserved[kind] = np.sort(rng.permutation(recorded)[: max(needed, recorded // _FRESH_SHARE)])
         return reserved
 
-    def _sample(self, rng: np.random.Generator) -> Draws:
+    def _sample(self, source: Uncertainty, rng: np.random.Generator) -> Draws:
         # With more scenarios than rows, a random choice would still leave some rows out.
-        recorded = self._source.row_counts.get(SCENARIO, self.count)
+        recorded = source.row_counts.get(SCENARIO, self.count)
         rows = {SCENARIO: np.arange(self.count) % recorded} if recorded < self.count else None
-        return self._source.draw(self.problem.model, self.count, self.problem.horizon, rng, rows=rows)
+        return source.draw(self.problem.model, self.count, self.problem.horizon, rng, rows=rows)
+
+    def first_columns(self, step: int) -> tuple[int, ...]:
+        return (self._whole.first_column(step, self.problem.horizon),)
 
     def _draw(self, step: int) -> Draws:
-        return self._sample(self._generator(step))
+        # The whole record decides the columns, as it does for a certificate. A few rows would pass as stationary.
+        ahead = self._whole.from_step(step, self.problem.horizon)
+        if not self.fresh:
+            return self._with_trajectories_of(ahead)
+        source = self._source if ahead is self._whole else ahead.take(self._reserved)
+        return self._sample(source, self._generator(step))
+
+    def _with_trajectories_of(self, ahead: Uncertainty) -> Draws:
+        """The first scenarios, with the same rows of these trajectories. Every other draw stays as it is."""
+        model = self.problem.model
+        first = self._first
+        later = ahead.draw(model, self.count, self.problem.horizon, self._generator(), rows=first.rows)
+        is_recorded = np.zeros(model.np, dtype=bool)
+        for name in ahead.trajectories:
+            is_recorded[model.parameters[name]] = True
+        is_replaced = is_recorded[list(first.per_step_index), None]
+        return replace(first, per_step=np.where(is_replaced, later.per_step, first.per_step))
 
 
 class Widened(Scenarios):
@@ -115,7 +152,11 @@ class Widened(Scenarios):
         )
         self.weights = np.append(samples.weights, np.zeros(self._extra.count))
         self.planning_data = (*samples.planning_data, *self._extra.planning_data)
+        self.follows_clock = samples.follows_clock or self._extra.follows_clock
         super().__init__(self._draw(0), samples.fresh)
+
+    def first_columns(self, step: int) -> tuple[int, ...]:
+        return self._samples.first_columns(step) + self._extra.first_columns(step)
 
     def _draw(self, step: int) -> Draws:
         own = self._samples.at(step)

@@ -30,6 +30,7 @@ _SAME_VIOLATION = 0.1  # Relative. Two starts whose least violations are this cl
 # The last start is off centre, so that a symmetric problem such as an obstacle straight ahead has a side to choose.
 _OFF_CENTRE = 0.55  # A share of a bounded input's range.
 _NUDGE = 0.01  # Added to an input without bounds.
+_ROUND_OFF = 1e-9  # An input this small, in its own units or beside a violation, may be meant as 0.
 
 
 class SqpSolver:
@@ -49,6 +50,16 @@ class SqpSolver:
         self._fallback: IpoptFallback | None = None
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
+        solution = self._solve(task, start, budget)
+        if solution.status is not Status.INFEASIBLE or not budget.allows():
+            return solution
+        at_rest = _without_round_off(task, solution)
+        if at_rest is None:
+            return solution
+        again = self._solve(task, start._replace(w=at_rest, conforms=False), budget)
+        return again if again.usable else solution
+
+    def _solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         if self._linear is not None:
             solution = self._linear.solve(task, start, budget)
             if solution.status is not Status.FAILED:
@@ -81,6 +92,22 @@ class AutoSolver(SqpSolver):
         super().__init__(structure)
         if IpoptFallback.refusal(structure) is None:
             self._fallback = IpoptFallback(structure)
+
+
+def _without_round_off(task: Task, solution: Solution) -> Array | None:
+    """Its `w` with 0 for the unbounded inputs that are only round-off, or None if there are none.
+
+    Such an input's size is its only scale, so it would seem to move no row at all.
+    """
+    stages = task.stages
+    size = np.abs(solution.w[stages.n :]).max(axis=(1, 2))
+    violation = 0.0 if solution.culprit is None else solution.culprit.size
+    is_round_off = (stages.input_floor == 0) & (size > 0) & (size < _ROUND_OFF * max(violation, 1.0))
+    if not is_round_off.any():
+        return None
+    w = solution.w.copy()
+    w[stages.n :][is_round_off] = 0.0
+    return w
 
 
 def _multistart(task: Task, guess: Array | None, start: Start, budget: Budget) -> tuple[Solution, bool]:

@@ -61,7 +61,8 @@ class Stages:
         names: Each row's name. `offsets`, `penalties`, `tolerances`, `softness` and `hard` have the same order.
         rows: Where the rows lie in an evaluated node, and likewise `cost` and `gradient`.
         entries: Where entry j of each of the problem's rows lies in a flattened (row, H + 1) array.
-        shift: (row, H + 1): 0 where a row holds, and -inf where it does not.
+        shift: (row, H + 1): 0 where a row holds, and -inf where it does not, as before its reach.
+        beyond_control: The enforced entries that no input can move, as indices into a flattened (row, H) array.
     """
 
     def __init__(self, problem: ControlProblem, bound_rows: bool) -> None:
@@ -105,8 +106,9 @@ class Stages:
         firsts = np.arange(self.own_rows) * steps + problem.offsets
         self.entries = firsts[:, None] + np.arange(self.horizon)
         self.shift = np.full((len(self.names), steps), -np.inf)
-        self.shift.ravel()[self.entries] = np.where(problem.enforced, 0.0, -np.inf)
+        self.shift.ravel()[self.entries] = np.where(problem.enforced & problem.controllable, 0.0, -np.inf)
         self.shift[self.own_rows :, :-1] = 0.0
+        self.beyond_control = np.flatnonzero(problem.enforced & ~problem.controllable)
 
     @staticmethod
     def of(problem: ControlProblem, policy: PolicyKind) -> "Stages":

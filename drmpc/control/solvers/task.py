@@ -5,7 +5,7 @@ With w = (ξ, u) at each step k and scenario s, as `stages` lays it out:
     minimise    Σ_s weight_s (Σ_k stage(w_ks) + terminal(w_Hs)) + soft penalties
     subject to  ξ_0s = the state + the scenario's error in it
                 ξ_(k+1)s = following(w_ks)
-                row(w_ks) + back-off <= 0, unless the row is soft or the scenario discarded
+                row(w_ks) + back-off <= 0, from the row's reach on, unless it is soft or the scenario discarded
                 inputs that lie within their bounds and follow the policy
 """
 

@@ -233,3 +233,13 @@ def test_bad_arguments_of_plan(x, options, message):
     mpc = dr.ScenarioMPC(PROBLEM, dr.Uncertainty(constant={"damping": stats.uniform()}))
     with pytest.raises((ValueError, TypeError), match=message):
         mpc.plan(x, **options)
+
+
+@POLICIES
+@pytest.mark.parametrize("plant", [lambda v: {"x": v.u}, lambda v: {"x": v.u + 1e-9 * v.u**3}])
+def test_an_unbounded_input_that_rests_at_round_off_can_still_move(plant, policy):
+    model = dr.Model.discrete(plant, states=["x"], inputs=["u"])
+    options = {"state_bounds": {"x": (None, -2)}, "initial_input": [1e-14]}
+    problem = dr.ControlProblem(model, 2, stage_cost=lambda v: v.u**2, **options)
+    plan = dr.ScenarioMPC(problem, policy=policy, gain=[[0]] if policy == "feedback" else None).plan([0])
+    assert plan.u == pytest.approx([-2])
