@@ -48,18 +48,24 @@ def explain(task: Task, solution: Solution) -> str:
     return "; ".join(parts)
 
 
-def _describe(task: Task, culprit: Culprit) -> str:
+def exceeded(task: Task, row: int, step: int, size: float, where: str = "") -> str:
+    """Says that a row is violated by `size`, which counts its back-off."""
     stages = task.stages
-    text = f"{stages.names[culprit.row]!r} is exceeded by {culprit.size:.3g} at step {culprit.step}"
-    if culprit.scenario is None:
-        text += " in its worst-case CVaR"
-    elif task.count > 1:
-        text += f" in scenario {culprit.scenario}"
-    if culprit.row < stages.own_rows:
-        backoff = task.backoff[culprit.row, culprit.step - stages.offsets[culprit.row]]
+    text = f"{stages.names[row]!r} is exceeded by {size:.3g} at step {step}{where}"
+    if row < stages.own_rows:
+        backoff = task.backoff[row, step - stages.offsets[row]]
         if backoff:
             text += f", its back-off of {backoff:.3g} included"
     return text
+
+
+def _describe(task: Task, culprit: Culprit) -> str:
+    where = ""
+    if culprit.scenario is None:
+        where = " in its worst-case CVaR"
+    elif task.count > 1:
+        where = f" in scenario {culprit.scenario}"
+    return exceeded(task, culprit.row, culprit.step, culprit.size, where)
 
 
 def _growth(task: Task) -> float:

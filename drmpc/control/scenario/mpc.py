@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,20 +10,21 @@ from numpy.typing import ArrayLike
 from drmpc._shared.checks import count, number, unknown_name
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.control.controller import BaseController
-from drmpc.control.plan import Plan, clock
+from drmpc.control.plan import Plan, Status, clock
 from drmpc.control.planning_data import declare
 from drmpc.control.scenario import sizing
 from drmpc.control.scenario.diagnosis import explain, remark
 from drmpc.control.scenario.discarding import solve_discarding
 from drmpc.control.scenario.gain import checked_gain, gain_at
+from drmpc.control.scenario.recovery.search import Recovered, Recovery
 from drmpc.control.scenario.robust import Cuts, Robust
 from drmpc.control.scenario.scenarios import Sampled, Scenarios, Widened, checked_seed
-from drmpc.control.scenario.warm_start import WarmStart, scenario_mean
+from drmpc.control.scenario.warm_start import WarmStart
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.policies import POLICIES
 from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.registry import solver_type
-from drmpc.control.solvers.solution import Solution
+from drmpc.control.solvers.solution import Solution, scenario_mean
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
@@ -54,8 +56,9 @@ class ScenarioMPC(BaseController):
         cvar_risk: The worst share of the scenarios, whose mean is the CVaR.
         extra_scenarios: Further points to which the worst case may move mass: an uncertainty, such as a wider
             one, or (uncertainty, count). By default there are as many as `scenarios`.
-        time_limit: The seconds that one call of `plan` may take. It can overrun by about one iteration.
-        max_iterations: The iterations that one call of `plan` may take.
+        time_limit: The seconds that one call of `plan` may take, recovery included. It can overrun by about
+            one iteration.
+        max_iterations: The iterations that one call of `plan` may take, recovery included.
         solver: "auto" for SQP with IPOPT as its fallback, "sqp" or "ipopt".
         seed: Fixes the scenarios. With None, each new controller has others.
 
@@ -77,6 +80,10 @@ class ScenarioMPC(BaseController):
         (2,)
         >>> mpc.plan([0.9], previous=plan).step
         1
+        >>> weak = dr.ScenarioMPC(problem.replace(input_bounds={"u": (-1, 1)}), noise)
+        >>> failed = weak.plan([3.0])
+        >>> print(failed.solved, failed.recovery.u.round(3))
+        False [-1.]
     """
 
     def __init__(
@@ -141,6 +148,7 @@ class ScenarioMPC(BaseController):
         self._scenarios: Scenarios = samples if extra_scenarios is None else Widened(samples, extra_scenarios)
         self._robust = self._robust_program(structure)
         self._solver = build_solver(structure)
+        self._recovery = Recovery(structure, solver, self._robust)
         self.weights = _read_only_copy(samples.weights)
         self.planning_data = self._scenarios.planning_data
         self._freeze()
@@ -213,13 +221,40 @@ class ScenarioMPC(BaseController):
             guess: An earlier plan of this same step, to solve again from.
 
         Returns:
-            A plan, even if the solve failed. Check `plan.solved`, and read `plan.message` if it is False.
+            A plan, even if the solve failed. If `plan.solved` is False, `plan.message` says why, and
+            `plan.recovery` is the plan that violates least.
 
         Raises:
             TypeError: If `previous` or `guess` is no `Plan`.
             ValueError: If a value has the wrong name or shape or is not finite, if `parameters` sets one that
                 is drawn, or if `gain` has the wrong sign.
         """
+        return self._plan(x, previous, parameters, backoff, guess, recovers=True)
+
+    def replan(
+        self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
+    ) -> Plan:
+        """`plan` with a guess, as a wrapper calls it. A failed plan has no `recovery`.
+
+        Args:
+            guess: An earlier plan of this same step.
+            x: As in `plan`.
+            previous: As in `plan`.
+            parameters: As in `plan`.
+            backoff: As in `plan`.
+        """
+        return self._plan(x, previous, parameters, backoff, guess, recovers=False)
+
+    def _plan(
+        self,
+        x: Values,
+        previous: Plan | None,
+        parameters: Parameters | None,
+        backoff: Values | None,
+        guess: Plan | None,
+        *,
+        recovers: bool,
+    ) -> Plan:
         deadline = time.perf_counter() + (self.time_limit or math.inf)
         budget = Budget(deadline, self.max_iterations or math.inf)
         problem = self.problem
@@ -241,23 +276,20 @@ class ScenarioMPC(BaseController):
         draws = self._scenarios.at(step)
         backoffs = problem.backoff_array(backoff)
         task = Task(self._stages, self._policy, x, last_input, known, draws, weights, backoffs, warm.gain)
-        task, solution, cuts = self._solve(task, start, budget, warm.cuts)
-        warm = warm.after(solution, cuts, w, problem.model.accuracy)
-        return self._as_plan(task, solution, step, budget.used, warm)
-
-    def replan(
-        self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
-    ) -> Plan:
-        """`plan` with a guess, as a wrapper calls it.
-
-        Args:
-            guess: An earlier plan of this same step.
-            x: As in `plan`.
-            previous: As in `plan`.
-            parameters: As in `plan`.
-            backoff: As in `plan`.
-        """
-        return self.plan(x, previous=previous, parameters=parameters, backoff=backoff, guess=guess)
+        # After a recovery the solve is likely to fail again, and must then leave some of the budget.
+        expects_failure = recovers and previous is not None and previous.is_recovery
+        share = budget.half() if expects_failure else budget
+        task, solution, cuts = self._solve(task, start, share, warm.cuts)
+        budget.used = share.used
+        plan = self._as_plan(
+            task, solution, step, budget.used, warm.after(solution, cuts, w, problem.model.accuracy)
+        )
+        if solution.usable or not recovers:
+            return plan
+        recovered = self._recovery.find(task, solution, w, _kept_policy(guess or previous, step), budget)
+        return replace(
+            plan, recovery=self._as_recovery(plan, task, recovered, budget.used - plan.iterations, warm)
+        )
 
     def _warm_start(self, earlier: Plan | None, x: Array, last_input: Array, known: Array) -> WarmStart:
         """What `earlier` left, if it fits. It may be another controller's, whose gain and substeps give way."""
@@ -289,12 +321,7 @@ class ScenarioMPC(BaseController):
         problem = self.problem
         stages = self._stages
         if solution.usable:
-            mean = scenario_mean(solution.w, task.weights)
-            states = mean[: stages.nx].T.copy()
-            inputs = mean[stages.n :, :-1].T.copy()
-            np.maximum(inputs, problem.input_lower, out=inputs)
-            np.minimum(inputs, problem.input_upper, out=inputs)
-            policy = Policy(inputs) if task.gain is None else Policy(inputs, task.gain.copy(), states)
+            states, policy = task.mean_policy(solution.w)
             message = remark(task, solution)
         else:
             states = np.full((problem.horizon + 1, stages.nx), np.nan)
@@ -323,6 +350,41 @@ class ScenarioMPC(BaseController):
             draws=task.draws,
             warm_start=warm,
         )
+
+    @np.errstate(all="ignore")  # The scenarios may have run away.
+    def _as_recovery(
+        self, failed: Plan, task: Task, recovered: Recovered, iterations: int, warm: WarmStart
+    ) -> Plan:
+        best = recovered.best
+        solution = best.solution
+        return replace(
+            failed,
+            status=Status.RECOVERY,
+            policy=best.policy,
+            states=scenario_mean(solution.w, task.weights)[: self._stages.nx].T.copy(),
+            cost=solution.cost,
+            message=recovered.message,
+            margins=solution.margins,
+            substeps=solution.substeps,
+            support=tuple(solution.multiplier_sums.nonzero()[0].tolist()),
+            iterations=iterations,
+            solver=solution.solver,
+            warm_start=warm._replace(w=recovered.next_start, substeps=solution.substeps, cuts=None),
+        )
+
+
+def _kept_policy(earlier: Plan | None, step: int) -> Policy | None:
+    """What an `earlier` plan, or its recovery, meant to do from this step on."""
+    if earlier is None:
+        return None
+    earlier = earlier.recovery or earlier
+    policy = earlier.policy
+    if policy is None:
+        return None
+    rest = slice(min(max(step - earlier.step, 0), policy.steps - 1), None)
+    return Policy(
+        policy.inputs[rest], policy.gain, None if policy.reference is None else policy.reference[rest]
+    )
 
 
 def _read_only_copy(array: Array) -> Array:

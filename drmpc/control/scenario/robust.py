@@ -105,6 +105,26 @@ class Robust:
         status = Status.FAILED if new_tails else Status.FEASIBLE
         return _stopped(solution, status, f"the worst case did not settle in {_MAX_ROUNDS} rounds"), cuts
 
+    def worst_case(self, task: Task, rows: Array, costs: Array) -> tuple[Array, float]:
+        """The rows' (row, H + 1) values and the cost, from the scenarios' `rows` (row, H + 1, count) and `costs`.
+
+        Where no scenario violates, the worst one stands for the CVaR.
+        """
+        oracles = self._oracles(task.draws)
+        own = task.stages.own_rows
+        is_sample = task.weights > 0
+        worst = rows.max(axis=2)
+        if self.cvar is None:
+            worst[:own] = rows[:own, :, is_sample].max(axis=2)
+        elif oracles.tail is not None:
+            is_violated = worst[:own] + task.step_shift()[:own] > 0
+            for row, step in np.argwhere(is_violated & np.isfinite(rows[:own]).all(axis=2)):
+                group = rows[row, step]
+                worst[row, step] = oracles.tail.tail_weights(group, self.risk) @ group
+        if oracles.cost is not None and 0 < np.ptp(costs) < np.inf:
+            return worst, float(oracles.cost.mean_weights(costs) @ costs)
+        return worst, float(task.weights[is_sample] @ costs[is_sample])
+
     def _oracles(self, draws: Draws) -> _Oracles:
         oracles = self._latest
         if oracles.draws is not draws:

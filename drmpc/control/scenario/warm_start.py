@@ -8,7 +8,7 @@ from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.scenario.robust import Cuts
 from drmpc.control.solvers.policies import PolicyKind
-from drmpc.control.solvers.solution import Solution
+from drmpc.control.solvers.solution import Solution, scenario_mean
 from drmpc.control.solvers.stages import Stages
 
 _COARSEN = 50.0  # Half the substeps have about 16 times the error, so they still fit after this.
@@ -54,8 +54,3 @@ class WarmStart(NamedTuple):
         if substeps > 1 and solution.error * _COARSEN < accuracy:
             substeps //= 2
         return WarmStart(self.policy, solution.w, substeps, solution.curved, self.gain, cuts)
-
-
-def scenario_mean(w: Array, weights: Array) -> Array:
-    """The mean of a `Solution.w`, (m, H + 1)."""
-    return w @ weights if w.shape[2] > 1 else w[:, :, 0]

@@ -75,7 +75,7 @@ def measure(
         summary[_TOTAL, i] = total
         summary[_SCALE, i] = 0.0
     for row in range(len(shift)):
-        is_hard = penalties[row] == np.inf
+        is_hard = penalties[row, 0] == np.inf
         largest = 0.0
         total = 0.0
         for first in range(0, nodes, count):
@@ -89,7 +89,7 @@ def measure(
                     mean += excess * point[-1, node]
             largest = max(largest, worst)
             if not is_hard:
-                cost += penalties[row] * (mean if has_recourse else worst)
+                cost += penalties[row, first // count] * (mean if has_recourse else worst)
         cost += 0.0 * total
         summary[_LARGEST, n + row] = largest if is_hard else 0.0
         summary[_TOTAL, n + row] = total if is_hard else 0.0

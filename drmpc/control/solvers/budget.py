@@ -29,3 +29,8 @@ class Budget:
         """Whether this many more iterations fit."""
         in_time = time.perf_counter() + iterations * seconds_each < self.deadline
         return in_time and self.used + iterations <= self.iterations
+
+    def half(self) -> "Budget":
+        """A new meter for half of what is left, with iterations rounded up."""
+        deadline = (time.perf_counter() + self.deadline) / 2
+        return Budget(deadline, (self.used + self.iterations + 1) / 2, self.used)

@@ -22,7 +22,6 @@ from drmpc.control.solvers.policies import RECOURSE
 from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.refinement import refined
 from drmpc.control.solvers.solution import Solution
-from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 
 MAX_DECISIONS = 2_000  # The condensed QP is dense in them.
@@ -73,7 +72,7 @@ class SqpSolver:
         broke_down = solution.status is Status.FAILED
         if broke_down and task.count == 1 and not task.policy.has_recourse:
             # With one scenario the policies coincide.
-            tree = replace(task, stages=Stages.of(task.stages.problem, RECOURSE), policy=RECOURSE, gain=None)
+            tree = replace(task, stages=task.stages.on_tree(), policy=RECOURSE, gain=None)
             return self._solve_nonlinear(tree, guess, start, budget)
         if self._fallback is None or budget.limited:
             return solution

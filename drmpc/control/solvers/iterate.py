@@ -94,7 +94,7 @@ class Iterate:
         if task.mixtures is not None and self.is_finite:
             excess = self.mixed_excess()
             soft = ~stages.hard
-            penalty = stages.penalties[soft] @ excess[soft].sum(axis=1)
+            penalty = np.vdot(stages.penalties[soft], excess[soft])
             self.largest[stages.n :] = excess.max(axis=1) * stages.hard
             self.cost = float((task.mixtures.costs @ self.scenario_costs).max() + penalty)
 

@@ -10,6 +10,7 @@ SOLVERS: dict[str, type[Solver]] = {
     "sqp": SqpSolver,
     "ipopt": IpoptSolver,
 }
+_BUILT_IN = list(SOLVERS.values())
 
 
 def solver_type(name: str, structure: Structure) -> type[Solver]:
@@ -20,3 +21,15 @@ def solver_type(name: str, structure: Structure) -> type[Solver]:
     if reason is not None:
         raise ValueError(f"solver={name!r} cannot take this problem: {reason}")
     return SOLVERS[name]
+
+
+def built_in_solver(name: str, structure: Structure) -> Solver | None:
+    """The solver of this name if it is ours, and else the first of ours that takes such tasks, if one does.
+
+    A recovery changes which rows are soft from one task to the next, which a user's solver need not expect.
+    """
+    wanted = [SOLVERS[name]] if SOLVERS.get(name) in _BUILT_IN else _BUILT_IN
+    for kind in wanted:
+        if kind.refusal(structure) is None:
+            return kind(structure)
+    return None

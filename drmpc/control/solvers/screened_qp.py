@@ -96,6 +96,14 @@ class ScreenedQP:
         room = _USABLE_TOLERANCE * kinds.tolerances / self.rows.scale + INSIDE
         return self._solve_within(cost, cost_unit, room.repeat(kinds.steps))
 
+    def steepest_penalty(self) -> float:
+        """The largest slope, by d / unit, of the penalty of any soft row that has been taken in."""
+        kinds = self.rows.kinds
+        groups = self.keys // self.rows.count
+        prices = kinds.penalties[groups] * self.rows.scale[groups // kinds.steps]
+        is_soft = np.isfinite(prices)
+        return float(np.abs(prices[is_soft, None] * self.matrix[is_soft]).max(initial=0.0))
+
     def least_violation(self, damping: float) -> QPSolution:
         """min t² + damping ‖d / unit‖², where every hard row may be violated by t × its softness × its scale."""
         size = len(self.unit)
@@ -148,10 +156,10 @@ class ScreenedQP:
         kinds = self.rows.kinds
         size = len(program.gradient)
         group_of_row = self.keys // self.rows.count
-        soft = np.isfinite(kinds.penalties[group_of_row // kinds.steps]).nonzero()[0]
+        soft = np.isfinite(kinds.penalties[group_of_row]).nonzero()[0]
         groups, first, column = np.unique(group_of_row[soft], return_index=True, return_inverse=True)
         scale = self.rows.scale[groups // kinds.steps]
-        price = kinds.penalties[groups // kinds.steps] * scale / cost_unit
+        price = kinds.penalties[groups] * scale / cost_unit
         reach = program.matrix[soft[first]] ** 2 @ (1 / program.hessian.diagonal())
         curvature = np.clip(
             _SLACK_CURVATURE / (reach + TINY), _LEAST_SLACK_CURVATURE * price, _MOST_SLACK_CURVATURE * price

@@ -73,3 +73,8 @@ def most_to_blame(violation: Array, apart: Array, own: Mask) -> int:
     outlying = np.maximum(apart, 0.0) / (np.abs(apart).max() + _LEAST_SPREAD * violation.max())
     blame = violation / violation.max() + _BLAME_FOR_OUTLYING * outlying + _BLAME_FOR_OWN_ROW * own
     return int(blame.argmax())
+
+
+def scenario_mean(w: Array, weights: Array) -> Array:
+    """The mean of a `Solution.w`, (m, H + 1)."""
+    return w @ weights if w.shape[2] > 1 else w[:, :, 0]

@@ -4,6 +4,7 @@ A node's variables are w = (ξ, u), where ξ is the state, followed by the previ
 it. Arrays are (entry, node), and node k × count + s is step k of scenario s.
 """
 
+import copy
 from typing import NamedTuple
 
 import casadi as ca
@@ -19,14 +20,14 @@ from drmpc.control.solvers.derivatives import (
     linear_quadratic,
 )
 from drmpc.control.solvers.locks import symbolic_property
-from drmpc.control.solvers.policies import PolicyKind
+from drmpc.control.solvers.policies import RECOURSE, PolicyKind
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.tape import Program, Tape
 
 _BOUND_TOLERANCE = 1e-9  # Relative to the bound.
 _BOUND_SOFTNESS = 1e-4  # In a conflict, input bounds give way last.
-_INPUT_FLOOR = 1e-6  # A share of an input's range. A smaller value counts as rest.
+INPUT_FLOOR = 1e-6  # A share of an input's range. A smaller value counts as rest.
 _INPUT_REACH = 1e5  # In floors. An input that is near 0 now may still have to move by this much.
 
 
@@ -34,7 +35,7 @@ class RowKinds(NamedTuple):
     """What a QP must know of its rows. A group is one row at one step."""
 
     steps: int
-    penalties: Array  # (row,), and infinite for a hard row.
+    penalties: Array  # (row × steps,), and infinite for a hard row.
     tolerances: Array  # (row,)
     softness: Array  # (row,): its share of a violation that cannot be avoided.
     group_hard: Mask  # (row × steps,)
@@ -57,15 +58,18 @@ class Stages:
         n: The size of ξ.
         m: The size of w.
         bound_rows: Whether the input bounds are rows too, as they are where inputs differ by scenario.
+        has_cost: False if the problem's costs are left out, so that only the penalties remain.
         own_rows: The number of the problem's own rows, which come before those bounds.
-        names: Each row's name. `offsets`, `penalties`, `tolerances`, `softness` and `hard` have the same order.
+        names: Each row's name. `offsets`, `tolerances`, `softness` and `hard` have the same order.
+        penalties: (row, H + 1), the cost of a unit of violation. Infinite for a hard row.
+        input_scales: (4, nu): the inputs' two bounds unless those are rows, `input_floor` and `input_reach`.
         rows: Where the rows lie in an evaluated node, and likewise `cost` and `gradient`.
         entries: Where entry j of each of the problem's rows lies in a flattened (row, H + 1) array.
         shift: (row, H + 1): 0 where a row holds, and -inf where it does not, as before its reach.
         beyond_control: The enforced entries that no input can move, as indices into a flattened (row, H) array.
     """
 
-    def __init__(self, problem: ControlProblem, bound_rows: bool) -> None:
+    def __init__(self, problem: ControlProblem, bound_rows: bool, has_cost: bool) -> None:
         model = problem.model
         self.problem = problem
         self.horizon = problem.horizon
@@ -74,14 +78,22 @@ class Stages:
         self.n = model.nx + (model.nu if problem.uses_previous else 0)
         self.m = self.n + model.nu
         self.bound_rows = bound_rows
+        self.has_cost = has_cost
         self._bounds = _input_bounds(problem) if bound_rows else []
         self._set_rows()
         self.rows = slice(self.n, self.n + len(self.names))
         self.cost = self.rows.stop
         self.gradient = slice(self.cost + 1, self.cost + 1 + self.m)
         self.input_range = problem.input_upper - problem.input_lower
-        self.input_floor = np.where(np.isfinite(self.input_range), _INPUT_FLOOR * self.input_range, 0.0)
-        self.input_reach = _INPUT_REACH * self.input_floor
+        self._set_input_floor(np.where(np.isfinite(self.input_range), INPUT_FLOOR * self.input_range, 0.0))
+
+    def _set_input_floor(self, floor: Array) -> None:
+        self.input_floor = floor
+        self.input_reach = _INPUT_REACH * floor
+        free = np.full(self.nu, np.inf)
+        lower = -free if self.bound_rows else self.problem.input_lower
+        upper = free if self.bound_rows else self.problem.input_upper
+        self.input_scales = np.stack([lower, upper, floor, self.input_reach])
 
     def _set_rows(self) -> None:
         problem = self.problem
@@ -90,19 +102,11 @@ class Stages:
         self.own_rows = len(problem.rows)
         self.names = problem.rows + tuple(bound.name for bound in self._bounds)
         self.offsets = np.concatenate([problem.offsets, np.zeros(extra, dtype=int)])
-        self.penalties = np.concatenate([problem.penalties, np.full(extra, np.inf)])
         bound_tolerances = [_BOUND_TOLERANCE * abs(bound.limit) for bound in self._bounds]
         self.tolerances = np.concatenate([problem.tolerances, bound_tolerances])
         self.softness = np.append(np.ones(self.own_rows), np.full(extra, _BOUND_SOFTNESS))
-        self.hard = np.isinf(self.penalties)
-        self.kinds = RowKinds(
-            steps,
-            self.penalties,
-            self.tolerances,
-            self.softness,
-            self.hard.repeat(steps),
-            not self.hard.all(),
-        )
+        penalties = np.concatenate([problem.penalties, np.full(extra, np.inf)])
+        self._set_penalties(penalties[:, None].repeat(steps, axis=1))
         firsts = np.arange(self.own_rows) * steps + problem.offsets
         self.entries = firsts[:, None] + np.arange(self.horizon)
         self.shift = np.full((len(self.names), steps), -np.inf)
@@ -110,11 +114,45 @@ class Stages:
         self.shift[self.own_rows :, :-1] = 0.0
         self.beyond_control = np.flatnonzero(problem.enforced & ~problem.controllable)
 
+    def _set_penalties(self, penalties: Array) -> None:
+        steps = self.horizon + 1
+        self.penalties = penalties
+        self.hard = np.isinf(penalties[:, 0])
+        self.kinds = RowKinds(
+            steps,
+            penalties.ravel(),
+            self.tolerances,
+            self.softness,
+            self.hard.repeat(steps),
+            not self.hard.all(),
+        )
+
     @staticmethod
-    def of(problem: ControlProblem, policy: PolicyKind) -> "Stages":
+    def of(problem: ControlProblem, policy: PolicyKind, *, has_cost: bool = True) -> "Stages":
         """The stages of `problem`, shared by all of its controllers."""
         bound_rows = policy.inputs_differ
-        return problem.compiled(("stages", bound_rows), lambda: Stages(problem, bound_rows))
+        return problem.compiled(
+            ("stages", bound_rows, has_cost), lambda: Stages(problem, bound_rows, has_cost)
+        )
+
+    def priced(self, penalties: Array, shift: Array, input_floor: Array) -> "Stages":
+        """A copy whose first rows have these `penalties` and this `shift`. It shares the symbolic work."""
+        _ = (
+            self.patterns,
+            self.is_linear_quadratic,
+            self.rows_are_linear,
+        )  # Else each copy would build its own.
+        given = len(penalties)
+        stages = copy.copy(self)
+        stages.shift = np.concatenate([shift, self.shift[given:]])
+        stages._set_penalties(np.concatenate([penalties, self.penalties[given:]]))
+        stages._set_input_floor(input_floor)
+        return stages
+
+    def on_tree(self) -> "Stages":
+        """The same program as recourse lays it out."""
+        tree = Stages.of(self.problem, RECOURSE, has_cost=self.has_cost)
+        return tree.priced(self.penalties, self.shift, self.input_floor)
 
     @symbolic
     def expressions(self) -> Expressions:
@@ -134,13 +172,14 @@ class Stages:
         )
         rows = [ends[offset][row] for row, offset in enumerate(problem.offsets)]
         rows += [bound.sign * (u[bound.entry] - bound.limit) for bound in self._bounds]
+        share = weight if self.has_cost else ca.SX(0)
         return Expressions(
             program=program,
             w=ca.vertcat(x, before, u) if problem.uses_previous else ca.vertcat(x, u),
             data=ca.vertcat(p, arrival, weight),
             following=ca.vertcat(following, u) if problem.uses_previous else following,
             rows=ca.vertcat(ca.SX(0, 1), *rows),
-            costs=(weight * problem.stage_function(*here), weight * problem.terminal_function(*here)),
+            costs=(share * problem.stage_function(*here), share * problem.terminal_function(*here)),
         )
 
     @symbolic_property

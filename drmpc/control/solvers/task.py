@@ -17,8 +17,9 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.solvers.mixtures import Mixtures
 from drmpc.control.solvers.policies import PolicyKind
+from drmpc.control.solvers.solution import scenario_mean
 from drmpc.control.solvers.stages import Stages
-from drmpc.modeling import Draws
+from drmpc.modeling import Draws, Policy
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.rollout import fill_parameters
 
@@ -92,6 +93,16 @@ class Task:
         if self.discarded:
             rows = np.delete(rows, self.discarded, axis=2)
         return rows.max(axis=2).take(self.stages.entries)
+
+    def mean_policy(self, w: Array) -> tuple[Array, Policy]:
+        """The mean states of a `Solution.w`, (H + 1, nx), and its policy, whose inputs lie within their bounds."""
+        stages = self.stages
+        mean = scenario_mean(w, self.weights)
+        states = mean[: stages.nx].T.copy()
+        inputs = mean[stages.n :, :-1].T.copy()
+        np.maximum(inputs, stages.problem.input_lower, out=inputs)
+        np.minimum(inputs, stages.problem.input_upper, out=inputs)
+        return states, Policy(inputs) if self.gain is None else Policy(inputs, self.gain.copy(), states)
 
     def conform(self, w: Array) -> Array:
         """Make a guess (m, H + 1, count) start at the state and follow the policy, in place."""

@@ -48,12 +48,7 @@ class LinearSolver:
         return None
 
     def __init__(self, structure: Structure) -> None:
-        stages = structure.stages
-        free = np.full(stages.nu, np.inf)
-        lower = -free if stages.bound_rows else stages.problem.input_lower
-        upper = free if stages.bound_rows else stages.problem.input_upper
-        self.map = AffineMap(stages)
-        self.inputs = np.stack([lower, upper, stages.input_floor, stages.input_reach])
+        self.map = AffineMap(structure.stages)
         self.keys = np.arange(self.map.rows.stop)
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
@@ -132,7 +127,7 @@ class _CondensedQP:
         rows = self.vector[self.map.rows]
         slopes = self.map.matrices.rows
         total = fill_scales(
-            rows, self.state, self.v, slopes, self.solver.inputs, self.size, self.scale, self.box
+            rows, self.state, self.v, slopes, self.stages.input_scales, self.size, self.scale, self.box
         )
         if not total < UNBOUNDED:
             raise QPFailure("the inputs or the rows are not finite")
@@ -199,7 +194,7 @@ class _CondensedQP:
         is_violated = excess.max(axis=1) > stages.tolerances + ROUND_OFF * self.scale
         if is_violated[stages.hard].any():
             raise QPFailure("the QP's solution violates a row")
-        return float(stages.penalties[~stages.hard] @ excess[~stages.hard].sum(axis=1))
+        return float(np.vdot(stages.penalties[~stages.hard], excess[~stages.hard]))
 
     def _multiplier_sums(self, result: QPSolution) -> Array:
         if not len(result.keys):

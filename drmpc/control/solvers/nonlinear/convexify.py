@@ -20,7 +20,7 @@ def convexify(
     """The Hessian and gradient to solve `program` with. `last` solved the QP before. `hessian` is overwritten."""
     unit = program.unit
     diagonal = hessian.ravel()[:: len(hessian) + 1]
-    slope = float(np.abs(gradient * unit).max())
+    slope = float(np.abs(gradient * unit).max()) or program.steepest_penalty()
     if not math.isfinite(slope + diagonal.sum()):
         raise QPFailure("the derivatives are not finite")
     floor = PROXIMAL * slope or _FLAT_PROXIMAL * np.abs(diagonal * unit**2).max() or 1.0

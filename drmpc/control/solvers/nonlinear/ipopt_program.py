@@ -43,9 +43,9 @@ class IpoptProgram(NamedTuple):
 
 
 def program_key(task: Task, substeps: int) -> tuple[object, ...]:
-    """All that `build_program` reads, besides the problem and the options."""
+    """All that `build_program` reads, besides the problem, its costs and the options."""
     gain = None if task.gain is None else task.gain.tobytes()
-    return task.policy, task.stages.bound_rows, task.count, gain, substeps
+    return task.policy, task.stages.bound_rows, task.stages.hard.tobytes(), task.count, gain, substeps
 
 
 @symbolic
@@ -64,6 +64,7 @@ def build_program(task: Task, substeps: int, options: Mapping[str, object]) -> I
     unit = ca.MX.sym("unit", stages.m)
     row_unit = ca.MX.sym("row_unit", len(stages.names))
     cost_unit = ca.MX.sym("cost_unit")
+    prices = ca.MX.sym("prices", *_slack_shape(task))
 
     w = _nodes(task, ca.horzcat(first, ca.diag(unit[:n]) @ states), ca.diag(unit[n:]) @ inputs)
     values = _values(task, substeps, w, data)
@@ -72,11 +73,10 @@ def build_program(task: Task, substeps: int, options: Mapping[str, object]) -> I
     cost = ca.sum2(values[-1, :])
     if soft:
         rows[soft, :] -= slacks if has_recourse else slacks[:, (np.arange(nodes) // count).tolist()]
-        amount = slacks @ data[-1, :].T if has_recourse else ca.sum2(slacks)
-        cost += ca.dot(stages.penalties[soft] * row_unit[soft], amount)
+        cost += ca.dot(prices, slacks)
 
     variables = ca.veccat(states, inputs, slacks)
-    given = ca.veccat(first, data, unit, row_unit, cost_unit)
+    given = ca.veccat(first, data, unit, row_unit, cost_unit, prices)
     nlp = {"x": variables, "p": given, "f": cost / cost_unit, "g": ca.densify(ca.veccat(gaps, rows))}
     solver = ca.nlpsol("scenarios", "ipopt", nlp, dict(options))
     return IpoptProgram(solver, ca.Function("expand", [variables, given], [w]))
@@ -105,7 +105,9 @@ def program_arguments(start: Iterate, units: Units) -> dict[str, Array]:
         "x0": variables(states, inputs, 0.0),
         "lbx": variables(-np.inf, lower, 0.0),
         "ubx": variables(np.inf, upper, np.inf),
-        "p": _stacked(start.point[:n, : task.count], start.point[stages.m :], *units),
+        "p": _stacked(
+            start.point[:n, : task.count], start.point[stages.m :], *units, _slack_prices(start, units)
+        ),
         "lbg": _stacked(gaps, np.full(start.shift.shape, -np.inf)),
         "ubg": _stacked(gaps, -start.shift / units.rows),
     }
@@ -121,6 +123,15 @@ def _slack_shape(task: Task) -> tuple[int, int]:
     soft_rows = int((~task.stages.hard).sum())
     steps = task.stages.horizon + 1
     return soft_rows, steps * task.count if task.policy.has_recourse else steps
+
+
+def _slack_prices(start: Iterate, units: Units) -> Array:
+    """The cost of a unit of each slack."""
+    task = start.task
+    prices = (task.stages.penalties * units.rows)[~task.stages.hard]
+    if task.policy.has_recourse:
+        return prices.repeat(task.count, axis=1) * start.point[-1]
+    return prices
 
 
 def _free_inputs(task: Task, w: Array) -> Array:

@@ -70,7 +70,7 @@ class _MixedRows:
         self.holds = stages.shift > -np.inf
         self.kinds = RowKinds(
             steps=steps,
-            penalties=np.append(stages.penalties, 1.0),
+            penalties=np.append(stages.penalties, np.ones(steps)),
             tolerances=np.append(stages.tolerances, 0.0),
             softness=np.append(stages.softness, 1.0),
             group_hard=np.append(stages.hard, False).repeat(steps),

@@ -64,7 +64,7 @@ class Recourse:
         nodes = values.shape[1]
         scale = iterate.scale[stages.n :, None]
         size = np.where(iterate.size > 0, iterate.size, 1.0)
-        unit = self._cost_scale(values, size) / nodes
+        unit = (self._cost_scale(values, size) or self._penalty_scale(scale) or 1.0) / nodes
         if not math.isfinite(unit):
             raise QPFailure("the derivatives are not finite")
         tightening = INSIDE * scale
@@ -74,7 +74,9 @@ class Recourse:
         price = _HARD_PRICE * unit * nodes / scale / stages.softness[:, None]
         if stages.kinds.any_soft:
             weights = np.maximum(iterate.point[-1], _LEAST_WEIGHT / self.count)
-            price = np.where(stages.hard[:, None], price, stages.penalties[:, None] * weights)
+            price = np.where(
+                stages.hard[:, None], price, stages.penalties.repeat(self.count, axis=1) * weights
+            )
         return TreeQP(
             stages=stages,
             count=self.count,
@@ -96,7 +98,11 @@ class Recourse:
         slopes = np.abs(values[self.stages.gradient]).sum(axis=1)
         curvatures = np.abs(values[pattern[:, 0]]).sum(axis=1)
         areas = size[pattern[:, 1]] * size[pattern[:, 2]]
-        return float(slopes @ size + _CURVATURE_SHARE * curvatures @ areas) or 1.0
+        return float(slopes @ size + _CURVATURE_SHARE * curvatures @ areas)
+
+    def _penalty_scale(self, row_scale: Array) -> float:
+        """What the soft rows cost when each is violated by its scale."""
+        return float((self.stages.penalties * row_scale)[~self.stages.hard].sum())
 
     def _solve(self, iterate: Iterate, qp: TreeQP) -> Step:
         distance = _FARTHEST

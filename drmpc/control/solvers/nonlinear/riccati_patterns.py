@@ -22,7 +22,8 @@ class RiccatiPatterns(NamedTuple):
 
 
 def riccati_patterns(stages: Stages) -> RiccatiPatterns:
-    return stages.problem.compiled(("riccati patterns", stages.bound_rows), lambda: _list_products(stages))
+    key = ("riccati patterns", stages.bound_rows, stages.has_cost)
+    return stages.problem.compiled(key, lambda: _list_products(stages))
 
 
 def _list_products(stages: Stages) -> RiccatiPatterns:

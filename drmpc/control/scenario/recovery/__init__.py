@@ -1,0 +1,1 @@
+"""The plan that violates least, which stands in for a failed one."""
