@@ -8,7 +8,8 @@ import numpy as np
 from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array
 from drmpc.modeling import integrators
-from drmpc.modeling.expressions.tape import SUBSTEPS, Program
+from drmpc.modeling.expressions.noise import round_off
+from drmpc.modeling.expressions.tape import SUBSTEPS, Program, Tape
 from drmpc.modeling.read_only import read_only
 
 METHODS = ("auto", "rk4", "implicit")
@@ -61,6 +62,8 @@ class Dynamics(Frozen):
     Attributes:
         method: "discrete", "exact" (linear in the state), "rk4" or "implicit".
         algebraic_inputs: Which algebraic variables depend directly on an input.
+        jacobian: The derivative of the rates by the states, a function of (x, u, p, z).
+        has_jumps: Whether an operation in the equations can jump.
     """
 
     def __init__(
@@ -93,11 +96,12 @@ class Dynamics(Frozen):
             z_by_u = ca.solve(slope, ca.jacobian(residual, u))
             algebraic_inputs[:] = [not z_by_u[row, :].is_zero() for row in range(len(guess))]
         self.algebraic_inputs = read_only(algebraic_inputs)
-        self._jacobian = ca.Function("jacobian", symbols, [jacobian])
+        self.jacobian = ca.Function("jacobian", symbols, [jacobian])
+        self.has_jumps = not (has_no_jumps(f) and has_no_jumps(g))
 
         if method != "auto":
             self.method = method
-        elif not len(guess) and not ca.symvar(jacobian) and has_no_jumps(f):
+        elif not len(guess) and not ca.symvar(jacobian) and not self.has_jumps:
             self.method = "exact"
             self._matrix = ca.evalf(jacobian).full()
         else:
@@ -106,7 +110,7 @@ class Dynamics(Frozen):
 
     def _is_stiff(self, nominal: Array, accuracy: float) -> bool:
         """Judged at two probes. It affects speed only, since either method is refined until it is accurate."""
-        probes = [self._jacobian(level, level, nominal, self.guess).full() for level in (0.0, 1.0)]
+        probes = [self.jacobian(level, level, nominal, self.guess).full() for level in (0.0, 1.0)]
         rates = [np.abs(np.linalg.eigvals(probe)).max() for probe in probes if np.isfinite(probe).all()]
         # The implicit method has the lower order, so it pays later the more accuracy is asked for.
         factor = min(max(1.0, (_STIFF_ACCURACY / accuracy) ** 0.5), _MOST_STIFF_FACTOR)
@@ -132,6 +136,25 @@ class Dynamics(Frozen):
         converged = ca.fabs(z - root) <= _NEWTON_RELATIVE * (ca.fabs(z) + ca.fabs(guess)) + _NEWTON_ABSOLUTE
         return z + ca.if_else(converged, 0, np.nan)
 
+    def follow(self, x: ca.SX, u: ca.SX, p: ca.SX, z_near: ca.SX) -> ca.SX:
+        """The algebraic variables, from those of a state nearby."""
+        if not z_near.numel():
+            return z_near
+        if self._linear_in_z:
+            return self._newton(x, u, p, ca.SX.zeros(z_near.numel()))
+        return self._newton(x, u, p, self._newton(x, u, p, z_near))
+
+    def rate_noise(self, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
+        """A bound on the round-off in each state's rate."""
+        symbols = self.f.sx_in()
+        z_noise = ca.SX(0, 1)
+        if z.numel():
+            residual = self.g(*symbols)
+            residual_noise = round_off(residual, symbols[-1], ca.SX.zeros(z.numel()))
+            z_noise = ca.fabs(ca.solve(ca.jacobian(residual, symbols[-1]), residual_noise))
+        noise = round_off(self.f(*symbols), symbols[-1], z_noise)
+        return ca.Function("noise", symbols, [noise])(x, u, p, z)
+
     def advance(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
         """The state one time step later, given the algebraic variables `z` at its start."""
         if self.method == "discrete":
@@ -140,38 +163,54 @@ class Dynamics(Frozen):
             transition, gain = integrators.exponential(self._matrix, self.dt)
             forcing = self.f(ca.SX.zeros(x.numel()), u, p, z)
             return ca.densify(ca.sparsify(ca.DM(transition)) @ x + ca.sparsify(ca.DM(gain)) @ forcing)
-        return self.integrate(program, x, u, p, z)
+        return self.integrate(program, [x, u, p, z], ca.SX(0, 1))[0]
 
-    def integrate(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> ca.SX:
-        """The state after the program's substeps."""
-        nx = x.numel()
+    def integrate(self, program: Program, point: list[ca.SX], roughness: ca.SX) -> tuple[ca.SX, ca.SX]:
+        """The state after the program's substeps, and how rough they were.
+
+        Args:
+            program: Takes the loop.
+            point: (x, u, p, z) at the start.
+            roughness: For each state, a sum to which each substep adds the square of its own. It becomes NaN
+                if an implicit substep may have passed over growth. An empty one spares that work.
+        """
+        x, u, p, z = point
         implicit = self.method == "implicit"
+        done = ca.SX.zeros(1 if implicit else 0)  # The share of the substeps
+        parts = (x, z, roughness, done)
+        offsets = np.cumsum([0, *(part.numel() for part in parts)]).tolist()
 
         def substep(carried: ca.SX) -> ca.SX:
-            """(x, z) a substep later. The implicit method also carries the share of the substeps that is done."""
-            start, z_start, done = ca.vertsplit(carried, [0, nx, nx + z.numel(), carried.numel()])
-
-            def z_at(state: ca.SX) -> ca.SX:
-                if state is start or not z.numel():
-                    return z_start
-                if self._linear_in_z:
-                    return self.algebraic(program, state, u, p)
-                return self._newton(state, u, p, self._newton(state, u, p, z_start))
+            start, z_start, total, done = ca.vertsplit(carried, offsets)
 
             def rate(state: ca.SX) -> ca.SX:
-                return self.f(state, u, p, z_at(state))
+                return self.f(state, u, p, z_start if state is start else self.follow(state, u, p, z_start))
 
-            if not implicit:
-                end = integrators.runge_kutta(rate, start, self.dt * program.fraction)
-                return ca.vertcat(end, z_at(end))
-            # Fast modes are excited when the input jumps, so substeps start short and grow.
             later = done + program.fraction
-            h = self.dt * (later**_GRADING - done**_GRADING)
-            end = integrators.rosenbrock(rate, self._jacobian(start, u, p, z_start), start, h)
-            return ca.vertcat(end, z_at(end), later)
+            if implicit:
+                # Fast modes are excited when the input jumps, so substeps start short and grow.
+                h = self.dt * (later**_GRADING - done**_GRADING)
+                jacobian = self.jacobian(start, u, p, z_start)
+                end, rough = integrators.rosenbrock(rate, jacobian, start, h)
+                if total.numel():
+                    rough += ca.if_else(integrators.grows_slowly(jacobian, h), 0, np.nan)
+            else:
+                end, rough = integrators.runge_kutta(rate, start, self.dt * program.fraction)
+            if total.numel():
+                total += rough**2
+            return ca.vertcat(end, self.follow(end, u, p, z_start), total, later)
 
-        done = ca.SX.zeros(1 if implicit else 0)
-        return program.loop(ca.vertcat(x, z, done), substep, SUBSTEPS, constant=done.numel())[:nx]
+        constant = roughness.numel() + done.numel()
+        carried = program.loop(ca.vertcat(*parts), substep, SUBSTEPS, constant=constant)
+        end, _, total, _ = ca.vertsplit(carried, offsets)
+        return end, total
+
+    def checked_tape(self) -> Tape:
+        """(x, u, p) -> the next state and each state's roughness, as from `integrate`."""
+        program = Program()
+        x, u, p, _ = self.f.sx_in()
+        point = [x, u, p, self.algebraic(program, x, u, p)]
+        return Tape([x, u, p], ca.vertcat(*self.integrate(program, point, ca.SX.zeros(x.numel()))), program)
 
 
 def has_no_jumps(function: ca.Function) -> bool:

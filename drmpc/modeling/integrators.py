@@ -1,6 +1,7 @@
 """One substep of each integration method as a CasADi expression, and the test of its accuracy."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -19,41 +20,65 @@ _NOISE_SHARE = 1e-10  # Of the largest state: a state below this is round-off fr
 _TINY = 1e-300  # Avoids 0 / 0 where every state is 0.
 
 
-def runge_kutta(rate: Rate, x: ca.SX, h: ca.SX) -> ca.SX:
+class Substep(NamedTuple):
+    """The state after a substep, and its distance from a result of order 2 that the same stages give."""
+
+    end: ca.SX
+    roughness: ca.SX
+
+
+def runge_kutta(rate: Rate, x: ca.SX, h: ca.SX) -> Substep:
     """The classical explicit method, of order 4."""
     half = h / 2
     k1 = rate(x)
     k2 = rate(x + half * k1)
     k3 = rate(x + half * k2)
     k4 = rate(x + h * k3)
-    return x + h * (k1 + k4 + 2 * (k2 + k3)) / 6
+    outer = k1 + k4
+    inner = k2 + k3
+    return Substep(x + h * (outer + 2 * inner) / 6, h * (outer - inner) / 6)
 
 
-def rosenbrock(rate: Rate, jacobian: ca.SX, x: ca.SX, h: ca.SX) -> ca.SX:
+def rosenbrock(rate: Rate, jacobian: ca.SX, x: ca.SX, h: ca.SX) -> Substep:
     """RODAS3: linearly implicit, L-stable, stiffly accurate, of order 3, and free of iterations.
 
     Each stage solves (2 / h − J) k_i = f(x + Σ a_ij k_j) + Σ c_ij k_j / h, and the numbers are its a and c.
     """
     inverse = 1 / h
-    solve = _factorise(2 * inverse * ca.SX.eye(x.numel()) - jacobian)
+    solve = factorise(2 * inverse * ca.SX.eye(x.numel()) - jacobian)
     start = rate(x)
     k1 = solve(start)
     k2 = solve(start + 4 * inverse * k1)
     k3 = solve(rate(x + 2 * k1) + inverse * (k1 - k2))
     last = x + 2 * k1 + k3
-    return last + solve(rate(last) + inverse * (k1 - k2 - 8 / 3 * k3))
+    k4 = solve(rate(last) + inverse * (k1 - k2 - 8 / 3 * k3))
+    return Substep(last + k4, k4)
 
 
-def _factorise(matrix: ca.SX) -> Rate:
-    """Sparse LU on the diagonal, which dominates as the substep shrinks.
+def grows_slowly(jacobian: ca.SX, h: ca.SX) -> ca.SX:
+    """Whether it is proven that no mode grows by more than the factor e in the time `h`.
 
-    Unlike QR it ignores the states' units.
+    An L-stable method damps a mode that grows much faster, at any number of substeps, and so steps over poles.
+
+    Let C be J with the absolute values of its entries off the diagonal. No eigenvalue of J lies to the right of
+    all of C's, and those lie left of 1 / h if all pivots of I − h C are positive. Units play no part in this.
+    """
+    diagonal = ca.diag(ca.diag(jacobian))
+    comparison = ca.fabs(ca.sparsify(jacobian - diagonal)) + diagonal
+    rows = _eliminate(ca.SX.eye(jacobian.size1()) - h * comparison)
+    return ca.mmin(ca.vertcat(*(row[k] for k, row in enumerate(rows)))) > 0
+
+
+def _eliminate(matrix: ca.SX) -> list[dict[int, ca.SX]]:
+    """Sparse LU on the diagonal, which dominates as the substep shrinks. Unlike QR it ignores the states' units.
+
+    Returns:
+        Each row's entries by column: L below the diagonal, U above it, and on it the inverse pivots.
     """
     size = matrix.size1()
     rows: list[dict[int, ca.SX]] = [{} for _ in range(size)]
     for i, j, entry in zip(*matrix.sparsity().get_triplet(), matrix.nonzeros(), strict=True):
         rows[i][j] = entry
-    # In place: L below the diagonal, U above it, and on it the inverse pivots.
     for k, pivot in enumerate(rows):
         pivot[k] = 1 / pivot[k]
         for row in rows[k + 1 :]:
@@ -61,6 +86,13 @@ def _factorise(matrix: ca.SX) -> Rate:
                 row[k] = row[k] * pivot[k]
                 for j in (j for j in pivot if j > k):
                     row[j] = row.get(j, 0) - row[k] * pivot[j]
+    return rows
+
+
+def factorise(matrix: ca.SX) -> Rate:
+    """The function that solves `matrix` y = right."""
+    size = matrix.size1()
+    rows = _eliminate(matrix)
 
     def solve(right: ca.SX) -> ca.SX:
         y = ca.vertsplit(right)

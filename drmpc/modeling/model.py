@@ -12,6 +12,7 @@ from drmpc._shared.checks import as_array, count, finite_array, number, unknown_
 from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array, Values
 from drmpc.modeling import conversions
+from drmpc.modeling.adaptive import FINEST_TOLERANCE, AdaptiveIntegrator
 from drmpc.modeling.dynamics import METHODS, Dynamics
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
 from drmpc.modeling.expressions.layout import Layout, Names, by_name, is_vector
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
 ACCURACY = 1e-4
 LENIENCE = 10.0  # A discretisation that a plan has settled on is kept until it is this much too coarse.
 _FINEST_ACCURACY = 1e-12  # Below this, round-off hides the error of a step.
+# The true plant's error, as a share of a state's movement: this, or this share of the accuracy if that is less.
+_TRUE_TOLERANCE = 1e-9
+_TRUE_SHARE = 1e-3
 
 
 class Model(Frozen):
@@ -70,6 +74,8 @@ class Model(Frozen):
         refines: Whether substeps are doubled until a step has that accuracy.
         substeps: The number of substeps, if they are not.
         dynamics: The equations and their discretisation in symbols, for solvers.
+        integrator: What `true_step` integrates with, or None if the model is discrete or exact.
+        true_tolerance: The relative error that `true_step` allows.
 
     Example:
         >>> tank = dr.Model.continuous(
@@ -120,7 +126,10 @@ class Model(Frozen):
         f, g = self._trace(equations, symbols, values)
         self.dynamics = Dynamics(f, g, guess, self.dt, method, self.nominal, self.accuracy)
         self.method = self.dynamics.method
-        self.refines = substeps is None and self.method in ("rk4", "implicit")
+        is_numerical = self.method in ("rk4", "implicit")
+        self.integrator = AdaptiveIntegrator(self.dynamics) if is_numerical else None
+        self.true_tolerance = max(min(_TRUE_TOLERANCE, _TRUE_SHARE * self.accuracy), FINEST_TOLERANCE)
+        self.refines = substeps is None and is_numerical
         self.substeps = 1 if substeps is None else count("substeps", substeps, most=MAX_SUBSTEPS)
         self._compiled = Compiled()
         self._freeze()
@@ -348,6 +357,34 @@ class Model(Frozen):
             return tape(*arguments, substeps=self.substeps)
         accuracy = self.accuracy * LENIENCE if substeps else self.accuracy
         result, _ = refine(tape, tape.stack(*arguments), substeps or 1, accuracy)
+        return result if any(argument.ndim == 2 for argument in arguments) else result[:, 0]
+
+    def true_step(self, x: Values, u: Values, p: Values | None = None) -> Array:
+        """The next state of a simulated plant, which does not share a controller's discretisation error.
+
+        Each sample is integrated with its own step sizes, to about 1e-9 of each state's movement, or to a
+        thousandth of `accuracy` if that is less. A fixed `substeps` plays no part.
+
+        Args:
+            x: As in `step`.
+            u: As in `step`.
+            p: As in `step`.
+
+        Returns:
+            (nx,), or (nx, n) if an argument has samples. A sample that runs away is not finite.
+
+        Raises:
+            ValueError: If a shape or a name does not fit.
+
+        Example:
+            >>> fire = dr.Model.continuous(lambda v: {"x": v.x**2 + v.u}, states=["x"], inputs=["u"], dt=1)
+            >>> fire.true_step([[0.5, 2.0]], [0.0]).round(9)
+            array([[ 1., nan]])
+        """
+        arguments = self.batch(x, u, p)
+        if self.integrator is None:
+            return self.step_tape(*arguments)
+        result = self.integrator.step(self.step_tape.stack(*arguments), self.dt, self.true_tolerance)
         return result if any(argument.ndim == 2 for argument in arguments) else result[:, 0]
 
     def observe(self, x: Values, u: Values, p: Values | None = None) -> dict[str, Array]:

@@ -81,9 +81,9 @@ class InterpreterEngine:
         out: Array,
     ) -> None:
         """See `_interpreter.run`."""
-        if not out.size and not carried:
-            return
         count = out.shape[2]
+        if not count or (not out.size and not carried):
+            return
         block = min(self._block, count + -count % _LINE_DOUBLES)
         size = self._rows * block
         unaligned = np.empty(size + _LINE_DOUBLES)

@@ -68,10 +68,6 @@ def _scalar(op: int, a: float, b: float) -> float:
         return 1.0 if a != 0 and b != 0 else 0.0
     if op == OR:
         return 1.0 if a != 0 or b != 0 else 0.0
-    if op == IF_ELSE_ZERO:
-        return b if a != 0 else 0.0
-    if op == FABS:
-        return abs(a)
     if op == SIGN:
         return math.copysign(1.0, a) if abs(a) > 0 else a
     if op == COPYSIGN:
@@ -181,6 +177,13 @@ def run(
                                 left = work[a, i]
                                 right = work[b, i]
                                 work[t, i] = left if (k * left > k * right) | (left != left) else right
+                        elif op == FABS:
+                            for i in range(n):
+                                work[t, i] = abs(work[a, i])
+                        elif op == IF_ELSE_ZERO:
+                            for i in range(n):
+                                right = work[b, i]
+                                work[t, i] = right if work[a, i] != 0 else 0.0
                         else:
                             for i in range(n):
                                 work[t, i] = _scalar(op, work[a, i], work[b, i])

@@ -109,6 +109,11 @@ class Tape:
         self._engine.scan(substeps, self._all_by_sample, _NO_STEPS, stacked, _NO_BOTH, 0, False, out)
         return out[:, 0]
 
+    def iterate(self, stacked: Array, turns: int) -> None:
+        """Replace the first rows of `stacked`, a contiguous (input, n) array, by the outputs, `turns` times."""
+        nothing = np.empty((0, turns, stacked.shape[1]))
+        self._engine.scan(1, self._all_by_sample, _NO_STEPS, stacked, _NO_BOTH, self.size, False, nothing)
+
     def scan(
         self,
         sources: Indices,
