@@ -6,6 +6,7 @@ from dataclasses import replace
 from drmpc._shared.types import Json, Parameters, Values
 from drmpc.control import BaseController, Plan
 from drmpc.control.planning_data import PlanningData, declare, merged
+from drmpc.studies.handover import Wrapping
 
 _NOT_HELD_OUT = (
     "The fixed back-offs were found on recorded rows that this first certificate does not hold out. "
@@ -13,7 +14,7 @@ _NOT_HELD_OUT = (
 )
 
 
-class BackedOff(BaseController):
+class BackedOff(Wrapping):
     """Adds a fixed back-off to every plan.
 
     Args:
@@ -30,8 +31,12 @@ class BackedOff(BaseController):
         self.planning_data = merged(controller.planning_data, tuned_on)
         self.backoff = self.problem.backoff_array(backoff) * self.problem.enforced
         self.backoff.flags.writeable = False
+        self._by_name = dict(backoff)
         self._tuned_on = tuned_on
         self._freeze()
+
+    def around(self, controller: BaseController) -> "BackedOff":
+        return BackedOff(controller, self._by_name, self._tuned_on)
 
     def plan(
         self,

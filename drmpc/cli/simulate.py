@@ -77,7 +77,8 @@ def simulate(
         print(f"\nPlot: {plot}\nReport: {page}")
     stranded = [name for name, simulation in study.items() if simulation.stranded.any()]
     if stranded:
-        complain(f"a solve failed with no plan to fall back on, for {', '.join(map(repr, stranded))}")
+        names = ", ".join(map(repr, stranded))
+        complain(f"a solve failed at the first step, or with no plan to fall back on, for {names}")
         return Exit.SOLVER_FAILED
     return Exit.DONE
 

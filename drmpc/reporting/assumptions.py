@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from drmpc.reporting.tables import Table
 from drmpc.results.study import StudyData
 
-_DEFAULT_RULE = "follow"
+_DEFAULT_RULE = "recover"
 _RULES = {
+    "recover": "After a failed solve the plan that violates least is applied. A controller that offers none "
+    "follows its last plan.",
     "follow": "After a failed solve the last plan is followed; once it runs out, the input is held.",
     "hold": "After a failed solve the last input is held.",
     "stop": "A failed solve ends the episode, and its remaining steps count as violations.",

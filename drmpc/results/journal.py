@@ -41,6 +41,8 @@ class Journal:
             "in_sample": sorted(batch.facts.in_sample),
             "max_risk": dict(batch.facts.max_risk),
             "ambiguities": sorted(batch.facts.ambiguities),
+            "spaces": sorted(batch.facts.spaces),
+            "has_lasting_draws": batch.facts.has_lasting_draws,
         }
         row = json.dumps(header), batch.name, batch.first, packed(batch.records.arrays())
         with self._open() as connection:
@@ -60,6 +62,8 @@ class Journal:
                     frozenset(header.get("in_sample", ())),
                     header.get("max_risk", {}),
                     frozenset(header.get("ambiguities", ())),
+                    frozenset(header.get("spaces", ())),
+                    header.get("has_lasting_draws", False),
                 )
                 with np.load(io.BytesIO(arrays), allow_pickle=False) as archive:
                     yield header["identity"], Batch(name, first, Records(**archive), facts)

@@ -7,12 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Mask
 
 # Stored studies hold indices into these two, so entries may only be appended.
-STATUSES = ("not run", "solved", "feasible", "infeasible", "out of budget", "failed")
+STATUSES = ("not run", "solved", "feasible", "infeasible", "out of budget", "failed", "recovery")
 VERDICTS = ("", "met", "exceeded", "floor", "infeasible", "no effect", "out of rounds", "no plan", "expired")
 Codes = NDArray[np.int8]
+
+
+def has_failed(statuses: Codes) -> Mask:
+    return statuses >= STATUSES.index("infeasible")
 
 
 class Records(NamedTuple):
@@ -45,17 +49,27 @@ class PlanFacts:
         in_sample: The episodes, of the whole study, that meet a recorded row on which these plans rest.
         max_risk: By row, the lowest risk that a certificate allowed.
         ambiguities: The certificates' sets, as text.
+        spaces: Where those sets sit.
+        has_lasting_draws: Whether a certificate sampled a constant or a recorded trajectory.
     """
 
     in_sample: frozenset[int] = frozenset()
     max_risk: Mapping[str, float] = field(default_factory=dict)
     ambiguities: frozenset[str] = frozenset()
+    spaces: frozenset[str] = frozenset()
+    has_lasting_draws: bool = False
 
     def merged(self, other: "PlanFacts") -> "PlanFacts":
         max_risk = dict(self.max_risk)
         for row, risk in other.max_risk.items():
             max_risk[row] = min(risk, max_risk.get(row, risk))
-        return PlanFacts(self.in_sample | other.in_sample, max_risk, self.ambiguities | other.ambiguities)
+        return PlanFacts(
+            self.in_sample | other.in_sample,
+            max_risk,
+            self.ambiguities | other.ambiguities,
+            self.spaces | other.spaces,
+            self.has_lasting_draws or other.has_lasting_draws,
+        )
 
 
 class Batch(NamedTuple):

@@ -18,6 +18,7 @@ class ControllerSettings(TypedDict):
         horizon: The steps of a plan.
         max_risk: By row, the risk that its certificates allow.
         ambiguity: The set of its certificates, as text.
+        space: Where that set sits, unless that is on each margin.
         uncertainty: What it samples, as text.
         state_error: Where its certificates get the error of a measured state: "covariance", "trial episodes"
             or "none".
@@ -27,6 +28,7 @@ class ControllerSettings(TypedDict):
     horizon: int
     max_risk: NotRequired[dict[str, float]]
     ambiguity: NotRequired[str]
+    space: NotRequired[str]
     uncertainty: NotRequired[str]
     state_error: NotRequired[str]
 

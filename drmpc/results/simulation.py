@@ -10,7 +10,7 @@ from drmpc._shared.checks import known_names
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array, Json, Mask
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES
-from drmpc.results.records import STATUSES, VERDICTS, Codes, Records
+from drmpc.results.records import STATUSES, VERDICTS, Codes, Records, has_failed
 from drmpc.results.settings import ControllerSettings, Limit
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
@@ -22,7 +22,6 @@ from drmpc.risk.statistics.intervals import Interval
 if TYPE_CHECKING:
     import pandas as pd
 
-_FIRST_FAILURE = STATUSES.index("infeasible")
 _OTHER_ROWS = "Simulate on recorded rows that it has not seen, or let it plan with fewer"
 
 
@@ -55,9 +54,10 @@ class Simulation:
         planned_rows: The rows of the controller's own problem. The fields up to `horizon_backoff` go by them,
             and are None unless it certifies its plans.
         planned_offsets: For each of them, the step of a plan's first margin.
-        verdicts: Each plan's verdict, as a code, (episode, step). `verdict_counts` names them.
-        certified: The certified risk of the step that was applied, (episode, step, row).
-        backoffs: The back-off at that step, (episode, step, row).
+        verdicts: Each applied plan's verdict, as a code, (episode, step). `verdict_counts` names them.
+        certified: The plans' own figure for each step, or NaN, (episode, step, row). `certified_risk` says
+            what that bounds.
+        backoffs: Each applied plan's back-off at the row's reach, (episode, step, row).
         horizon_risk: The certified risk, as a mean over the episode's plans, (episode, row, horizon).
         horizon_observed: Likewise, the share of the certificates' samples that violate.
         horizon_backoff: Likewise, the back-off.
@@ -65,6 +65,7 @@ class Simulation:
             None if none does.
         dependence: Why the recorded rows cannot pass as independent samples, or "".
         warnings: Lesser doubts about them, which a certificate repeats.
+        withheld: For each of `rows` that has no `certified_risk` although plans were certified, the reason.
 
     Example:
         >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
@@ -107,6 +108,7 @@ class Simulation:
     in_sample: Mask | None = None
     dependence: str = ""
     warnings: list[str] = field(default_factory=list)
+    withheld: dict[str, str] = field(default_factory=dict)
 
     @property
     def episodes(self) -> int:
@@ -125,8 +127,8 @@ class Simulation:
 
     @property
     def failed(self) -> Mask:
-        """Where the controller gave no plan, (episode, step)."""
-        return self.statuses >= _FIRST_FAILURE
+        """Where the solve failed, even if its recovery was applied, (episode, step)."""
+        return has_failed(self.statuses)
 
     @property
     def stranded(self) -> Mask:
@@ -230,15 +232,23 @@ class Simulation:
         return self.margins[:, :, self._row(constraint)][self.violated(constraint)]
 
     def certified_risk(self, constraint: str) -> Array:
-        """The first-step risk that each applied plan was certified for, or NaN, (episode, step).
+        """The bound on the probability that each step violates, (episode, step).
+
+        It is the `first_step` figure of the plan that was applied one reach earlier, and before the reach that of
+        the first plan. It is 1 where that input had no certificate, and once an episode is lost.
 
         Args:
             constraint: One of `rows`.
+
+        Returns:
+            NaN throughout if the controller certifies nothing, or if `withheld` says why its figures do not apply.
         """
         known_names("constraint", [constraint], self.rows)
-        if self.certified is None or constraint not in self.planned_rows:
+        if self.certified is None or constraint in self.withheld or constraint not in self.planned_rows:
             return np.full(self.statuses.shape, np.nan)
-        return self.certified[:, :, self.planned_rows.index(constraint)]
+        figures = self.certified[:, :, self.planned_rows.index(constraint)]
+        lost = ~np.isfinite(self.states[:, 1:]).all(axis=2)
+        return np.where(np.isnan(figures) | lost, 1.0, figures)
 
     def verdict_counts(self) -> dict[str, int]:
         """How many plans ended with each verdict."""
@@ -322,7 +332,7 @@ class Simulation:
             ("", self.state_names, self.states[:, :-1]),
             ("", self.input_names, self.inputs),
             ("margin:", self.rows, self.margins),
-            ("certified:", self.planned_rows, self.certified),
+            ("certified:", self.planned_rows, self._certified_risks()),
             ("backoff:", self.planned_rows, self.backoffs),
         ]
         for prefix, names, values in quantities:
@@ -333,6 +343,16 @@ class Simulation:
                 is_taken = label in columns or label == "controller"
                 columns[f"quantity:{label}" if is_taken else label] = values[..., index].ravel()
         return pd.DataFrame(columns)
+
+    def _certified_risks(self) -> Array | None:
+        """`certified_risk` by planned row, and NaN for one that is not judged."""
+        if self.certified is None:
+            return None
+        risks = np.full_like(self.certified, np.nan)
+        for index, row in enumerate(self.planned_rows):
+            if row in self.rows:
+                risks[:, :, index] = self.certified_risk(row)
+        return risks
 
     def parts(self) -> tuple[dict[str, Json], dict[str, np.ndarray]]:
         """The fields that are plain JSON values, and those that are arrays. Those that are None are left out."""

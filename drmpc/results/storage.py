@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.npyio import NpzFile
 
 from drmpc.io.files import Location, write_atomically
+from drmpc.results import withheld
 from drmpc.results.settings import StudySettings
 from drmpc.results.simulation import Simulation
 
@@ -22,6 +23,8 @@ STUDY_FILE = "study.npz"
 JOURNAL_FILE = "unfinished.sqlite"
 
 _RECORDED = re.compile(r"recorded data \([\d, ]+\)")  # How settings describe a table
+# How they describe constants, and a per-step table with more than one axis
+_LASTING = re.compile(r"\bconstant[ =]|per step [^;]*recorded data \(\d+, \d")
 _RUN_AGAIN = (
     "Call simulate again with out= its folder, which keeps the episodes and returns a study that knows"
 )
@@ -88,6 +91,7 @@ def _read(archive: NpzFile) -> tuple[dict[str, Simulation], StudySettings]:
         simulation = Simulation(**fields)
         if header["version"] == 1:
             simulation = _of_unknown_holdout(simulation, header["settings"])
+            simulation = _of_unknown_premises(simulation, header["settings"])
         simulations[simulation.name] = simulation
     return simulations, header["settings"]
 
@@ -101,3 +105,21 @@ def _of_unknown_holdout(simulation: Simulation, settings: StudySettings) -> Simu
     if tables.intersection(_RECORDED.findall(json.dumps(simulation.settings))):
         return replace(simulation, dependence=doubt)
     return replace(simulation, warnings=[doubt])
+
+
+def _of_unknown_premises(simulation: Simulation, settings: StudySettings) -> Simulation:
+    """The settings name the sources, but not the rows that they reach. So a doubt holds for every row."""
+    if simulation.certified is None:
+        return simulation
+    sources = f"{settings['uncertainty']}; {simulation.settings.get('uncertainty', '')}"
+    is_filtered = simulation.settings.get("state_error") == "covariance"
+    has_error = simulation.estimates is not None or "state error" in sources
+    reasons = {}
+    for row in simulation.rows:
+        if row not in simulation.planned_rows:
+            reasons[row] = withheld.OTHER_CONSTRAINT
+        elif _LASTING.search(sources):
+            reasons[row] = withheld.LASTING_DRAW
+        elif has_error and not is_filtered:
+            reasons[row] = withheld.STATE_ERROR
+    return replace(simulation, withheld=reasons)

@@ -9,6 +9,7 @@ import numpy as np
 
 from drmpc._shared.text import confidence_level, percent, percent_down
 from drmpc._shared.types import Array
+from drmpc.results import withheld
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
@@ -24,7 +25,9 @@ class ControllerSummary(NamedTuple):
     controller: str
     violation_rate: Interval
     episode_rate: Interval
-    certified_risk: float  # The mean over the applied plans, for the constraint where it is highest
+    certified_risk: (
+        float  # The mean over all steps, for the constraint where it is highest. NaN if one has none.
+    )
     met: float  # The share of plans whose certificate holds
     cost: Interval
     cost_difference: Interval  # From the first controller, paired by episode
@@ -43,7 +46,7 @@ class ConstraintSummary(NamedTuple):
     violation_rate: Interval
     episode_rate: Interval
     allowed: float
-    certified_risk: float  # The mean over the applied plans
+    certified_risk: float  # The mean over all steps
     certified_risk_max: float
     overshoot_mean: float
     overshoot_max: float
@@ -58,13 +61,13 @@ def _controller_summary(study: StudyData, name: str, confidence: float) -> Contr
     simulation = study[name]
     first = next(iter(study))
     comparable = simulation.cost_class == study[first].cost_class
-    certified = [_skipping_nan(np.mean, simulation.certified_risk(row)) for row in simulation.rows]
+    certified = [simulation.certified_risk(row).mean() for row in simulation.rows]
     verdicts = simulation.verdict_counts()
     return ControllerSummary(
         controller=name,
         violation_rate=simulation.violation_rate(confidence=confidence),
         episode_rate=simulation.episode_rate(confidence=confidence),
-        certified_risk=_skipping_nan(np.max, np.array(certified)),
+        certified_risk=float(np.max(certified)) if certified else np.nan,
         met=verdicts.get("met", 0) / sum(verdicts.values()) if verdicts else np.nan,
         cost=simulation.cost(confidence=confidence),
         cost_difference=study.cost_difference(name, first, confidence=confidence)
@@ -94,8 +97,8 @@ def _constraint_summary(study: StudyData, name: str, constraint: str, confidence
         violation_rate=simulation.violation_rate(constraint, confidence=confidence),
         episode_rate=simulation.episode_rate(constraint, confidence=confidence),
         allowed=np.nan if allowed is None else allowed,
-        certified_risk=_skipping_nan(np.mean, certified),
-        certified_risk_max=_skipping_nan(np.max, certified),
+        certified_risk=float(certified.mean()),
+        certified_risk_max=float(certified.max()),
         overshoot_mean=_skipping_nan(np.mean, overshoots),
         overshoot_max=_skipping_nan(np.max, overshoots),
     )
@@ -224,4 +227,4 @@ def _troubles(simulation: Simulation) -> list[str]:
         share = sum(unmet.values()) / sum(verdicts.values())
         reasons = ", ".join(f"{verdict}: {count:,}" for verdict, count in unmet.items())
         sentences.append(f"{percent(share)} of its plans were not certified to the allowed risk ({reasons}).")
-    return sentences
+    return sentences + withheld.sentences(simulation.withheld)

@@ -8,13 +8,13 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.adapters.policy import PolicyController
-from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.planning_data import declare
-from drmpc.estimation.state_error import ErrorSource, WithStateError
+from drmpc.estimation.state_error import ErrorSource
 from drmpc.results.records import STATUSES, Codes
 from drmpc.studies.certificate_log import CertificateLog
 from drmpc.studies.conditions import FailureRule
+from drmpc.studies.handover import with_state_error
 
 _SOLVED = STATUSES.index(Status.SOLVED.value)
 _FAILED = STATUSES.index(Status.FAILED.value)
@@ -66,35 +66,35 @@ class Planner:
         return inputs
 
     def _act(self, step: int, x: Array, episode: int, error: ErrorSource | None) -> Array:
-        plan = self._plan(step, x, episode, error)
-        if plan.solved:
-            u = plan.u
-            self._last_solved[episode] = plan
+        started = perf_counter()
+        informed = None if error is None else with_state_error(self._controller, error)
+        plan = (informed or self._controller).plan(x, previous=self._previous[episode])
+        self.times[episode, step] = perf_counter() - started
+        self.statuses[episode, step] = STATUSES.index(plan.status.value)
+
+        applied = plan
+        if self._rule == "recover" and not plan.solved and plan.recovery is not None:
+            applied = plan.recovery
+        declare(applied.planning_data)  # It may have been made in another thread, or before this study.
+        if applied.certificate is not None or applied.verdict is not None:
+            if self.certificates is None:
+                self.certificates = CertificateLog(self._controller, *self.times.shape)
+            self.certificates.add(applied, episode, step, knows_error=informed is not None)
+
+        if applied.solved:
+            u = applied.u
+            self._last_solved[episode] = applied
             if self.substeps is not None:
-                self.substeps[episode] = plan.substeps
+                self.substeps[episode] = applied.substeps
         else:
             u = self._fall_back(x, plan, self._last_solved[episode])
             if np.isfinite(u).all():
                 plan = plan.applied(u)
-        self._previous[episode] = plan
+            applied = plan
+        self._previous[episode] = applied
         if self._plans is not None:
             self._plans.append(plan)
         return u
-
-    def _plan(self, step: int, x: Array, episode: int, error: ErrorSource | None) -> Plan:
-        controller = self._controller
-        started = perf_counter()
-        if error is not None and isinstance(controller, CertifiedMPC):
-            controller = controller.replace(uncertainty=WithStateError(controller.uncertainty, error))
-        plan = controller.plan(x, previous=self._previous[episode])
-        self.times[episode, step] = perf_counter() - started
-        self.statuses[episode, step] = STATUSES.index(plan.status.value)
-        declare(plan.planning_data)  # It may have been made in another thread, or before this study.
-        if plan.certificate is not None or plan.verdict is not None:
-            if self.certificates is None:
-                self.certificates = CertificateLog(self._controller, *self.times.shape)
-            self.certificates.add(plan, episode, step)
-        return plan
 
     def _fall_back(self, x: Array, failed: Plan, last: Plan | None) -> Array:
         problem = self._problem

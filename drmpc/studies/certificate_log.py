@@ -2,17 +2,23 @@
 
 import numpy as np
 
+from drmpc._shared.types import Indices
 from drmpc.control import BaseController, Plan
 from drmpc.modeling.description import text
 from drmpc.results.records import VERDICTS, PlanFacts, Records
 from drmpc.risk.certificates.certificate import Certificate
 
+# In the premise by which a certificate says that it samples a constant or a recorded trajectory
+_LASTING_PREMISE = "as drawn anew for this plan"
+
 
 class CertificateLog:
-    """The verdicts, risks and back-offs of `count` episodes of `steps` steps.
+    """The verdicts, risks and back-offs of the applied plans, in `count` episodes of `steps` steps.
 
     Attributes:
         facts: What the certificates were asked to show, unless the controller's settings say so already.
+        needs_exact_state: Whether a certificate was of a whole closed loop on the true state, as a tube's is.
+        lacks_state_error: Whether one was made without being told of an estimate's error.
     """
 
     def __init__(self, controller: BaseController, count: int, steps: int) -> None:
@@ -25,16 +31,21 @@ class CertificateLog:
         self._sums = np.zeros((4, count, rows, self._problem.horizon))
         self._states_requirement = "max_risk" in controller.settings()
         self.facts = PlanFacts()
+        self.needs_exact_state = False
+        self.lacks_state_error = False
 
-    def add(self, plan: Plan, episode: int, step: int) -> None:
+    def add(self, plan: Plan, episode: int, step: int, *, knows_error: bool) -> None:
         if plan.verdict in VERDICTS:
             self._verdicts[episode, step] = VERDICTS.index(plan.verdict)
         certificate = plan.certificate
         if certificate is None:
             return
+        self.needs_exact_state |= certificate.scope == "closed_loop"
+        self.lacks_state_error |= not knows_error
         if not self._states_requirement:
             self._note_requirement(certificate)
         problem = self._problem
+        reaches = _reaches(certificate)
         for row, name in enumerate(problem.rows):
             if name not in certificate.risk:
                 continue
@@ -44,13 +55,27 @@ class CertificateLog:
             covered = problem.enforced[row, at]
             figures = risk, certificate.empirical[name], backoff, covered
             self._sums[:, episode, row, at] += np.where(covered, figures, 0.0)
-            if at[0] == 0 and covered[0]:
-                self._certified[episode, step, row] = risk[0]
-                self._backoffs[episode, step, row] = backoff[0]
+            if name not in reaches:
+                continue
+            lag = reaches[name] - problem.offsets[row]
+            self._backoffs[episode, step, row] = plan.backoff[name][lag]
+            # The first plan also speaks for the steps before the reach, which no input moves.
+            for ahead, bound in zip(at.tolist(), risk.tolist(), strict=True):
+                if ahead == lag or (step == 0 and ahead < lag):
+                    self._bound(episode, step + ahead, row, bound)
+
+    def _bound(self, episode: int, step: int, row: int, risk: float) -> None:
+        if step < self._certified.shape[1]:
+            self._certified[episode, step, row] = risk
 
     def _note_requirement(self, certificate: Certificate) -> None:
         asked = certificate.requirement
-        facts = PlanFacts(max_risk=asked.allowed, ambiguities=frozenset([text(asked.ambiguity)]))
+        facts = PlanFacts(
+            max_risk=asked.allowed,
+            ambiguities=frozenset([text(asked.ambiguity)]),
+            spaces=frozenset([asked.space]),
+            has_lasting_draws=any(_LASTING_PREMISE in premise for premise in certificate.premises),
+        )
         self.facts = self.facts.merged(facts)
 
     def added_to(self, records: Records) -> Records:
@@ -65,3 +90,9 @@ class CertificateLog:
             horizon_observed=observed,
             horizon_backoff=backoff,
         )
+
+
+def _reaches(certificate: Certificate) -> dict[str, int]:
+    """By row, the step that its figure in `first_step` speaks of."""
+    steps: Indices = np.concatenate(list(certificate.steps.values()))
+    return dict(zip(certificate.first_step, steps[certificate.first].tolist(), strict=True))

@@ -8,13 +8,12 @@ import numpy as np
 
 from drmpc.results import storage
 from drmpc.results.journal import Journal
-from drmpc.results.records import Batch, PlanFacts, Records
+from drmpc.results.records import Batch, PlanFacts, Records, has_failed
 from drmpc.results.settings import Identity
 from drmpc.results.simulation import records_of
 from drmpc.studies import provenance
 from drmpc.studies.loop import Loop
-
-_ROUND_OFF = 1e-9  # What another machine may differ by, as a share of the largest value
+from drmpc.studies.recheck import Stored, recheck
 
 
 class Episodes:
@@ -44,24 +43,6 @@ class Episodes:
         self.done[place] = True
         self.facts = self.facts.merged(batch.facts)
 
-    def telling(self) -> list[int]:
-        """The first episode, the costliest, and the one with most failed solves."""
-        done = np.flatnonzero(self.done)
-        if not len(done):
-            return []
-        costs = self.records.stage_costs[done].sum(axis=1)
-        failures = self.records.statuses[done].sum(axis=1)
-        return sorted({int(done[index]) for index in (0, costs.argmax(), failures.argmax())})
-
-    def mismatch(self, episode: int, again: Records) -> str | None:
-        """The first array in which a second run of an episode differs."""
-        for key, values in again.arrays().items():
-            if key == "times":
-                continue
-            if key not in self._arrays or not _agree(self._arrays[key][episode], values[0]):
-                return key
-        return None
-
 
 class Results:
     """The episodes of a running study.
@@ -72,12 +53,14 @@ class Results:
 
     Attributes:
         episodes: By controller.
+        is_first_format: Whether any were taken up from a folder of format version 1.
     """
 
     def __init__(self, loops: Mapping[str, Loop], identity: Identity) -> None:
         self._loops = loops
         self._identity = identity
         self._journal: Journal | None = None
+        self.is_first_format = False
         self.episodes = self._nothing_yet()
 
     def _nothing_yet(self) -> dict[str, Episodes]:
@@ -112,23 +95,34 @@ class Results:
                 f"{folder} holds another study: {difference}. Choose another folder, or ask to overwrite it"
             )
         self.episodes = self._nothing_yet()
+        self.is_first_format = False
         self._journal.remove()
         return False
 
     def _take_up(self, batches: Iterable[tuple[Identity, Batch]]) -> str | None:
         """Keep the batches, and say how they differ from this study if they do."""
+        edited: list[str] = []
         for identity, batch in batches:
-            if changed := provenance.differences(self._identity, identity):
+            changed = provenance.differences(self._identity, identity)
+            if changed == ["on_failure"] and not has_failed(batch.records.statuses).any():
+                changed = []  # The rule never acted.
+            if changed == ["on_failure"]:
+                return f"it was run with on_failure={identity['on_failure']!r}, which resumes it"
+            if set(changed) - {provenance.EQUATIONS}:
                 return f"it differs in {', '.join(changed)}"
+            edited = edited or changed
+            self.is_first_format |= provenance.EQUATIONS not in identity
             self.episodes[batch.name].add(batch)
-        # Code cannot be compared, so what it does is: a few stored episodes are run again.
         for name, episodes in self.episodes.items():
-            for episode in episodes.telling():
-                records, facts = self._loops[name].run(range(episode, episode + 1))
-                if key := episodes.mismatch(episode, records):
-                    return f"episode {episode} of {name!r} now gives other {key.replace('_', ' ')}"
-                episodes.facts = episodes.facts.merged(facts)  # Format version 1 stored none.
-        return None
+            if not episodes.done.any():
+                continue
+            stored = Stored(episodes.records, episodes.done, self.is_first_format)
+            difference, facts = recheck(self._loops[name], stored)
+            if difference is not None:
+                return f"for {name!r}, {difference}"
+            episodes.facts = episodes.facts.merged(facts)  # Format version 1 stored none.
+        # Said last, because an episode that differs tells the user more.
+        return "a model, a cost or a constraint has other equations" if edited else None
 
 
 def _saved(folder: Path) -> Iterator[tuple[Identity, Batch]]:
@@ -136,10 +130,3 @@ def _saved(folder: Path) -> Iterator[tuple[Identity, Batch]]:
     for name, simulation in simulations.items():
         batch = Batch(name, 0, records_of(simulation), provenance.stored_facts(simulation))
         yield settings.get("identity", {}), batch
-
-
-def _agree(stored: np.ndarray, again: np.ndarray) -> bool:
-    if stored.shape != again.shape:
-        return False
-    size = np.abs(again[np.isfinite(again)]).max(initial=0.0)
-    return np.allclose(stored, again, rtol=0, atol=_ROUND_OFF * size, equal_nan=True)

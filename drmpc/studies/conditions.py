@@ -13,7 +13,7 @@ from drmpc.studies.plant import PlantFunction
 from drmpc.studies.starts import Starts
 
 MAX_STEPS = 10_000_000
-FAILURE_RULES = ("follow", "hold", "stop")
+FAILURE_RULES = ("recover", "follow", "hold", "stop")
 FailureRule = str | Callable[[Array, Plan], Values]
 
 
@@ -51,7 +51,7 @@ class Conditions:
     problem: ControlProblem | None = None
     measure: Mapping[str, object] | None = None
     estimator: Estimator | None = None
-    on_failure: FailureRule = "follow"
+    on_failure: FailureRule = "recover"
     max_risk: float | Mapping[str, float] | None = None
     rows: Mapping[str, Indices] = field(default_factory=dict)
 

@@ -11,8 +11,10 @@ from drmpc.control import BaseController, Plan
 from drmpc.control.planning_data import Ledger, PlanningData, declare
 from drmpc.results.records import PlanFacts, Records
 from drmpc.studies.actors import Actor, BatchActor, Planner
+from drmpc.studies.certificate_log import CertificateLog
 from drmpc.studies.conditions import FailureRule
 from drmpc.studies.episode_draws import EpisodeDraws, EpisodeSampler
+from drmpc.studies.handover import ERROR_NOT_HANDED, NEEDS_EXACT_STATE
 from drmpc.studies.observer import Observer, Sensing, live_columns
 from drmpc.studies.plant import Plant
 
@@ -31,6 +33,7 @@ class Loop:
 
     Attributes:
         pilot_data: The recorded rows of the trial episodes, where their errors have a say in the plans.
+        is_pilot: Whether these are the trial episodes, of which only the errors are kept.
     """
 
     controller: BaseController
@@ -39,6 +42,7 @@ class Loop:
     sensing: Sensing
     on_failure: FailureRule
     pilot_data: PlanningData = ()
+    is_pilot: bool = False
 
     def run(self, episodes: range, plans: list[Plan] | None = None) -> tuple[Records, PlanFacts]:
         """Run these episodes. Their records do not depend on which other episodes run beside them.
@@ -62,13 +66,47 @@ class Loop:
         if self.sampler.sensor is not None or self.sampler.has_errors:
             records = records._replace(estimates=paths.given.T)
         in_sample = self.sampler.in_sample(ledger.data)
-        if actor.certificates is None:
+        if actor.certificates is None or self.is_pilot:
             return records, PlanFacts(in_sample)
+        self._check_state_known(actor.certificates, records)
         return actor.certificates.added_to(records), replace(actor.certificates.facts, in_sample=in_sample)
 
+    def retrace(self, episodes: range, records: Records) -> tuple[Array, Array, Array]:
+        """The states, margins and costs that the plant gives now, each step taken from its stored state and input."""
+        drawn = self.sampler.take(episodes)
+        known = self.plant.problem.parameters_at(0, self.sampler.steps + 1)
+        p = self.sampler.parameters(drawn, known[:-1])
+        x = records.states.T
+        u = records.inputs.T
+        taken = np.isfinite(x[:, :-1]).all(axis=0) & np.isfinite(u).all(axis=0)
+        stepped = x.copy()
+        if taken.any():
+            following = self.plant.step(x[:, :-1][:, taken], u[:, taken], p[:, taken], None)
+            stepped[:, 1:][:, taken] = np.where(np.isfinite(following).all(axis=0), following, np.nan)
+        margins, costs = self.plant.judge(x, u, p, self.sampler.parameters(drawn, known[1:]))
+        return stepped.T, margins.T, costs.T
+
+    @property
+    def is_plain_policy(self) -> bool:
+        """Whether episodes can run without making plans."""
+        return isinstance(self.controller, PolicyController) and not callable(self.on_failure)
+
+    def has_state_error(self, records: Records) -> bool:
+        """Whether the controller was ever given another state than the true one."""
+        if records.estimates is None:
+            return False
+        return bool((np.abs(records.states[:, :-1, self.plant.seen] - records.estimates) > 0).any())
+
+    def _check_state_known(self, certificates: CertificateLog, records: Records) -> None:
+        if not self.has_state_error(records):
+            return
+        if certificates.needs_exact_state:
+            raise ValueError(NEEDS_EXACT_STATE)
+        if certificates.lacks_state_error and self.sensing.sensor is not None:
+            raise ValueError(ERROR_NOT_HANDED)
+
     def _actor(self, count: int, plans: list[Plan] | None) -> Actor:
-        needs_plans = plans is not None or callable(self.on_failure)
-        if isinstance(self.controller, PolicyController) and not needs_plans:
+        if isinstance(self.controller, PolicyController) and self.is_plain_policy and plans is None:
             return BatchActor(self.controller, self.on_failure, count, self.sampler.steps)
         return Planner(self.controller, self.on_failure, count, self.sampler.steps, plans)
 

@@ -26,6 +26,8 @@ class Plant:
 
     Attributes:
         problem: The costs and constraints, on the plant's model.
+        is_function: Whether a Python function takes the place of that model's equations.
+        is_integrated: Whether those are integrated numerically.
         seen: Where each of the controller's states is among the plant's.
         judged: The rows of `problem` that a closed loop has to meet.
     """
@@ -42,7 +44,9 @@ class Plant:
             self._takes_parameters = _takes_parameters(given)
         elif given is not None:
             raise TypeError(f"plant must be a drmpc.Model or a function (x, u), got {type(given).__name__}")
+        self.is_function = self._function is not None
         self.model = self.problem.model
+        self.is_integrated = not self.is_function and self.model.method in ("rk4", "implicit")
         designed = problem.model
         _check_fit(self.model, designed)
         self._is_designed = self.model is designed
@@ -85,8 +89,7 @@ class Plant:
         """
         problem = self.problem
         shape = u.shape[1:]
-        first_input = np.broadcast_to(problem.initial_input[:, None, None], u[:, :1].shape)
-        u_before = _columns(np.concatenate([first_input, u[:, :-1]], axis=1))
+        u_before = _columns(inputs_before(problem, u))
         start = _columns(x[:, :-1])
         end = _columns(x[:, 1:])
         u = _columns(u)
@@ -123,6 +126,12 @@ class Plant:
         effect = np.abs(margins_from(*true) - margins_from(*told))
         found = margins[:, at_limit]
         margins[:, at_limit] = np.where(is_round_off(found, effect, tolerances), 0.0, found)
+
+
+def inputs_before(problem: ControlProblem, u: Array) -> Array:
+    """For the inputs `u`, (nu, step, n), those of the step before."""
+    first = np.broadcast_to(problem.initial_input[:, None, None], u[:, :1].shape)
+    return np.concatenate([first, u[:, :-1]], axis=1)
 
 
 def _columns(paths: Array) -> Array:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TypedDict, cast
 
 import numpy as np
@@ -13,14 +14,18 @@ from drmpc.assurance.certified import CertifiedMPC
 from drmpc.io.files import versions
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.description import text
+from drmpc.modeling.expressions.compiled import symbolic
+from drmpc.results import withheld
 from drmpc.results.records import PlanFacts
 from drmpc.results.settings import ControllerSettings, Identity, Limit, StudySettings
 from drmpc.results.simulation import Simulation
 from drmpc.studies.conditions import Conditions
+from drmpc.studies.handover import unwrapped
 from drmpc.studies.loop import Loop
 
 _DIGESTED_STEPS = 50_000  # Enough to tell two studies apart, and quick to draw.
 _IDENTIFYING = ("design", "steps", "episodes", "seed", "plant", "measure", "estimator", "on_failure")
+EQUATIONS = "equations"  # The key of an identity that format version 1 lacks
 _OR = " or "  # Between the ambiguity sets of a controller that switches
 
 
@@ -69,13 +74,15 @@ def _controller_settings(loop: Loop, facts: PlanFacts) -> ControllerSettings:
         settings["max_risk"] = dict(facts.max_risk)
     if facts.ambiguities:
         settings["ambiguity"] = _OR.join(sorted(facts.ambiguities))
+    if facts.spaces - {"margin"}:
+        settings["space"] = _OR.join(sorted(facts.spaces))
     if loop.sensing.sensor is not None and "ambiguity" in settings:
         settings["state_error"] = _state_error(loop)
     return settings
 
 
 def _state_error(loop: Loop) -> str:
-    if not isinstance(loop.controller, CertifiedMPC):
+    if not isinstance(unwrapped(loop.controller), CertifiedMPC):
         return "none"
     return "covariance" if loop.sensing.pilot is None else "trial episodes"
 
@@ -85,7 +92,11 @@ def stored_facts(simulation: Simulation) -> PlanFacts:
     in_sample = frozenset(np.flatnonzero(~simulation.held_out).tolist())
     settings = simulation.settings
     ambiguities = settings["ambiguity"].split(_OR) if "ambiguity" in settings else []
-    return PlanFacts(in_sample, settings.get("max_risk", {}), frozenset(ambiguities))
+    spaces = settings.get("space", "margin").split(_OR) if ambiguities else []
+    has_lasting_draws = withheld.LASTING_DRAW in simulation.withheld.values()
+    return PlanFacts(
+        in_sample, settings.get("max_risk", {}), frozenset(ambiguities), frozenset(spaces), has_lasting_draws
+    )
 
 
 def study_settings(
@@ -137,6 +148,7 @@ def _fingerprint(loops: Mapping[str, Loop]) -> Identity:
     return {
         "controllers": cast(Json, [describe(name, loop, PlanFacts()) for name, loop in loops.items()]),
         "problems": [_problem_digest(loop.controller.problem, sampler.steps) for loop in loops.values()],
+        EQUATIONS: [_equations_digest(loop) for loop in loops.values()],
         "uncertainty or x0": _digest(sampler.starts, *recorded, *drawn),
     }
 
@@ -144,6 +156,20 @@ def _fingerprint(loops: Mapping[str, Loop]) -> Identity:
 def _problem_digest(problem: ControlProblem, steps: int) -> str:
     profiles = problem.parameters_at(0, min(steps, _DIGESTED_STEPS) + problem.horizon)
     return _digest(problem.penalties, problem.enforced, problem.input_lower, problem.input_upper, profiles)
+
+
+@symbolic
+def _equations_digest(loop: Loop) -> str:
+    """Of the traced functions, so that an edit shows even where no stored step meets it."""
+    digest = hashlib.sha256()
+    for problem in (loop.controller.problem, loop.plant.problem):
+        model = problem.model
+        digest.update(repr((model.nominal.tolist(), model.method, model.accuracy, model.substeps)).encode())
+        costs = (problem.stage_function, problem.terminal_function)
+        for function in (model.dynamics.f, model.dynamics.g, problem.row_function, *costs):
+            with suppress(RuntimeError):  # A callback into Python has no such form. Stored steps check it.
+                digest.update(function.serialize().encode())
+    return digest.hexdigest()
 
 
 def _digest(*arrays: np.ndarray) -> str:
@@ -155,7 +181,8 @@ def _digest(*arrays: np.ndarray) -> str:
 
 def differences(identity: Identity, stored: Identity) -> list[str]:
     """The keys in which a stored study is not this one."""
-    return [key for key, value in identity.items() if not _same(value, stored.get(key))]
+    compared = [key for key in identity if key != EQUATIONS or key in stored]
+    return [key for key in compared if not _same(identity[key], stored.get(key))]
 
 
 def _same(value: Json, stored: Json, *, in_settings: bool = False) -> bool:

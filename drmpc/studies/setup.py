@@ -14,6 +14,7 @@ from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.studies.comparability import check_no_memory, check_one_plant
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.episode_draws import EpisodeSampler
+from drmpc.studies.handover import unwrapped
 from drmpc.studies.loop import Loop
 from drmpc.studies.observer import Observer, Sensing
 from drmpc.studies.plant import Plant
@@ -104,7 +105,7 @@ def _with_pilot(loop: Loop, conditions: Conditions) -> Loop:
 
     The trials run on the controller's own uncertainty, so that it learns nothing of the true shift.
     """
-    controller = loop.controller
+    controller = unwrapped(loop.controller)
     if loop.sensing.sensor is None or not isinstance(controller, CertifiedMPC) or _states_covariance(loop):
         return loop
     trials = replace(
@@ -117,7 +118,9 @@ def _with_pilot(loop: Loop, conditions: Conditions) -> Loop:
     )
     sampler = EpisodeSampler(loop.plant.model, loop.sensing.sensor, trials)
     uncertified = as_controller("controller", controller.controller)
-    records, _ = replace(loop, controller=uncertified, sampler=sampler).run(range(PILOT_EPISODES))
+    records, _ = replace(loop, controller=uncertified, sampler=sampler, is_pilot=True).run(
+        range(PILOT_EPISODES)
+    )
     assert records.estimates is not None
     pilot = PilotErrors(records.states[:, :-1, loop.plant.seen] - records.estimates)
     pilot_data = (sampler.rows_met(),) if controller.tighten else ()

@@ -21,6 +21,7 @@ from drmpc.studies.comparability import cost_classes
 from drmpc.studies.conditions import Conditions, FailureRule
 from drmpc.studies.loop import Loop
 from drmpc.studies.plant import PlantFunction
+from drmpc.studies.premises import withheld_rows
 from drmpc.studies.setup import assemble, read_controllers
 from drmpc.studies.starts import Starts
 from drmpc.studies.study import Study
@@ -42,7 +43,7 @@ def simulate(
     problem: ControlProblem | None = None,
     measure: Mapping[str, object] | None = None,
     estimator: Estimator | None = None,
-    on_failure: FailureRule = "follow",
+    on_failure: FailureRule = "recover",
     max_risk: float | Mapping[str, float] | None = None,
     out: Location | None = None,
     overwrite: bool = False,
@@ -68,8 +69,9 @@ def simulate(
         problem: The costs and constraints to judge by. By default each controller's own.
         measure: Maps the measured states and outputs to their noise: a standard deviation, or any per-step source.
         estimator: Turns those readings into the state that the controller is given.
-        on_failure: After a failed solve, "follow" the last plan, "hold" the input or "stop" the episode; or a
-            function `(x, failed_plan) -> u`.
+        on_failure: After a failed solve, "recover" with the plan that violates least, "follow" the last plan,
+            "hold" the input or "stop" the episode; or a function `(x, failed_plan) -> u`. A controller that
+            offers no recovery follows its last plan.
         max_risk: The violation rate that the verdict allows, for all constraints or by name. By default that
             of the certified controllers.
         out: A folder to which episodes are written as they end. The same call resumes.
@@ -80,7 +82,8 @@ def simulate(
     Raises:
         TypeError: If a controller cannot plan, or cannot be sent to a worker.
         ValueError: If the plant does not fit a controller, the controllers' models differ and no `plant` is
-            given, or the study is too large.
+            given, the study is too large, or the state has an error that a tube or a wrapped `CertifiedMPC`
+            cannot be told of.
         FileExistsError: If `out` holds another study.
 
     Example:
@@ -134,8 +137,10 @@ def run_study(
         count("workers (or -1 for every core)", workers)
     loops = assemble(controllers, conditions)
     settings = provenance.study_settings(conditions, loops, origin or {})
-    results = Results(loops, settings["identity"])
+    results = Results(loops, dict(settings["identity"]))
     was_finished = folder is not None and results.resume(folder, overwrite)
+    if results.is_first_format:
+        del settings["identity"][provenance.EQUATIONS]  # Those of the stored episodes are not known.
     _finish(results, loops, workers, progress)
     study = Study(_simulations(results, loops, conditions.uncertainty), settings, loops)
     if folder is not None and not was_finished:
@@ -177,11 +182,15 @@ def _simulations(
     for name, episodes in results.episodes.items():
         in_sample = np.zeros_like(episodes.done)
         in_sample[list(episodes.facts.in_sample)] = True
+        description = provenance.describe(name, loops[name], episodes.facts)
+        if results.is_first_format:
+            description["settings"].pop("space", None)  # Its sets sat on the margin.
         simulations[name] = Simulation(
-            **provenance.describe(name, loops[name], episodes.facts),
+            **description,
             **episodes.records._asdict(),
             cost_class=classes[name],
             in_sample=in_sample if in_sample.any() else None,
             dependence=dependence,
+            withheld=withheld_rows(loops[name], episodes.records, episodes.facts),
         )
     return simulations

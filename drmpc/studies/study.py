@@ -32,7 +32,8 @@ class Replay:
         states: The true states, (step + 1, nx).
         inputs: The inputs that were applied, (step, nu).
         margins: Those of the transition that starts at each step, (step, row).
-        plans: The plan of each step that was run, with its certificate if it has one.
+        plans: The plan of each step that was run, with its certificate if it has one. A failed one holds the
+            `recovery` that was applied.
     """
 
     episode: int

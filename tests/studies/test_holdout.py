@@ -162,7 +162,7 @@ def test_a_dependent_series_runs_but_gets_no_confidence(tmp_path):
 
 def test_a_wrapper_keeps_the_allowed_risk_of_its_plans(tmp_path):
     wrapper = Wrapper(tightened(ambiguity=BALL, max_risk=0.2, samples=300))
-    arguments = {"x0": [0], "steps": 2, "episodes": 3, "measure": {"x": 0.01}, "out": tmp_path}
+    arguments = {"x0": [0], "steps": 2, "episodes": 3, "measure": {"x": 0}, "out": tmp_path}
     for _ in ("run", "resumed"):
         study = dr.simulate(wrapper, noise(), **arguments)
         assert study.allowed("controller", "top") == 0.2

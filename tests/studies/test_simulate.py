@@ -169,8 +169,8 @@ def test_certified_risk_is_recorded_and_the_worst_episode_replays_exactly():
 
 def test_a_step_that_no_certificate_covers_is_not_shown_as_free_of_risk():
     problem = integrator(constraints={"top": dr.Constraint(lambda v: v.x <= 1, steps=[2, 3])})
-    study = dr.simulate(tightened(problem), noise(), x0=[0], steps=2)
-    assert study["controller"].violations.all() and np.isnan(study.to_frame().certified_risk[0])
+    study = dr.simulate(tightened(problem), noise(), x0=[0], steps=2, problem=integrator())
+    assert study["controller"].violations.all() and study.to_frame().certified_risk[0] == 1
     assert np.isnan(study["controller"].horizon_risk[0, 0]).tolist() == [True, False, False]
 
 
@@ -178,7 +178,7 @@ def test_a_tube_is_recorded_until_its_certificate_expires():
     tube = dr.TubeMPC(integrator(), noise(), ambiguity=dr.KLBall(0.01), max_risk=0.1, steps=4, samples=1000)
     run = dr.simulate(tube, noise(), x0=[0], steps=6)["controller"]
     assert run.verdict_counts() == {"met": 4, "expired": 2}
-    assert np.isfinite(run.certified_risk("top"))[0].tolist() == 4 * [True] + 2 * [False]
+    assert (run.certified_risk("top")[0, :4] <= 0.1).all() and (run.certified_risk("top")[0, 4:] == 1).all()
 
 
 def test_the_closed_loop_certificate_covers_the_true_rate():

@@ -1,0 +1,18 @@
+"""Why a study may give no certified risk: each is a premise of the closed-loop bound that fails."""
+
+from collections.abc import Mapping
+
+LASTING_DRAW = "the loop keeps meeting the same uncertain constant or recorded trajectory"
+STATE_ERROR = "the state has an error that no filter's covariance describes"
+OTHER_CONSTRAINT = "the controller certified another constraint than the one that is judged"
+
+
+def sentences(reasons: Mapping[str, str]) -> list[str]:
+    """One for each reason, with the rows that `reasons` maps to it, and then the way forward."""
+    lines = []
+    for reason in dict.fromkeys(reasons.values()):
+        rows = ", ".join(f"“{row}”" for row in reasons if reasons[row] == reason)
+        lines.append(f"No certified risk is given for {rows}, because {reason}.")
+    if lines:
+        lines.append("Its plans' verdicts do not bound the loop; certify whole episodes, as dr.audit does.")
+    return lines

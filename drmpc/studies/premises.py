@@ -1,0 +1,137 @@
+"""Checks the premises under which the figures of single plans bound the steps of a closed loop.
+
+They are those of Theorem 3 in docs/guarantees.md: what happens between a plan and its reach is independent of the
+past, and the constraint that is judged is the one that was certified.
+"""
+
+import numpy as np
+
+from drmpc._shared.types import Array, Mask
+from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.tube import TubeMPC
+from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.results import withheld
+from drmpc.results.records import PlanFacts, Records
+from drmpc.studies.handover import unwrapped
+from drmpc.studies.loop import Loop
+from drmpc.studies.plant import inputs_before
+
+_COMPARED_STEPS = 20_000  # Two constraints that agree on so many steps of a study count as one.
+_SAME_MARGIN = 1e-9  # Relative to the row's largest margin
+
+
+def withheld_rows(loop: Loop, records: Records, facts: PlanFacts) -> dict[str, str]:
+    """By judged row, why it gets no certified risk. Rows that get one are left out."""
+    if records.certified is None:
+        return {}
+    problem = loop.plant.problem
+    lasting = _lasting_rows(loop, facts)
+    unknown_error = _has_unknown_error(loop, records)
+    certified = _certified_rows(loop, records)
+    reasons = {}
+    for row in (problem.rows[index] for index in loop.plant.judged):
+        if row not in certified:
+            reasons[row] = withheld.OTHER_CONSTRAINT
+        elif row in lasting:
+            reasons[row] = withheld.LASTING_DRAW
+        elif unknown_error:
+            reasons[row] = withheld.STATE_ERROR
+    return reasons
+
+
+def _own_uncertainty(loop: Loop) -> Uncertainty | None:
+    """What the certificates sample, unless a user's wrapper hides it."""
+    controller = unwrapped(loop.controller)
+    return controller.uncertainty if isinstance(controller, CertifiedMPC | TubeMPC) else None
+
+
+def _lasting_rows(loop: Loop, facts: PlanFacts) -> set[str]:
+    """The rows that a constant or a recorded trajectory reaches, in the plant or in the certificates."""
+    plant = loop.plant
+    truth = loop.sampler.uncertainty
+    own = _own_uncertainty(loop)
+    # A Python function and an estimator have no structure to read, so through them a draw may reach any row.
+    is_opaque = plant.is_function or loop.sensing.estimator is not None
+    if (is_opaque and _lasting_names(truth)) or (own is None and facts.has_lasting_draws):
+        return set(plant.problem.rows)
+    rows = _reached(plant.problem, truth)
+    return rows if own is None else rows | _reached(loop.controller.problem, own)
+
+
+def _lasting_names(uncertainty: Uncertainty) -> list[str]:
+    return [*uncertainty.constant, *uncertainty.trajectories]
+
+
+def _reached(problem: ControlProblem, uncertainty: Uncertainty) -> set[str]:
+    model = problem.model
+    lasting = np.zeros(model.np, bool)
+    for name in _lasting_names(uncertainty):
+        lasting[model.parameters[name]] = True
+    # An effect that arrives at all passes each state at most once on its way.
+    reached = problem.influence.of_parameters(lasting, model.nx + 1, feedback=False).any(axis=1)
+    return {problem.rows[row] for row in np.flatnonzero(reached)}
+
+
+def _has_unknown_error(loop: Loop, records: Records) -> bool:
+    """Whether the state has an error, in the plant or in the certificates, that no covariance describes."""
+    sensing = loop.sensing
+    if sensing.sensor is None:
+        own = _own_uncertainty(loop)
+        return loop.has_state_error(records) or (own is not None and bool(own.initial_state))
+    is_filtered = sensing.estimator is not None and sensing.pilot is None
+    if is_filtered and not sensing.sensor.noise.trajectories:
+        return False
+    return loop.has_state_error(records)
+
+
+def _certified_rows(loop: Loop, records: Records) -> set[str]:
+    """The judged rows that have the same margins, on the study's own steps, as the controller's rows of that name."""
+    judge = loop.plant.problem
+    planned = loop.controller.problem
+    if judge is planned:
+        return set(planned.rows)
+    steps = loop.sampler.steps
+    count = min(len(records.states), _COMPARED_STEPS // steps + 1)
+    x = records.states[:count].T
+    u = records.inputs[:count].T
+    drawn = loop.sampler.take(range(count))
+    known = judge.parameters_at(0, steps + 1)
+    p = loop.sampler.parameters(drawn, known[:-1])
+    p_next = loop.sampler.parameters(drawn, known[1:])
+    planned_known = planned.parameters_at(0, steps + 1)
+    planned_p = _with_draws(loop, planned_known[:-1], p)
+    planned_p_next = _with_draws(loop, planned_known[1:], p_next)
+
+    lived = np.asarray(np.isfinite(x[:, 1:]).all(axis=0))
+    judged = _excesses(judge, x, u, p, p_next, lived)
+    certified = _excesses(planned, x[loop.plant.seen], u, planned_p, planned_p_next, lived)
+    return {row for row in judged.keys() & certified.keys() if _are_same(judged[row], certified[row])}
+
+
+def _with_draws(loop: Loop, known: Array, true: Array) -> Array:
+    """The controller's parameters, (np, step, n): those that it knows, with the `true` values of the drawn ones."""
+    own = loop.controller.problem.model.parameters
+    plants = loop.plant.model.parameters
+    truth = loop.sampler.uncertainty
+    values = np.repeat(known.T[:, :, None], true.shape[2], axis=2)
+    for name in (*truth.constant, *truth.per_step):
+        if name in own and own.width(name) == plants.width(name):
+            values[own[name]] = true[plants[name]]
+    return values
+
+
+def _excesses(
+    problem: ControlProblem, x: Array, u: Array, p: Array, p_next: Array, kept: Mask
+) -> dict[str, Array]:
+    """By row, the margins of the `kept` steps, less the user's own tolerance."""
+    before = inputs_before(problem, u)
+    margins = problem.margins(
+        x[:, :-1][:, kept], u[:, kept], x[:, 1:][:, kept], p[:, kept], p_next[:, kept], before[:, kept]
+    )
+    tolerances = problem.tolerances * problem.tolerance_given
+    return dict(zip(problem.rows, margins - tolerances[:, None], strict=True))
+
+
+def _are_same(first: Array, second: Array) -> bool:
+    size = np.abs(first[np.isfinite(first)]).max(initial=0.0)
+    return np.allclose(first, second, rtol=0, atol=_SAME_MARGIN * size)
