@@ -9,6 +9,7 @@ from drmpc._shared.checks import as_array
 from drmpc._shared.types import Array
 from drmpc.adapters.policy_memory import UserPolicy
 from drmpc.modeling import ControlProblem
+from drmpc.modeling.expressions.layout import spread
 
 _EXTRAS = frozenset({"t", "parameters", "backoff"})
 _RESULT = "the policy's result"
@@ -100,9 +101,10 @@ class PolicyCaller:
         if isinstance(result, Mapping):
             return inputs.flatten(_RESULT, result)
         if result is not None:
-            values = as_array(_RESULT, result)
+            values = as_array(_RESULT, inputs.in_order(_RESULT, result))
             if values.size == inputs.size:
-                return values.ravel()
+                shape = inputs.shape(*inputs) if len(inputs) == 1 else inputs.size
+                return spread(_RESULT, values, shape)
         raise ValueError(f"the policy must return a value for {', '.join(inputs.labels)}, got {result!r}")
 
 

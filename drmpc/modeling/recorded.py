@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import scipy
@@ -10,7 +10,11 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
 from drmpc._shared.types import Array, Indices
+from drmpc.modeling.expressions.layout import entry_labels
 from drmpc.modeling.read_only import read_only
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The kinds of table. All data of one kind shares its rows.
 SCENARIO = "scenario"  # One row for each scenario.
@@ -18,6 +22,11 @@ STEP = "step"  # One row for each step.
 
 _QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)  # Violations are decided in the tails.
 _FALSE_ALARM = 1e-4
+_BY_POSITION = "or pass .to_numpy() to go by position"
+_MATRICES = (
+    ". Flatten matrices as the model reads them. CasADi and do-mpc go by columns: "
+    "data.reshape(*data.shape[:-2], -1, order='F')"
+)
 
 
 class Key(NamedTuple):
@@ -34,14 +43,48 @@ class Key(NamedTuple):
 
 def read_records(key: Key, source: object) -> Array:
     """A checked, read-only copy of a user's data."""
+    # Pandas is recognised by these members, so that it need not be imported.
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        source = _ordered_columns(key, cast("pd.DataFrame", source))
     data = finite_array(key.label, source)
     most_axes = 3 if key.group == "per_step" else 2
     if not 1 <= data.ndim <= most_axes or not data.size:
         raise ValueError(
             f"{key.label} must be a distribution, a function that draws, or recorded data with one "
-            f"row per sample, got shape {data.shape}"
+            f"row per sample, got shape {data.shape}{_MATRICES if data.ndim == most_axes + 1 else ''}"
         )
     return read_only(data.copy())
+
+
+def _ordered_columns(key: Key, frame: "pd.DataFrame") -> "pd.DataFrame | pd.Series":
+    """A DataFrame's columns as the entries of a vector or the steps of a trajectory, if their labels say which."""
+    columns = list(frame.columns)
+    is_named = any(isinstance(column, str | tuple) for column in columns)
+    if is_named and len(columns) == 1:
+        return frame.iloc[:, 0]
+    if len(columns) > 1 and "step" in frame.index.names and key.group == "per_step":
+        raise ValueError(
+            f"{key.label} has its steps in the index, but each row must be one trajectory. "
+            f"Transpose or unstack it, {_BY_POSITION}"
+        )
+    if not is_named:
+        if frame.columns.is_unique and frame.columns.is_monotonic_increasing:
+            return frame
+        raise ValueError(
+            f"{key.label} has columns that are repeated or out of order: {columns}. Sort them, {_BY_POSITION}"
+        )
+    if key.group == "per_step":
+        raise ValueError(
+            f"{key.label} has the named columns {columns}, which would be read as the steps of a trajectory. "
+            f"Pick one column, {_BY_POSITION}"
+        )
+    labels = entry_labels(key.name, len(columns))
+    if set(columns) != set(labels):
+        raise ValueError(
+            f"{key.label} has the columns {columns}. Keep one for each entry and name them "
+            f"{labels[0]}, {labels[1]} and so on, {_BY_POSITION}"
+        )
+    return frame[labels]
 
 
 def table_kind(key: Key, data: Array) -> str:
@@ -90,6 +133,10 @@ def values_at(key: Key, data: Array, rows: Mapping[str, Indices], steps: int, si
         values = data.reshape(len(data), -1)[rows[SCENARIO]].T[None]
     elif data.ndim == 1:
         values = data[rows[STEP]][:, None]
+    elif data.ndim == 3 and data.shape[2] < size == data[0].size:
+        raise ValueError(
+            f"{key.label} has size {size}, so its data must be (sample, step, {size}), got {data.shape}{_MATRICES}"
+        )
     elif data.shape[1] < steps:
         raise ValueError(
             f"{key.label} holds trajectories of {data.shape[1]} steps, but {steps} are needed. "

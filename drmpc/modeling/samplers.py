@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
 from drmpc._shared.types import Array
+from drmpc.modeling.expressions.layout import Shape, by_columns, matrix_advice, size_of
 
 if TYPE_CHECKING:
     from scipy.stats.distributions import rv_frozen
 
-# (rng, steps, size, count) -> (steps, size, count)
-Sampler = Callable[[np.random.Generator, int, int, int], Array]
+# (rng, steps, the quantity's shape, count) -> (steps, size, count)
+Sampler = Callable[[np.random.Generator, int, Shape, int], Array]
 
 # These families are drawn straight from the generator, since SciPy's argument handling costs more than that.
 _STANDARD_DRAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Array]] = {
@@ -77,20 +78,29 @@ class _Univariate:
         if self.family in _STANDARD_DRAWS:
             positional = dict(zip(("loc", "scale"), distribution.args, strict=False))
             given = {"loc": 0.0, "scale": 1.0} | positional | distribution.kwds
-            self.loc = finite_array(f"{label}: loc", given["loc"]).reshape(-1, 1).copy()
-            self.scale = finite_array(f"{label}: scale", given["scale"]).reshape(-1, 1).copy()
+            self.loc = self._column(finite_array(f"{label}: loc", given["loc"]))
+            self.scale = self._column(finite_array(f"{label}: scale", given["scale"]))
             invalid = (self.scale < 0).any()
         else:
             invalid = np.isnan(ends).any()
         if invalid:
             raise ValueError(f"{label} has invalid parameters: {distribution.args} {distribution.kwds or ''}")
 
-    def __call__(self, rng: np.random.Generator, steps: int, size: int, count: int) -> Array:
-        if self.shape not in ((), (1,), (size,)):
-            raise ValueError(f"{self.label} has size {size}, but its distribution has shape {self.shape}")
+    def _column(self, parameter: Array) -> Array:
+        return np.broadcast_to(parameter, self.shape).flatten(order="F")[:, None]
+
+    def __call__(self, rng: np.random.Generator, steps: int, shape: Shape, count: int) -> Array:
+        size = size_of(shape)
+        if self.shape not in ((), (1,), (size,), shape):
+            raise ValueError(
+                f"{self.label} has size {size}, but its distribution has shape {self.shape}"
+                f"{matrix_advice(self.shape, shape)}"
+            )
         if self.family not in _STANDARD_DRAWS:
-            values = self.distribution.rvs(size=(steps, count, size), random_state=rng)
-            return finite_array(f"the draws of {self.label}", values).transpose(0, 2, 1)
+            entries = self.shape if self.shape == shape else (size,)
+            drawn = self.distribution.rvs(size=(steps, count, *entries), random_state=rng)
+            values = finite_array(f"the draws of {self.label}", drawn)
+            return values.reshape(steps, count, size, order="F").transpose(0, 2, 1)
         values = _STANDARD_DRAWS[self.family](rng, (steps, size, count))
         values *= self.scale
         values += self.loc
@@ -99,26 +109,36 @@ class _Univariate:
 
 @dataclass(frozen=True)
 class _Batches:
-    """A source that gives independent draws in one batch: `draw(rng, total, size)` is (total[, size])."""
+    """A source that gives independent draws in one batch: `draw(rng, total, size)` has one in each row."""
 
     label: str
     draw: Callable[[np.random.Generator, int, int], ArrayLike]
 
-    def __call__(self, rng: np.random.Generator, steps: int, size: int, count: int) -> Array:
+    def __call__(self, rng: np.random.Generator, steps: int, shape: Shape, count: int) -> Array:
+        size = size_of(shape)
         total = steps * count
         if not total:
             return np.empty((steps, size, count))
         values = finite_array(f"the draws of {self.label}", self.draw(rng, total, size))
+        if values.shape[1:] == shape:
+            values = by_columns(values)
         if values.shape != (total, size) and (size > 1 or values.shape != (total,)):
             wanted = f"({total},)" if size == 1 else f"({total}, {size})"
-            raise ValueError(f"{self.label} was asked for draws of shape {wanted}, but gave {values.shape}")
+            raise ValueError(
+                f"{self.label} was asked for draws of shape {wanted}, but gave {values.shape}"
+                f"{matrix_advice(values.shape[1:], shape)}"
+            )
         return values.reshape(steps, count, size).transpose(0, 2, 1).copy()
 
 
 def _from_distribution(
     source: FrozenDistribution, rng: np.random.Generator, total: int, size: int
 ) -> ArrayLike:
-    return np.reshape(source.rvs(size=total, random_state=rng), (total, -1))
+    values = np.asarray(source.rvs(size=total, random_state=rng))
+    if total == 1 and values.shape[:1] != (1,):  # SciPy drops the first axis of a single draw.
+        values = values[None]
+    is_matrix = sum(length > 1 for length in values.shape[1:]) > 1
+    return values if is_matrix else values.reshape(total, -1)
 
 
 def _from_variable(source: RandomVariable, rng: np.random.Generator, total: int, size: int) -> ArrayLike:

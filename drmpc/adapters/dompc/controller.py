@@ -1,6 +1,7 @@
 """A do-mpc MPC behind the `Controller` protocol."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,9 +15,10 @@ from drmpc.adapters.dompc.foreign import MpcOrBuilder, built, check_supported, f
 from drmpc.adapters.dompc.isolation import Builder
 from drmpc.adapters.dompc.limits import Limit
 from drmpc.adapters.dompc.nlp import Nlp
-from drmpc.adapters.dompc.plans import as_plan
+from drmpc.adapters.dompc.plans import Solve, as_plan, failed_plan
 from drmpc.adapters.dompc.prediction import discretisation_error
 from drmpc.adapters.dompc.reader import ACCURACY, Additions, DesignReader, read_additions
+from drmpc.adapters.dompc.recovery import Recovery
 from drmpc.adapters.dompc.solution import NlpSolution
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.plan import clock
@@ -113,6 +115,7 @@ class DoMPCController(BaseController):
         nominal = np.concatenate([self._tvp.first[0], self._p.first[0]])
         self.design = DesignReader(finished, nlp, nominal, additions)
         self.problem = self.design.problem.with_imported_profiles(self.imported_profiles(live=True))
+        self._recovery = Recovery(self.design)
         self._freeze()
 
     def imported_profiles(self, *, live: bool) -> dict[str, Callable[[float], Array]]:
@@ -165,41 +168,51 @@ class DoMPCController(BaseController):
             previous: The plan of the step before. It carries the clock, the last input and the warm start.
             parameters: Known values that replace those of `tvp_fun` and `p_fun` for this call.
             backoff: The distance to keep from the limits: a (row, horizon) array, or a mapping by name.
+                It is left out at the steps that no input can move.
             guess: An earlier plan of this step to start from.
 
         Returns:
             A plan whose inputs are those of the first path through the scenario tree. A failed solve shows
-            in its `status` and `message`.
+            in its `status` and `message`, and has a `recovery`: the design's plan without the limits that no input
+            can move, or else the plan that violates least.
 
         Raises:
             ValueError: If a `_p` parameter is given values that vary over the horizon, or if the rollouts
                 would take another root of the algebraic equations than the design.
         """
-        problem = self.problem
-        x = problem.model.states.flatten("x", getattr(x, "master", x))  # A structure keeps its values there.
-        step, before = clock(problem, previous)
-        given, known = self._parameters(x, before, step, by_name("parameters", parameters))
-        amounts = problem.backoff_array(backoff)
-        lower, upper = self.design.bounds(amounts)
-        if (lower > upper).any():
-            message = self._crossing(lower - upper)
-            return Plan.create(
-                problem,
-                x,
-                None,
-                Status.INFEASIBLE,
-                previous=previous,
-                known=known,
-                backoff=amounts,
-                message=message,
-            )
-        solution = self.design.nlp.solve(given, lower, upper, self._start(guess) or self._start(previous))
-        return as_plan(self.design, problem, solution, known, step=step, backoff=amounts)
+        solve = self._read(x, previous, parameters, backoff)
+        plan = self._solved(solve, self._start(guess) or self._start(previous))
+        if plan.solved or plan.recovery is not None:
+            return plan
+        return replace(plan, recovery=self._recovery.least_violation(solve, previous))
 
     def replan(
         self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
     ) -> Plan:
-        return self.plan(x, previous=previous, parameters=parameters, backoff=backoff, guess=guess)
+        solve = self._read(x, previous, parameters, backoff)
+        return self._solved(solve, self._start(guess) or self._start(previous))
+
+    def _read(
+        self, x: Values, previous: Plan | None, parameters: Parameters | None, backoff: Values | None
+    ) -> Solve:
+        problem = self.problem
+        model = problem.model
+        x = model.states.flatten("x", getattr(x, "master", x))  # A structure keeps its values there.
+        step, before = clock(problem, previous)
+        overrides = model.parameters.flat_profiles("parameters", by_name("parameters", parameters))
+        given, known = self._parameters(x, before, step, overrides)
+        return Solve(self.design, problem, given, known, step, problem.backoff_array(backoff))
+
+    def _solved(self, solve: Solve, start: NlpSolution | None) -> Plan:
+        """The design's own plan. If it fails only on limits that no input can move, it has a recovery."""
+        lower, upper = self.design.bounds(solve.backoff)
+        if (lower > upper).any():
+            plan = failed_plan(solve, Status.INFEASIBLE, self._crossing(lower - upper))
+        else:
+            plan = as_plan(solve, self.design.nlp.solve(solve.given, lower, upper, start))
+        if plan.solved:
+            return plan
+        return replace(plan, recovery=self._recovery.within_control(solve, start))
 
     def _start(self, plan: Plan | None) -> NlpSolution | None:
         solution = None if plan is None else plan.warm_start

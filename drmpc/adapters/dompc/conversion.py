@@ -82,7 +82,7 @@ def problem_from_do_mpc(
     all_profiles = {**controller.imported_profiles(live=False), **design.problem.profiles}
     problem = design.problem.replace(constraints=_constraints(design), profiles=all_profiles)
     _check_forecast(design, controller.forecast(0), problem.parameters_at(0))
-    return problem
+    return design.watching(problem)
 
 
 def _constraints(design: DesignReader) -> dict[str, Constraint | UserFunction]:

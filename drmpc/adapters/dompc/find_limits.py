@@ -49,8 +49,10 @@ def find_limits(
         if real_value is not None:
             limit = replace(limit, value=real_value)
         if np.isfinite(limit.value):
-            found.append(_with_steps(nlp, limit))
-    return found
+            found.append(limit)
+    probes = {limit.name: Constraint(limit.function, upper=0) for limit in found}
+    reaches = ControlProblem(model, nlp.horizon, constraints=probes).reach
+    return [_with_steps(nlp, limit, reach) for limit, reach in zip(found, reaches, strict=True)]
 
 
 def step_suffix(steps: list[int], horizon: int) -> str:
@@ -58,35 +60,41 @@ def step_suffix(steps: list[int], horizon: int) -> str:
     return "_terminal" if steps == [horizon] else f"_at_{steps[0]}"
 
 
-def _levels(nlp: Nlp, limit: Limit) -> dict[int, float]:
-    """By step, the loosest bound that the program has on this quantity, times the limit's sign."""
+def _levels(nlp: Nlp, limit: Limit) -> dict[int, Array]:
+    """By step, the bounds that the program's branches have on this quantity, times the limit's sign."""
     if limit.penalty == 0:  # Its slack is free.
         return {}
     bounds = nlp.upper if limit.side == "upper" else nlp.lower
     return {
-        step: (limit.sign * bounds[places]).max() * limit.scale
+        step: limit.sign * bounds[places] * limit.scale
         for step, places in limit.places.items()
         if len(places)
     }
 
 
-def _with_steps(nlp: Nlp, limit: Limit) -> Limit:
+def _with_steps(nlp: Nlp, limit: Limit, reach: int) -> Limit:
     loosest = limit.sign * limit.value + _SAME_VALUE * abs(limit.value)
-    enforced = tuple(step for step, level in _levels(nlp, limit).items() if level <= loosest)
+    enforced = tuple(step for step, levels in _levels(nlp, limit).items() if levels.max() <= loosest)
+    if limit.source.key == "nl_cons":
+        enforced = tuple(step for step in enforced if step - limit.offset not in range(nlp.partly_checked))
+    watched: tuple[int, ...] = ()
     if limit.judged:
         judged = limit.judged
         enforced = tuple(step for step in enforced if step in judged)
     else:
-        # A limit is judged even where the design lets go of it, except at the last of several states.
+        # A limit is judged even where the design lets go of it. The last state is only watched then, since a
+        # later plan will look after it, unless it is the one that the applied input decides.
         steps = range(limit.offset, limit.offset + nlp.horizon)
-        judged = tuple(step for step in steps if step < nlp.horizon or nlp.horizon == 1 or step in enforced)
+        judged = tuple(step for step in steps if step < nlp.horizon or step == reach or step in enforced)
+        watched = tuple(step for step in steps if step not in judged)
     kind = limit.kind if np.isfinite(limit.declared) else "added"
-    return replace(limit, kind=kind, enforced=enforced, judged=judged, penalty=limit.penalty or None)
+    penalty = limit.penalty or None
+    return replace(limit, kind=kind, enforced=enforced, judged=judged, watched=watched, penalty=penalty)
 
 
 def _edited_by_step(nlp: Nlp, limit: Limit) -> Iterator[Limit]:
-    """One more limit for each other value that the same quantity has at some steps."""
-    levels = _levels(nlp, limit)
+    """One more limit for each other value that the same quantity has at some steps, on any branch."""
+    levels = {step: by_branch.min() for step, by_branch in _levels(nlp, limit).items()}
     if np.isfinite(limit.terminal):  # One that was set after set-up is not in the program.
         levels[nlp.horizon] = min(levels[nlp.horizon], limit.sign * limit.terminal)
     steps_by_value = defaultdict(list)
@@ -150,7 +158,7 @@ def _bounds(
                 offset=1,
                 scale=nlp.scaling[first_point[index]],
                 places=FrozenDict({step: places[:, index] for step, places in at_instants.items()}),
-                source=Source(f"_{kind}", variables.original[name], entry, size),
+                source=Source(f"_{kind}", variables.original[name], entry, layout.shape(name)),
             )
 
 
@@ -159,6 +167,7 @@ def _nl_cons(mpc: "MPC", nlp: Nlp, variables: Variables, model: Model) -> Iterat
     for declared in mpc.nl_cons_list[1:]:  # The first is do-mpc's placeholder.
         name = declared["expr_name"]
         size = declared["expr"].numel()
+        shape = size if declared["expr"].is_vector() else declared["expr"].shape
         function = variables.bind(ca.Function("limit", mpc.model[ARGUMENTS], [declared["expr"]]))
         # One that was set after prepare_nlp() has no rows.
         columns = mpc._nl_cons.f[name] if name in mpc._nl_cons.keys() else []  # noqa: SIM118 (a structure)
@@ -178,7 +187,7 @@ def _nl_cons(mpc: "MPC", nlp: Nlp, variables: Variables, model: Model) -> Iterat
                 function=part(function, entry),
                 offset=offset,
                 places=FrozenDict(_row_places(nlp, columns[entry], offset) if columns else {}),
-                source=Source("nl_cons", name, entry, size),
+                source=Source("nl_cons", name, entry, shape),
             )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from drmpc._shared.checks import as_array
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling import Constraint
-from drmpc.modeling.expressions.layout import spread
+from drmpc.modeling.expressions.layout import Shape, size_of, spread
 from drmpc.modeling.expressions.symbols import UserFunction
 
 _SIGNS = {"lower": -1.0, "upper": 1.0}
@@ -24,7 +24,11 @@ class Source(NamedTuple):
     key: str  # "_x", "_z" or "nl_cons"
     name: str  # do-mpc's own
     entry: int
-    size: int
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return size_of(self.shape)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,6 +42,7 @@ class Limit:
         value: The limit that is certified.
         enforced: The steps at which the design enforces it.
         judged: The steps at which it is certified.
+        watched: The steps at which certificates show its risk but do not judge it: the last, if not enforced.
         penalty: The cost of a unit of violation. None for a hard constraint.
         maximum_violation: How far a soft constraint may be broken.
         declared: The design's own limit, which `limits=` may have replaced in `value`.
@@ -55,6 +60,7 @@ class Limit:
     value: float
     enforced: tuple[int, ...] = ()
     judged: tuple[int, ...] = ()
+    watched: tuple[int, ...] = ()
     penalty: float | None = None
     maximum_violation: float = np.inf
     declared: float = field(repr=False)
@@ -120,13 +126,13 @@ def value_for(limit: Limit, argument: str, values: Mapping[str, ArrayLike]) -> f
     if limit.name in values:
         return float(_numbers(argument, values, limit.name, 1)[0])
     if limit.group in values:
-        return float(_numbers(argument, values, limit.group, limit.source.size)[limit.source.entry])
+        return float(_numbers(argument, values, limit.group, limit.source.shape)[limit.source.entry])
     return None
 
 
-def _numbers(argument: str, values: Mapping[str, ArrayLike], name: str, size: int) -> Array:
+def _numbers(argument: str, values: Mapping[str, ArrayLike], name: str, shape: Shape) -> Array:
     label = f"{argument}[{name!r}]"
     array = as_array(label, values[name])
     if np.isnan(array).any():
         raise ValueError(f"{label} must be a number, got {values[name]!r}")
-    return spread(label, array, size)
+    return spread(label, array, shape)

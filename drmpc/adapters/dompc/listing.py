@@ -80,10 +80,10 @@ def _row_assignment(limit: Limit, steps: list[int], value: str, first_row: int) 
 
 def _bound_assignments(limit: Limit, steps: list[int], value: str) -> list[str]:
     """Only sampling instants are moved: a collocation point just after a disturbance cannot get away in time."""
-    key, name, entry, size = limit.source
+    key, name, entry, _ = limit.source
     bounds = "ub_opt_x" if limit.side == "upper" else "lb_opt_x"
     point = -1 if key == "_x" else 0
-    quantity = repr(name) if size == 1 else f"{name!r}, {entry}"
+    quantity = repr(name) if limit.source.size == 1 else f"{name!r}, {entry}"
     return [
         f"mpc.{bounds}[{key!r}, {run[0]}:{run[-1] + 1}, :, {point}, {quantity}] = {value}"
         for run in _runs(steps)

@@ -31,19 +31,24 @@ class Variables:
         layouts: By kind, where each variable stands in do-mpc's vector.
         original: do-mpc's name for each unique one.
         noisy: The states that get a parameter `<state>_noise` which the model lacks.
+        matrices: The rows and columns of the quantities that are matrices.
     """
 
     def __init__(self, source: "DoMpcModel", noise: Iterable[str] = ()) -> None:
         self.layouts: dict[str, Layout] = {}
         self.original: dict[str, str] = {"previous": "previous"}  # `v.previous` has taken that name.
+        self.matrices: dict[str, tuple[int, int]] = {}
         for kind in (*_ARGUMENTS_WITH_NOISE, "aux"):
-            self.layouts[kind] = Layout(kind, self._claim_names(kind, getattr(source, kind)))
+            sizes = self._claim_names(kind, getattr(source, kind))
+            self.layouts[kind] = Layout(kind, sizes).with_matrices(self.matrices)
         states = dict.fromkeys(noise)
         known_names("noise takes the model's states", states, self.layouts["x"])
         self.noisy = [name for name in states if f"{name}_noise" not in self.layouts["w"]]
         for name in self.noisy:
             if f"{name}_noise" in self.original:
                 raise ValueError(f"noise: the model already has a quantity named '{name}_noise'")
+            if name in self.matrices:
+                self.matrices[f"{name}_noise"] = self.matrices[name]
 
     def _claim_names(self, kind: str, structure: "CasadiStructured") -> dict[str, int]:
         """Unique name -> size, for the variables that are not empty."""
@@ -54,6 +59,8 @@ class Variables:
                 unique = f"{name}_{kind}" if name in self.original else name
                 self.original[unique] = name
                 sizes[unique] = size
+                if not structure[name].is_vector():
+                    self.matrices[unique] = structure[name].shape
         return sizes
 
     def sizes(self, kind: str) -> dict[str, int]:
@@ -113,7 +120,7 @@ def convert_model(
     build = (
         Model.discrete if source.model_type == "discrete" else partial(Model.continuous, accuracy=accuracy)
     )
-    return build(
+    model = build(
         equations,
         states=variables.sizes("x"),
         inputs=variables.sizes("u"),
@@ -122,6 +129,10 @@ def convert_model(
         algebraic={name: guess[place] for name, place in unknowns.items()},
         outputs=outputs,
     )
+    # drmpc's own models have only vectors, so the constructor takes no shapes.
+    for kind in ("states", "inputs", "parameters", "algebraic"):
+        vars(model)[kind] = vars(model)[kind].with_matrices(variables.matrices)
+    return model
 
 
 def part(function: UserFunction, place: slice | int) -> UserFunction:

@@ -11,7 +11,7 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.adapters.dompc.foreign import flat
-from drmpc.adapters.dompc.solution import NlpSolution, read_outcome
+from drmpc.adapters.dompc.solution import NlpSolution, Outcome, read_outcome
 from drmpc.control.solvers.locks import IPOPT_LOCK
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class Nlp:
             instant, and the others are the collocation points before it.
         z: Likewise for the algebraic variables.
         u: The inputs' places among the variables, (step, node, entry).
+        integers: Those of the inputs that are whole numbers.
         start: The state's places in `given`.
         before: The places in `given` of the input before.
         tvp: The time-varying parameters' places in `given`, (step, entry).
@@ -49,6 +50,9 @@ class Nlp:
         node_counts: How many nodes the scenario tree has at each step.
         nodes: The path to each leaf, (step, leaf).
         rows: For each step, the places of its nl_cons among the bounds, (branch, point, entry).
+        equations: The places among the bounds of the initial condition and the model's equations.
+        partly_checked: For so many steps, the nl_cons miss some branches of the tree. At collocation points,
+            do-mpc looks a node up by its parent's number, so it checks only the first ones while the tree grows.
         extra_rows: How many rows were added to `nlp_cons` by hand.
     """
 
@@ -67,6 +71,8 @@ class Nlp:
         self._read_tree(mpc)
         self.has_recourse: bool = self.leaves > 1 and not settings["open_loop"]
         self._find_rows(mpc)
+        is_misread = self.checks_collocation_points and self.leaves > 1
+        self.partly_checked: int = settings["n_robust"] if is_misread else 0
         self.first_input = flat(mpc.u0)
         self.first_algebraic = flat(mpc.z0)
         self._own_guess = self._read_own_guess(mpc)
@@ -78,6 +84,8 @@ class Nlp:
         self._points = self.x.shape[2] - 1
         self.z = _places(mpc.opt_x, "_z", steps, width, max(self._points, 1), model.n_z)
         self.u = _places(mpc.opt_x, "_u", steps, -1, model.n_u)
+        whole = [entry for name in self.integer_inputs for entry in model.u.f[name]]
+        self.integers = self.u[..., whole].ravel()
         self.start = _places(mpc.opt_p, "_x0", model.n_x)
         self.before = _places(mpc.opt_p, "_u_prev", model.n_u)
         self.tvp = _places(mpc.opt_p, "_tvp", steps + 1, model.n_tvp)
@@ -100,9 +108,11 @@ class Nlp:
         equations = inner_equations + model.n_x
         first = len(self.scaling) + model.n_x
         self.rows: list[Indices] = []
+        self.equations = np.arange(len(self.scaling), first)
         for branches in self.node_counts[1:]:
             block = first + np.arange(branches * (equations + checked_points * size)).reshape(branches, -1)
             self.rows.append(block[:, equations:].reshape(branches, checked_points, size))
+            self.equations = np.append(self.equations, block[:, :equations])
             first += block.size
         self.extra_rows = len(self.lower) - first
         if self.extra_rows < 0 or any((self.lower[rows] > -np.inf).any() for rows in self.rows):
@@ -136,13 +146,34 @@ class Nlp:
         values[self.z] = z
         return values / self.scaling
 
+    def within_bounds(self, inputs: Array) -> Array:
+        """The nearest (H, nu) inputs that the program allows on its first path. One input is repeated."""
+        places = self.u[:, 0]
+        scaled = inputs / self.scaling[places]
+        lower = self.lower[places]
+        upper = self.upper[places]
+        whole = np.clip(np.round(scaled), np.ceil(lower), np.floor(upper))
+        return (
+            np.where(np.isin(places, self.integers), whole, np.clip(scaled, lower, upper))
+            * self.scaling[places]
+        )
+
+    def solution_at(self, variables: Array, given: Array, outcome: Outcome) -> NlpSolution:
+        """A point that another solver found, in a form from which this one can start."""
+        with IPOPT_LOCK:
+            cost, rows = self.solver.oracle()(variables, given)
+        multipliers = {"lam_x0": np.zeros(len(variables)), "lam_g0": np.zeros(rows.numel())}
+        return NlpSolution(variables, multipliers, given, float(cost), outcome)
+
     def can_start_from(self, solution: NlpSolution) -> bool:
         """Whether it has a multiplier for each bound, which a solution of another design may not."""
         return sum(map(len, solution.multipliers.values())) == len(self.lower)
 
-    def solve(self, given: Array, lower: Array, upper: Array, start: NlpSolution | None) -> NlpSolution:
-        """What `make_step` computes, after the solve `start` or after `set_initial_guess`."""
-        guess = self._first_guess(given) if start is None else start.variables
+    def solve(
+        self, given: Array, lower: Array, upper: Array, start: NlpSolution | None, z: Array | None = None
+    ) -> NlpSolution:
+        """What `make_step` computes, after the solve `start` or after `set_initial_guess`, with `z` as z0."""
+        guess = self._first_guess(given, z) if start is None else start.variables
         multipliers = {} if start is None else start.multipliers
         size = len(self.scaling)
         bounds = {"lbx": lower[:size], "ubx": upper[:size], "lbg": lower[size:], "ubg": upper[size:]}
@@ -158,10 +189,10 @@ class Nlp:
         multipliers = {"lam_x0": flat(result["lam_x"]), "lam_g0": flat(result["lam_g"])}
         return NlpSolution(flat(result["x"]), multipliers, given, float(result["f"]), outcome)
 
-    def _first_guess(self, given: Array) -> Array:
+    def _first_guess(self, given: Array, z: Array | None) -> Array:
         if self._own_guess is not None:
             return self._own_guess.copy()
-        return self.constant(given[self.start], self.first_input, self.first_algebraic)
+        return self.constant(given[self.start], self.first_input, self.first_algebraic if z is None else z)
 
     def paths(self, solution: NlpSolution) -> Paths:
         values = solution.variables * self.scaling

@@ -12,6 +12,10 @@ from drmpc.control import Plan
 
 _TOPIC = "Discretisation, apart from uncertainty:"
 _AT_PRECISION = "do-mpc calls this solve a failure, but it is optimal to 1e-8: ipopt.tol is out of reach."
+NO_RECOVERY = (
+    "Where do-mpc's solve fails, drmpc plans a recovery. Your own make_step loop has none: it applies the solver's "
+    "last iterate, which no figure here covers."
+)
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,12 @@ class Notes:
     Attributes:
         design: The design that made the plan.
         original: The plan as the design made it. A wrapper may replace its inputs or its warm start.
+        remarks: What is said of this plan alone.
     """
 
     design: DesignReader
     original: Plan = field(compare=False)
+    remarks: tuple[str, ...] = field(default=(), compare=False)
 
     def __call__(self, plans: Sequence[Plan], steps: int | None) -> list[str]:
         """For the first `steps` steps of these plans; by default all that their scope covers."""
@@ -34,7 +40,10 @@ class Notes:
         found = [*_discretisation(self.design, list(solutions), steps), *caveats(self.design)]
         if any(solution.outcome.at_precision for solution in solutions.values()):
             found.append(_AT_PRECISION)
-        return found
+        if steps is None:
+            return [*found, *self.remarks]
+        # These are the plans of one episode, and a solve may have failed in any other.
+        return [*found, NO_RECOVERY]
 
 
 def original(plan: Plan) -> Plan:
@@ -49,6 +58,11 @@ def caveats(design: DesignReader) -> list[str]:
     loose = [name for name in design.problem.rows if name not in enforced]
     if loose:
         found.append(f"The design does not enforce {', '.join(loose)}.")
+    if design.nlp.partly_checked and any(limit.source.key == "nl_cons" for limit in design.limits):
+        found.append(
+            "While the scenario tree branches, do-mpc checks nl_cons at collocation points on its first branches "
+            "only. For a back-off to reach all of them, set nl_cons_check_colloc_points=False."
+        )
     count = design.nlp.extra_rows
     if count:
         found.append(f"Not certified: {count} rows added to nlp_cons by hand. State them in constraints=.")

@@ -1,12 +1,12 @@
 """A solution of a design's nonlinear program as a `Plan`."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.adapters.dompc.notes import Notes
+from drmpc.adapters.dompc.notes import NO_RECOVERY, Notes
 from drmpc.adapters.dompc.prediction import accurate_margins, predicted_margins, transitions
 from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.adapters.dompc.solution import NlpSolution
@@ -17,48 +17,89 @@ from drmpc.modeling import ControlProblem
 _SAME_ROOT = 1e-2
 
 
-def as_plan(
-    design: DesignReader,
-    problem: ControlProblem,
-    solution: NlpSolution,
-    known: Array,
-    *,
-    step: int,
-    backoff: Array | None = None,
-) -> Plan:
-    """The plan, with its notes. Its inputs are those of the first path through the scenario tree."""
-    nlp = design.nlp
-    create = partial(
-        Plan.create,
-        problem,
-        solution.given[nlp.start],
-        known=known,
-        backoff=backoff,
-        step=step,
-        last_input=solution.given[nlp.before],
-        iterations=solution.outcome.iterations,
-        solver="do-mpc",
-        scope="first_step" if nlp.has_recourse else "plan",
-    )
-    if solution.status is Status.SOLVED:
-        paths = nlp.paths(solution)
-        _check_root(design, solution, paths.inputs[0, 0], known[0])
-        predicted = transitions(design, solution, known)
-        replayed = slice(nlp.leaves) if nlp.has_recourse else slice(None)
-        points = (values[:, replayed] for values in (predicted.x, predicted.u, predicted.p))
-        plan = create(
-            paths.inputs[:, 0],
-            states=paths.states.mean(axis=1),
-            cost=solution.cost,
-            margins=predicted_margins(design, predicted).max(axis=2),
-            substeps=problem.model.substeps_for(*points),
-            warm_start=solution,
+class AnotherRoot(ValueError):
+    """The design and the rollouts solve the algebraic equations differently."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solve:
+    """What one solve of a design is asked.
+
+    Attributes:
+        design: The design.
+        problem: What its plans are about.
+        given: The nonlinear program's parameter vector.
+        known: The model's parameters, (H + 1, np).
+        step: The clock.
+        backoff: (row, H).
+    """
+
+    design: DesignReader
+    problem: ControlProblem
+    given: Array
+    known: Array
+    step: int
+    backoff: Array
+
+    def plan(self, inputs: Array | None, status: Status, **fields: Any) -> Plan:
+        """`Plan.create` with all that follows from these."""
+        nlp = self.design.nlp
+        return Plan.create(
+            self.problem,
+            self.given[nlp.start],
+            inputs,
+            status,
+            known=self.known,
+            backoff=self.backoff,
+            step=self.step,
+            last_input=self.given[nlp.before],
+            solver="do-mpc",
+            scope="first_step" if nlp.has_recourse else "plan",
+            **fields,
         )
-    else:
-        cause = _broken_limit(design, solution, known)
+
+
+def as_plan(solve: Solve, solution: NlpSolution, *, is_recovery: bool = False) -> Plan:
+    """The plan, with its notes. Its inputs are those of the first path through the scenario tree."""
+    design = solve.design
+    nlp = design.nlp
+    iterations = solution.outcome.iterations
+    if solution.status is not Status.SOLVED:
+        cause = _broken_limit(design, solution, solve.known)
         message = f"do-mpc's solver ended with {solution.outcome.return_status}"
-        plan = create(None, solution.status, message=f"{message}: {cause}" if cause else message)
-    return replace(plan, annotate=Notes(design, plan))
+        return failed_plan(solve, solution.status, f"{message}: {cause}" if cause else message, iterations)
+    paths = nlp.paths(solution)
+    _check_root(design, solution, paths.inputs[0, 0], solve.known[0])
+    predicted = transitions(design, solution, solve.known)
+    replayed = slice(nlp.leaves) if nlp.has_recourse else slice(None)
+    points = (values[:, replayed] for values in (predicted.x, predicted.u, predicted.p))
+    plan = solve.plan(
+        paths.inputs[:, 0],
+        Status.SOLVED,
+        states=paths.states.mean(axis=1),
+        cost=solution.cost,
+        margins=predicted_margins(design, predicted).max(axis=2),
+        substeps=solve.problem.model.substeps_for(*points),
+        iterations=iterations,
+        warm_start=solution,
+    )
+    return replace(plan, annotate=Notes(design, plan, (NO_RECOVERY,) if is_recovery else ()))
+
+
+def failed_plan(solve: Solve, status: Status, message: str, iterations: int = 0) -> Plan:
+    """A plan without inputs."""
+    plan = solve.plan(None, status, message=message, iterations=iterations)
+    return replace(plan, annotate=Notes(solve.design, plan))
+
+
+def unpredicted_plan(solve: Solve, inputs: Array, message: str) -> Plan:
+    """A recovery from inputs that no solution predicts. Its states and margins are those of a nominal rollout."""
+    plan = solve.plan(inputs, Status.RECOVERY, message=message)
+    reached = np.isfinite(plan.states[:-1]).all(axis=1)
+    points = (values[reached].T for values in (plan.states[:-1], inputs, solve.known[:-1]))
+    plan = replace(plan, substeps=solve.problem.model.substeps_for(*points))
+    plan = replace(plan, margins=accurate_margins(plan, solve.problem.horizon))
+    return replace(plan, annotate=Notes(solve.design, plan, (f"do-mpc's solve failed, and {message}.",)))
 
 
 def _check_root(design: DesignReader, solution: NlpSolution, u: Array, p: Array) -> None:
@@ -72,7 +113,7 @@ def _check_root(design: DesignReader, solution: NlpSolution, u: Array, p: Array)
     theirs = solution.variables[places] * scale
     for name, place in model.algebraic.items():
         if not np.allclose(ours[name], theirs[place], rtol=_SAME_ROOT, atol=_SAME_ROOT * scale[place]):
-            raise ValueError(
+            raise AnotherRoot(
                 f"do-mpc has {name} = {theirs[place]}, but Newton's method reaches {ours[name]} from its "
                 f"guess. Pass algebraic={{{name!r}: {theirs[place].round(6).tolist()}}}"
             )

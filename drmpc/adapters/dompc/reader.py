@@ -104,10 +104,17 @@ class DesignReader(Frozen):
             terminal_cost=self.variables.bind(mpc.mterm_fun, ("x", "tvp", "p")),
             constraints=self._constraints(additions),
             input_bounds={name: (lower[place], upper[place]) for name, place in model.inputs.items()},
-            profiles=additions.profiles,
+            profiles=model.parameters.flat_profiles("profiles", additions.profiles),
             initial_input=self.nlp.first_input,
         )
-        return problem.with_round_off({limit.name: limit.round_off for limit in self.limits})
+        return self.watching(problem.with_round_off({limit.name: limit.round_off for limit in self.limits}))
+
+    def watching(self, problem: ControlProblem) -> ControlProblem:
+        """A copy of a problem that starts with the design's limits, whose certificates show the watched steps."""
+        watched = np.zeros_like(problem.enforced)
+        for row, limit in enumerate(self.limits):
+            watched[row, [step - limit.offset for step in limit.watched]] = True
+        return problem.with_watched(watched)
 
     def _constraints(self, additions: Additions) -> dict[str, Constraint | UserFunction]:
         known_names("tolerances", additions.tolerances, names_of(self.limits))
@@ -129,6 +136,8 @@ class DesignReader(Frozen):
 
     def bounds(self, backoff: Array) -> tuple[Array, Array]:
         """The nonlinear program's lower and upper bounds under a (row, H) back-off."""
+        # Where no input can move a limit, a distance from it could only make the program infeasible.
+        backoff = np.where(self.problem.controllable, backoff, np.minimum(backoff, 0))
         lower = self.nlp.lower.copy()
         upper = self.nlp.upper.copy()
         for row, limit in enumerate(self.limits):

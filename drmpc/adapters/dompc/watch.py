@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from drmpc._shared.types import Parameters, Values
 from drmpc.adapters.dompc.forecasts import is_constant
 from drmpc.adapters.dompc.foreign import check_supported, flat
 from drmpc.adapters.dompc.nlp import Nlp, read_bounds
-from drmpc.adapters.dompc.plans import as_plan
+from drmpc.adapters.dompc.plans import Solve, as_plan, unpredicted_plan
 from drmpc.adapters.dompc.reader import Additions, DesignReader, read_additions
 from drmpc.adapters.dompc.solution import last_solution
 from drmpc.assurance.certified import CertifiedMPC
@@ -21,6 +21,8 @@ from drmpc.risk.sets.base import AmbiguitySet
 
 if TYPE_CHECKING:
     from do_mpc.controller import MPC
+
+_LAST_ITERATE = "these inputs are its last iterate, whose first make_step returned"
 
 
 def watch_do_mpc(
@@ -112,7 +114,18 @@ class _LastPlan(BaseController):
     ) -> Plan:
         solution = last_solution(self._mpc)
         step = max(len(self._mpc.data["_time"]) - 1, 0)
-        return as_plan(self._design, self.problem, solution, self._design.known(solution.given), step=step)
+        known = self._design.known(solution.given)
+        solve = Solve(
+            self._design, self.problem, solution.given, known, step, self.problem.backoff_array(None)
+        )
+        plan = as_plan(solve, solution)
+        if plan.solved:
+            return plan
+        inputs = self._design.nlp.paths(solution).inputs[:, 0]
+        if not np.isfinite(inputs[0]).all() or not np.isfinite(solution.given).all():
+            return plan
+        inputs = np.where(np.isfinite(inputs), inputs, inputs[0])
+        return replace(plan, recovery=unpredicted_plan(solve, inputs, _LAST_ITERATE))
 
 
 class Watch:
@@ -125,7 +138,8 @@ class Watch:
     def __call__(self) -> Plan:
         """The plan that the MPC has just made, with its `certificate` and `verdict`.
 
-        A solve that failed gives a `RuntimeWarning`, and a plan with no certificate.
+        A solve that failed gives a `RuntimeWarning`, and a failed plan. Its `recovery` has the input that
+        `make_step` returned, with the certificate of that input, unless it is not finite.
 
         Raises:
             ValueError: If the MPC has made no plan yet.
@@ -136,6 +150,7 @@ class Watch:
             self._last_plan = last_plan
         plan = self._certified.plan(())
         if not plan.solved:
-            text = f"the input of step {plan.step} comes from a failed solve and is not certified: {plan.message}"
+            risk = "is not certified" if plan.recovery is None else "has its certificate in plan.recovery"
+            text = f"the input of step {plan.step} comes from a failed solve and {risk}: {plan.message}"
             warnings.warn(text, RuntimeWarning, stacklevel=2)
         return plan

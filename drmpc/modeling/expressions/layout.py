@@ -1,19 +1,24 @@
-"""Named quantities inside flat vectors."""
+"""Named quantities inside flat vectors. A matrix stands there by columns, as in CasADi and do-mpc."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import as_array, count, finite_array, known_names
-from drmpc._shared.frozen import Frozen
-from drmpc._shared.types import Array
+from drmpc._shared.frozen import Frozen, FrozenDict
+from drmpc._shared.types import Array, Parameters
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Names = Iterable[str] | Mapping[str, int]
 Value = TypeVar("Value")
+Shape = int | tuple[int, int]  # The size of a vector, or the rows and columns of a matrix
 MAX_SIZE = 1_000
 
 
@@ -28,6 +33,7 @@ class Layout(Frozen, Mapping[str, slice]):
         kind: `argument`.
         labels: The name of each flat entry: "x", "v[0]", "v[1]".
         size: The length of the flat vector.
+        matrices: The rows and columns of the quantities that are matrices in another tool's model.
     """
 
     def __init__(self, argument: str, names: Names) -> None:
@@ -49,6 +55,7 @@ class Layout(Frozen, Mapping[str, slice]):
         self.kind = argument
         self.labels = tuple(labels)
         self.size = len(labels)
+        self.matrices: Mapping[str, tuple[int, int]] = FrozenDict()
         self._freeze()
 
     def __getitem__(self, name: str) -> slice:
@@ -71,6 +78,25 @@ class Layout(Frozen, Mapping[str, slice]):
         """The number of entries of each quantity."""
         return {name: self.width(name) for name in self}
 
+    def shape(self, name: str) -> Shape:
+        """The rows and columns of a matrix, and the width of any other quantity."""
+        return self.matrices.get(name) or self.width(name)
+
+    def with_matrices(self, shapes: Mapping[str, tuple[int, int]]) -> "Layout":
+        """A copy that also takes matrices of these shapes as values. Names that it lacks are skipped."""
+        layout = copy.copy(self)
+        vars(layout).update(matrices=FrozenDict({name: shapes[name] for name in self if name in shapes}))
+        return layout
+
+    def flat_profiles(self, argument: str, profiles: Parameters) -> Parameters:
+        """Values, arrays by step or functions of time by name, with each matrix in them as a vector."""
+        flat = dict(profiles)
+        for name in flat.keys() & self.matrices.keys():
+            flatten = partial(_flat_matrices, f"{argument}[{name!r}]", self.matrices[name])
+            profile = flat[name]
+            flat[name] = partial(_flat_at, flatten, profile) if callable(profile) else flatten(profile)
+        return flat
+
     def in_order(self, argument: str, value: object) -> object:
         """A pandas row with named entries as a list in this layout's order. Anything else stays as it is."""
         if not hasattr(
@@ -91,7 +117,10 @@ class Layout(Frozen, Mapping[str, slice]):
     def samples(self, argument: str, values: Mapping[str, object], default: Array | None) -> Array:
         """As `flatten`, and (size, n) if a scalar has (n,) samples or a vector (its size, n)."""
         known_names(argument, values, self)
-        arrays = {name: as_array(f"{argument}[{name!r}]", value) for name, value in values.items()}
+        arrays = {
+            name: _flat_matrix(as_array(f"{argument}[{name!r}]", value), self.shape(name))
+            for name, value in values.items()
+        }
         sampled = {
             name: array
             for name, array in arrays.items()
@@ -117,7 +146,7 @@ class Layout(Frozen, Mapping[str, slice]):
             if flat.size != self.size or not is_vector(flat):
                 raise ValueError(
                     f"{argument} must have {self.size} entries ({', '.join(self.labels)}), "
-                    f"got shape {flat.shape}"
+                    f"got shape {flat.shape}{matrix_advice(flat.shape, self.size)}"
                 )
             return flat.flatten()
         known_names(argument, value, self)
@@ -127,7 +156,7 @@ class Layout(Frozen, Mapping[str, slice]):
         flat = np.empty(self.size) if default is None else default.copy()
         for name, entry in value.items():
             label = f"{argument}[{name!r}]"
-            flat[self[name]] = spread(label, finite_array(label, entry), self.width(name))
+            flat[self[name]] = spread(label, finite_array(label, entry), self.shape(name))
         return flat
 
 
@@ -141,12 +170,47 @@ def entry_labels(name: str, size: int) -> list[str]:
     return [name] if size == 1 else [f"{name}[{index}]" for index in range(size)]
 
 
-def spread(argument: str, value: object, size: int) -> Array:
-    """One number for all `size` entries, or one for each, as a vector."""
+def size_of(shape: Shape) -> int:
+    """The number of entries."""
+    return math.prod(shape) if isinstance(shape, tuple) else shape
+
+
+def by_columns(matrices: Array) -> Array:
+    """(..., rows, columns) as (..., rows · columns)."""
+    return matrices.swapaxes(-1, -2).reshape(*matrices.shape[:-2], -1)
+
+
+def _flat_matrix(array: Array, shape: Shape) -> Array:
+    """A matrix of this shape as a vector. Anything else stays as it is."""
+    return by_columns(array) if array.shape == shape else array
+
+
+def _flat_matrices(argument: str, shape: tuple[int, int], value: object) -> Array:
     array = as_array(argument, value)
+    return by_columns(array) if array.shape[-2:] == shape else array
+
+
+def _flat_at(flatten: Callable[[object], Array], profile: Callable[[float], ArrayLike], time: float) -> Array:
+    return flatten(profile(time))
+
+
+def matrix_advice(given: tuple[int, ...], shape: Shape) -> str:
+    """The end of an error about a value of the shape `given`, if that is a matrix with enough entries."""
+    if len(given) != 2 or min(given) == 1 or math.prod(given) != size_of(shape):
+        return ""
+    if isinstance(shape, tuple):
+        return f". The model's matrix has shape {shape}"
+    return ". Flatten a matrix as the model reads it: CasADi and do-mpc go by columns, NumPy's order='F'"
+
+
+def spread(argument: str, value: object, shape: Shape) -> Array:
+    """One number for all entries, or one for each, as a vector."""
+    array = _flat_matrix(as_array(argument, value), shape)
+    size = size_of(shape)
     if array.size != 1 and (array.size != size or not is_vector(array)):
         wanted = "a number" if size == 1 else f"a number or {size} numbers"
-        raise ValueError(f"{argument} must be {wanted}, got shape {array.shape}")
+        advice = matrix_advice(array.shape, shape)
+        raise ValueError(f"{argument} must be {wanted}, got shape {array.shape}{advice}")
     return np.full(size, array.ravel())
 
 

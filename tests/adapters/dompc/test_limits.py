@@ -157,3 +157,26 @@ def test_discretisation_error_is_told_apart_and_shrinks_with_the_collocation():
         errors.append(np.abs(controller.discretisation(plan)["T_upper"]).max())
         assert plan.notes[0].startswith("Discretisation, apart from uncertainty")
     assert errors[0] > 0.05 > 1e-4 > errors[1]
+
+
+def test_the_masks_follow_bounds_that_are_edited_by_step_on_any_branch():
+    mpc = oven(n_robust=1)
+    mpc.ub_opt_x["_x", 5, 0, -1, "T"] = 79
+    mpc.ub_opt_x["_x", 6, :, -1, "T"] = 85
+    problem = dr.from_do_mpc(mpc).problem
+    assert problem.rows == ("T_upper", "T_upper_at_5", "T_upper_terminal")
+    assert [(np.flatnonzero(row) + 1).tolist() for row in problem.enforced] == [list(INNER), [5], [6]]
+    assert np.argwhere(problem.watched).tolist() == [[0, 5]]
+
+
+@pytest.mark.parametrize("options", [{}, {"edit": hot(), "limit": np.inf}], ids=["bound", "nl_cons"])
+def test_the_last_step_is_shown_where_the_design_lets_go_of_it(options):
+    mpc = oven(kind="discrete", **options)
+    asked = {"ambiguity": dr.KLBall(0.001), "max_risk": 0.05, "samples": 500}
+    plan = dr.CertifiedMPC(dr.from_do_mpc(mpc), dr.Uncertainty(), **asked).plan(X0)
+    (name,) = plan.problem.rows
+    assert plan.states[-1, 0] > 80.4
+    assert (plan.certificate.steps[name][-1], plan.certificate.risk[name][-1]) == (6, 1)
+    assert plan.verdict == "met"
+    assert "step 6" in plan.verdict.reason
+    assert np.array_equal(dr.problem_from_do_mpc(mpc).watched, plan.problem.watched)

@@ -102,7 +102,7 @@ def test_notes_pass_through_a_wrapper_that_keeps_its_own_warm_start():
     assert [note.split()[0] for note in first.notes] == ["Discretisation,", "The"]
     assert wrapped[0].notes == first.notes
     assert episode_notes(wrapped) == episode_notes([first, second])
-    assert len(episode_notes(wrapped)) == 2
+    assert [note.split()[0] for note in episode_notes(wrapped)] == ["Discretisation,", "The", "Where"]
     assert np.array_equal(
         design.discretisation(wrapped[0])["T_upper"], design.discretisation(first)["T_upper"]
     )
