@@ -135,7 +135,7 @@ class ControlProblem(Frozen):
         )
         self.profiles = FrozenDict(
             (name, as_profile(f"profiles[{name!r}]", value, model.parameters.width(name)))
-            for name, value in profiles.items()
+            for name, value in model.parameters.flat_profiles("profiles", profiles).items()
         )
         self.imported_profiles: frozenset[str] = frozenset()
 
@@ -274,7 +274,7 @@ class ControlProblem(Frozen):
         for name, profile in self.profiles.items():
             if name not in overrides:
                 look_up(f"profiles[{name!r}]", profile, steps, model.dt, known[:, model.parameters[name]])
-        for name, value in overrides.items():
+        for name, value in model.parameters.flat_profiles("parameters", overrides).items():
             argument = f"parameters[{name!r}]"
             target = known[:, model.parameters[name]]
             profile = as_profile(argument, value, target.shape[1])

@@ -234,7 +234,7 @@ class Uncertainty(Frozen):
             known_names(f"{group} takes the model's {layout.kind}", [name], layout)
             length = steps if group == "per_step" else 1
             if key in self._samplers:
-                values = self._samplers[key](rng, length, layout.width(name), count)
+                values = self._samplers[key](rng, length, layout.shape(name), count)
             else:
                 values = recorded.values_at(key, self._records[key], used, length, layout.width(name))
             place = layout[name]

@@ -199,7 +199,7 @@ class DoMPCController(BaseController):
         model = problem.model
         x = model.states.flatten("x", getattr(x, "master", x))  # A structure keeps its values there.
         step, before = clock(problem, previous)
-        overrides = model.parameters.flat_profiles("parameters", by_name("parameters", parameters))
+        overrides = by_name("parameters", parameters)
         given, known = self._parameters(x, before, step, overrides)
         return Solve(self.design, problem, given, known, step, problem.backoff_array(backoff))
 

@@ -104,7 +104,7 @@ class DesignReader(Frozen):
             terminal_cost=self.variables.bind(mpc.mterm_fun, ("x", "tvp", "p")),
             constraints=self._constraints(additions),
             input_bounds={name: (lower[place], upper[place]) for name, place in model.inputs.items()},
-            profiles=model.parameters.flat_profiles("profiles", additions.profiles),
+            profiles=additions.profiles,
             initial_input=self.nlp.first_input,
         )
         return self.watching(problem.with_round_off({limit.name: limit.round_off for limit in self.limits}))

@@ -19,7 +19,7 @@ _ADVICE = {
     MET: "The samples that set the back-offs were milder than those that certify; more samples would help.",
 }
 _BEYOND_CONTROL = "No input can move that step any more."
-_RECOVERING = "No plan meets every constraint, and this one violates least."
+_RECOVERING = "The solve failed, and this plan stands in for it."
 
 
 def judge(plan: Plan, certificate: Certificate | None, obstacle: str, refusal: str = "") -> Verdict:

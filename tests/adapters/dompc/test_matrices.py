@@ -94,3 +94,10 @@ def test_recorded_matrices_are_refused_with_the_way_to_flatten_them(group):
     flat = eval(str(refusal.value).rpartition(": ")[2], {"data": data})  # noqa: S307
     drawn = dr.Uncertainty(constant={"A": flat}).draw(model, 2, 1).constant
     assert drawn[:, 1] == pytest.approx(2 * A.ravel(order="F"))
+
+
+def test_a_converted_problem_and_an_uncertainty_take_matrices():
+    problem = dr.problem_from_do_mpc(matrix_design(nominal=0 * A))
+    assert problem.parameters_at(0, overrides={"A": A})[0] == pytest.approx(A.ravel(order="F"))
+    drawn = dr.Uncertainty(constant={"A": stats.matrix_normal(A, 1e-8, 1e-8)}).draw(problem.model, 2, 1, 0)
+    assert drawn.constant[:, 0] == pytest.approx(A.ravel(order="F"), abs=1e-6)
