@@ -12,7 +12,7 @@ from drmpc._shared.types import Array, Json
 from drmpc.adapters.policy import PolicyController
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.certifying.requirement import by_row
-from drmpc.audits import backoff_proposal, operating_range, weak_spots
+from drmpc.audits import backoff_proposal, operating_range, weak_spots, weak_start
 from drmpc.audits.operating_range import OperatingRange
 from drmpc.audits.result import Audit
 from drmpc.audits.trials import Trials, split_conditions
@@ -20,9 +20,11 @@ from drmpc.control import BaseController, Controller, as_controller
 from drmpc.control.plan import episode_notes
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.description import text
+from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.studies.conditions import Conditions, LoopOptions, RunOptions
+from drmpc.studies.plant import Plant
 
 MAX_STATES = 100_000
 _RANK_OF_NO_PLAN = (np.inf, 0.0)  # Weaker than any certificate
@@ -138,6 +140,11 @@ def audit(
         max_risk=requirement.allowed,
         **cast(LoopOptions, options),
     )
+    if not len(Plant(design.problem, conditions.problem, conditions.plant).judged):
+        raise ValueError(
+            "every constraint holds only at late steps of a plan, so a closed loop has none to meet. Pass a "
+            "problem= that imposes them at every step, or audit single plans, without steps"
+        )
     propose = propose and design.follows_backoff
     audited, fresh = split_conditions(design, conditions, requirement, episodes=episodes, validate=propose)
     return _in_closed_loop(blank, design, Trials(requirement, audited, fresh, workers, progress), propose)
@@ -161,11 +168,13 @@ def _at_states(blank: Audit, certified: CertifiedMPC, starts: list[Array]) -> Au
     ranked = []
     weakest = None  # A certificate holds its samples, so only one is kept.
     weakest_rank = (-np.inf, 0.0)
+    unjudged = 0  # States that hold, but have too much risk at a step that is not judged
     for start in starts:
         plan = certified.plan(start)
         if plan.certificate is None:
             ranked.append((_RANK_OF_NO_PLAN, weak_spots.state_row(plan, None)))
             continue
+        unjudged += plan.certificate.holds and _lists_too_much(plan.certificate)
         spot = weak_spots.weak_spot(plan.certificate)
         ranked.append((spot.rank, weak_spots.state_row(plan, spot)))
         if spot.rank > weakest_rank:
@@ -178,10 +187,26 @@ def _at_states(blank: Audit, certified: CertifiedMPC, starts: list[Array]) -> Au
     notes = [f"Of {len(places):,} states, {too_risky:,} have too much risk and {failed:,} have no plan."]
     if too_risky:
         notes.append("For fixed back-offs, audit the closed loop: give steps.")
+    caveats = []
+    if unjudged:
+        caveats.append(
+            f"From {unjudged:,} of the states the risk is too high at a step that is not judged, such as one "
+            "before the reach."
+        )
     settings = {**blank.settings, "states": len(places), "samples": certified.samples}
     return replace(
-        blank, certificate=weakest, places=places, failed_solves=failed, notes=notes, settings=settings
+        blank,
+        certificate=weakest,
+        places=places,
+        failed_solves=failed,
+        notes=notes,
+        settings=settings,
+        caveats=caveats,
     )
+
+
+def _lists_too_much(certificate: Certificate) -> bool:
+    return any(risk.max() > certificate.allowed[name] for name, risk in certificate.risk.items())
 
 
 def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propose: bool) -> Audit:
@@ -196,7 +221,9 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
 
     notes = []
     if left_out := [name for name in blank.limits if name not in simulation.rows]:
-        notes.append(f"A closed loop has no last step of a plan, so it does not judge {', '.join(left_out)}.")
+        notes.append(
+            f"A closed loop has no late or last step of a plan, so it does not judge {', '.join(left_out)}."
+        )
     if failed:
         notes.append(f"After a failed solve the episode went on by the rule {conditions.on_failure!r}.")
     proposal = None
@@ -212,6 +239,7 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
         places=weak_spots.episode_rows(simulation, weak_spots.weak_spot(certificate).constraint),
         failed_solves=failed,
         notes=notes,
+        caveats=weak_start.caveats(design, simulation, trials, search=certificate.holds),
         study=study,
         proposal=proposal,
     )

@@ -4,6 +4,7 @@ import json
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,7 +13,9 @@ import numpy as np
 from drmpc._shared.text import LINE_WIDTH, json_record, percent
 from drmpc._shared.types import Json
 from drmpc.audits.backoff_proposal import Proposal
+from drmpc.audits.evidence import is_undecided
 from drmpc.audits.weak_spots import weak_spot
+from drmpc.audits.weak_start import start_words
 from drmpc.io.files import Location, versions, write_atomically
 from drmpc.reporting import audit_report
 from drmpc.reporting.tables import frame_table
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 FORMAT = "drmpc-audit"
 VERSION = 1
+_OUTCOMES = ("holds", "undecided", "fails")  # From the best to the worst
 _SHOWN_PLACES = 5
 _START_COLUMN = "x0: "  # Before a state's name in the tables
 
@@ -46,6 +50,7 @@ class Audit:
         study: The episodes, if it ran in closed loop.
         proposal: Fixed back-offs, if the closed loop has too much risk and they were searched for.
         name: The controller's name in a design file.
+        caveats: What the verdict adds about the starts or states, besides the caveats of the certificate.
 
     Example:
         >>> levels = np.random.default_rng(0).normal(0.5, 0.1, size=(400, 3))
@@ -65,37 +70,53 @@ class Audit:
     study: Study | None = None
     proposal: Proposal | None = None
     name: str = ""
+    caveats: Sequence[str] = ()
 
     @property
     def holds(self) -> bool:
         """Whether every risk is allowed and every solve succeeded."""
         return self.certificate is not None and self.certificate.holds and not self.failed_solves
 
+    @cached_property
+    def outcome(self) -> str:
+        """One of "holds", "fails" and "undecided". The last says that the samples are too few to tell."""
+        if self.holds:
+            return "holds"
+        if self.certificate is None or self.failed_solves or not is_undecided(self.certificate):
+            return "fails"
+        return "undecided"
+
     @property
     def verdict(self) -> str:
-        """The finding in plain sentences."""
-        subject = "log" if self.kind == "log" else "design"
-        if self.failed_solves:
-            sentences = [f"The design is not certified: {self.failed_solves:,} of its solves failed."]
-        elif self.holds:
-            sentences = [f"The {subject} meets the allowed risk."]
-        else:
-            sentences = [f"The {subject} does not meet the allowed risk."]
+        """The finding in plain sentences, with what it does not cover."""
+        sentences = [self._headline()]
         if self.certificate is not None:
             sentences.append(self._weakness(self.certificate))
+            sentences += [*self.caveats, *self.certificate.caveats, self.certificate.covers]
         if self.proposal is not None:
             sentences.append(self.proposal.finding)
         return " ".join(sentences)
+
+    def _headline(self) -> str:
+        subject = "log" if self.kind == "log" else "design"
+        if self.failed_solves:
+            return f"The design is not certified: {self.failed_solves:,} of its solves failed."
+        if self.holds:
+            return f"The {subject} meets the allowed risk."
+        if self.certificate is None or self.outcome == "fails":
+            return f"The {subject} does not meet the allowed risk."
+        samples = "episodes" if self.kind == "episodes" else "samples"
+        return (
+            f"Undecided: {self.certificate.samples:,} {samples} are too few to tell whether the {subject} meets "
+            "the allowed risk."
+        )
 
     def _weakness(self, certificate: Certificate) -> str:
         spot = weak_spot(certificate)
         where = f"{spot.constraint!r} at step {spot.step}"
         if self.kind == "states":
-            solved = [place for place in self.places if place["status"] == "solved"]
-            if solved:
-                where += " from " + ", ".join(
-                    f"{name} = {value:.4g}" for name, value in _start(solved[0]).items()
-                )
+            weakest = next(place for place in self.places if place["holds"] is not None)
+            where += f" from {start_words(_start(weakest))}"
         if spot.room is not None and np.isfinite(spot.room):
             where += f", {spot.room:.3g} standard deviations from the limit"
         return (
@@ -133,6 +154,7 @@ class Audit:
                 "name": self.name,
                 "kind": self.kind,
                 "holds": self.holds,
+                "outcome": self.outcome,
                 "verdict": self.verdict,
                 "failed_solves": self.failed_solves,
                 "limits": self.limits,
@@ -188,12 +210,18 @@ class Audit:
         return "\n\n".join(parts)
 
 
+def overall_outcome(audits: Sequence[Audit]) -> str:
+    """The worst of their outcomes."""
+    return max((audit.outcome for audit in audits), key=_OUTCOMES.index)
+
+
 def to_json(audits: Sequence[Audit]) -> str:
     """The versioned record of one command."""
     record = {
         "format": FORMAT,
         "version": VERSION,
         "holds": all(audit.holds for audit in audits),
+        "outcome": overall_outcome(audits),
         "audits": [audit.to_dict() for audit in audits],
     }
     return json.dumps(record, indent=1, allow_nan=False) + "\n"

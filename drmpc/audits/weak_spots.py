@@ -33,7 +33,7 @@ class Spot(NamedTuple):
 def weak_spot(certificate: Certificate) -> Spot:
     """The highest risk as a share of what is allowed; or, if every risk is just the floor, the least room."""
     name, step, risk = certificate.worst
-    any_violation = any(shares.any() for shares in certificate.empirical.values())
+    any_violation = np.concatenate(list(certificate.empirical.values()))[certificate.judged].any()
     if any_violation or not certificate.holds or risk > _ABOVE_FLOOR * certificate.floor:
         return Spot(name, step, risk, rank=(risk / certificate.allowed[name], 0.0))
     return _least_room(certificate)

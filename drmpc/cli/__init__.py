@@ -9,6 +9,7 @@ from drmpc.cli.certify import certify
 from drmpc.cli.exits import Exit, complain, explain
 from drmpc.cli.simulate import report, simulate
 from drmpc.control import SolverError
+from drmpc.risk.search.consistency import ProofError
 
 app = App(
     name="drmpc",
@@ -36,4 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if os.environ.get("DRMPC_TRACEBACK"):
             raise
         complain(explain(error))
+        if isinstance(error, ProofError):
+            return Exit.PROOF_FAILED
         return Exit.SOLVER_FAILED if isinstance(error, SolverError) else Exit.BAD_INPUT

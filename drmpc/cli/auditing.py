@@ -1,6 +1,6 @@
 """Turns the options of `drmpc certify` into calls of `audit` and `certify_log`.
 
-Throughout, `asked` holds the `ambiguity` and the `max_risk` of the command line, as far as they were given.
+Throughout, `asked` holds the command line's `ambiguity`, `max_risk` and `confidence`, as far as they were given.
 """
 
 from dataclasses import replace
@@ -10,18 +10,20 @@ import drmpc as dr
 from drmpc._shared.checks import known_names
 from drmpc.cli.options import Options, given, open_design
 
+_OF_CLOSED_LOOPS = ("true_plant", "true_problem", "measure", "estimator")
 
-def audit_log(file: Path, asked: Options, confidence: float, options: Options) -> dr.Audit:
+
+def audit_log(file: Path, asked: Options, options: Options) -> dr.Audit:
     """The audit of logged runs. `options` are the command's for logs."""
     options = dict(options)
     limits = options.pop("limit", None)
     if limits is None:
         raise ValueError('a log needs at least one --limit, such as --limit "temperature <= 140"')
     _check_complete(asked)
-    return dr.certify_log(file, limits, **asked, confidence=confidence, **options)
+    return dr.certify_log(file, limits, **asked, **options)
 
 
-def audit_design(file: Path, asked: Options, confidence: float, options: Options) -> list[dr.Audit]:
+def audit_design(file: Path, asked: Options, options: Options) -> list[dr.Audit]:
     """One audit for each chosen controller of a design file. `options` are the command's for designs."""
     options = dict(options)
     settings = options.pop("set", [])
@@ -42,12 +44,25 @@ def audit_design(file: Path, asked: Options, confidence: float, options: Options
             design.controllers[name],
             uncertainty,
             **requirement,
-            confidence=confidence,
             propose=propose,
             **arguments,
         )
-        audits.append(replace(audit, name=name, settings=audit.settings | origin))
+        notes = [*audit.notes, *_unused(design, audit)]
+        audits.append(replace(audit, name=name, notes=notes, settings=audit.settings | origin))
     return audits
+
+
+def _unused(design: dr.Design, audit: dr.Audit) -> list[str]:
+    """A sentence for each setting of the file that this audit has no use for."""
+    names = vars(design.module)
+    if audit.kind != "episodes":
+        return []
+    notes = []
+    if "region" in names:
+        notes.append("Episodes start from the design's x0. Its region is audited with --states.")
+    if "episodes" in names and design.episodes != audit.settings["episodes"]:
+        notes.append("The design's number of episodes serves drmpc simulate. Here --episodes sets it.")
+    return notes
 
 
 def _in_closed_loop(design: dr.Design) -> Options:
@@ -57,6 +72,11 @@ def _in_closed_loop(design: dr.Design) -> Options:
 
 def _at_states(design: dr.Design) -> Options:
     """The design's arguments for an audit of single plans."""
+    if unmet := [name for name in _OF_CLOSED_LOOPS if vars(design.module).get(name) is not None]:
+        raise ValueError(
+            f"--states certifies single plans on the controller's own model, limits and state, so it cannot use "
+            f"the design's {' and '.join(unmet)}. Leave out --states to audit the closed loop"
+        )
     region = vars(design.module).get("region", design.x0)
     return given(
         x0=dr.Box(*region) if isinstance(region, tuple) else region, seed=design.arguments.get("seed")
@@ -64,13 +84,16 @@ def _at_states(design: dr.Design) -> Options:
 
 
 def _stated_requirement(design: dr.Design, name: str) -> Options:
-    """The `ambiguity` and `max_risk` of the file's top level, else of this controller, else of another."""
+    """The `ambiguity` and `max_risk` of the file's top level, else of this controller, else of another.
+
+    The `confidence` is that of the top level alone.
+    """
     stated: Options = {}
     for controller in (*design.controllers.values(), design.controllers[name]):  # The later one counts.
         if isinstance(controller, dr.CertifiedMPC | dr.TubeMPC):
             stated = {"ambiguity": controller.ambiguity, "max_risk": controller.max_risk}
     top_level = vars(design.module)
-    return stated | given(ambiguity=top_level.get("ambiguity"), max_risk=top_level.get("max_risk"))
+    return stated | given(**{key: top_level.get(key) for key in ("ambiguity", "max_risk", "confidence")})
 
 
 def _check_complete(requirement: Options) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import drmpc as dr
-from drmpc.audits.result import to_json
+from drmpc.audits.result import overall_outcome, to_json
 from drmpc.cli.auditing import audit_design, audit_log
 from drmpc.cli.exits import Exit
 from drmpc.cli.options import REPORT, Data, Flag, Options, Settings, given
@@ -22,6 +22,7 @@ _FURTHER_REPORT = "report-{}.html"
 _STDOUT = 1
 _STDERR = 2
 _BALLS = {"mmd": dr.MMDBall, "kl": dr.KLBall, "wasserstein": dr.WassersteinBall, "tv": dr.TotalVariationBall}
+_EXITS = {"holds": Exit.DONE, "undecided": Exit.UNDECIDED, "fails": Exit.DOES_NOT_HOLD}
 _LOGS = Parameter(group="For logs")
 _DESIGNS = Parameter(group="For designs")
 Texts = Annotated[list[str] | None, Parameter(negative=(), allow_leading_hyphen=True)]
@@ -34,7 +35,7 @@ def certify(
     radius: float | None = None,
     max_risk: float | None = None,
     ambiguity: Literal["mmd", "kl", "wasserstein", "tv"] | None = None,
-    confidence: float = 0.95,
+    confidence: float | None = None,
     out: Path | None = None,
     json: Flag = False,
     overwrite: Flag = False,
@@ -57,7 +58,9 @@ def certify(
     data: Annotated[Data, _DESIGNS] = None,
     settings: Annotated[Settings, _DESIGNS] = None,
 ) -> Exit:
-    """Bound the risk of a design or of logged runs. Exits with 0 if it holds, 1 if not, 3 if a solve failed.
+    """Bound the risk of a design or of logged runs.
+
+    Exits with 0 if it holds, 1 if not, 3 if a solve failed, and 4 if the samples are too few to tell.
 
     Parameters
     ----------
@@ -70,7 +73,7 @@ def certify(
     ambiguity
         What the radius measures; mmd by default.
     confidence
-        The probability with which each bound holds.
+        The probability with which each bound holds; 0.95 unless the design states its own.
     out
         A folder for audit.json and the report.
     json
@@ -119,23 +122,20 @@ def certify(
         _refuse(for_logs, f"is for logs, but {file} is a design")
     else:
         _refuse(for_designs, f"is for designs, but {file} is a log")
-    asked = given(max_risk=max_risk, ambiguity=_ball(ambiguity, radius))
+    asked = given(max_risk=max_risk, ambiguity=_ball(ambiguity, radius), confidence=confidence)
     if out is not None:
         for path in (out / RECORD, out / REPORT, *out.glob(_FURTHER_REPORT.format("*"))):
             check_free(path, overwrite)
 
     with _diverted() if json else nullcontext():
-        if is_design:
-            audits = audit_design(file, asked, confidence, for_designs)
-        else:
-            audits = [audit_log(file, asked, confidence, for_logs)]
+        audits = audit_design(file, asked, for_designs) if is_design else [audit_log(file, asked, for_logs)]
     print(to_json(audits) if json else "\n\n\n".join(map(str, audits)))
     if out is not None:
         written = _write(audits, out, overwrite)
         print(f"\nWritten: {', '.join(map(str, written))}", file=sys.stderr if json else sys.stdout)
     if any(audit.failed_solves for audit in audits):
         return Exit.SOLVER_FAILED
-    return Exit.DONE if all(audit.holds for audit in audits) else Exit.DOES_NOT_HOLD
+    return _EXITS[overall_outcome(audits)]
 
 
 def _refuse(options: Options, reason: str) -> None:

@@ -13,6 +13,8 @@ class Exit(IntEnum):
     DOES_NOT_HOLD = 1
     BAD_INPUT = 2
     SOLVER_FAILED = 3
+    UNDECIDED = 4
+    PROOF_FAILED = 5
     INTERRUPTED = 130  # As a shell reports Ctrl-C
 
 

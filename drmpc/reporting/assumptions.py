@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 
+from drmpc.reporting.style import set_place
 from drmpc.reporting.tables import Table
 from drmpc.results.study import StudyData
 
@@ -34,7 +35,8 @@ def _conditions(study: StudyData) -> list[str]:
         f"The true plant is {settings['plant'] or 'the model that the controllers were designed on'}.",
         "Episodes are taken to be independent; steps within one may depend on each other. The intervals of "
         "violation rates hold for any number of episodes; those of costs are Student's.",
-        "Constraints are checked at the sampling instants. Terminal constraints are not counted.",
+        "Constraints are checked at the sampling instants. Those that plans impose only after their reach, as "
+        "terminal ones, are not counted.",
         _RULES.get(rule, f"After a failed solve the input comes from {rule}."),
     ]
     if settings["estimator"] or settings["measure"]:
@@ -47,12 +49,16 @@ def _certificates(study: StudyData) -> list[str]:
     lines = []
     if any(simulation.certified is not None for simulation in study.values()):
         lines.append(
-            "A certified risk bounds one constraint at the step that was applied, for any distribution in the "
-            "controller's ambiguity set. It promises nothing if the true uncertainty or plant lies outside."
+            "A certified risk bounds one constraint at one step, by the plan that was applied one reach earlier: at "
+            "the last time at which an input could move that step. It promises nothing if the true uncertainty lies "
+            "outside the controller's ambiguity set, or the plant is not its model."
         )
     for name, simulation in study.items():
+        if "ambiguity" in simulation.settings:
+            where = set_place(simulation.settings.get("space", "margin"))
+            lines.append(f"The set of “{name}”, {simulation.settings['ambiguity']}, sits {where}.")
         source = simulation.settings.get("state_error")
-        if source:
+        if source and (source != "none" or simulation.withheld):
             lines.append(f"The certificates of “{name}” take the error of the state {_STATE_ERRORS[source]}.")
     return lines
 

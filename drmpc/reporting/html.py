@@ -13,8 +13,8 @@ from drmpc.reporting import assumptions, figures, plots, selection, tables
 from drmpc.reporting.risk_plots import plot_certificate
 from drmpc.reporting.selection import MOST_PANELS
 from drmpc.reporting.tables import Table
+from drmpc.results.findings import Finding, findings
 from drmpc.results.study import StudyData
-from drmpc.results.summary import Finding, findings
 from drmpc.risk.certificates.certificate import Certificate
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class AuditData(Protocol):
     @property
     def name(self) -> str: ...
     @property
-    def holds(self) -> bool: ...
+    def outcome(self) -> str: ...
     @property
     def verdict(self) -> str: ...
     @property
@@ -104,7 +104,7 @@ def audit_report(audit: AuditData, path: Location, *, overwrite: bool = False) -
         FileExistsError: If the file exists and is not to be overwritten.
     """
     check_free(Path(path), overwrite)  # Before the plots, which take seconds
-    finding = Finding("", "holds" if audit.holds else "fails", audit.verdict)
+    finding = Finding("", audit.outcome, audit.verdict)
     page = _page("Audit", audit.name, [finding], _audit_sections(audit))
     return write_atomically(path, page, overwrite=overwrite)
 
@@ -128,13 +128,14 @@ def _study_sections(study: StudyData) -> list[Section]:
         Section(
             "Summary",
             "Under each figure stands its interval. Cost differences are paired by episode. The certified risk "
-            "is the mean over the applied plans, for the constraint where it is highest.",
+            "is the mean over all steps, for the constraint where it is highest; a step without a certificate counts "
+            "100%.",
             tables=[tables.controller_table(study)],
         ),
         Section("Trajectories", "The spread over episodes, against the limits.", figures.trajectories(study)),
         Section(
             "Risk by step and constraint",
-            "Solid lines are what happened. Dotted lines are what the plans were certified for." + cut,
+            "Solid lines are what happened. Dotted lines are what each step was certified for." + cut,
             _by_constraint(plots.plot_risk_by_step, study, risky),
             [tables.constraint_table(study)] if risky else [],
         ),

@@ -7,7 +7,15 @@ import numpy as np
 from drmpc._shared.checks import known_names
 from drmpc._shared.text import percent, round_down, round_up
 from drmpc._shared.types import Array
-from drmpc.reporting.style import COLOURS, LIMIT, MARKER_SIZE, draw_limits, prepared, tick_whole_steps
+from drmpc.reporting.style import (
+    COLOURS,
+    LIMIT,
+    MARKER_SIZE,
+    draw_limits,
+    prepared,
+    set_place,
+    tick_whole_steps,
+)
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.worst_case.radius import RiskCurve
@@ -56,6 +64,10 @@ def plot_certificate(certificate: Certificate, constraint: str, axes: "Axes | No
     risk = certificate.risk[constraint]
     axes.plot(steps, risk, "o:", color=_BOUND_COLOUR, markersize=MARKER_SIZE, label="worst case")
     axes.plot(steps, certificate.empirical[constraint], ".-", color=_BOUND_COLOUR, label="observed")
+    if constraint in certificate.between:
+        between = certificate.between[constraint]
+        axes.plot(steps, between, "x:", color=_WORST_COLOUR, label="worst case, between instants too")
+    axes.set_title(f"with the set {set_place(certificate.space)}", fontsize="small")
     draw_limits(axes, [certificate.allowed[constraint]], "allowed")
     axes.set_ylim(bottom=0)
     tick_whole_steps(axes)

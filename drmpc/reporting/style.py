@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 # The first five are Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7f6a55", "#8e63ce", "#555555")
 LIMIT = "#c0262d"
+_PLACES = {"margin": "on each margin as a whole", "draws": "on each draw"}
 MARKER_SIZE = 4
 
 
@@ -52,3 +53,8 @@ def draw_limits(axes: "Axes", levels: Iterable[float | None], label: str) -> Non
 def tick_whole_steps(axes: "Axes") -> None:
     """Put the ticks of the x axis at whole numbers, even if there is only one."""
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+def set_place(space: str) -> str:
+    """Where an ambiguity set sits, in words."""
+    return _PLACES.get(space, f"on the {space}")

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from drmpc._shared.text import columns, confidence_level, percent, round_down, round_up
+from drmpc.results.findings import findings
 from drmpc.results.study import StudyData
 from drmpc.results.summary import (
     CONFIDENCE,
@@ -14,7 +15,6 @@ from drmpc.results.summary import (
     ControllerSummary,
     constraint_summaries,
     controller_summaries,
-    findings,
     share_interval,
 )
 from drmpc.risk.statistics.intervals import Interval

@@ -37,7 +37,8 @@ class Simulation:
         dt: The time of one step.
         state_names: The entries of the plant's state.
         input_names: The entries of the input.
-        rows: The constraints, one per scalar limit. Terminal constraints are left out.
+        rows: The constraints, one per scalar limit. Those that hold only after their reach, as terminal ones do,
+            are left out.
         tolerances: By row, the user's own: a margin above it is a violation.
         limits: For the rows that are plain bounds, [quantity, "lower" or "upper", value].
         input_bounds: For each input [lower, upper], with None for no bound.
@@ -66,6 +67,8 @@ class Simulation:
         dependence: Why the recorded rows cannot pass as independent samples, or "".
         warnings: Lesser doubts about them, which a certificate repeats.
         withheld: For each of `rows` that has no `certified_risk` although plans were certified, the reason.
+        decided_rows: Those of `rows` with nothing uncertain between the input and their margin.
+        late_rows: The constraints that `rows` leaves out although they are not terminal.
 
     Example:
         >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
@@ -109,6 +112,8 @@ class Simulation:
     dependence: str = ""
     warnings: list[str] = field(default_factory=list)
     withheld: dict[str, str] = field(default_factory=dict)
+    decided_rows: list[str] = field(default_factory=list)
+    late_rows: list[str] = field(default_factory=list)
 
     @property
     def episodes(self) -> int:
@@ -145,6 +150,11 @@ class Simulation:
     def held_out(self) -> Mask:
         """The episodes that meet no recorded row that the controller planned or tightened with."""
         return np.ones(self.episodes, bool) if self.in_sample is None else ~self.in_sample
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether enough episodes are `held_out` to bound a risk."""
+        return _suffice(self.held_out)
 
     @property
     def costs(self) -> Array:
@@ -295,6 +305,9 @@ class Simulation:
             self._check_independent()
         kept = self.margins if held_out.all() else self.margins[held_out]
         margins = {name: kept[:, :, row] - self.tolerances[row] for row, name in enumerate(self.rows)}
+        for name in self.decided_rows:
+            # A solver that holds a limit exactly does not pass it when the draws shift, but a mass at 0 would.
+            margins[name] = np.where(margins[name] == 0, margins[name].min(axis=0), margins[name])
         certificate = certify(
             margins, ambiguity, max_risk=max_risk, confidence=confidence, support=support, scope="closed_loop"
         )

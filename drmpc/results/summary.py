@@ -1,22 +1,18 @@
-"""A study's figures as tidy tables, and its verdict in words."""
+"""A study's figures as tidy tables."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.text import confidence_level, percent, percent_down
+from drmpc._shared.text import percent, percent_down
 from drmpc._shared.types import Array
-from drmpc.results import withheld
-from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
 
 CONFIDENCE = 0.95  # Of the intervals in printed tables and reports
 _NO_INTERVAL = Interval(np.nan, np.nan, np.nan)
-_OUTCOMES = ("no target", "within", "undecided", "exceeds")  # From the least to the most alarming
 
 
 class ControllerSummary(NamedTuple):
@@ -131,100 +127,6 @@ def _flattened(summary: ControllerSummary | ConstraintSummary) -> dict[str, obje
     return row
 
 
-@dataclass(frozen=True)
-class Finding:
-    """The verdict on one controller, by the constraint that stands worst against its allowed risk.
-
-    Attributes:
-        controller: Its name in the study.
-        outcome: "within" or "exceeds" if the whole interval of the violation rate is on that side of the allowed
-            risk, "undecided" if it is not, and "no target" if no risk was set.
-        text: The verdict in sentences, with any failed solves, lost episodes and uncertified plans.
-    """
-
-    controller: str
-    outcome: str
-    text: str
-
-
-class _Standing(NamedTuple):
-    """How a constraint's violation rate stands against its allowed risk."""
-
-    constraint: str
-    rate: Interval
-    allowed: float | None
-
-    @property
-    def outcome(self) -> str:
-        if self.allowed is None:
-            return "no target"
-        if self.rate.lower > self.allowed:
-            return "exceeds"
-        return "undecided" if self.rate.upper > self.allowed else "within"
-
-    def severity(self) -> tuple[int, float]:
-        return _OUTCOMES.index(self.outcome), self.rate.value / (self.allowed or 1.0)
-
-    def comparison(self) -> str:
-        """The end of a sentence that has stated the rate."""
-        if self.allowed is None:
-            return "."
-        allowed = f"the allowed {percent(self.allowed)}"
-        if self.outcome == "within":
-            return f", within {allowed}."
-        if self.outcome == "exceeds":
-            return f", more than {allowed}."
-        side = "above" if self.rate.value > self.allowed else "under"
-        return f". That is {side} {allowed}, but it takes more episodes to be sure."
-
-
-def findings(study: StudyData, confidence: float = CONFIDENCE) -> list[Finding]:
-    """The verdict on each controller."""
-    return [finding(study, name, confidence) for name in study]
-
-
-def finding(study: StudyData, name: str, confidence: float) -> Finding:
-    """What the episodes say of the constraint that stands worst against its allowed risk."""
-    simulation = study[name]
-    troubles = _troubles(simulation)
-    if not simulation.rows:
-        return Finding(name, "no target", " ".join(["It has no constraint to violate.", *troubles]))
-    standings = [
-        _Standing(row, simulation.violation_rate(row, confidence=confidence), study.allowed(name, row))
-        for row in simulation.rows
-    ]
-    worst = max(standings, key=_Standing.severity)
-    if simulation.violated().any():
-        fact = f"It violates “{worst.constraint}” at {percent(worst.rate.value)} of steps"
-    else:
-        fact = "It violates no constraint"
-    sentence = (
-        f"{fact} ({confidence_level(confidence)} interval {share_interval(worst.rate)}){worst.comparison()}"
-    )
-    return Finding(name, worst.outcome, " ".join([sentence, *troubles]))
-
-
 def share_interval(rate: Interval) -> str:
     """The ends of a rate's interval, rounded outwards."""
     return f"{percent_down(rate.lower)} to {percent(rate.upper)}"
-
-
-def _troubles(simulation: Simulation) -> list[str]:
-    """Sentences on failed solves, lost episodes and plans that were not certified."""
-    sentences = list(simulation.caveats)
-    failed = int(simulation.failed.sum())
-    if failed:
-        sentences.append(f"{failed:,} of {np.count_nonzero(simulation.statuses):,} solves failed.")
-    lost = int((~simulation.completed).sum())
-    if lost:
-        sentences.append(
-            f"{lost:,} of {simulation.episodes:,} episodes diverged or were stopped; "
-            "their remaining steps count as violations and their cost is left out."
-        )
-    verdicts = simulation.verdict_counts()
-    unmet = {verdict: count for verdict, count in verdicts.items() if verdict not in ("met", "no plan")}
-    if unmet:
-        share = sum(unmet.values()) / sum(verdicts.values())
-        reasons = ", ".join(f"{verdict}: {count:,}" for verdict, count in unmet.items())
-        sentences.append(f"{percent(share)} of its plans were not certified to the allowed risk ({reasons}).")
-    return sentences + withheld.sentences(simulation.withheld)

@@ -26,7 +26,7 @@ class Actor(Protocol):
     Attributes:
         statuses: How each solve ended, (episode, step).
         times: The seconds that it took, (episode, step).
-        substeps: The integrator's substeps in each episode's latest plan. None if no plan integrates.
+        substeps: The integrator's substeps in each plan, (episode, step). None if no plan integrates.
         certificates: None while no plan has had a certificate or a verdict.
     """
 
@@ -55,7 +55,7 @@ class Planner:
         self.times = np.full((count, steps), np.nan)
         # A policy's episodes must be the same with and without plans.
         self.substeps: Indices | None = (
-            None if isinstance(controller, PolicyController) else np.ones(count, int)
+            None if isinstance(controller, PolicyController) else np.ones((count, steps), int)
         )
         self.certificates: CertificateLog | None = None
 
@@ -85,7 +85,7 @@ class Planner:
             u = applied.u
             self._last_solved[episode] = applied
             if self.substeps is not None:
-                self.substeps[episode] = applied.substeps
+                self.substeps[episode, step:] = applied.substeps
         else:
             u = self._fall_back(x, plan, self._last_solved[episode])
             if np.isfinite(u).all():

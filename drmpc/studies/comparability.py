@@ -41,8 +41,8 @@ def check_no_memory(loop: Loop) -> None:
     x = loop.sampler.starts[:, :1]
     u = loop.plant.problem.initial_input[:, None]
     p = _points(loop).p[:, None]
-    first = loop.plant.step(x, u, p, None)
-    again = loop.plant.step(x, u, p, None)
+    first = loop.plant.step(x, u, p)
+    again = loop.plant.step(x, u, p)
     if not np.allclose(first, again, rtol=_REPEATABLE, atol=0, equal_nan=True):
         raise ValueError(
             f"plant gave {first[:, 0]} and then {again[:, 0]} for the same arguments. Keep its memory in the "

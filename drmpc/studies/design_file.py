@@ -1,6 +1,7 @@
 """Design files: plain Python modules that name controllers and the conditions to run them in."""
 
 import hashlib
+import inspect
 import runpy
 import sys
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from typing import Any, TypeVar, overload
 from drmpc._shared.checks import known_names
 from drmpc.control import Controller
 from drmpc.io.files import Location
-from drmpc.modeling import Uncertainty
+from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.studies.setup import named_controllers, read_controllers
 from drmpc.studies.starts import Starts
 
@@ -25,6 +26,7 @@ _ARGUMENTS = (
     "episodes",
     "seed",
     "true_plant",
+    "true_problem",
     "measure",
     "estimator",
     "on_failure",
@@ -42,7 +44,8 @@ class Design:
     Attributes:
         controllers: By name.
         uncertainty: The true plant's.
-        arguments: The other arguments of `simulate` that it defines. Its `true_plant` is their `plant`.
+        arguments: The other arguments of `simulate` that it defines. Its `true_plant` is their `plant`, and
+            its `true_problem` their `problem`.
         module: Every top-level name of the file.
         digest: The SHA-256 of the file.
     """
@@ -131,12 +134,13 @@ def load_design(path: Location, /, **options: object) -> Design:
 
     Args:
         path: A .py file that defines `controllers`, `uncertainty`, `x0` and `steps`. It may also define
-            `episodes`, `seed`, `true_plant`, `measure`, `estimator`, `on_failure` and `max_risk`.
+            `episodes`, `seed`, `true_plant`, `true_problem`, `measure`, `estimator`, `on_failure` and `max_risk`.
         **options: What its calls of `option` return, by name.
 
     Raises:
         FileNotFoundError: If there is no such file.
-        ValueError: If it lacks one of the four names, or never asks for one of the `options`.
+        ValueError: If it lacks one of the four names, never asks for one of the `options`, or defines a plant, a
+            problem or a true uncertainty under a name that is not read.
         TypeError: If one of its controllers cannot plan.
     """
     path = Path(path)
@@ -148,7 +152,8 @@ def load_design(path: Location, /, **options: object) -> Design:
     names = vars(module)
     if missing := [name for name in _REQUIRED if name not in names]:
         raise ValueError(f"{path} must define {', '.join(missing)} at its top level")
-    read_controllers(module.controllers)  # Refuses at once what cannot plan.
+    problems = [controller.problem for controller in read_controllers(module.controllers).values()]
+    _check_nothing_unread(path, names, problems)
     defined = {name.removeprefix("true_"): names[name] for name in _ARGUMENTS if name in names}
     return Design(
         controllers=named_controllers(module.controllers),
@@ -156,6 +161,45 @@ def load_design(path: Location, /, **options: object) -> Design:
         arguments={"episodes": DEFAULT_EPISODES} | defined,
         module=module,
         digest=hashlib.sha256(path.read_bytes()).hexdigest(),
+    )
+
+
+def _check_nothing_unread(path: Path, names: Mapping[str, object], problems: list[ControlProblem]) -> None:
+    """Refuse what looks like an argument of `simulate`, but would be ignored. The controllers' own parts may stay."""
+    suspects = {
+        "plant": ("true_plant", _is_other_plant(names.get("plant"), problems)),
+        "true_model": ("true_plant", _is_other_plant(names.get("true_model"), problems)),
+        "problem": ("true_problem", _has_other_limits(names.get("problem"), problems)),
+    }
+    for name, (wanted, is_unused) in suspects.items():
+        if is_unused and wanted not in names:
+            raise ValueError(
+                f"{path} defines {name}, which is not a controller's own and would be ignored. "
+                f"Add {wanted} = {name} to use it, or {wanted} = None to go by each controller's own"
+            )
+    truth = names.get("true_uncertainty")
+    if isinstance(truth, Uncertainty) and truth is not names["uncertainty"]:
+        raise ValueError(
+            f"{path} defines true_uncertainty, which would be ignored: the plant meets the one called uncertainty. "
+            "Assign it to that name, or give it another"
+        )
+
+
+def _is_other_plant(value: object, problems: list[ControlProblem]) -> bool:
+    if isinstance(value, Model):
+        return all(value is not problem.model for problem in problems)
+    if not inspect.isfunction(value):
+        return False
+    required = value.__code__.co_argcount - len(value.__defaults__ or ())
+    return required in (2, 3)  # (x, u) or (x, u, parameters)
+
+
+def _has_other_limits(value: object, problems: list[ControlProblem]) -> bool:
+    if not isinstance(value, ControlProblem):
+        return False
+    return not any(
+        set(value.rows) <= set(problem.rows) and value.limits.items() <= problem.limits.items()
+        for problem in problems
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.adapters.policy import PolicyController
 from drmpc.control import BaseController, Plan
 from drmpc.control.planning_data import Ledger, PlanningData, declare
@@ -14,6 +14,7 @@ from drmpc.studies.actors import Actor, BatchActor, Planner
 from drmpc.studies.certificate_log import CertificateLog
 from drmpc.studies.conditions import FailureRule
 from drmpc.studies.episode_draws import EpisodeDraws, EpisodeSampler
+from drmpc.studies.forgiven import Steps, drop_discretisation, drop_round_off
 from drmpc.studies.handover import ERROR_NOT_HANDED, NEEDS_EXACT_STATE
 from drmpc.studies.observer import Observer, Sensing, live_columns
 from drmpc.studies.plant import Plant
@@ -61,7 +62,7 @@ class Loop:
             actor = self._actor(len(episodes), plans)
             paths = self._advance(actor, drawn, p)
 
-        margins, costs = self._judge(paths, drawn, known, p)
+        margins, costs = self._judge(paths, drawn, known, p, actor.substeps)
         records = Records(paths.x.T, paths.u.T, margins.T, costs.T, actor.statuses, actor.times)
         if self.sampler.sensor is not None or self.sampler.has_errors:
             records = records._replace(estimates=paths.given.T)
@@ -81,7 +82,7 @@ class Loop:
         taken = np.isfinite(x[:, :-1]).all(axis=0) & np.isfinite(u).all(axis=0)
         stepped = x.copy()
         if taken.any():
-            following = self.plant.step(x[:, :-1][:, taken], u[:, taken], p[:, taken], None)
+            following = self.plant.step(x[:, :-1][:, taken], u[:, taken], p[:, taken])
             stepped[:, 1:][:, taken] = np.where(np.isfinite(following).all(axis=0), following, np.nan)
         margins, costs = self.plant.judge(x, u, p, self.sampler.parameters(drawn, known[1:]))
         return stepped.T, margins.T, costs.T
@@ -137,22 +138,26 @@ class Loop:
                 break
             u[:, step, live] = applied
 
-            substeps = None if actor.substeps is None else actor.substeps[live]
-            now = plant.step(now, applied, live_columns(p[:, step], live), substeps)
+            now = plant.step(now, applied, live_columns(p[:, step], live))
             live, now, applied = _where_finite(now, live, now, applied)
             if not len(live):
                 break
             x[:, step + 1, live] = now
         return _Paths(x, u, given)
 
-    def _judge(self, paths: _Paths, drawn: EpisodeDraws, known: Array, p: Array) -> tuple[Array, Array]:
+    def _judge(
+        self, paths: _Paths, drawn: EpisodeDraws, known: Array, p: Array, substeps: Indices | None
+    ) -> tuple[Array, Array]:
         """The margins (row, step, n) and the costs (step, n)."""
-        margins, costs = self.plant.judge(paths.x, paths.u, p, self.sampler.parameters(drawn, known[1:]))
+        p_next = self.sampler.parameters(drawn, known[1:])
+        margins, costs = self.plant.judge(paths.x, paths.u, p, p_next)
         true_x = paths.x[:, :-1]
         told_x = true_x.copy()
         told_x[self.plant.seen] = paths.given
         told_p = np.broadcast_to(known[:-1].T[:, :, None], p.shape)
-        self.plant.drop_round_off(margins, (true_x, p), (told_x, told_p), paths.u)
+        steps = Steps(true_x, paths.u, paths.x[:, 1:], p, p_next, told_x, told_p)
+        drop_round_off(self.plant, margins, steps)
+        drop_discretisation(self.plant, margins, steps, None if substeps is None else substeps.T)
         return margins, costs
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import as_array
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array
 from drmpc.modeling import ControlProblem, Model
-from drmpc.modeling.round_off import is_round_off, round_off_tolerances
 
 PlantFunction = Callable[..., ArrayLike]  # (x, u) or (x, u, parameters) -> the next state
 
@@ -28,6 +27,7 @@ class Plant:
         problem: The costs and constraints, on the plant's model.
         is_function: Whether a Python function takes the place of that model's equations.
         is_integrated: Whether those are integrated numerically.
+        is_designed: Whether that model is the controller's own.
         seen: Where each of the controller's states is among the plant's.
         judged: The rows of `problem` that a closed loop has to meet.
     """
@@ -49,25 +49,27 @@ class Plant:
         self.is_integrated = not self.is_function and self.model.method in ("rk4", "implicit")
         designed = problem.model
         _check_fit(self.model, designed)
-        self._is_designed = self.model is designed
+        self.is_designed = self.model is designed
         self.seen = [self.model.states.labels.index(label) for label in designed.states.labels]
-        # A terminal constraint is a device of the planner: the closed loop never has to meet it.
-        before_the_end = self.problem.enforced[:, : max(1, self.problem.horizon - 1)]
-        self.judged = np.flatnonzero(before_the_end.any(axis=1))
+        # A limit that starts only after its reach is a device of the planner: no applied input has to meet it.
+        entries = np.arange(self.problem.horizon)
+        up_to_reach = entries <= (self.problem.reach - self.problem.offsets)[:, None]
+        self.judged = np.flatnonzero((self.problem.enforced & up_to_reach).any(axis=1))
 
-    def step(self, x: Array, u: Array, p: Array, substeps: Indices | None) -> Array:
-        """The next states, (nx, n). With each plan's `substeps`, an undisturbed plant follows it exactly."""
+    @property
+    def late_rows(self) -> list[str]:
+        """The rows that are not `judged` although they hold before the last step of a plan."""
+        is_late = np.asarray(self.problem.enforced[:, :-1].any(axis=1))
+        is_late[self.judged] = False
+        return [self.problem.rows[row] for row in np.flatnonzero(is_late)]
+
+    def step(self, x: Array, u: Array, p: Array) -> Array:
+        """The next states, (nx, n), free of the controller's integration error."""
         if self._function is not None:
             points = zip(x.T, u.T, p.T, strict=True)
             with np.errstate(all="ignore"):
                 return np.column_stack([self._call(self._function, *point) for point in points])
-        if substeps is None or not self._is_designed:
-            return self.model.step(x, u, p)
-        result = np.empty_like(x)
-        for count in set(substeps.tolist()):
-            same = substeps == count
-            result[:, same] = self.model.step(x[:, same], u[:, same], p[:, same], substeps=count)
-        return result
+        return self.model.true_step(x, u, p)
 
     def _call(self, function: PlantFunction, x: Array, u: Array, p: Array) -> Array:
         arguments: list[object] = [x.copy(), u.copy()]
@@ -100,32 +102,6 @@ class Plant:
         margins = np.where(lost, np.inf, margins)
         costs = np.where(lost, np.nan, problem.stage_cost(start, u, p, u_before))
         return margins.reshape(len(margins), *shape), costs.reshape(shape)
-
-    def drop_round_off(
-        self, margins: Array, true: tuple[Array, Array], told: tuple[Array, Array], u: Array
-    ) -> None:
-        """Set to 0, in place, the margins by which a solver ended a hair off an active limit.
-
-        Args:
-            margins: (row, step, episode).
-            true: The states and parameters as they were, each (entry, step, episode).
-            told: Those that the controller knew of. The difference that they make is the uncertainty's effect.
-            u: The inputs, likewise.
-        """
-        tolerances = round_off_tolerances(self.problem)[self.judged, None]
-        at_limit = np.any((margins != 0) & (np.abs(margins) <= tolerances[:, :, None]), axis=0)
-        if not at_limit.any():
-            return
-        u = u[:, at_limit]
-
-        def margins_from(x: Array, p: Array) -> Array:
-            x = x[:, at_limit]
-            p = p[:, at_limit]
-            return self.problem.margins(x, u, self.model.step(x, u, p), p, p, u)[self.judged]
-
-        effect = np.abs(margins_from(*true) - margins_from(*told))
-        found = margins[:, at_limit]
-        margins[:, at_limit] = np.where(is_round_off(found, effect, tolerances), 0.0, found)
 
 
 def inputs_before(problem: ControlProblem, u: Array) -> Array:

@@ -62,13 +62,17 @@ def _lasting_names(uncertainty: Uncertainty) -> list[str]:
     return [*uncertainty.constant, *uncertainty.trajectories]
 
 
+def _mask(problem: ControlProblem, parameters: list[str]) -> Mask:
+    mask = np.zeros(problem.model.np, bool)
+    for name in parameters:
+        mask[problem.model.parameters[name]] = True
+    return mask
+
+
 def _reached(problem: ControlProblem, uncertainty: Uncertainty) -> set[str]:
-    model = problem.model
-    lasting = np.zeros(model.np, bool)
-    for name in _lasting_names(uncertainty):
-        lasting[model.parameters[name]] = True
+    lasting = _mask(problem, _lasting_names(uncertainty))
     # An effect that arrives at all passes each state at most once on its way.
-    reached = problem.influence.of_parameters(lasting, model.nx + 1, feedback=False).any(axis=1)
+    reached = problem.influence.of_parameters(lasting, problem.model.nx + 1, feedback=False).any(axis=1)
     return {problem.rows[row] for row in np.flatnonzero(reached)}
 
 
@@ -135,3 +139,17 @@ def _excesses(
 def _are_same(first: Array, second: Array) -> bool:
     size = np.abs(first[np.isfinite(first)]).max(initial=0.0)
     return np.allclose(first, second, rtol=0, atol=_SAME_MARGIN * size)
+
+
+def decided_rows(loop: Loop, records: Records) -> list[str]:
+    """The judged rows whose margin the controller decides: no draw and no error comes between its input and them."""
+    problem = loop.plant.problem
+    if loop.has_state_error(records):
+        return []
+    truth = loop.sampler.uncertainty
+    drawn = _mask(problem, [*truth.constant, *truth.per_step])
+    disturbed = problem.influence.of_parameters(drawn, 1, feedback=False)[:, 0]
+    if loop.plant.is_function:
+        disturbed = disturbed | (problem.offsets == 1)
+    decided = problem.controllable[:, 0] & ~disturbed
+    return [problem.rows[row] for row in loop.plant.judged if decided[row]]

@@ -21,7 +21,7 @@ from drmpc.studies.comparability import cost_classes
 from drmpc.studies.conditions import Conditions, FailureRule
 from drmpc.studies.loop import Loop
 from drmpc.studies.plant import PlantFunction
-from drmpc.studies.premises import withheld_rows
+from drmpc.studies.premises import decided_rows, withheld_rows
 from drmpc.studies.setup import assemble, read_controllers
 from drmpc.studies.starts import Starts
 from drmpc.studies.study import Study
@@ -192,5 +192,7 @@ def _simulations(
             in_sample=in_sample if in_sample.any() else None,
             dependence=dependence,
             withheld=withheld_rows(loops[name], episodes.records, episodes.facts),
+            decided_rows=decided_rows(loops[name], episodes.records),
+            late_rows=loops[name].plant.late_rows,
         )
     return simulations

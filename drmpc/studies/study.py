@@ -13,6 +13,7 @@ from drmpc.control import Plan
 from drmpc.io.files import Location
 from drmpc.reporting import overview, study_fragment, study_report, study_text
 from drmpc.results import storage, summary
+from drmpc.results.findings import Finding, findings
 from drmpc.results.settings import StudySettings
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
@@ -78,13 +79,13 @@ class Study(StudyData):
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_loops": None}
 
-    def findings(self, *, confidence: float = 0.95) -> list[summary.Finding]:
+    def findings(self, *, confidence: float = 0.95) -> list[Finding]:
         """The verdict on each controller, in plain words.
 
         Args:
             confidence: That of the intervals by which it is judged.
         """
-        return summary.findings(self, confidence)
+        return findings(self, confidence)
 
     def to_frame(self, by: str = "controller", *, confidence: float = 0.95) -> "pd.DataFrame":
         """A tidy table.

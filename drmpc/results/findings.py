@@ -1,0 +1,157 @@
+"""A study's verdict in words. The allowed risk is per step, so each step is judged, and so is their mean."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from drmpc._shared.text import confidence_level, percent
+from drmpc.results import withheld
+from drmpc.results.simulation import Simulation
+from drmpc.results.study import StudyData
+from drmpc.results.summary import CONFIDENCE, share_interval
+from drmpc.risk.statistics.intervals import Interval, event_rate
+
+_OUTCOMES = ("no target", "within", "undecided", "exceeds")  # From the least to the most alarming
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The verdict on one controller, by the constraint that stands worst against its allowed risk.
+
+    Attributes:
+        controller: Its name in the study.
+        outcome: "within" if independent episodes show the violation rate to be under the allowed risk, overall
+            and at every step. "exceeds" if they show it to be above, overall or at one step. Else "undecided",
+            or "no target" if no risk was set.
+        text: The verdict in sentences, with any failed solves, lost episodes and uncertified plans.
+    """
+
+    controller: str
+    outcome: str
+    text: str
+
+
+class _WorstStep(NamedTuple):
+    """The step at which most episodes violate, counted from 1.
+
+    That some step exceeds is one claim among as many as there are steps, so the lower end of `rate` shares its
+    confidence among them. That every step is within is false only if the truly worst one's bound is.
+    """
+
+    step: int
+    rate: Interval
+
+    @classmethod
+    def of(cls, simulation: Simulation, constraint: str, confidence: float) -> "_WorstStep":
+        violated = simulation.violated(constraint)
+        if not simulation.has_evidence:
+            step = int(violated.sum(axis=0).argmax())
+            return cls(step + 1, Interval(violated[:, step].mean(), 0.0, 1.0))
+        violated = violated[simulation.held_out]
+        step = int(violated.sum(axis=0).argmax())
+        shared = event_rate(violated[:, step], 1 - (1 - confidence) / simulation.steps)
+        return cls(step + 1, event_rate(violated[:, step], confidence)._replace(lower=shared.lower))
+
+
+class _Standing(NamedTuple):
+    """How a constraint's violation rate stands against its allowed risk."""
+
+    constraint: str
+    rate: Interval
+    worst: _WorstStep
+    allowed: float | None
+    is_independent: bool
+
+    @property
+    def outcome(self) -> str:
+        if self.allowed is None:
+            return "no target"
+        if max(self.rate.lower, self.worst.rate.lower) > self.allowed:
+            return "exceeds"
+        is_under = max(self.rate.upper, self.worst.rate.upper) <= self.allowed
+        return "within" if is_under and self.is_independent else "undecided"
+
+    def severity(self) -> tuple[int, float]:
+        return _OUTCOMES.index(self.outcome), self.rate.value / (self.allowed or 1.0)
+
+    def comparison(self) -> str:
+        """The end of a sentence that has stated the rate."""
+        if self.allowed is None:
+            return "."
+        allowed = f"the allowed {percent(self.allowed)}"
+        step, rate = self.worst
+        at_step = f"at step {step} it violates in {percent(rate.value)} of episodes ({share_interval(rate)})"
+        if self.outcome == "within":
+            return f", within {allowed} at every step."
+        if self.rate.lower > self.allowed:
+            return f", more than {allowed}."
+        if self.outcome == "exceeds":
+            return f", but {at_step}, more than {allowed}."
+        side = "above" if self.rate.value > self.allowed else "under"
+        if not self.is_independent:
+            return (
+                f". That is {side} {allowed} on these records, but the episodes reuse them or depend on each "
+                "other, so it takes more independent records to be sure."
+            )
+        if self.rate.upper > self.allowed:
+            return f". That is {side} {allowed}, but it takes more episodes to be sure."
+        return f". That is under {allowed} on average, but {at_step}: it takes more episodes to be sure."
+
+
+def findings(study: StudyData, confidence: float = CONFIDENCE) -> list[Finding]:
+    """The verdict on each controller."""
+    return [_finding(study, name, confidence) for name in study]
+
+
+def _finding(study: StudyData, name: str, confidence: float) -> Finding:
+    """What the episodes say of the constraint that stands worst against its allowed risk."""
+    simulation = study[name]
+    troubles = _troubles(simulation)
+    if not simulation.rows:
+        return Finding(name, "no target", " ".join(["It has no constraint to violate.", *troubles]))
+    standings = [
+        _Standing(
+            constraint=row,
+            rate=simulation.violation_rate(row, confidence=confidence),
+            worst=_WorstStep.of(simulation, row, confidence),
+            allowed=study.allowed(name, row),
+            is_independent=not (simulation.reuses_records or simulation.dependence),
+        )
+        for row in simulation.rows
+    ]
+    worst = max(standings, key=_Standing.severity)
+    if simulation.violated().any():
+        fact = f"It violates “{worst.constraint}” at {percent(worst.rate.value)} of steps"
+    else:
+        fact = "It violates no constraint"
+    sentence = (
+        f"{fact} ({confidence_level(confidence)} interval {share_interval(worst.rate)}){worst.comparison()}"
+    )
+    return Finding(name, worst.outcome, " ".join([sentence, *troubles]))
+
+
+def _troubles(simulation: Simulation) -> list[str]:
+    """Sentences on failed solves, lost episodes and plans that were not certified."""
+    sentences = list(simulation.caveats)
+    failed = int(simulation.failed.sum())
+    if failed:
+        sentences.append(f"{failed:,} of {np.count_nonzero(simulation.statuses):,} solves failed.")
+    lost = int((~simulation.completed).sum())
+    if lost:
+        sentences.append(
+            f"{lost:,} of {simulation.episodes:,} episodes diverged or were stopped; "
+            "their remaining steps count as violations and their cost is left out."
+        )
+    verdicts = simulation.verdict_counts()
+    unmet = {verdict: count for verdict, count in verdicts.items() if verdict not in ("met", "no plan")}
+    if unmet:
+        share = sum(unmet.values()) / sum(verdicts.values())
+        reasons = ", ".join(f"{verdict}: {count:,}" for verdict, count in unmet.items())
+        sentences.append(f"{percent(share)} of its plans were not certified to the allowed risk ({reasons}).")
+    if simulation.late_rows:
+        sentences.append(
+            f"Not judged, since plans impose them only after their reach: {', '.join(simulation.late_rows)}. "
+            "To judge them, pass a problem= that imposes them at every step."
+        )
+    return sentences + withheld.sentences(simulation.withheld)
