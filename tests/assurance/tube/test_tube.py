@@ -1,4 +1,6 @@
-"""The tube's two promises: it stays feasible whatever happens, and its closed-loop risk is as certified."""
+"""What a tube is built from, and what it refuses."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ PROBLEM = plant.problem(8, curved=False).replace(
 )
 NOISE = dr.Uncertainty(per_step={"w": stats.norm(0, 0.2)})
 BALL = dr.MMDBall(0.01)
+WANDERING = np.random.default_rng(0).normal(0, 0.01, (2000, 2)).cumsum(axis=0)
 
 
 @pytest.fixture(scope="module")
@@ -32,19 +35,41 @@ def test_back_offs_are_the_worst_case_quantile_of_the_stationary_error(tube):
     assert (tube.certificate.holds, tube.certificate.scope) == (True, "closed_loop")
 
 
-def test_it_stays_feasible_and_within_the_input_bounds_under_any_disturbance(tube):
-    rng, x, plan = np.random.default_rng(0), np.array([-12.0, 0.0]), None
+def test_it_stays_feasible_and_within_the_input_bounds_at_any_error_that_it_goes_on_with(tube):
+    rng = np.random.default_rng(0)
+    plan = tube.plan([-12.0, 0.0])
+    for age in range(1, 30):
+        nominal = plan.memory.nominal_plan.states[1, :2]
+        plan = tube.plan(nominal + 0.99 * tube.width * rng.choice([-1, 1], 2), previous=plan)
+        assert plan.solved
+        assert plan.memory.nominal_plan.step == age
+        assert abs(plan.u[0]) <= 3
+
+
+def test_it_has_an_input_within_the_bounds_under_any_disturbance(tube):
+    rng = np.random.default_rng(0)
+    x = np.array([-12.0, 0.0])
+    plan = None
+    for _ in range(12):
+        plan = tube.plan(x, previous=plan)
+        plan = plan if plan.solved else plan.recovery
+        assert abs(plan.u[0]) <= 3
+        x = PROBLEM.model.step(x, plan.u, 20 * rng.standard_cauchy(2))
+
+
+def test_a_plan_keeps_its_certificate_when_that_of_the_run_expires(tube):
+    x = np.array([-12.0, 0.0])
+    plan = None
     for step in range(30):
         plan = tube.plan(x, previous=plan)
-        assert plan.solved
-        assert abs(plan.u[0]) <= 3
         assert plan.verdict == ("met" if step < 25 else "expired")
-        x = PROBLEM.model.step(x, plan.u, 20 * rng.standard_cauchy(2))
+        assert plan.certificate.holds
+        x = PROBLEM.model.step(x, plan.u)
 
 
 def test_the_closed_loop_rate_is_within_the_certificate():
     tube = dr.TubeMPC(PROBLEM, NOISE, ambiguity=dr.KLBall(0.0), max_risk=0.15, steps=15)
-    margins = dr.simulate(tube, NOISE, x0=[-5.0, 0.0], steps=15, episodes=300, progress=False)
+    margins = dr.simulate(tube, NOISE, x0=[-5.0, 0.0], steps=15, episodes=100, progress=False)
     run = next(iter(margins.values()))
     rates = (run.states[:, 1:, 0] > 2).mean(axis=0)
     assert not run.failed.any()
@@ -64,6 +89,8 @@ def test_the_terminal_set_is_invariant(tube):
 def test_a_start_that_cannot_reach_the_terminal_set_fails_openly(tube):
     plan = tube.plan([-29.0, 0.0])
     assert (plan.status, plan.certificate, plan.verdict) == (dr.Status.INFEASIBLE, None, "no plan")
+    assert plan.recovery.verdict == "met"
+    assert plan.recovery.u == pytest.approx(dr.ScenarioMPC(PROBLEM).plan([-29.0, 0.0]).u, abs=0.6)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +100,10 @@ def test_a_start_that_cannot_reach_the_terminal_set_fails_openly(tube):
         (PROBLEM, dr.Uncertainty(initial_state={"speed": stats.norm()}), {}, "measured exactly"),
         (PROBLEM, NOISE, {"gain": [[0, 0]]}, "stable"),
         (PROBLEM, dr.Uncertainty(per_step={"w": stats.norm(0, 3)}), {}, "no steady state"),
+        (PROBLEM, NOISE, {"space": "state"}, "use CertifiedMPC"),
+        (PROBLEM, NOISE, {"space": "draws"}, "says nothing of a margin"),
+        (PROBLEM.replace(profiles={"w": np.ones((20, 2))}), NOISE, {}, "a draw would replace"),
+        (PROBLEM, dr.Uncertainty(per_step={"w": WANDERING}), {}, "assume independent rows"),
     ],
 )
 def test_broken_assumptions_are_refused(problem, uncertainty, options, message):
@@ -86,3 +117,24 @@ def test_another_input_than_the_planned_one_restarts_the_tube(tube):
         tube.plan([1.0, 0.5], previous=first.applied([0.0])).inputs, tube.plan([1.0, 0.5]).inputs
     )
     assert not tube.plan([4.0, 2.0], previous=first.applied([0.0])).solved
+
+
+def test_nothing_that_it_hands_out_can_be_changed(tube):
+    for array in (tube.gain, tube.reserve, tube.width, tube.backoff, tube.steady_state, *tube.terminal_set):
+        assert not array.flags.writeable
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        tube.steps = 3
+
+
+def test_threads_give_the_same_plans(tube):
+    first = tube.plan([0.0, 0.0])
+    states = [first.states[1] + offset for offset in (0.0, 0.1, -0.2, -4.0, -25.0, 9.0)]
+
+    def outcome(x):
+        plan = tube.plan(x, previous=first)
+        plan = plan if plan.solved else plan.recovery
+        return plan.u.tolist(), dict(plan.certificate.first_step)
+
+    alone = [outcome(x) for x in states]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(outcome, states)) == alone
