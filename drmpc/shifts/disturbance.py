@@ -1,10 +1,10 @@
-"""The disturbance that explains one measured step of a plant."""
+"""The disturbance that explains one measured step of a plant, and the margins of that step."""
 
 import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control import Plan
-from drmpc.modeling import Uncertainty
+from drmpc.modeling import Model, Uncertainty
 
 _NEWTON_STEPS = 20
 _TYPICAL_SAMPLES = 1000  # Enough for a first guess and a step size
@@ -24,8 +24,8 @@ def revealed_disturbance(plan: Plan, x_next: Array, uncertainty: Uncertainty, sa
             "call observe"
         )
     model = plan.problem.model
-    entries = [entry for name in uncertainty.per_step for entry in range(model.np)[model.parameters[name]]]
-    u = plan.u if plan.applied_input is None else plan.applied_input
+    entries = _drawn_entries(model, uncertainty)
+    u = _applied_input(plan)
     typical = samples[:_TYPICAL_SAMPLES]
     nudges = _NUDGE * np.where(np.ptp(typical, axis=0) > 0, typical.std(axis=0), 1.0)
     offsets = np.column_stack([np.zeros(len(nudges)), np.diag(nudges)])
@@ -45,3 +45,19 @@ def revealed_disturbance(plan: Plan, x_next: Array, uncertainty: Uncertainty, sa
         if np.abs(change).max() < _SETTLED:
             break
     return found
+
+
+def realised_margins(plan: Plan, x_next: Array, uncertainty: Uncertainty, disturbance: Array) -> Array:
+    """The (row,) margins of the step. As in a rollout, the `disturbance` holds at both of its ends."""
+    parameters = plan.parameters[:2].copy()
+    parameters[:, _drawn_entries(plan.problem.model, uncertainty)] = disturbance
+    at_start, at_end = parameters
+    return plan.problem.margins(plan.x, _applied_input(plan), x_next, at_start, at_end, plan.last_input)
+
+
+def _drawn_entries(model: Model, uncertainty: Uncertainty) -> list[int]:
+    return [entry for name in uncertainty.per_step for entry in range(model.np)[model.parameters[name]]]
+
+
+def _applied_input(plan: Plan) -> Array:
+    return plan.u if plan.applied_input is None else plan.applied_input

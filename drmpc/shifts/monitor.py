@@ -1,33 +1,47 @@
 """Watches a running plant for a shift that its certificates do not cover."""
 
 from collections import deque
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, finite_array, known_names, probability
 from drmpc._shared.frozen import Frozen
-from drmpc._shared.types import Array, Values
+from drmpc._shared.types import Array, Indices, Values
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Plan
-from drmpc.modeling import Uncertainty
 from drmpc.risk.losses.samples import read_points
 from drmpc.risk.sets.base import AmbiguitySet, as_ambiguity
-from drmpc.risk.worst_case.radius import covering_radius
-from drmpc.shifts.detectors import detector_for
-from drmpc.shifts.disturbance import revealed_disturbance
+from drmpc.shifts.disturbance import realised_margins, revealed_disturbance
+from drmpc.shifts.reference import Disturbances, GivenSamples, Reference
+from drmpc.shifts.refreshing import check_refreshable, renewed_uncertainty, widened_set
+from drmpc.shifts.residual_test import ResidualTest, View
+from drmpc.shifts.views import controller_views, space_of
+from drmpc.shifts.violation_test import RowBets, ViolationTest, applied_plan
 
 LEAST_SAMPLES = 50
-_DRAWN_SAMPLES = 200_000  # From a distribution; so many leave a blind spot of under 0.01.
-_COVERED_SAMPLES = 20_000  # Beyond so many, the residuals alone set the error of a covering radius.
-_COVERING_CONFIDENCE = 0.95
+_VIOLATIONS_SHARE = 0.5  # Of the false alarms of a controller's monitor. The residuals have the rest.
+
+
+class _Alarm(NamedTuple):
+    at: int
+    cause: str
+    reason: str
+
+
+class _Options(TypedDict):
+    false_alarm: float
+    window: int
+    seed: int
 
 
 class ShiftMonitor(Frozen):
-    """Raises `alarm` once a stream of residuals has left an ambiguity set.
+    """Raises `alarm` once residuals have left an ambiguity set, or violations outrun their certified risks.
 
-    While each residual's distribution, given the past, stays inside the set, the chance that the alarm ever
-    goes off is at most `false_alarm`, however long the stream is watched.
+    While each residual's distribution, given the past, stays inside the set, and the certified risks are true,
+    the chance that the alarm ever goes off is at most `false_alarm`, however long the plant is watched.
+    Violations are watched by a monitor from `of`, through `observe_step`.
 
     Args:
         samples: (n,) or (n, d) independent residuals, at least 50. The set is centred on their source.
@@ -40,7 +54,7 @@ class ShiftMonitor(Frozen):
         ambiguity: As given, like `false_alarm`, `window` and `seed`.
 
     Raises:
-        ValueError: If there are too few samples, or the set's kernel is unbounded.
+        ValueError: If the samples are too few or not independent, or the set's kernel is unbounded.
         TypeError: If the set is a `MomentSet`.
 
     Example:
@@ -61,7 +75,15 @@ class ShiftMonitor(Frozen):
         window: int = 2000,
         seed: int = 0,
     ) -> None:
-        self._samples = read_points("samples", samples).copy()
+        reference = GivenSamples(read_points("samples", samples).copy())
+        self._start(reference, ambiguity, false_alarm, window, seed)
+        self._watch([View("the residuals", np.eye(self._samples.shape[1]))], self.false_alarm)
+
+    def _start(
+        self, reference: Reference, ambiguity: AmbiguitySet, false_alarm: float, window: int, seed: int
+    ) -> None:
+        self._reference = reference
+        self._samples = reference.samples(0)
         if len(self._samples) < LEAST_SAMPLES:
             raise ValueError(f"samples must have at least {LEAST_SAMPLES} rows, got {len(self._samples)}")
         self.ambiguity = as_ambiguity(ambiguity)
@@ -70,19 +92,30 @@ class ShiftMonitor(Frozen):
         self.seed = seed
         self._freeze()
 
-        shuffled = np.random.default_rng(seed).permutation(self._samples)
-        self._detector = detector_for(ambiguity, shuffled, self.false_alarm)
         self._controller: CertifiedMPC | None = None
+        self._residual_tests: list[ResidualTest] = []
+        self._why_no_residual_test = ""
+        self._violation_test: ViolationTest | None = None
         self._recent: deque[Array] = deque(maxlen=self.window)
         self._seen = 0
-        self._evidence = 0.0
-        self._alarm_at: int | None = None
+        self._clock = 0
+        self._residual_evidence = 0.0
+        self._alarm: _Alarm | None = None
+
+    def _watch(self, views: list[View], false_alarm: float) -> None:
+        self._residual_tests = [
+            ResidualTest(view, self._reference, self.ambiguity, false_alarm / len(views), self.seed)
+            for view in views
+        ]
 
     @classmethod
     def of(
         cls, controller: CertifiedMPC, *, false_alarm: float = 0.05, window: int = 2000, seed: int = 0
     ) -> "ShiftMonitor":
         """Watch the per-step disturbances of a controller, against its own samples and ambiguity set.
+
+        `observe_step` also watches its violations, against the certified risks. Under a set that no residuals can
+        refute, such as a `MomentSet`, it watches those alone, and `observe` is refused.
 
         Args:
             controller: A `CertifiedMPC` with a `per_step` uncertainty.
@@ -92,18 +125,28 @@ class ShiftMonitor(Frozen):
 
         Raises:
             TypeError: If the controller is of another kind.
-            ValueError: If it has no per-step uncertainty.
+            ValueError: If it has no per-step uncertainty, or recorded trajectories whose steps depend on each
+                other.
         """
         if not isinstance(controller, CertifiedMPC):
             raise TypeError(f"controller must be a CertifiedMPC, got {type(controller).__name__}")
-        samples = _disturbance_samples(controller)
-        monitor = cls(samples, controller.ambiguity, false_alarm=false_alarm, window=window, seed=seed)
+        reference = Disturbances(controller.uncertainty, controller.problem.model)
+        monitor = cls.__new__(cls)
+        monitor._start(reference, controller.ambiguity, false_alarm, window, seed)
         monitor._controller = controller
+        for_violations = _VIOLATIONS_SHARE * monitor.false_alarm
+        monitor._violation_test = ViolationTest(controller.problem, for_violations)
+        try:
+            monitor._watch(
+                controller_views(controller, monitor._samples), monitor.false_alarm - for_violations
+            )
+        except (TypeError, ValueError) as refusal:
+            monitor._why_no_residual_test = str(refusal)
         return monitor
 
     @property
     def samples(self) -> Array:
-        """A copy of the samples, (n, d)."""
+        """A copy of the samples, (n, d). Of recorded trajectories, those of the first step."""
         return self._samples.copy()
 
     @property
@@ -114,26 +157,38 @@ class ShiftMonitor(Frozen):
     @property
     def alarm(self) -> bool:
         """Whether the alarm has gone off. It stays on."""
-        return self._alarm_at is not None
+        return self._alarm is not None
 
     @property
     def alarm_at(self) -> int | None:
         """The number of residuals that had been seen at the alarm."""
-        return self._alarm_at
+        return None if self._alarm is None else self._alarm.at
+
+    @property
+    def cause(self) -> str | None:
+        """Which evidence raised the alarm: "residuals" or "violations". None before it."""
+        return None if self._alarm is None else self._alarm.cause
+
+    @property
+    def reason(self) -> str:
+        """What the alarm has shown, in words. Empty before it."""
+        return "" if self._alarm is None else self._alarm.reason
 
     @property
     def evidence(self) -> float:
         """For a shift, after the latest residual; 0 before the first. The alarm goes off when it reaches 1."""
-        return self._evidence
+        if self._violation_test is None:
+            return self._residual_evidence
+        return max(self._residual_evidence, self._violation_test.leader.evidence)
 
     @property
     def blind_spot(self) -> float:
         """The MMD beyond the radius that cannot be told from the sampling error of `samples`.
 
-        It is 0 until about as many residuals have been seen as there are samples, and NaN for a set that has
-        no `enclosing_ball`.
+        It is 0 until about as many residuals have been seen as there are samples, unless those follow the
+        clock. It is NaN for a set that has no `enclosing_ball`.
         """
-        return self._detector.blind_spot
+        return max((test.blind_spot for test in self._residual_tests), default=np.nan)
 
     @property
     def recent(self) -> Array:
@@ -143,43 +198,81 @@ class ShiftMonitor(Frozen):
     def __repr__(self) -> str:
         state = f"no alarm, evidence {self.evidence:.2g} of 1"
         if self.alarm:
-            state = f"alarm at residual {self.alarm_at}"
+            state = f"alarm at residual {self.alarm_at}: {self.reason}"
         return f"ShiftMonitor({self.ambiguity!r}, {self._seen} residuals, {state})"
 
-    def observe(self, residuals: ArrayLike) -> bool:
+    def observe(self, residuals: ArrayLike, *, step: int | None = None) -> bool:
         """Take one residual or several, and return `alarm`.
 
         Args:
             residuals: (d,), or (n, d) with the oldest first. Scalar ones may be a number or (n,).
+            step: The clock at the first of them, which recorded trajectories follow. By default it runs on from
+                the last residual, and starts at 0.
 
         Raises:
-            ValueError: If they have another shape, or are not finite.
+            ValueError: If they have another shape, are not finite, or lie past the end of recorded trajectories,
+                or if residuals cannot refute the controller's set.
         """
+        if not self._residual_tests:
+            raise ValueError(
+                f"observe_step watches this controller's violations, but residuals alone cannot be judged: "
+                f"{self._why_no_residual_test}"
+            )
         points = _read_residuals(residuals, self._samples.shape[1])
-        if not len(points):
-            return self.alarm
-        evidence = self._detector.update(points)
-        if not self.alarm and evidence.max() >= 1:
-            self._alarm_at = self._seen + int(np.argmax(evidence >= 1)) + 1
-        self._evidence = float(evidence[-1])
-        self._seen += len(points)
-        self._recent.extend(row.copy() for row in points[-self.window :])
+        if len(points):
+            self._take(points, self._clock if step is None else count("step", step, least=0))
         return self.alarm
 
     def observe_step(self, plan: Plan, x_next: Values) -> bool:
-        """Take the disturbance that explains one step of the plant, and return `alarm`.
+        """Take the disturbance that explains one step of the plant and the step's violations, and return `alarm`.
 
         Args:
-            plan: The plan whose first input was applied.
+            plan: The plan whose first input was applied: a `recovery` if that was, or `plan.applied(u)` for
+                another input. An input without a certificate takes no part in the test on violations.
             x_next: The state that was measured one step later.
 
         Raises:
-            ValueError: If the monitor has no controller, or the step does not reveal the disturbance.
+            ValueError: If the monitor has no controller, the plan has other constraints, or the step does not
+                reveal the disturbance.
+            SolverError: If the plan failed, and does not say which input was applied.
         """
-        if self._controller is None:
+        if self._controller is None or self._violation_test is None:
             raise ValueError("observe_step needs a monitor from ShiftMonitor.of(controller)")
+        if plan.problem.rows != self._controller.problem.rows:
+            raise ValueError("the plan has other constraints than the controller that is watched")
+        plan = applied_plan(plan)
+        uncertainty = self._controller.uncertainty
         state = plan.problem.model.states.flatten("x_next", x_next)
-        return self.observe(revealed_disturbance(plan, state, self._controller.uncertainty, self._samples))
+        disturbance = revealed_disturbance(plan, state, uncertainty, self._samples)
+        margins = realised_margins(plan, state, uncertainty, disturbance)
+
+        self._take(_read_residuals(disturbance, len(disturbance)), plan.step)
+        self._violation_test.update(plan, state, margins)
+        leader = self._violation_test.leader
+        if not self.alarm and leader.evidence >= 1:
+            self._alarm = _Alarm(self._seen, "violations", _too_many_violations(leader))
+        return self.alarm
+
+    def _take(self, points: Array, step: int) -> None:
+        """Record (n, d) residuals from that step on, and test them."""
+        columns = self._reference.columns_at(range(step, step + len(points)))
+        if self._residual_tests:
+            self._test(points, columns)
+        self._clock = step + len(points)
+        self._seen += len(points)
+        self._recent.extend(row.copy() for row in points[-self.window :])
+
+    def _test(self, points: Array, columns: Indices) -> None:
+        evidence = np.array([test.update(points, columns) for test in self._residual_tests])
+        self._residual_evidence = float(evidence[:, -1].max())
+        if self.alarm or evidence.max() < 1:
+            return
+        first, test = np.argwhere(evidence.T >= 1)[0].tolist()
+        reason = f"{self._residual_tests[test].view.subject} have left the set around their source"
+        space = "draws" if self._controller is None else space_of(self._controller)
+        if space != "draws":
+            reason += f"; the certificates' set sits on the {space}, which may still be inside it"
+        self._alarm = _Alarm(self._seen + first + 1, "residuals", reason)
 
     def refresh(self, what: str = "samples", *, last: int | None = None) -> "ShiftMonitor":
         """A new monitor that covers the latest residuals, with a new `controller` if this has one.
@@ -191,41 +284,37 @@ class ShiftMonitor(Frozen):
                 raising it.
 
         Raises:
-            ValueError: If there are fewer than 50 of them, or the set has no radius that covers them.
+            ValueError: If there are fewer than 50 of them, the set has no radius that covers them, or the
+                controller's trajectories change with the clock.
         """
         known_names("what", [what], ("samples", "radius"))
         latest = self._latest(last)
-        return self._with_samples(latest) if what == "samples" else self._widened(latest)
+        options: _Options = {"false_alarm": self.false_alarm, "window": self.window, "seed": self.seed}
+        controller = self._controller
+        if controller is None:
+            if what == "samples":
+                return ShiftMonitor(latest, self.ambiguity, **options)
+            return ShiftMonitor(self._samples, widened_set(self.ambiguity, self._samples, latest), **options)
+
+        check_refreshable(controller.uncertainty)
+        if what == "samples":
+            controller = controller.replace(uncertainty=renewed_uncertainty(controller.uncertainty, latest))
+        else:
+            views = controller_views(controller, self._samples)
+            ambiguity = self.ambiguity
+            for view in views:
+                ambiguity = widened_set(ambiguity, self._samples @ view.matrix, latest @ view.matrix)
+            controller = controller.replace(ambiguity=ambiguity)
+        return ShiftMonitor.of(controller, **options)
 
     def _latest(self, last: int | None) -> Array:
-        wanted = self._seen - (self._alarm_at or 0) if last is None else count("last", last)
+        wanted = self._seen - (self.alarm_at or 0) if last is None else count("last", last)
         latest = self.recent[max(len(self._recent) - wanted, 0) :]
         if len(latest) < LEAST_SAMPLES:
             raise ValueError(
                 f"refreshing takes {LEAST_SAMPLES} residuals, got {len(latest)}; wait, or raise last="
             )
         return latest
-
-    def _with_samples(self, residuals: Array) -> "ShiftMonitor":
-        monitor = self._restarted(residuals, self.ambiguity)
-        if self._controller is not None:
-            uncertainty = _with_records(self._controller.uncertainty, residuals)
-            monitor._controller = self._controller.replace(uncertainty=uncertainty)
-        return monitor
-
-    def _widened(self, residuals: Array) -> "ShiftMonitor":
-        reference = self._samples[:_COVERED_SAMPLES]
-        radius = covering_radius(reference, residuals, self.ambiguity, confidence=_COVERING_CONFIDENCE)
-        ambiguity = self.ambiguity.with_radius(max(radius, self.ambiguity.radius or 0.0))
-        monitor = self._restarted(self._samples, ambiguity)
-        if self._controller is not None:
-            monitor._controller = self._controller.replace(ambiguity=ambiguity)
-        return monitor
-
-    def _restarted(self, samples: Array, ambiguity: AmbiguitySet) -> "ShiftMonitor":
-        return ShiftMonitor(
-            samples, ambiguity, false_alarm=self.false_alarm, window=self.window, seed=self.seed
-        )
 
 
 def _read_residuals(residuals: ArrayLike, size: int) -> Array:
@@ -236,21 +325,8 @@ def _read_residuals(residuals: ArrayLike, size: int) -> Array:
     return points.reshape(-1, size).copy()
 
 
-def _disturbance_samples(controller: CertifiedMPC) -> Array:
-    """(n, d). Each recorded row is taken once, so that the samples stay independent."""
-    uncertainty = controller.uncertainty
-    if not uncertainty.per_step:
-        raise ValueError(
-            "the controller has no per_step uncertainty; pass samples of a residual to ShiftMonitor"
-        )
-    recorded = [len(data) for data in uncertainty.per_step.values() if isinstance(data, np.ndarray)]
-    draws = uncertainty.draw(controller.problem.model, min(recorded, default=_DRAWN_SAMPLES), 1, 0)
-    return draws.per_step[0].T
-
-
-def _with_records(old: Uncertainty, residuals: Array) -> Uncertainty:
-    """The uncertainty with (n, d) residuals in place of its per-step sources."""
-    if len(old.per_step) != residuals.shape[1]:
-        raise ValueError("independent records exist for scalar disturbances only; refresh the radius instead")
-    per_step = dict(zip(old.per_step, residuals.T, strict=True))
-    return Uncertainty(constant=old.constant, per_step=per_step, initial_state=old.initial_state)
+def _too_many_violations(bets: RowBets) -> str:
+    return (
+        f"{bets.row!r} has lately been violated more often than was certified. In all, {bets.violations} of "
+        f"{bets.settled} certified steps violated, where their risks add up to {bets.certified:.1f}"
+    )

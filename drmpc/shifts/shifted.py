@@ -44,6 +44,7 @@ def shift(
         outlier_size: How many standard deviations from the mean an outlier lies. A number has either sign;
             sizes by name keep theirs.
         recorded: Per-step records by name that replace the sources: (episode, step) runs are replayed in order.
+            They keep the uncertainty's `period`.
         only: The names to shift; by default all.
 
     Returns:
@@ -83,11 +84,14 @@ def _with_records(uncertainty: Uncertainty, recorded: Mapping[str, ArrayLike]) -
     if type(uncertainty) is not Uncertainty:
         raise ValueError("recorded replaces a source, so give it before any other shift")
     known_names("recorded", by_name("recorded", recorded), uncertainty.per_step)
-    return Uncertainty(
-        constant=uncertainty.constant,
-        per_step={**uncertainty.per_step, **recorded},
-        initial_state=uncertainty.initial_state,
-    )
+    groups = {
+        "constant": uncertainty.constant,
+        "per_step": {**uncertainty.per_step, **recorded},
+        "initial_state": uncertainty.initial_state,
+    }
+    replaced = Uncertainty(**groups, period=None)
+    # Flat records have no clock to follow.
+    return Uncertainty(**groups, period=uncertainty.period) if replaced.trajectories else replaced
 
 
 def _names_to_shift(uncertainty: Uncertainty, only: Collection[str] | None) -> tuple[str, ...]:
