@@ -22,6 +22,8 @@ controllers = {
     ),
 }
 
+# The margin one step ahead holds one bump, so these outliers move it by an MMD of at most 0.007 √2, inside the ball.
+# The pole's length stays the same for a whole episode, so the loop's rate is observed, and not certified.
 uncertainty = dr.shift(modelled, outliers=0.007, only=["bump"])
 x0 = cart_pole.x0
 steps = 60

@@ -21,6 +21,7 @@ controllers = {
     ),
 }
 
+# One step ahead a margin is linear in the shakes, so this moves it by under 0.01 standard deviations, inside the ball.
 uncertainty = dr.shift(modelled, spread=1.01)
 x0 = masses.x0
 steps = 20

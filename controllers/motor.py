@@ -17,6 +17,8 @@ controllers = {
     ),
 }
 
+# The margin one step ahead holds one load, so these outliers move it by an MMD of at most 0.007 √2, inside the ball.
+# The drag stays the same for a whole episode, so the loop's rate is observed, and not certified.
 uncertainty = dr.shift(modelled, outliers=0.007, only=["load"])
 x0 = motor.x0
 steps = 30

@@ -19,7 +19,8 @@ controllers = {
     ),
 }
 
-# A normal mean that moves by s standard deviations has a KL divergence of s²/2, so this lies inside the ball.
+# A normal mean that moves by s standard deviations has a KL divergence of s²/2, so this lies inside the ball,
+# which sits on each constant. The loop keeps meeting the same ones, so its rate is observed, and not certified.
 uncertainty = dr.shift(modelled, mean={"activity": 0.2})
 x0 = reactor.x0
 steps = 25

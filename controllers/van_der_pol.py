@@ -11,7 +11,7 @@ modelled, hard = van_der_pol.uncertainty(), van_der_pol.problem()
 problem = hard.replace(
     constraints=hard.constraints | {"wall": dr.Constraint(hard.constraints["wall"], soft=1e3)}
 )
-# With so few scenarios the violation rate is a matter of the seed. benchmarks/outliers.py averages over seeds.
+# With so few scenarios the violation rate is a matter of the seed. benchmarks/studies/outliers.py tries many.
 scenario = dr.ScenarioMPC(problem, modelled, scenarios=3, fresh=True, seed=1)
 controllers = {
     "nominal": dr.ScenarioMPC(problem),
@@ -21,7 +21,8 @@ controllers = {
     ),
 }
 
-# Outliers with a share p move a distribution by an MMD of at most p√2, so these lie inside the ball.
+# Each margin of a plan holds one error of the state, and outliers with a share p move it by an MMD of at most p√2.
+# So these lie inside the ball. The loop meets a new error at each step, so its rate is observed, and not certified.
 uncertainty = dr.shift(modelled, outliers=0.007, outlier_size=8)
 x0 = van_der_pol.x0
 steps = 12

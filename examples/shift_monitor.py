@@ -1,4 +1,4 @@
-"""Watch a running plant. When its disturbance leaves the certified ball, renew the samples."""
+"""Watch a running plant. When its disturbance leaves the ball or it violates too often, renew the samples."""
 
 import numpy as np
 
@@ -19,13 +19,17 @@ safe = dr.CertifiedMPC(
     scope="first_step",
 )
 
-monitor, x, plan = dr.ShiftMonitor.of(safe), np.zeros(1), None
+monitor = dr.ShiftMonitor.of(safe)
+x = np.zeros(1)
+plan = None
 for step in range(900):
     plan = monitor.controller.plan(x, previous=plan)
-    x = model.step(
-        x, plan.u, [rng.normal(0, 0.05 if step < 200 else 0.15)]
-    )  # The spread triples at step 200.
+    if not plan.solved:
+        plan = plan.recovery
+    spread = 0.05 if step < 200 else 0.15
+    x = model.step(x, plan.u, [rng.normal(0, spread)])
     if monitor.observe_step(plan, x) and len(monitor.recent) == monitor.alarm_at + 500:
-        print(f"Alarm at step {monitor.alarm_at}; the back-off is {plan.backoff['x_upper'][0]:.2f}.")
+        print(f"Alarm at step {monitor.alarm_at}: {monitor.reason}.")
+        print(f"The back-off is {plan.backoff['x_upper'][0]:.2f}.")
         monitor = monitor.refresh("samples")
 print(f"On the new samples it is {plan.backoff['x_upper'][0]:.2f}. {monitor}")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import drmpc as dr
 from benchmarks.plants import header, line
+from benchmarks.studies.methods import plan_figures
 
 WARM, COLD = "2018-06/2018-11", "2018-12/2019-03,2019-10/2019-12"
 
@@ -56,7 +57,7 @@ def main():
     header(
         "controller",
         "limit",
-        "certified risk, mean",
+        "plans' figure, mean",
         "hours violating",
         "mean overshoot, MW",
         "cost per day",
@@ -66,7 +67,7 @@ def main():
         cost, met = run.cost(), run.verdict_counts().get("met", 0) / run.failed.size
         for row in ("shortfall", "surplus"):
             figures = (
-                f"{run.certified_risk(row).mean():.1%}",
+                f"{plan_figures(run, row).mean():.1%}",
                 percent(run.violation_rate(row)),
                 f"{run.overshoots(row).mean():.0f}",
             )

@@ -3,8 +3,10 @@
     python -m benchmarks.studies.comparison [--plants building] [--methods MMD KL] [--shifts none drift] [--share 0.2]
                                     [--data bpat_2018_2019.csv] [--workers 2] [--out folder]
 
-The last table checks every certified run whose shift lies inside its ball: over the steps with the verdict
-"met", the realised rate must not exceed the certified one. The exit code is 1 if one does beyond sampling error.
+The rates of the first table are observed. These plants have an uncertain constant or state, or replay records, so the
+certificates do not add up to a bound on them. The last table checks what is claimed: each plan of one episode is
+replayed on the shifted uncertainty, up to each row's reach. Where its margins there lie inside the ball, their true
+risk must not exceed `first_step`. The exit code is 1 if its mean over those plans does, beyond sampling error.
 """
 
 import argparse
@@ -13,13 +15,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 import drmpc as dr
 from benchmarks.plants import header, line
 from benchmarks.studies import battery
 from benchmarks.studies.methods import MAX_RISK, METHODS
 from drmpc.results.records import VERDICTS
-from drmpc.risk.statistics.intervals import mean_share
 
 
 class Plant(NamedTuple):
@@ -45,6 +47,8 @@ SHIFTS = {
     "outliers": (0, 0.007),
     "many outliers": (0, 0.05),
 }
+TRIALS = 20_000  # Rollouts of each plan that is checked
+MEASURED_PLANS = 3  # Of those, the ones at which a distance is measured, which is slow
 SEASONS = {"next summer": "2019-06/2019-09", "cold months": battery.COLD}
 
 
@@ -55,7 +59,7 @@ class Case(NamedTuple):
     modelled: dr.Uncertainty
     true: dr.Uncertainty
     arguments: dict
-    divergence: float  # The KL divergence of the true disturbance from the modelled one.
+    divergence: float  # The KL divergence of one true draw of the source from a modelled one.
 
 
 def cases(options):
@@ -86,28 +90,56 @@ def battery_cases(options):
         yield Case("battery", season, design.module.problem, design.module.modelled, true, arguments, np.inf)
 
 
+def margins_at_reach(plan, uncertainty, seed):
+    """(row, trial)."""
+    problem = plan.problem
+    at_reach = problem.reach - problem.offsets
+    steps = at_reach.max() + 1
+    rollout = plan.rollout(uncertainty.draw(problem.model, TRIALS, steps, seed), steps=steps)
+    return rollout.margins[np.arange(len(problem.rows)), at_reach]
+
+
+def true_source(case):
+    """What a single plan meets. The battery's replayed hours are pooled."""
+    if not case.true.trajectories:
+        return case.true
+    return dr.Uncertainty(per_step={name: data.ravel() for name, data in case.true.per_step.items()})
+
+
 def is_inside(case, ball, plans):
-    """Whether the true first-step margins lie in the ball around the modelled ones, at each of these plans."""
-    if isinstance(ball, dr.KLBall):
-        return case.divergence <= ball.radius * (1 + 1e-9)
-    if case.plant == "battery":
-        innovations = (u.per_step["innovation"].ravel() for u in (case.modelled, case.true))
-        return dr.covering_radius(*innovations, ball) <= ball.radius
-    draws = [uncertainty.draw(case.problem.model, 20_000, 1, 0) for uncertainty in (case.modelled, case.true)]
-    pairs = [zip(*(plan.rollout(d, steps=1).margins[:, 0] for d in draws), strict=True) for plan in plans]
-    return all(dr.covering_radius(a, b, ball) <= ball.radius for pair in pairs for a, b in pair if np.ptp(a))
+    """Whether each true margin at its reach lies in the ball around the modelled one.
 
-
-def calibration(run):
-    """For the most violated constraint, over the steps with the verdict "met": the realised and certified
-    rates, and whether any constraint's realised rate is higher than its certified one beyond sampling error.
+    For KL that is proven: a margin is no further off than its shifted draws together, one for each step. The other
+    distances are measured, on the same random numbers, at a few of the plans.
     """
-    met, found = run.verdicts == VERDICTS.index("met"), []
-    for row in run.rows:
-        realised = mean_share((run.violated(row) & met).mean(axis=1), 0.95)
-        certified = np.where(met, run.certified_risk(row), 0.0).mean()
-        found.append((realised.value / met.mean(), certified / met.mean(), realised.lower > certified))
-    return *max(found)[:2], any(refuted for *_, refuted in found)
+    if isinstance(ball, dr.KLBall):
+        steps = (case.problem.reach - case.problem.offsets).max() + 1
+        return steps * case.divergence <= ball.radius * (1 + 1e-9)
+    for plan in plans[:: max(len(plans) // MEASURED_PLANS, 1)]:
+        modelled = margins_at_reach(plan, case.modelled, seed=0)
+        true = margins_at_reach(plan, true_source(case), seed=0)
+        for before, after in zip(modelled, true, strict=True):
+            if np.ptp(before) and dr.covering_radius(before, after, ball) > ball.radius:
+                return False
+    return True
+
+
+def calibration(case, plans):
+    """The true and the certified risk of the most violated row, as means over the plans, and whether any row's true
+    risk is the higher beyond sampling error.
+    """
+    problem = case.problem
+    source = true_source(case)
+    violations = sum(
+        (margins_at_reach(plan, source, seed) > problem.tolerances[:, None]).sum(axis=1)
+        for seed, plan in enumerate(plans)
+    )
+    trials = TRIALS * len(plans)
+    figures = [[plan.certificate.first_step.get(row, 1.0) for row in problem.rows] for plan in plans]
+    certified = np.mean(figures, axis=0)
+    refuted = (violations > stats.binom.isf(0.025, trials, certified)).any()
+    worst = violations.argmax()
+    return violations[worst] / trials, certified[worst], refuted
 
 
 def cell(study, name):
@@ -149,12 +181,15 @@ def main():
         study = dr.simulate(controllers, case.true, **case.arguments, workers=options.workers, out=out)
         line(case.plant, case.shift, *(cell(study, name) for name in study))
         for name, run in study.items():
-            if "met" in run.verdict_counts():
-                plans = [plan for plan in study.replay(name, 0).plans[:: run.steps // 3] if plan.solved]
+            if not run.verdict_counts():
+                continue
+            applied = [plan.recovery or plan for plan in study.replay(name, 0).plans]
+            plans = [plan for plan in applied if plan.certificate is not None]
+            if plans:
                 inside = is_inside(case, controllers[name].ambiguity, plans)
-                checks.append((case.plant, case.shift, name, inside, *calibration(run)))
+                checks.append((case.plant, case.shift, name, inside, *calibration(case, plans)))
     print()
-    header("plant", "shift", "method", "inside the ball", "realised", "certified", "refuted")
+    header("plant", "shift", "method", "inside the ball", "true risk of a plan", "certified", "refuted")
     for *names, inside, realised, certified, refuted in checks:
         line(
             *names,

@@ -2,8 +2,9 @@
 
     python -m benchmarks.studies.equal_risk [--plants cart] [--methods quantile tube] [--episodes 8]
 
-One independent certifier judges the first step of every plan. Each method's knob is bisected, on episodes of its
-own, until that risk is 5% as a mean over the steps after the approach to the limit.
+One independent certifier judges the input of every plan, with the ball on the margin at its reach. Each method's knob
+is bisected, on episodes of its own, until that figure is 5% as a mean over the steps after the approach to the limit.
+On Van der Pol the state is uncertain, so the figures are of single plans, and no bound on the closed loop.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from scipy import stats
 
 import drmpc as dr
 from benchmarks.plants import header, line
-from benchmarks.studies.methods import MAX_RISK
+from benchmarks.studies.methods import MAX_RISK, plan_figures
 from models import van_der_pol
 
 BALL = dr.MMDBall(0.01)
@@ -95,8 +96,7 @@ def judged(controller, uncertainty, x0, **options):
 
 
 def risks(run):
-    """A step without a plan has no bound on its risk."""
-    return np.nan_to_num(run.certified_risk("wall")[:, APPROACH:], nan=1.0)
+    return plan_figures(run, "wall")[:, APPROACH:]
 
 
 def tune(method, problem, uncertainty, x0):

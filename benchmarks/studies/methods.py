@@ -41,10 +41,26 @@ class GaussianBackoffs:
         return replace(plan, memory=carried)
 
 
+def plan_figures(run, row):
+    """(episode, step): the applied plans' own figures, and 1 where there is none.
+
+    Each is true of its plan on fresh draws. With constants, state errors or replayed records they are no bound on
+    the closed loop, and `run.certified_risk` gives none.
+    """
+    return np.nan_to_num(run.certified[:, :, run.planned_rows.index(row)], nan=1.0)
+
+
 def tightened(ambiguity):
+    """Every set sits on the margin at the reach, so that all are asked to cover the same thing.
+
+    On the draws, a KL ball would also pay for a shift of each quantity that the study leaves alone.
+    """
+
     def build(problem, uncertainty):
         options = {"max_risk": MAX_RISK, "samples": SAMPLES, "tighten": True, "scope": "first_step"}
-        return dr.CertifiedMPC(dr.ScenarioMPC(problem), uncertainty, ambiguity=ambiguity, **options)
+        return dr.CertifiedMPC(
+            dr.ScenarioMPC(problem), uncertainty, ambiguity=ambiguity, space="margin", **options
+        )
 
     return build
 

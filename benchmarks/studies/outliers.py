@@ -3,6 +3,9 @@
     python -m benchmarks.studies.outliers [--seeds 20] [--episodes 10] [--scenarios 3 5 10 20]
 
 Each seed draws other scenarios and other episodes. The tightened controller wraps the fewest scenarios.
+
+The ball sits on each margin of a plan. Those hold one error of the state, so 0.7% of outliers move them by an MMD of
+at most 0.007 √2. The loop meets a new error at each step, so the plans' figures do not bound its rate.
 """
 
 import argparse
@@ -12,6 +15,7 @@ import numpy as np
 
 import drmpc as dr
 from benchmarks.plants import header, line
+from benchmarks.studies.methods import plan_figures
 
 
 def main():
@@ -50,20 +54,20 @@ def main():
         "steps violating",
         "range over seeds",
         "seeds above 5%",
-        "certified risk",
+        "plans' figure, mean",
         "cost",
         "failed solves",
     )
     for name in studies[0]:
         runs = [study[name] for study in studies]
         rates = np.array([run.violated("wall").mean() for run in runs])
-        certified = np.mean([run.certified_risk("wall") for run in runs])
+        figures = [plan_figures(run, "wall") for run in runs if run.certified is not None]
         line(
             name,
             f"{rates.mean():.1%}",
             f"{rates.min():.1%} to {rates.max():.1%}",
             f"{(rates > 0.05).sum()} of {len(rates)}",
-            "" if np.isnan(certified) else f"{certified:.1%}",
+            f"{np.mean(figures):.1%}" if figures else "",
             f"{np.mean([run.costs for run in runs]):.1f}",
             sum(run.failed.sum() for run in runs),
         )

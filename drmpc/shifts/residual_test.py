@@ -17,6 +17,7 @@ from drmpc.shifts.wealth import Wealth
 _SHAPING_SHARE = 0.25
 _MOST_SHAPING = 2000
 _SAMPLING_SHARE = 0.2  # Of the false alarms, for reference samples that misrepresent their source
+_COLUMNS_SHARE = 0.5  # Of the rest, for a change at some hours only
 _KINDS = 2  # Of bets: by a kernel, and on tails
 _CHUNK = 500  # Bounds the memory of the factors.
 
@@ -37,7 +38,8 @@ class ResidualTest:
     """Bets that one view of the residuals has left the set around its source.
 
     A ball of a kernel that holds the set shows shifts of every shape, but may be far wider than the set. Tails show
-    fewer shapes, but are held to the set itself. Each column of the clock has its own bets, on one wealth.
+    fewer shapes, but are held to the set itself. Each column of the clock has its own bets. They are staked from a
+    common wealth, which is quick if all columns change, and from the column's own, which the others cannot lose.
 
     Args:
         view: What is watched.
@@ -66,7 +68,12 @@ class ResidualTest:
                 "give a smaller set or more samples, and let a set of your own return a witness from solve()"
             )
         self._bets = {0: first}
-        self._wealths = [Wealth((1 - _SAMPLING_SHARE) * false_alarm / len(first)) for _ in first]
+        for_bets = (1 - _SAMPLING_SHARE) * false_alarm / len(first)
+        for_columns = 0.0 if reference.columns == 1 else _COLUMNS_SHARE * for_bets
+        self._common = [Wealth(for_bets - for_columns) for _ in first]
+        self._own = [
+            [Wealth(for_columns / reference.columns) for _ in first] for _ in range(reference.columns)
+        ]
 
     @property
     def blind_spot(self) -> float:
@@ -79,14 +86,18 @@ class ResidualTest:
         points = residuals @ self.view.matrix
         changes = np.flatnonzero(np.diff(columns)) + 1
         starts = np.union1d(changes, np.arange(0, len(points), _CHUNK))
-        evidence = []
-        for column, part in zip(columns[starts].tolist(), np.split(points, starts[1:]), strict=True):
-            if column not in self._bets:
-                self._bets[column] = self._new_bets(column)
-            kinds = zip(self._wealths, self._bets[column], strict=True)
-            # All are supermartingales over the same past, so their sum is one too.
-            evidence.append(sum(wealth.update(bets.factors(part)) for wealth, bets in kinds))
-        return np.concatenate(evidence)
+        parts = zip(np.split(points, starts[1:]), columns[starts].tolist(), strict=True)
+        return np.concatenate([self._evidence(part, column) for part, column in parts])
+
+    def _evidence(self, points: Array, column: int) -> Array:
+        """All wealths are supermartingales over the same past, so their sum is one. This is a part of that sum."""
+        if column not in self._bets:
+            self._bets[column] = self._new_bets(column)
+        evidence = np.zeros(len(points))
+        for bets, common, own in zip(self._bets[column], self._common, self._own[column], strict=True):
+            factors = bets.factors(points)
+            evidence += common.update(factors) + own.update(factors)
+        return evidence
 
     def _new_bets(self, column: int) -> list[KernelBets | TailBets]:
         samples = self._reference.samples(column) @ self.view.matrix

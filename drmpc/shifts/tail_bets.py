@@ -6,6 +6,7 @@ from drmpc._shared.types import Array
 from drmpc.risk.losses.losses import Violation
 from drmpc.risk.losses.regions import Box, Polytope
 from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.sets.mmd.ball import MMDBall
 from drmpc.shifts.wealth import event_factors
 
 # Shares of the samples beyond the levels that are watched. The largest sees a spread that shrinks.
@@ -35,22 +36,21 @@ class TailBets:
 
     def __init__(self, ambiguity: AmbiguitySet, shaping: Array, reference: Array, delta: float) -> None:
         dimension = shaping.shape[1]
-        space = Box().sized(dimension, "support")
-        ambiguity.check_confidence(space)
         self._directions = np.concatenate([np.eye(dimension), -np.eye(dimension)])
         self._levels = _levels(shaping @ self._directions.T)
-        self._bounds = np.empty(self._levels.shape)
-        for (level, direction), limit in np.ndenumerate(self._levels):
-            tail = Violation(Polytope([self._directions[direction]], [limit]))
-            self._bounds[level, direction], _ = ambiguity.confident_bound(
-                reference[:_MOST_SAMPLES], tail, space, delta / self._levels.size
-            )
+        self._bounds = _tail_bounds(
+            ambiguity,
+            reference[:_MOST_SAMPLES],
+            np.tile(self._directions, (len(self._levels), 1)),
+            self._levels.ravel(),
+            delta / self._levels.size,
+        )
         self.can_win = bool((self._bounds < 1).any())
 
     def factors(self, points: Array) -> Array:
         """(n, bet), for the (n, d) next points."""
         hits = (points @ self._directions.T)[:, None] > self._levels
-        return event_factors(hits.reshape(len(points), -1), self._bounds.ravel())
+        return event_factors(hits.reshape(len(points), -1), self._bounds)
 
 
 def _levels(values: Array) -> Array:
@@ -60,3 +60,18 @@ def _levels(values: Array) -> Array:
     far = median + np.outer(_FAR_REACHES, edge - median)
     clearance = np.where(np.ptp(values, axis=0) > 0, _CLEARANCE * values.std(axis=0), _CONSTANT_CLEARANCE)
     return np.concatenate([near, far]) + clearance
+
+
+def _tail_bounds(
+    ambiguity: AmbiguitySet, points: Array, normals: Array, limits: Array, delta: float
+) -> Array:
+    """For each normal and limit, the worst P(normal · x > limit) in the set around the source of the points."""
+    dimension = points.shape[1]
+    space = Box().sized(dimension, "support")
+    ambiguity.check_confidence(space)
+    if dimension == 1 and isinstance(ambiguity, MMDBall):
+        # A radial kernel is blind to the sign, so each tail is a margin, and those are bounded far faster.
+        ends = np.tile([-np.inf, np.inf], (len(limits), 1))
+        return ambiguity.margin_bounds(normals @ points.T, limits, ends, delta).risk
+    tails = (Violation(Polytope([normal], [limit])) for normal, limit in zip(normals, limits, strict=True))
+    return np.array([ambiguity.confident_bound(points, tail, space, delta)[0] for tail in tails])
