@@ -327,6 +327,6 @@ def _read_residuals(residuals: ArrayLike, size: int) -> Array:
 
 def _too_many_violations(bets: RowBets) -> str:
     return (
-        f"{bets.row!r} has lately been violated more often than was certified. In all, {bets.violations} of "
-        f"{bets.settled} certified steps violated, where their risks add up to {bets.certified:.1f}"
+        f"{bets.row!r} was violated at {bets.violations} of the last {bets.settled} certified steps, "
+        f"whose risks add up to {bets.certified:.2g}"
     )

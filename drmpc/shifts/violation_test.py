@@ -27,9 +27,9 @@ class RowBets:
     Attributes:
         row: Its name.
         evidence: The most that any of its wealths has.
-        violations: How many of the settled bets met a violation.
+        settled: The number of bets in the latest stretch over which violations have outrun the risks.
+        violations: How many of them met a violation.
         certified: The sum of their risks.
-        settled: Their number.
     """
 
     def __init__(self, row: str, delay: int, false_alarm: float) -> None:
@@ -63,6 +63,10 @@ class RowBets:
             return
         factors = event_factors(np.array([[violated]]), np.array([bet.risk]))
         self._evidence[bet.turn] = self._wealths[bet.turn].update(factors)[0]
+        if self.violations <= self.certified:
+            self.violations = 0
+            self.certified = 0.0
+            self.settled = 0
         self.violations += violated
         self.certified += bet.risk
         self.settled += 1
