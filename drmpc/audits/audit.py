@@ -13,6 +13,7 @@ from drmpc.adapters.policy import PolicyController
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.certifying.requirement import by_row
 from drmpc.audits import backoff_proposal, operating_range, weak_spots, weak_start
+from drmpc.audits.evidence import is_undecided
 from drmpc.audits.operating_range import OperatingRange
 from drmpc.audits.result import Audit
 from drmpc.audits.trials import Trials, split_conditions
@@ -218,6 +219,7 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
     if not isinstance(design, PolicyController):
         certificate = certificate.with_notes(*episode_notes(study.replay("design").plans))
     failed = int(simulation.failed.sum())
+    may_hold = certificate.holds or is_undecided(certificate)
 
     notes = []
     if left_out := [name for name in blank.limits if name not in simulation.rows]:
@@ -239,7 +241,7 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
         places=weak_spots.episode_rows(simulation, weak_spots.weak_spot(certificate).constraint),
         failed_solves=failed,
         notes=notes,
-        caveats=weak_start.caveats(design, simulation, trials, search=certificate.holds),
+        caveats=weak_start.caveats(design, simulation, trials, search=may_hold),
         study=study,
         proposal=proposal,
     )

@@ -9,7 +9,15 @@ import numpy as np
 
 from drmpc._shared.checks import known_names
 from drmpc._shared.types import Array, Indices, Mask
-from drmpc.reporting.style import MARKER_SIZE, colour, draw_limits, literal, prepared, tick_whole_steps
+from drmpc.reporting.style import (
+    MARKER_SIZE,
+    colour,
+    draw_limits,
+    literal,
+    prepared,
+    set_place,
+    tick_whole_steps,
+)
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
@@ -188,6 +196,12 @@ def plot_risk_over_horizon(study: StudyData, constraint: str, axes: "Axes | None
     draw_limits(axes, [study.allowed(name, constraint) for name in drawn], "allowed")
     axes.set_ylim(bottom=0)
     tick_whole_steps(axes)
+    spaces = {
+        study[name].settings.get("space", "margin") for name in study if study[name].certified is not None
+    }
+    if spaces:
+        places = ",\nor ".join(map(set_place, sorted(spaces)))
+        axes.set_title(f"with the set {places}", fontsize="small")
     return axes
 
 
