@@ -66,7 +66,7 @@ class Simulation:
             None if none does.
         dependence: Why the recorded rows cannot pass as independent samples, or "".
         warnings: Lesser doubts about them, which a certificate repeats.
-        withheld: For each of `rows` that has no `certified_risk` although plans were certified, the reason.
+        withheld: For each of `rows` that has no `certified_risk` although the controller certifies, the reason.
         decided_rows: Those of `rows` with nothing uncertain between the input and their margin.
         late_rows: The constraints that `rows` leaves out although they are not terminal.
 

@@ -3,10 +3,13 @@
 import numpy as np
 
 from drmpc._shared.types import Indices
+from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.tube.steering import Memory as TubeMemory
 from drmpc.control import BaseController, Plan
 from drmpc.modeling.description import text
 from drmpc.results.records import VERDICTS, PlanFacts, Records
 from drmpc.risk.certificates.certificate import Certificate
+from drmpc.studies.handover import unwrapped
 
 # In the premise by which a certificate says that it samples a constant or a recorded trajectory
 _LASTING_PREMISE = "as drawn anew for this plan"
@@ -17,7 +20,7 @@ class CertificateLog:
 
     Attributes:
         facts: What the certificates were asked to show, unless the controller's settings say so already.
-        needs_exact_state: Whether a certificate was of a whole closed loop on the true state, as a tube's is.
+        needs_exact_state: Whether a certificate was a tube's own.
         lacks_state_error: Whether one was made without being told of an estimate's error.
     """
 
@@ -30,6 +33,7 @@ class CertificateLog:
         # Over each episode's plans: the sums of the risk, the observed share and the back-off, and their count
         self._sums = np.zeros((4, count, rows, self._problem.horizon))
         self._states_requirement = "max_risk" in controller.settings()
+        self._certifies_anew = isinstance(unwrapped(controller), CertifiedMPC)
         self.facts = PlanFacts()
         self.needs_exact_state = False
         self.lacks_state_error = False
@@ -40,7 +44,7 @@ class CertificateLog:
         certificate = plan.certificate
         if certificate is None:
             return
-        self.needs_exact_state |= certificate.scope == "closed_loop"
+        self.needs_exact_state |= isinstance(plan.memory, TubeMemory) and not self._certifies_anew
         self.lacks_state_error |= not knows_error
         if not self._states_requirement:
             self._note_requirement(certificate)

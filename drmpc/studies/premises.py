@@ -22,7 +22,7 @@ _SAME_MARGIN = 1e-9  # Relative to the row's largest margin
 
 def withheld_rows(loop: Loop, records: Records, facts: PlanFacts) -> dict[str, str]:
     """By judged row, why it gets no certified risk. Rows that get one are left out."""
-    if records.certified is None:
+    if records.certified is None and _own_uncertainty(loop) is None:
         return {}
     problem = loop.plant.problem
     lasting = _lasting_rows(loop, facts)

@@ -140,3 +140,8 @@ def test_a_step_without_a_figure_counts_one_in_the_first_format():
     run = dr.load(Path(__file__).parents[1] / "results" / "study_version_1.npz")["safe"]
     np.testing.assert_array_equal(run.certified_risk(run.rows[0]), run.certified[:, :, 0])
     assert (replace(run, certified=run.certified * np.nan).certified_risk(run.rows[0]) == 1).all()
+
+
+def test_a_tube_that_certifies_no_plan_says_why():
+    tube = dr.TubeMPC(integrator(), CONSTANT, ambiguity=dr.KLBall(0.001), max_risk=0.1, steps=4, samples=1000)
+    assert withheld.LASTING_DRAW in str(dr.simulate(tube, CONSTANT, **SHORT))
