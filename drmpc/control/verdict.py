@@ -25,7 +25,7 @@ class Verdict(str):
             "no effect": the controller does not follow the back-off.
             "out of rounds": the back-offs did not settle.
             "no plan": the solve failed.
-            "expired": a tube has run for longer than it was certified.
+            "expired": the plan's certificate holds, but a tube's run has outlasted its `steps`.
         reason: What stood in the way, and what would mend it. For "met", any risk that is too high but not
             judged. A function gives it when it is first read.
     """

@@ -48,6 +48,7 @@ class Uncertainty(Frozen):
         initial_state: Likewise.
         period: As given.
         trajectories: The names in `per_step` whose data are trajectories.
+        lasting: Those and the constants: what is drawn once, and then acts on a whole run.
         tables: The recorded data by (group, name): under "step" the independent draws of `per_step`, and
             under "scenario" all other data.
         row_counts: The number of rows in each of those tables.
@@ -96,6 +97,7 @@ class Uncertainty(Frozen):
             if recorded.is_trajectory(key, data)
         }
         self.trajectories = tuple(lengths)
+        self.lasting = (*self.constant, *self.trajectories)
         self._length = min(lengths.values(), default=None)
         if period is not None and self._length is None:
             raise ValueError("period is that of recorded (sample, step) trajectories, and there are none")

@@ -11,9 +11,6 @@ from drmpc.results.records import VERDICTS, PlanFacts, Records
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.studies.handover import unwrapped
 
-# In the premise by which a certificate says that it samples a constant or a recorded trajectory
-_LASTING_PREMISE = "as drawn anew for this plan"
-
 
 class CertificateLog:
     """The verdicts, risks and back-offs of the applied plans, in `count` episodes of `steps` steps.
@@ -74,11 +71,12 @@ class CertificateLog:
 
     def _note_requirement(self, certificate: Certificate) -> None:
         asked = certificate.requirement
+        draws = certificate.entries.draws
         facts = PlanFacts(
             max_risk=asked.allowed,
             ambiguities=frozenset([text(asked.ambiguity)]),
             spaces=frozenset([asked.space]),
-            has_lasting_draws=any(_LASTING_PREMISE in premise for premise in certificate.premises),
+            has_lasting_draws=draws is not None and bool(draws.lasting),
         )
         self.facts = self.facts.merged(facts)
 

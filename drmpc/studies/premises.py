@@ -4,6 +4,8 @@ They are those of Theorem 3 in docs/guarantees.md: what happens between a plan a
 past, and the constraint that is judged is the one that was certified.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
@@ -52,17 +54,13 @@ def _lasting_rows(loop: Loop, facts: PlanFacts) -> set[str]:
     own = _own_uncertainty(loop)
     # A Python function and an estimator have no structure to read, so through them a draw may reach any row.
     is_opaque = plant.is_function or loop.sensing.estimator is not None
-    if (is_opaque and _lasting_names(truth)) or (own is None and facts.has_lasting_draws):
+    if (is_opaque and truth.lasting) or (own is None and facts.has_lasting_draws):
         return set(plant.problem.rows)
     rows = _reached(plant.problem, truth)
     return rows if own is None else rows | _reached(loop.controller.problem, own)
 
 
-def _lasting_names(uncertainty: Uncertainty) -> list[str]:
-    return [*uncertainty.constant, *uncertainty.trajectories]
-
-
-def _mask(problem: ControlProblem, parameters: list[str]) -> Mask:
+def _mask(problem: ControlProblem, parameters: Iterable[str]) -> Mask:
     mask = np.zeros(problem.model.np, bool)
     for name in parameters:
         mask[problem.model.parameters[name]] = True
@@ -70,7 +68,7 @@ def _mask(problem: ControlProblem, parameters: list[str]) -> Mask:
 
 
 def _reached(problem: ControlProblem, uncertainty: Uncertainty) -> set[str]:
-    lasting = _mask(problem, _lasting_names(uncertainty))
+    lasting = _mask(problem, uncertainty.lasting)
     # An effect that arrives at all passes each state at most once on its way.
     reached = problem.influence.of_parameters(lasting, problem.model.nx + 1, feedback=False).any(axis=1)
     return {problem.rows[row] for row in np.flatnonzero(reached)}

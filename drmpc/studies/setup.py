@@ -10,7 +10,7 @@ from drmpc.control import BaseController, Controller, as_controller
 from drmpc.control.controller import HOW_TO_WRAP
 from drmpc.estimation.sensor import Sensor
 from drmpc.estimation.state_error import PilotErrors
-from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.drawn_names import check_not_drawn
 from drmpc.studies.comparability import check_no_memory, check_one_plant
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.episode_draws import EpisodeSampler
@@ -66,7 +66,8 @@ def _loop(controller: BaseController, plant: Plant, conditions: Conditions) -> L
     if sensor is not None and conditions.estimator is None:
         _check_all_measured(controller, sensor)
     sampler = EpisodeSampler(plant.model, sensor, conditions)
-    _check_drawn(plant.problem, sampler.uncertainty, controller.problem.imported_profiles)
+    own_profiles = set(plant.problem.profiles) - controller.problem.imported_profiles
+    check_not_drawn("the problem's known profiles", own_profiles, sampler.uncertainty)
     return Loop(controller, plant, sampler, Sensing(sensor, conditions.estimator), conditions.on_failure)
 
 
@@ -88,15 +89,6 @@ def _check_all_measured(controller: BaseController, sensor: Sensor) -> None:
     if missing := [name for name in controller.problem.model.states if name not in sensor.layout]:
         raise ValueError(
             f"measure leaves out the states {missing}. Add them (0 is no noise), or pass an estimator"
-        )
-
-
-def _check_drawn(problem: ControlProblem, uncertainty: Uncertainty, replaceable: frozenset[str]) -> None:
-    drawn = {*uncertainty.constant, *uncertainty.per_step}
-    if both := sorted(drawn.intersection(problem.profiles) - replaceable):
-        raise ValueError(
-            f"the uncertainty draws {both}, which would replace the problem's known profile. Use two "
-            "parameters, a forecast and its error, and add them in the model"
         )
 
 

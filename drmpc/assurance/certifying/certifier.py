@@ -163,7 +163,7 @@ class Certifier:
             notes.append("Rollouts left the given support, so it was widened to infinity on that side.")
         if entries.certain.all():
             notes.append("Nothing uncertain reaches any constraint, so each risk is 0 or 1.")
-        if lasting := [*self.uncertainty.constant, *self.uncertainty.trajectories]:
+        if lasting := self.uncertainty.lasting:
             notes.append(
                 f"The figures take {', '.join(lasting)} as drawn anew for this plan. A running loop keeps meeting "
                 "the same draw, so they do not add up to its rate: certify its episodes with dr.audit."

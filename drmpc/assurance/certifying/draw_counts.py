@@ -42,7 +42,7 @@ def count_draws(
     ):
         add_single(influence.of_state(states, steps, feedback=feedback))
 
-    once = [*uncertainty.constant, *uncertainty.trajectories]
+    once = uncertainty.lasting
     for group in _groups(model.parameters, once, np.isin(parameters, draws.constant_index)):
         lags = influence.of_parameters(group, steps, feedback=feedback)
         add_single(np.logical_or.accumulate(lags, axis=1))
@@ -53,7 +53,7 @@ def count_draws(
         lags = influence.of_parameters(group, steps, feedback=feedback)
         per_entry += np.cumsum(lags, axis=1)  # The entry at step j holds the draw of step j − lag.
         in_all += _steps_that_count(lags)
-    return DrawCounts(per_entry.ravel(), in_all)
+    return DrawCounts(per_entry.ravel(), in_all, once)
 
 
 def _steps_that_count(lags: Mask) -> int:

@@ -75,10 +75,12 @@ class DrawCounts(NamedTuple):
     Attributes:
         per_entry: (entry,).
         in_all: Of all entries together.
+        lasting: The names of the constants and recorded trajectories, which a running loop meets again.
     """
 
     per_entry: Indices
     in_all: int
+    lasting: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -351,7 +351,7 @@ class AmbiguitySet(ABC):
     def enclosing_ball(self, samples: Samples) -> tuple[Kernel, float] | None:
         """A bounded radial kernel and an MMD radius that hold the set around any centre, or None.
 
-        With it `ShiftMonitor` sees shifts of every shape. Without, it watches the tails of each axis.
+        With it `ShiftMonitor` sees shifts of every shape. Without, it watches only the tails of each axis.
 
         Args:
             samples: What fixes the bandwidth, and anything else that was left open.
