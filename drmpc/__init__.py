@@ -19,7 +19,8 @@ from drmpc.modeling import Constraint, ControlProblem, Draws, Model, Policy, Ric
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
-from drmpc.risk.dro.minimize import ChanceConstraint, RobustDecision, minimize_worst_case
+from drmpc.risk.dro.decision import ChanceConstraint, RobustDecision
+from drmpc.risk.dro.minimize import minimize_worst_case
 from drmpc.risk.kernels.kernels import (
     CustomKernel,
     GaussianKernel,

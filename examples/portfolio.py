@@ -7,12 +7,12 @@ import drmpc as dr
 
 rng, means, spreads = np.random.default_rng(0), np.array([0.03, 0.08]), np.array([0.03, 0.1])
 support = dr.Box(means - 4 * spreads, means + 4 * spreads)
-returns = support.clip(rng.normal(means, spreads, (100, 2)))
+returns = support.clip(rng.normal(means, spreads, (1000, 2)))
 shifted = rng.normal(means - 0.3 * spreads, 1.3 * spreads, (100_000, 2))
 
 shares = cp.Variable(2, nonneg=True)
 limit = dr.ChanceConstraint(lambda r: -(r @ shares) - 0.1, risk=0.1)
-for radius in (0.0, 0.05):
+for radius in (0.0, 0.02):
     result = dr.minimize_worst_case(
         lambda r: -(r @ shares),
         returns,

@@ -8,6 +8,9 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.risk.dro.batching import evaluate
+from drmpc.risk.dro.faces import safe_polytope
+from drmpc.risk.losses.regions import Polytope
+from drmpc.risk.losses.samples import Samples
 
 # From a (d,) point, given as numbers or as a cvxpy parameter, to a scalar expression in the variables
 ExpressionOfPoint: TypeAlias = Callable[[Array | cp.Parameter], cp.Expression]
@@ -83,6 +86,15 @@ class PointExpression:
                     "multiply no variable by another"
                 )
         return cp.hstack([self._at(point) for point in points])
+
+    def polytope(self, samples: Samples, shift: float) -> Polytope | None:
+        """The points at which the function is at most `shift`, at the variables' present values; if a polytope."""
+        if not self.batched:
+            return None
+        point = cp.Variable(self._point.size)
+        leaves = {id(variable): cp.Constant(variable.value) for variable in self._template.variables()}
+        margin = self._template.tree_copy({**leaves, id(self._point): point})
+        return safe_polytope(margin - shift, point, samples)
 
     def values(self, points: Array) -> Array:
         """(n,) values at the variables' present values. If `batched`, `trace` can follow this method."""

@@ -15,7 +15,7 @@ from drmpc.risk.dro.duals import DualProgram, dual_form
 from drmpc.risk.dro.expressions import ExpressionOfPoint, PointExpression
 from drmpc.risk.losses.losses import FunctionLoss
 from drmpc.risk.losses.regions import Box
-from drmpc.risk.losses.samples import thinned
+from drmpc.risk.losses.samples import Samples, thinned
 from drmpc.risk.search.loss_maximum import UNBOUNDED, directions
 from drmpc.risk.sets.base import Bracket
 from drmpc.risk.worst_case.problem import WorstCaseProblem
@@ -83,6 +83,12 @@ class Term:
         value, constraints = self.program()
         return [*constraints, value <= -self.backoff]
 
+    @property
+    def spread(self) -> float:
+        """The function's standard deviation on the samples, at the variables' values."""
+        points, weights = self.samples
+        return float(Samples(self.expression.values(points)[:, None], weights).spread[0])
+
     def _loss(self, points: Array) -> Array:
         """What the worst mean is taken of, at the variables' values."""
         values = self.expression.values(points)
@@ -94,7 +100,7 @@ class Term:
 
     def refine(self, relaxed: float, tolerance: float) -> bool:
         """Examine the decision of a program whose value is `relaxed`. Returns whether nothing is left to add."""
-        attained = self._examine()
+        attained = self.examine()
         is_new = self.form.extend(self.worst.distribution, self._loss)
         spread = float(np.ptp(self.expression.values(self.samples.points)))
         if self.risk is None:
@@ -107,7 +113,7 @@ class Term:
             return False
         return True
 
-    def _examine(self) -> float:
+    def examine(self) -> float:
         """Find the worst case at the variables' values. Returns the value that its distribution attains."""
         if isinstance(self.support, Box):
             loss = FunctionLoss.checked(self._loss, self.name, self.samples.points)

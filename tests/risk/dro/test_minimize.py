@@ -127,7 +127,7 @@ def test_least_squares_shows_the_published_ordering():
 
 def test_a_chance_constraint_composes_with_other_constraints():
     stock, spare, demand, ball = cp.Variable(), cp.Variable(), RNG.normal(5, 1, 200), dr.MMDBall(0.01)
-    chance = dr.ChanceConstraint(lambda d: d[0] - stock - spare, risk=0.1)
+    chance = dr.ChanceConstraint(lambda d: d[0] - stock - spare, risk=0.1, confidence=None)
     result = dr.minimize_worst_case(
         2 * stock + spare, demand, ball, support=dr.Box(0, 10), constraints=[chance, spare <= 1]
     )
