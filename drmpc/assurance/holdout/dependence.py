@@ -1,11 +1,20 @@
 """Applies the one test of independence to recorded data."""
 
-import numpy as np
+from collections.abc import Mapping
 
 from drmpc._shared.types import Array
 from drmpc.modeling import Uncertainty
-from drmpc.modeling.recorded import STEP
-from drmpc.risk.statistics.independence import Dependence, find_dependence
+from drmpc.modeling.recorded import STEP, Key
+from drmpc.risk.statistics import cycles, serial
+from drmpc.risk.statistics.independence import (
+    FALSE_ALARM,
+    LEAST_SAMPLES,
+    Dependence,
+    find_dependence,
+    is_sorted,
+)
+
+_FURTHER_FALSE_ALARM = 0.1 * FALSE_ALARM  # Of the test for a cycle, and of that between names
 
 _IF_REUSED = "Use each record once: drop the copies, and cut a series into trajectories that do not overlap."
 _IF_A_SERIES = (
@@ -13,6 +22,7 @@ _IF_A_SERIES = (
     "do not overlap and are much longer than its memory."
 )
 _IF_A_TABLE = "Keep only rows that lie far enough apart in time, or model what they share as a state."
+_IF_DELAYED = "Shift one so that values that belong together share a row, and model the delay with states."
 _ON_ORDER = (
     "Shuffling would hide the dependence and not remove it. Independent draws that were grouped "
     "afterwards look like a drift: pass them in the order in which they were drawn."
@@ -22,13 +32,14 @@ _ON_ORDER = (
 def recorded_dependence(uncertainty: Uncertainty) -> str:
     """Why the recorded rows cannot pass as independent, with the way forward; or "" if they can."""
     for kind, table in uncertainty.tables.items():
+        tolerance = serial.OF_STEPS if kind == STEP else serial.OF_SAMPLES
         for key, data in table.items():
-            dependence = find_dependence(data, ordered=not _is_sorted(data))
-            if dependence:
-                return (
-                    f"In {key.label}, {dependence.evidence}, but the bounds assume independent rows. "
-                    f"{_advice(dependence, kind)}"
-                )
+            complaint = _within_one_name(key, data, kind, tolerance)
+            if complaint:
+                return complaint
+        evidence = _between_names(table, tolerance)
+        if evidence:
+            return f"In the recorded data, {evidence}, but the bounds assume independent rows. {_IF_DELAYED}"
     return ""
 
 
@@ -38,14 +49,24 @@ def check_independent(uncertainty: Uncertainty) -> None:
         raise ValueError(complaint)
 
 
-def _is_sorted(data: Array) -> bool:
-    """A measured disturbance does not rise without one dip, so such values were sorted, and their order is lost."""
-    rises = np.diff(data.ravel())
-    return data.size == len(data) and bool((rises >= 0).all() or (rises <= 0).all())
-
-
-def _advice(dependence: Dependence, kind: str) -> str:
-    if dependence.reused:
-        return _IF_REUSED
+def _within_one_name(key: Key, data: Array, kind: str, tolerance: serial.Tolerance) -> str:
+    ordered = not is_sorted(data)
+    dependence = find_dependence(data, ordered=ordered, tolerance=tolerance)
+    finding: Dependence | cycles.Cycle | None = dependence
+    if not finding and ordered and kind == STEP:
+        finding = cycles.spectral_line(serial.ranks_of(data[None]).T, _FURTHER_FALSE_ALARM)
+    if not finding:
+        return ""
     remedy = _IF_A_SERIES if kind == STEP else _IF_A_TABLE
-    return f"{remedy} {_ON_ORDER}"
+    advice = _IF_REUSED if dependence and dependence.reused else f"{remedy} {_ON_ORDER}"
+    return f"In {key.label}, {finding.evidence}, but the bounds assume independent rows. {advice}"
+
+
+def _between_names(table: Mapping[Key, Array], tolerance: serial.Tolerance) -> str:
+    """Each name may be white noise on its own, while one is another that was measured further upstream."""
+    columns = {
+        key.label: data.ravel()
+        for key, data in table.items()
+        if data.size == len(data) >= LEAST_SAMPLES and not is_sorted(data)
+    }
+    return serial.cross_correlation(columns, _FURTHER_FALSE_ALARM, tolerance) if len(columns) > 1 else ""

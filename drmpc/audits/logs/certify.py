@@ -14,7 +14,8 @@ from drmpc.audits.logs.layout import arrange
 from drmpc.audits.logs.limit_parser import mentioned, parse
 from drmpc.audits.logs.readers import Log, open_source
 from drmpc.audits.logs.runs import Runs
-from drmpc.audits.logs.sampling import MAX_STEPS, Margins, runs_as_samples, windows_as_samples
+from drmpc.audits.logs.sampling import runs_as_samples, windows_as_samples
+from drmpc.audits.logs.windows import MAX_STEPS, Margins
 from drmpc.audits.result import Audit
 from drmpc.risk.certificates.certify import certify
 from drmpc.risk.certificates.requirement import Requirement
@@ -49,7 +50,8 @@ def certify_log(
         run: The column that tells runs apart, if it is not called "run".
         step: The column of step numbers or times, if it is not called "step".
         rows: What the rows of a wide table or of arrays are, "runs" or "steps".
-        window: Cuts a long log into samples of this many steps. Windows that depend on each other are refused.
+        window: Cuts a long log into samples of this many steps. Windows are refused if they depend on each other,
+            or average over a cycle or over unlike steps of the runs.
         missing: "refuse" a missing value or a run that ends early, or count it as a "violation".
         independent: Vouches for runs that were made independently and look dependent because they are sorted.
         decimal: The decimal mark of a CSV file, "." or ",", where its numbers leave that open.
@@ -86,11 +88,11 @@ def certify_log(
     margins: Margins = {limit.text: limit.margins(runs.values) for limit in parsed}
     tested = confidence is not None
     try:
-        gap_notes = _check_gaps(runs, missing, to_the_end=window is None)
+        gap_notes = _check_gaps(runs, missing)
         if window is None:
-            sample_note = runs_as_samples(margins, runs.lengths, tested=tested, vouched=independent)
+            sample_note = runs_as_samples(margins, tested=tested, vouched=independent)
         else:
-            margins, sample_note = windows_as_samples(margins, runs.lengths, window, tested=tested)
+            margins, sample_note = windows_as_samples(margins, window, tested=tested)
     except ValueError as error:
         raise ValueError(f"{source.label}: {error}") from None
 
@@ -114,7 +116,7 @@ def certify_log(
     }
     return Audit(
         "log",
-        certificate.with_notes(*gap_notes, sample_note),
+        certificate.with_notes(*runs.notes, *gap_notes, sample_note),
         limits={limit.text: {"text": limit.text} for limit in parsed},
         requirement=certificate.requirement,
         settings=settings,
@@ -128,12 +130,10 @@ def _texts(limits: str | Sequence[str]) -> list[str]:
     return texts
 
 
-def _check_gaps(runs: Runs, missing: str, to_the_end: bool) -> list[str]:
-    """Refuse missing values, or return a note on them. A run that does not last `to_the_end` may have tripped."""
+def _check_gaps(runs: Runs, missing: str) -> list[str]:
+    """Refuse missing values, or return a note on them. A run that ends early may have tripped."""
     absent = np.logical_or.reduce([~np.isfinite(values) for values in runs.values.values()])
     longest = absent.shape[1]
-    if not to_the_end:
-        absent &= np.arange(longest) < runs.lengths[:, None]
     total = absent.sum()
     if not total:
         return []
@@ -143,12 +143,14 @@ def _check_gaps(runs: Runs, missing: str, to_the_end: bool) -> list[str]:
     run, step = np.unravel_index(absent.argmax(), absent.shape)
     if step >= runs.lengths[run]:
         fact = f"ends after {runs.lengths[run]} of the {longest} steps"
+        remedy = "if no run was stopped by a trip, cut them all to one length or join them into one series"
     else:
+        remedy = "fill it in"
         name = next(name for name, values in runs.values.items() if not np.isfinite(values[run, step]))
         fact = f"has no value of {name!r} at step {step + runs.first_step}"
     raise ValueError(
         f"run {runs.names[run]} {fact}; {total:,} steps are missing in all. A gap could hide a violation: "
-        "fill it in, or set missing to 'violation'"
+        f"{remedy}, or set missing to 'violation'"
     )
 
 

@@ -39,6 +39,10 @@ class Source(Protocol):
         """Quantities as floats, with NaN where a value is missing. `run` and `step` may be text."""
         ...
 
+    def rising_vectors(self) -> dict[str, int]:
+        """The length of each vector that could be a clock, by its name without a struct's prefix."""
+        ...
+
 
 def open_source(
     log: Log, expected: Sequence[str], *, gaps: bool, decimal: str | None, encoding: str
@@ -46,8 +50,7 @@ def open_source(
     """`expected` names help to find a header. Without `gaps`, a table refuses a missing value by its line."""
     pandas = sys.modules.get("pandas")  # Whoever has a DataFrame has imported it.
     if pandas is not None and isinstance(log, pandas.DataFrame):
-        columns = {str(name): log[name].to_numpy() for name in log.columns}
-        return Arrays("the log", columns, is_table=True)
+        return Frame(log)
     if isinstance(log, Mapping):
         return Arrays("the log", dict(_flattened(log)))
     if not isinstance(log, str | PathLike):
@@ -91,6 +94,9 @@ class Text:
         frame = self.table.read(numbers, labels, blanks=self.gaps)
         return {name: frame[name].to_numpy() for name in frame}
 
+    def rising_vectors(self) -> dict[str, int]:
+        return {}  # A table has no arrays whose axes need telling apart.
+
 
 class Arrays:
     """Arrays by name. A function in place of an array loads it."""
@@ -111,6 +117,17 @@ class Arrays:
                 raise ValueError(f"{self.label}: {name!r} must hold real numbers, got {found[name].dtype}")
             found[name] = found[name].astype(float, copy=False)
         return found
+
+    def rising_vectors(self) -> dict[str, int]:
+        lengths = {}
+        for name, field in zip(self.names, field_names(self.names), strict=True):
+            try:
+                vector = self._load(name).squeeze()
+            except ValueError:  # What no limit names need not be readable.
+                continue
+            if vector.ndim == 1 and vector.dtype.kind in "fiumMU" and (vector[1:] > vector[:-1]).all():
+                lengths[field] = len(vector)
+        return lengths
 
     def _array(self, name: str) -> np.ndarray:
         """The array of this name. Failing that, x[i] is entry i along the last axis of x."""
@@ -145,6 +162,26 @@ class Arrays:
                 f"{self.label}: {name!r} could be any of {[self.names[place] for place in places]}"
             )
         return self.names[places[0]]
+
+
+class Frame(Arrays):
+    """A DataFrame. The named levels of its index are columns too, as they would be in its CSV file."""
+
+    def __init__(self, frame: "pd.DataFrame") -> None:
+        columns = [(str(name), column.to_numpy()) for name, column in frame.items()]
+        levels = [
+            (str(name), frame.index.get_level_values(level).to_numpy())
+            for level, name in enumerate(frame.index.names)
+            if name is not None and name not in frame.columns
+        ]
+        super().__init__("the log", dict(levels + columns), is_table=True)
+        self.names = [name for name, _ in levels + columns]  # With those that occur twice
+
+    def _full_name(self, name: str) -> str:
+        count = self.names.count(name)
+        if count > 1:
+            raise ValueError(f"{self.label}: {count} columns are named {name!r}; rename all but one")
+        return super()._full_name(name)
 
 
 def field_names(names: Sequence[str]) -> list[str]:

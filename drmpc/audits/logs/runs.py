@@ -22,6 +22,7 @@ class Runs:
         names: What the log calls each run.
         first_step: How the log numbers the first step.
         layout: How the log was laid out, for the record.
+        notes: What the certificate should say about how it was read.
     """
 
     values: dict[str, Array]
@@ -29,6 +30,7 @@ class Runs:
     names: Sequence[object]
     first_step: int
     layout: str
+    notes: tuple[str, ...] = ()
 
 
 class Column(NamedTuple):

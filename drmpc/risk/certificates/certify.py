@@ -12,6 +12,7 @@ from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import MOST_MARGINS, Requirement
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.statistics.independence import FALSE_ALARM, find_plain_reuse
 from drmpc.risk.worst_case.problem import read_support
 
 
@@ -42,7 +43,8 @@ def certify(
     Raises:
         TypeError: If `margins` is no mapping of real arrays, or another argument is of the wrong kind.
         ValueError: If a margin is NaN, −inf or outside its support, if the constraints have different numbers of
-            samples or too few, or if a probability is not between 0 and 1.
+            samples or too few, or if a probability is not between 0 and 1. With a confidence, also if samples are
+            plainly copies of each other or overlap.
         ProofError: If a set that is centred on the samples gives less than the share of them that violate.
 
     Example:
@@ -65,6 +67,8 @@ def certify(
     samples = len(next(iter(blocks.values())))
     values = np.empty((count, samples))  # Each entry's samples lie together in memory.
     np.concatenate([block.T for block in blocks.values()], out=values)
+    if requirement.confidence is not None:
+        _check_not_reused(values, lengths)
     entries = MarginTable(
         values,
         ends=requirement.ends(lengths),
@@ -73,6 +77,19 @@ def certify(
     )
     steps = {name: np.arange(1, length + 1) for name, length in lengths.items()}
     return Certificate.assess(entries, steps, requirement, requirement.delta)
+
+
+def _check_not_reused(values: Array, lengths: Mapping[str, int]) -> None:
+    """Refuse copies and overlaps in the (entry, sample) `values`. Their order is not tested, which costs more."""
+    start = 0
+    for name, length in lengths.items():
+        evidence = find_plain_reuse(values[start : start + length], FALSE_ALARM / len(lengths))
+        if evidence:
+            raise ValueError(
+                f"in margins[{name!r}], {evidence}, but a confidence needs independent samples. Use each "
+                "record once and give each run its own seed, or set confidence=None"
+            )
+        start += length
 
 
 def _read_margins(margins: Mapping[str, ArrayLike], requirement: Requirement) -> dict[str, Array]:

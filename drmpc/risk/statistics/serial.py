@@ -13,21 +13,36 @@ The chance of a false alarm is divided among all series, lags and batch sizes.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from drmpc._shared.types import Array, Mask
 
-# What is large enough to matter. Long records show far less than this beyond chance.
-_LEAST_CORRELATION = 0.1
-_LEAST_SUMMARY_CORRELATION = (
-    0.3  # Long pieces of one series are correlated where they meet, which is harmless.
-)
-_LEAST_INFLATION = 1.5  # Of the variance of a mean, and so of the samples that a bound would need.
 
+class Tolerance(NamedTuple):
+    """What is too small to matter. Long records show far less than this beyond chance.
+
+    Attributes:
+        correlation: Between two samples.
+        inflation: Of the variance of a mean, and so of the samples that a bound would need.
+    """
+
+    correlation: float
+    inflation: float
+
+
+# Where each row is one sample, dependence only makes the samples count for fewer.
+OF_SAMPLES = Tolerance(correlation=0.1, inflation=1.5)
+# Where rows are the steps of one sample, it changes the risk itself: a correlation r between neighbours adds
+# 2r to the variance of their sum, and 2% more variance turn a risk of 5% into 5.2%.
+OF_STEPS = Tolerance(correlation=0.01, inflation=1.02)
+_SUMMARY_CORRELATION = 0.3  # Long pieces of one series are correlated where they meet, which is harmless.
+
+_MOST_CROSS_LAGS = 100  # A delay between two names matters while a horizon spans it.
 _MOST_LAGS = 32  # Reaches a daily cycle in hourly data. Batches see what lasts longer.
 _BATCH_FACTOR = 4  # The least size and number of batches, and the step from one number to the next.
 _EXTREME_SHARE = 0.05  # Violations are decided in the tails, which ranks alone give little weight.
@@ -54,14 +69,14 @@ class _Series:
     aspects: list[str]
 
 
-def correlation_or_drift(rows: Array, noun: str, level: float) -> str:
+def correlation_or_drift(rows: Array, noun: str, level: float, tolerance: Tolerance) -> str:
     """Evidence that the order of the (sample, column) `rows` is not random, or "".
 
     Independent rows give evidence with a chance of at most about `level`.
     """
     count, width = rows.shape
     if width == 1:
-        return _test(_ranks(rows.T), noun, level, _LEAST_CORRELATION)
+        return _test(ranks_of(rows.T), noun, level, tolerance)
 
     # What is too weak to see in any one column can show in a summary of them all.
     level_of_each = level / 2
@@ -69,25 +84,58 @@ def correlation_or_drift(rows: Array, noun: str, level: float) -> str:
     distance_sums = np.zeros(count)
     chunk = max(_CHUNK_VALUES // count, 1)
     for start in range(0, width, chunk):
-        ranks = _ranks(rows[:, start : start + chunk].T)
-        evidence = _test(ranks, noun, level_of_each * len(ranks) / width, _LEAST_CORRELATION)
+        ranks = ranks_of(rows[:, start : start + chunk].T)
+        evidence = _test(ranks, noun, level_of_each * len(ranks) / width, tolerance)
         if evidence:
             return evidence
         rank_sums += ranks.sum(axis=0)
         distance_sums += np.abs(ranks).sum(axis=0)
     summaries = np.array([rank_sums, distance_sums, rows.max(axis=1)])
-    return _test(_ranks(summaries), noun, level_of_each, _LEAST_SUMMARY_CORRELATION)
+    return _test(
+        ranks_of(summaries), noun, level_of_each, tolerance._replace(correlation=_SUMMARY_CORRELATION)
+    )
 
 
-def _test(ranks: Array, noun: str, level: float, least_correlation: float) -> str:
+def cross_correlation(columns: Mapping[str, Array], level: float, tolerance: Tolerance) -> str:
+    """Evidence that one of the named `columns` follows another some rows later, or "".
+
+    Within a row they may depend on each other in any way.
+    """
+    ranks = ranks_of(np.array(list(columns.values())))
+    varying = np.flatnonzero(ranks.any(axis=1))
+    names = np.array(list(columns))[varying]
+    if len(names) < 2:
+        return ""
+    series = _series(ranks[varying])
+    scores = series.scores[: len(names)]
+    jumps = np.outer(series.jumps[: len(names)], series.jumps[: len(names)])
+    count = scores.shape[1]
+    most_lags = min(_MOST_CROSS_LAGS, count // _BATCH_FACTOR)
+    least_exponent = math.log(2 * most_lags * jumps.size / level)
+    for lag in range(1, most_lags + 1):
+        sums = scores[:, lag:] @ scores[:, :-lag].T
+        np.fill_diagonal(sums, 0.0)
+        found = _bennett_exponent(sums, count, jumps) >= least_exponent
+        found &= np.abs(sums) > tolerance.correlation * count
+        if found.any():
+            later, earlier = np.argwhere(found)[0]
+            return (
+                f"{names[later]} follows {names[earlier]} at a lag of {lag}, with a correlation of "
+                f"{sums[later, earlier] / count:.2f}"
+            )
+    return ""
+
+
+def _test(ranks: Array, noun: str, level: float, tolerance: Tolerance) -> str:
     series = _series(ranks)
     if not len(series.scores):
         return ""
     level_of_each = level / (2 * len(series.scores))
-    return _correlation(series, noun, level_of_each, least_correlation) or _drift(series, noun, level_of_each)
+    correlation = _correlation(series, noun, level_of_each, tolerance.correlation)
+    return correlation or _drift(series, noun, level_of_each, tolerance.inflation)
 
 
-def _ranks(columns: Array) -> Array:
+def ranks_of(columns: Array) -> Array:
     """Within each of the (column, sample) `columns`, from 1 − n to n − 1 in steps of 2. Ties share their mean."""
     columns = np.ascontiguousarray(columns)
     count = columns.shape[1]
@@ -137,7 +185,7 @@ def _correlation(series: _Series, noun: str, level: float, least: float) -> str:
     return f"{pair} have a correlation of {sums[row, index] / count:.2f}{series.aspects[index]}"
 
 
-def _drift(series: _Series, noun: str, level: float) -> str:
+def _drift(series: _Series, noun: str, level: float, least: float) -> str:
     """A correlation too weak to see between neighbours still matters if it lasts: means of batches scatter."""
     count = series.scores.shape[1]
     batch_counts = list(_batch_counts(count))
@@ -147,10 +195,10 @@ def _drift(series: _Series, noun: str, level: float) -> str:
         scatter = 2 * _bennett_exponent(sums, np.diff(edges), series.jumps[:, None]).sum(axis=1)
         by_chance = scipy.special.chdtri(batches - 1, level / len(batch_counts))
         index = scatter.argmax()
-        if scatter[index] > max(by_chance, _LEAST_INFLATION * (batches - 1)):
+        if scatter[index] > max(by_chance, least * (batches - 1)):
             return (
                 f"the {noun}s drift{series.aspects[index]}: means of {count // batches:,} in a row vary "
-                f"{scatter[index] / (batches - 1):.1f} times as much as chance allows"
+                f"{scatter[index] / (batches - 1):.2f} times as much as chance allows"
             )
     return ""
 

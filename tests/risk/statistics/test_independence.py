@@ -106,7 +106,7 @@ def test_long_pieces_of_a_series_with_a_short_memory_pass():
 
 def test_ranks_agree_with_scipy():
     columns = np.round(np.random.default_rng(0).normal(size=(3, 50)))
-    np.testing.assert_array_equal(serial._ranks(columns), 2 * stats.rankdata(columns, axis=1) - 51)
+    np.testing.assert_array_equal(serial.ranks_of(columns), 2 * stats.rankdata(columns, axis=1) - 51)
 
 
 def is_refused(function, *arguments, **options):
