@@ -82,7 +82,7 @@ def entry_points(samples):
 
     def chance(ball):
         theta = cp.Variable()
-        constraint = dr.ChanceConstraint(lambda x: x[0] - theta, risk=0.2)
+        constraint = dr.ChanceConstraint(lambda x: x[0] - theta, risk=0.2, confidence=None)
         decision = dr.minimize_worst_case(theta, few, ball, support=grid, constraints=[constraint])
         return decision.upper if decision.proven else np.inf
 
