@@ -17,6 +17,8 @@ from drmpc.control.solvers.stages import RowKinds
 PROXIMAL = 1e-7  # Relative to the gradient. It makes a linear cost definite, and vanishes with the step.
 DIAGONAL_ROUND_OFF = 1e-13  # A Hessian's diagonal grows by this share, so that round-off leaves it definite.
 LEAST_DAMPING = 1e-6  # Of the steps that violate least, it picks the shortest.
+# Penalties alone have nearly flat edges, along which proximal steps creep. A relative gain under this ends a solve.
+FLAT = 1e-8
 UNBOUNDED = 1e30
 TINY = 1e-300  # Added to a divisor that may be 0.
 MAX_GROWTH = 1e5  # Of a deviation over the horizon. Condensing squares it, and loses that many digits.

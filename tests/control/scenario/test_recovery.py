@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.optimize import linprog, minimize
 
 import drmpc as dr
-from models import van_der_pol
+from models import masses, van_der_pol
 
 LEAST = "the plan that violates least"
 GAIN = -0.2
@@ -138,6 +138,13 @@ def test_what_can_be_kept_is_kept(kind):
     problem = dr.ControlProblem(model, 6, constraints=limits, input_bounds={"u": (0, 1)})
     recovery = recovery_of(dr.ScenarioMPC(problem, **KINDS[kind]), [0.0, 0.0])
     assert_allclose(recovery.inputs, [[0.7, 0.0]] * 6, atol=1e-5)
+
+
+def test_a_large_linear_plant_needs_only_a_few_quadratic_programs():
+    mpc = dr.ScenarioMPC(masses.problem(), masses.uncertainty(), scenarios=10)
+    recovery = recovery_of(mpc, np.multiply(masses.x0, 5))
+    assert recovery.solver == "qp"
+    assert recovery.iterations < 20
 
 
 def test_hard_rows_come_before_soft_ones_however_dear():

@@ -88,6 +88,14 @@ def test_its_failures_are_explained_like_any_other():
     assert "'wall' is exceeded by" in plan.message
 
 
+def test_its_failures_have_a_recovery_although_it_takes_no_soft_rows():
+    ours, theirs = (
+        dr.ScenarioMPC(PROBLEM, solver=name).plan([3.0, 0.0]).recovery for name in ("auto", "slsqp")
+    )
+    assert theirs.message.startswith("the plan that violates least")
+    assert_allclose(theirs.inputs, ours.inputs, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -34,7 +34,7 @@ class _TieBreak(NamedTuple):
 
 # The first price keeps the cost's digits. The second is for inputs that move a row only weakly.
 _TIE_BREAKS = (_TieBreak(price=1e3, rise=1e-8), _TieBreak(price=1e6, rise=1e-4))
-_PRICE = 1e4  # Without a cost. It outweighs the proximal terms, so that few steps reach the least violation.
+_PRICE = 1e5  # Without a cost. It outweighs the proximal terms, so that few steps reach the least violation.
 _NEGLIGIBLE = 1e-7  # An entry's part in the violation that is only the solvers' round-off.
 
 
@@ -80,7 +80,9 @@ class _Search:
         self.budget = budget
         self.measure = Measure(task, failed.substeps)
         self.judge = Judge(task, self.measure, recovery.robust)
-        self.kept = self.measure.on_inputs  # The rows that stay hard.
+        self.is_bound = np.arange(len(task.stages.names)) >= task.stages.own_rows
+        # The rows that stay hard. Feedback can need more than an input's range, and then saturates.
+        self.kept = self.measure.on_inputs & ~(self.is_bound & task.policy.has_gain)
         self.latest = failed  # The outcome of the last solve.
         self.cuts: Cuts | None = None
 
@@ -88,7 +90,8 @@ class _Search:
         failed = self.failed
         has_progress = failed.status is not Status.FAILED and np.isfinite(failed.w).all()
         best = self._least(Start(failed.w if has_progress else tried, failed.substeps, may_restart=False))
-        if best is not None and best.solution.status is Status.SOLVED:
+        # With budget left, a solve that ends short of SOLVED has stalled at a kink, and can do no better.
+        if best is not None and (best.solution.status is Status.SOLVED or self.budget.allows()):
             best = self._saturated(self._cheapest(self._keeping_more(best)))
             return Recovered(best, self._message("the plan that violates least", best), _start_from(best))
 
@@ -103,12 +106,9 @@ class _Search:
     def _least(self, start: Start) -> Candidate | None:
         """Step 1."""
         best = self._solve(self.kept, _PRICE, start, has_cost=False)
-        always_possible = np.zeros_like(self.kept)
-        # Feedback can need more than an input's range. Any other policy can keep the bounds.
-        always_possible[self.task.stages.own_rows :] = not self.task.policy.has_gain
-        if best is not None or np.array_equal(self.kept, always_possible):
+        if best is not None or not self.kept[~self.is_bound].any():
             return best
-        self.kept = always_possible
+        self.kept = self.kept & self.is_bound
         return self._solve(self.kept, _PRICE, start, has_cost=False)
 
     def _keeping_more(self, best: Candidate) -> Candidate:
@@ -121,10 +121,10 @@ class _Search:
             is_member = groups == group
             is_violated = self._is_violated(best)
             at_reach = is_violated[np.arange(stages.own_rows), problem.reach]
-            others = np.isin(groups, groups[is_violated.any(axis=1)]) & ~is_member
-            if not at_reach[is_member[: stages.own_rows]].any() or not others.any():
+            others = np.isin(groups, groups[is_violated.any(axis=1)]) & ~is_member & ~self.is_bound
+            if not at_reach[is_member[~self.is_bound]].any() or not others.any():
                 continue
-            kept = stages.hard & ~others
+            kept = np.where(self.is_bound, self.kept, stages.hard & ~others)
             found = self._solve(kept, _PRICE, _restart(best), has_cost=False)
             if found is not None:
                 best = found
@@ -146,7 +146,7 @@ class _Search:
 
     def _saturated(self, best: Candidate) -> Candidate:
         """`best` as it will really run, if its feedback leaves the input bounds."""
-        if not self._is_violated(best)[self.task.stages.own_rows :].any():
+        if not self._is_violated(best)[self.is_bound].any():
             return best
         return self.judge.of_policy(best.policy, best.solution.substeps, best.solution.solver)
 

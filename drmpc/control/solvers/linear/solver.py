@@ -15,6 +15,7 @@ from drmpc.control.solvers.linear.affine_map import AffineMap
 from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.screened_qp import (
     DIAGONAL_ROUND_OFF,
+    FLAT,
     LEAST_DAMPING,
     MAX_GROWTH,
     NO_KEYS,
@@ -98,6 +99,7 @@ class _CondensedQP:
     def solve(self, budget: Budget) -> Solution:
         """One QP is enough unless it has proximal terms, which vanish as the steps are repeated."""
         keys = NO_KEYS
+        penalty = math.inf
         for turn in range(1, _MAX_ITERATIONS + 1):
             before = self.size.tolist()
             result = self._step(keys)
@@ -106,10 +108,15 @@ class _CondensedQP:
             if is_exact and not result.slack and (turn > 1 or self._kept_scale(before)):
                 return self._solution(Status.SOLVED, result)
             moved = (np.abs(result.d).reshape(-1, self.stages.nu) / (self.size + TINY)).max()
+            is_flat = False
+            if not self.stages.has_cost and not result.slack:
+                penalty_before = penalty
+                penalty = self._penalty()
+                is_flat = penalty >= (1 - FLAT) * penalty_before
             if result.slack:
                 if moved < _SETTLED or turn >= _MAX_ELASTIC_STEPS or not budget.allows():
                     return self._infeasible(result)
-            elif moved < _STEP_TOLERANCE:
+            elif moved < _STEP_TOLERANCE or is_flat:
                 return self._solution(Status.SOLVED, result)
             elif not budget.allows():
                 if is_exact:

@@ -15,7 +15,7 @@ from drmpc.control.solvers.nonlinear.minimax import Minimax
 from drmpc.control.solvers.nonlinear.recourse import Recourse
 from drmpc.control.solvers.nonlinear.subproblem import Subproblem
 from drmpc.control.solvers.refinement import ROUGH
-from drmpc.control.solvers.screened_qp import UNBOUNDED
+from drmpc.control.solvers.screened_qp import FLAT, UNBOUNDED
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
@@ -171,7 +171,8 @@ class SQP:
         iterate = self.iterate
         solves_all = step.exact and self.task.stages.is_linear_quadratic and not self.damping
         effect = max(abs(step.curvature), _SEEN_EFFECT * abs(iterate.cost - cost_before))
-        if solves_all or size < _NEGLIGIBLE_STEP or effect <= _NEGLIGIBLE_EFFECT * abs(cost_before):
+        negligible = _NEGLIGIBLE_EFFECT if self.task.stages.has_cost else FLAT
+        if solves_all or size < _NEGLIGIBLE_STEP or effect <= negligible * abs(cost_before):
             return iterate.is_feasible(ROUND_OFF, ROUND_OFF)
         rate = min(size / self.last_size, _SLOWEST_RATE) if 0 < self.last_size < np.inf else _FIRST_RATE
         remainder = size * max(rate / (1 - rate), _LEAST_REMAINDER)
