@@ -81,8 +81,10 @@ class _Search:
         self.measure = Measure(task, failed.substeps)
         self.judge = Judge(task, self.measure, recovery.robust)
         self.is_bound = np.arange(len(task.stages.names)) >= task.stages.own_rows
-        # The rows that stay hard. Feedback can need more than an input's range, and then saturates.
-        self.kept = self.measure.on_inputs & ~(self.is_bound & task.policy.has_gain)
+        self.kept = self.measure.on_inputs  # The rows that stay hard.
+        # Feedback can need more than an input's range. Only a linear plant shows that quickly.
+        if task.policy.has_gain and not task.stages.is_linear_quadratic:
+            self.kept = self.kept & ~self.is_bound
         self.latest = failed  # The outcome of the last solve.
         self.cuts: Cuts | None = None
 
@@ -106,9 +108,10 @@ class _Search:
     def _least(self, start: Start) -> Candidate | None:
         """Step 1."""
         best = self._solve(self.kept, _PRICE, start, has_cost=False)
-        if best is not None or not self.kept[~self.is_bound].any():
+        always_possible = self.is_bound & (not self.task.policy.has_gain)
+        if best is not None or np.array_equal(self.kept, always_possible):
             return best
-        self.kept = self.kept & self.is_bound
+        self.kept = always_possible
         return self._solve(self.kept, _PRICE, start, has_cost=False)
 
     def _keeping_more(self, best: Candidate) -> Candidate:
