@@ -197,7 +197,7 @@ class _CondensedQP:
     def _penalty(self) -> float:
         """What the soft rows cost. The hard ones are checked on the way."""
         stages = self.stages
-        excess = np.maximum(self.present, 0.0).reshape(len(self.scale), -1)
+        excess = np.maximum(self.present, 0.0).reshape(stages.penalties.shape)
         is_violated = excess.max(axis=1) > stages.tolerances + ROUND_OFF * self.scale
         if is_violated[stages.hard].any():
             raise QPFailure("the QP's solution violates a row")
