@@ -1,5 +1,7 @@
 """Integrates each sample with its own step sizes, to a tolerance far under a controller's."""
 
+import copy
+
 import casadi as ca
 import numpy as np
 
@@ -10,6 +12,8 @@ from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.extrapolation import attempt_tape
 from drmpc.modeling.integrators import MAX_SUBSTEPS
 
+_TOLERANCE = 1e-9
+_ACCURACY_SHARE = 1e-3  # Keeps the tolerance far under a model's accuracy, however small that is.
 FINEST_TOLERANCE = 1e-13  # Below this, round-off hides the error of an attempt.
 
 # Rounds of (is implicit, attempts), between which the samples that have arrived drop out. Explicit attempts come
@@ -30,16 +34,27 @@ _ROUGH_SUBSTEPS = MAX_SUBSTEPS // 4
 
 # A sample has crossed a pole if its debt is above this share of its movement, plus this multiple of its round-off.
 _MOST_DEBT = 1e-8
-_NOISE_SLACK = 1e3
+_NOISE_SLACK = 100.0
+
+_NOISE_GROWTH = 10.0  # By how much the round-off of a rate may exceed that at the start of the step
 
 _LEFT = 0  # The rows of `extrapolation.Progress` before the states
 _CLOCKS = 2
 
 
 class AdaptiveIntegrator:
-    """Extrapolated midpoint rules of order 8, and 7 for stiff samples. No sample's result depends on another."""
+    """Extrapolated midpoint rules of order 8, and 7 for stiff samples. No sample's result depends on another.
 
-    def __init__(self, dynamics: Dynamics) -> None:
+    Args:
+        dynamics: The equations, and the length of a step.
+        accuracy: That of the model's own discretisation.
+
+    Attributes:
+        tolerance: The error that an attempt may have by default, as a share of each state's movement.
+    """
+
+    def __init__(self, dynamics: Dynamics, accuracy: float) -> None:
+        self.tolerance = max(min(_TOLERANCE, _ACCURACY_SHARE * accuracy), FINEST_TOLERANCE)
         self._dynamics = dynamics
         self._compiled = Compiled()
         self._nx = dynamics.f.numel_in(0)
@@ -49,16 +64,21 @@ class AdaptiveIntegrator:
         self._z = slice(self._debt.stop, self._debt.stop + len(dynamics.guess))
         self._point = slice(self._z.stop, -3)
 
-    def step(self, points: Array, duration: float, tolerance: float, rough: Mask | bool = False) -> Array:
-        """The states after `duration`, (nx, n). They are NaN for a sample that runs away or cannot be followed.
+    def resampled(self, dynamics: Dynamics) -> "AdaptiveIntegrator":
+        """The integrator of the same equations with another length of step. It shares what has been compiled."""
+        integrator = copy.copy(self)
+        integrator._dynamics = dynamics
+        return integrator
+
+    def step(self, points: Array, *, tolerance: float | None = None, rough: Mask | bool = False) -> Array:
+        """The next states, (nx, n). They are NaN for a sample that runs away or cannot be followed.
 
         Args:
             points: (x, u, p) in one array, (entry, n).
-            duration: How long u and p are held.
-            tolerance: The error that an attempt may have, as a share of each state's movement.
+            tolerance: In place of the integrator's own.
             rough: The samples that get a result of lower order. Its distance from the usual one bounds the error.
         """
-        work = self._start(points, (duration, tolerance, rough))
+        work = self._start(points, (self._dynamics.dt, tolerance or self.tolerance, rough))
         result = np.empty((self._nx, points.shape[1]))
         pending = np.arange(points.shape[1])
         may_slide = np.ones(points.shape[1], dtype=bool)
@@ -69,11 +89,11 @@ class AdaptiveIntegrator:
                 gain = left_before - work[_LEFT]
                 is_slow = (gain < _SLIDING) & (work[_LEFT] > 0)
                 if not implicit and self._dynamics.has_jumps:
-                    self._slide(work, is_slow & may_slide[pending], duration)
+                    self._slide(work, is_slow & may_slide[pending])
                     may_slide[pending[is_slow]] = False
                 work[self._x, (gain < _STUCK) & (work[_LEFT] > 0) & implicit] = np.nan
             if number:  # A single attempt that was accepted has crossed no pole.
-                self._lose_debtors(work, duration)
+                self._lose_debtors(work)
             is_finite = np.isfinite(work[self._x]).all(axis=0)
             states = work[self._x] if is_finite.all() else np.where(is_finite, work[self._x], np.nan)
             goes_on = is_finite & (work[_LEFT] > 0)
@@ -87,9 +107,15 @@ class AdaptiveIntegrator:
         result[:, pending] = np.nan
         return result
 
-    def noise(self, points: Array) -> Array:
-        """The round-off in each state's rate at `points`, (nx, n)."""
-        return self._inspect(points)[self._nx : 2 * self._nx]
+    def with_substeps(self, points: Array, substeps: int) -> tuple[Array, Array]:
+        """The next states by the model's own method, and their roughness as from `Dynamics.integrate`."""
+        dynamics = self._dynamics
+        both = self._compiled.get(("substeps", dynamics.dt), dynamics.checked_tape).evaluate(points, substeps)
+        return both[: self._nx], both[self._nx :]
+
+    def step_noise(self, points: Array) -> Array:
+        """The round-off that each state gathers from its rate in a step from `points`, (nx, n)."""
+        return _NOISE_GROWTH * self._dynamics.dt * self._inspect(points)[self._nx : 2 * self._nx]
 
     def _start(self, points: Array, settings: tuple[float, float, Mask | bool]) -> Array:
         """The inputs of the first attempt, which tries the whole step."""
@@ -103,20 +129,20 @@ class AdaptiveIntegrator:
             work[row] = setting
         return work
 
-    def _lose_debtors(self, work: Array, duration: float) -> None:
+    def _lose_debtors(self, work: Array) -> None:
         """Lose the samples that arrived with more error than jumps and round-off explain."""
         excess = work[self._debt] - _MOST_DEBT * work[self._movement]
         chosen = np.flatnonzero((excess > 0).any(axis=0) & (work[_LEFT] == 0))
         if not len(chosen):
             return
         points = work[self._point].take(chosen, axis=1)
-        noise = self.noise(points)
+        noise = self.step_noise(points)
         points[: self._nx] = work[self._x, chosen]
-        noise = np.maximum(noise, self.noise(points))
-        has_crossed = (excess[:, chosen] > _NOISE_SLACK * duration * noise).any(axis=0)
+        noise = np.maximum(noise, self.step_noise(points))
+        has_crossed = (excess[:, chosen] > _NOISE_SLACK * noise).any(axis=0)
         work[self._x, chosen[has_crossed]] = np.nan
 
-    def _slide(self, work: Array, is_chosen: Mask, duration: float) -> None:
+    def _slide(self, work: Array, is_chosen: Mask) -> None:
         """Finish samples with fixed substeps, where two numbers of them agree.
 
         On a jump that the rates point to from both sides, as with dry friction, error control makes no headway.
@@ -127,9 +153,9 @@ class AdaptiveIntegrator:
             return
         nx = self._nx
         points = work[self._point].take(chosen, axis=1)
-        tape = self._compiled.get(("fixed", duration), self._dynamics.resampled(duration).checked_tape)
-        coarse = tape.evaluate(points, _ROUGH_SUBSTEPS)[:nx]
-        fine, roughness = np.split(tape.evaluate(points, MAX_SUBSTEPS), 2)
+        duration = self._dynamics.dt
+        coarse, _ = self.with_substeps(points, _ROUGH_SUBSTEPS)
+        fine, roughness = self.with_substeps(points, MAX_SUBSTEPS)
         stalled = points.copy()
         stalled[:nx] = work[self._x, chosen]
         with np.errstate(all="ignore"):

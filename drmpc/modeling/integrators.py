@@ -8,7 +8,6 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Array
-from drmpc.modeling.expressions.tape import Tape
 
 Rate = Callable[[ca.SX], ca.SX]
 MAX_SUBSTEPS = 1024
@@ -16,7 +15,7 @@ MAX_SUBSTEPS = 1024
 # An error is relative to min(size, _MOVEMENT_WEIGHT × movement + _RESTING_SHARE × size) of its state.
 _MOVEMENT_WEIGHT = 10  # A state that moves by less than a tenth of its size is judged by its movement.
 _RESTING_SHARE = 0.01  # So that a state at rest still has a scale.
-_NOISE_SHARE = 1e-10  # Of the largest state: a state below this is round-off from the others.
+_LAST_BITS = 2e-15  # About ten units in the last place
 _TINY = 1e-300  # Avoids 0 / 0 where every state is 0.
 
 
@@ -110,54 +109,35 @@ def exponential(matrix: Array, dt: float) -> tuple[Array, Array]:
     size = len(matrix)
     # exp([[A dt, I], [0, 0]]) = [[Φ, Γ / dt], [0, I]]. Balancing keeps it accurate whatever the states' units.
     balanced, (scale, _) = scipy.linalg.matrix_balance(matrix, permute=False, separate=True)
-    both = scipy.linalg.expm(np.block([[balanced * dt, np.eye(size)], [np.zeros((size, 2 * size))]]))
+    with np.errstate(all="ignore"):  # A plant that overflows within a step loses every sample.
+        both = scipy.linalg.expm(np.block([[balanced * dt, np.eye(size)], [np.zeros((size, 2 * size))]]))
     units = scale[:, None] / scale
     transition = both[:size, :size] * units
     gain = both[:size, size:] * units * dt
     return transition, gain
 
 
-def misfit(start: Array, coarse: Array, fine: Array, *, along: int | tuple[int, ...] = ()) -> Array:
+def misfit(
+    start: Array,
+    coarse: Array,
+    fine: Array,
+    *,
+    along: int | tuple[int, ...] = (),
+    noise: Array | float | None = None,
+) -> Array:
     """The largest relative error of `coarse` over the states, which are the first axis. NaN gives infinity.
 
-    An error is relative to the state's size or, for a state far from zero such as a temperature, to its
+    An error is relative to the state's own size or, for a state far from zero such as a temperature, to its
     movement. Both are the largest along the axes `along`.
+
+    `noise` is the round-off in each value, which is no error; see `AdaptiveIntegrator.step_noise`. The values alone
+    cannot tell it from a small state, so without it the last bits of the largest state stand in.
     """
     with np.errstate(all="ignore"):
         size = np.fmax.reduce(np.maximum(np.abs(start), np.abs(fine)), axis=along, keepdims=True)
         movement = np.fmax.reduce(np.abs(fine - start), axis=along, keepdims=True)
-        own_scale = np.minimum(size, _MOVEMENT_WEIGHT * movement + _RESTING_SHARE * size)
-        scale = own_scale + _NOISE_SHARE * size.max(axis=0) + _TINY
-        error = (np.abs(coarse - fine) / scale).max(axis=0)
+        scale = np.minimum(size, _MOVEMENT_WEIGHT * movement + _RESTING_SHARE * size) + _TINY
+        if noise is None:
+            noise = _LAST_BITS * size.max(axis=0)
+        error = ((np.abs(coarse - fine) - noise) / scale).max(axis=0, initial=0.0)
     return np.where(np.isnan(error), np.inf, error)
-
-
-def refine(step: Tape, points: Array, substeps: int, accuracy: float) -> tuple[Array, int]:
-    """One step from each point, whose substeps are doubled until doubling changes it by at most `accuracy`.
-
-    Args:
-        step: (x, u, p) -> the next state.
-        points: Those arguments in one array, (entry, n).
-        substeps: The number to start from.
-        accuracy: The largest `misfit` to accept.
-
-    Returns:
-        The next states, (nx, n), and the most substeps that a point needed.
-    """
-    result = step.evaluate(points, substeps)
-    coarse = result
-    pending = np.arange(points.shape[1])
-    while substeps < MAX_SUBSTEPS:
-        fine = step.evaluate(points, 2 * substeps)
-        rough = misfit(points[: step.size], coarse, fine) > accuracy
-        if not rough.any():
-            break
-        rough &= np.isfinite(points).all(axis=0)  # No number of substeps helps a lost sample.
-        if not rough.any():
-            break
-        pending = pending[rough]
-        points = points.compress(rough, axis=1)
-        coarse = fine[:, rough]
-        result[:, pending] = coarse
-        substeps *= 2
-    return result, substeps

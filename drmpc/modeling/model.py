@@ -12,7 +12,8 @@ from drmpc._shared.checks import as_array, count, finite_array, number, unknown_
 from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array, Values
 from drmpc.modeling import conversions
-from drmpc.modeling.adaptive import FINEST_TOLERANCE, AdaptiveIntegrator
+from drmpc.modeling.adaptive import AdaptiveIntegrator
+from drmpc.modeling.doubling import fixed_step, refine, refined_step
 from drmpc.modeling.dynamics import METHODS, Dynamics
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
 from drmpc.modeling.expressions.layout import Layout, Names, by_name, is_vector
@@ -26,7 +27,7 @@ from drmpc.modeling.expressions.symbols import (
     stack,
 )
 from drmpc.modeling.expressions.tape import Program, Tape
-from drmpc.modeling.integrators import MAX_SUBSTEPS, refine
+from drmpc.modeling.integrators import MAX_SUBSTEPS
 from drmpc.modeling.read_only import read_only
 
 if TYPE_CHECKING:
@@ -35,9 +36,6 @@ if TYPE_CHECKING:
 ACCURACY = 1e-4
 LENIENCE = 10.0  # A discretisation that a plan has settled on is kept until it is this much too coarse.
 _FINEST_ACCURACY = 1e-12  # Below this, round-off hides the error of a step.
-# The true plant's error, as a share of a state's movement: this, or this share of the accuracy if that is less.
-_TRUE_TOLERANCE = 1e-9
-_TRUE_SHARE = 1e-3
 
 
 class Model(Frozen):
@@ -75,7 +73,6 @@ class Model(Frozen):
         substeps: The number of substeps, if they are not.
         dynamics: The equations and their discretisation in symbols, for solvers.
         integrator: What `true_step` integrates with, or None if the model is discrete or exact.
-        true_tolerance: The relative error that `true_step` allows.
 
     Example:
         >>> tank = dr.Model.continuous(
@@ -127,8 +124,7 @@ class Model(Frozen):
         self.dynamics = Dynamics(f, g, guess, self.dt, method, self.nominal, self.accuracy)
         self.method = self.dynamics.method
         is_numerical = self.method in ("rk4", "implicit")
-        self.integrator = AdaptiveIntegrator(self.dynamics) if is_numerical else None
-        self.true_tolerance = max(min(_TRUE_TOLERANCE, _TRUE_SHARE * self.accuracy), FINEST_TOLERANCE)
+        self.integrator = AdaptiveIntegrator(self.dynamics, self.accuracy) if is_numerical else None
         self.refines = substeps is None and is_numerical
         self.substeps = 1 if substeps is None else count("substeps", substeps, most=MAX_SUBSTEPS)
         self._compiled = Compiled()
@@ -175,7 +171,8 @@ class Model(Frozen):
             outputs: Functions of `v` by name. Equations, costs and constraints can use their results.
             method: "rk4", "implicit", or "auto", which is exact for a plant that is linear in its state and
                 otherwise goes by stiffness.
-            substeps: Fixes the number of substeps, and turns the check of their accuracy off.
+            substeps: Fixes the number of substeps of plans and of `step`, and turns the check of their accuracy
+                off. Rollouts and `true_step` stay accurate.
             accuracy: Substeps are doubled until a step's relative error is below this, wherever the model
                 is used.
 
@@ -332,7 +329,9 @@ class Model(Frozen):
             raise ValueError("a discrete model says nothing about the time between its steps")
         dt = number("dt", dt, above=0)
         model = copy.copy(self)
-        vars(model).update(dt=dt, dynamics=self.dynamics.resampled(dt), _compiled=Compiled())
+        dynamics = self.dynamics.resampled(dt)
+        integrator = None if self.integrator is None else self.integrator.resampled(dynamics)
+        vars(model).update(dt=dt, dynamics=dynamics, integrator=integrator, _compiled=Compiled())
         return model
 
     def step(self, x: Values, u: Values, p: Values | None = None, *, substeps: int | None = None) -> Array:
@@ -346,17 +345,21 @@ class Model(Frozen):
                 the plan exactly.
 
         Returns:
-            (nx,), or (nx, n) if an argument has samples.
+            (nx,), or (nx, n) if an argument has samples. A sample that runs away is not finite.
 
         Raises:
             ValueError: If a shape or a name does not fit.
         """
         arguments = self.batch(x, u, p)
         tape = self.step_tape
-        if not self.refines:
-            return tape(*arguments, substeps=self.substeps)
-        accuracy = self.accuracy * LENIENCE if substeps else self.accuracy
-        result, _ = refine(tape, tape.stack(*arguments), substeps or 1, accuracy)
+        if self.integrator is None:
+            return tape(*arguments)
+        points = tape.stack(*arguments)
+        if self.refines:
+            accuracy = self.accuracy * LENIENCE if substeps else self.accuracy
+            result = refined_step(tape, self.integrator, points, substeps or 1, accuracy)
+        else:
+            result = fixed_step(self.integrator, points, self.substeps)
         return result if any(argument.ndim == 2 for argument in arguments) else result[:, 0]
 
     def true_step(self, x: Values, u: Values, p: Values | None = None) -> Array:
@@ -384,7 +387,7 @@ class Model(Frozen):
         arguments = self.batch(x, u, p)
         if self.integrator is None:
             return self.step_tape(*arguments)
-        result = self.integrator.step(self.step_tape.stack(*arguments), self.dt, self.true_tolerance)
+        result = self.integrator.step(self.step_tape.stack(*arguments))
         return result if any(argument.ndim == 2 for argument in arguments) else result[:, 0]
 
     def observe(self, x: Values, u: Values, p: Values | None = None) -> dict[str, Array]:
@@ -408,10 +411,10 @@ class Model(Frozen):
             u: As in `step`.
             p: As in `step`.
         """
-        if not self.refines:
+        if self.integrator is None or not self.refines:
             return self.substeps
         points = self.step_tape.stack(*self.batch(x, u, p))
-        return refine(self.step_tape, points, 1, self.accuracy)[1]
+        return refine(self.step_tape, self.integrator, points, 1, self.accuracy)[1]
 
     def batch(self, x: Values, u: Values, p: Values | None = None) -> list[Array]:
         """x, u and p as checked arrays, each (size,) or (size, n).

@@ -5,22 +5,32 @@ import numpy as np
 from drmpc._shared.checks import count
 from drmpc._shared.types import Array
 from drmpc.modeling.rollout import Rollout
+from drmpc.modeling.rollout_steps import Stepper, Twins, twin_margins
 
 MAX_POINTS = 1_000
 
 
 def peak_margins(rollout: Rollout, points: int) -> Array:
     """The largest margin in each step, (row, step, sample), from the row's own instant and `points` between."""
+    return peaks_and_errors(rollout, points)[0]
+
+
+def peaks_and_errors(rollout: Rollout, points: int) -> tuple[Array, Array]:
+    """The `peak_margins`, and bounds on their integration error in the same shape."""
     problem = rollout.problem
     points = count("points", points, most=MAX_POINTS)
-    fine = problem.model.resampled(problem.model.dt / (points + 1))
+    stepper = Stepper(problem.model.resampled(problem.model.dt / (points + 1)))
+    run = rollout.stepped
     peaks = rollout.margins.copy()
-    previous = rollout.last_input
-    for step, u in enumerate(rollout.inputs):
-        x = rollout.states[step]
+    upper = peaks + rollout.errors
+    previous = Twins(rollout.last_input, rollout.last_input)
+    for step, (x, u) in enumerate(zip(run.starts, run.inputs, strict=True)):
         p = rollout.draws.parameters(rollout.known[step], step)
         for _ in range(points):
-            x = fine.step(x, u, p)
-            np.maximum(peaks[:, step], problem.margins(x, u, x, p, p, previous), out=peaks[:, step])
+            x = stepper.advance(x, u, p)
+            margins, errors = twin_margins(problem, (x, u, x, previous), p, p)
+            margins[:, ~np.isfinite(x.best).all(axis=0)] = np.inf
+            np.maximum(peaks[:, step], margins, out=peaks[:, step])
+            np.maximum(upper[:, step], margins + errors, out=upper[:, step])
         previous = u
-    return peaks
+    return peaks, np.subtract(upper, peaks, out=np.zeros_like(peaks), where=np.isfinite(peaks))

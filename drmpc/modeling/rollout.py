@@ -5,14 +5,18 @@ from functools import cached_property
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
+from drmpc.modeling.adaptive import AdaptiveIntegrator
 from drmpc.modeling.draws import Draws
+from drmpc.modeling.error_budget import error_bounds, is_affordable
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.model import LENIENCE
 from drmpc.modeling.policy import FunctionPolicy, Policy
 from drmpc.modeling.problem import ControlProblem
+from drmpc.modeling.rollout_steps import SteppedRun, Stepper
 from drmpc.modeling.rollout_tape import PolicyScan
 
 _PROBES = np.arange(8)  # Besides the extreme samples, these are checked for discretisation error.
+_REFINEMENTS = (1, 2, 4, 8)  # Multiples of a plan's substeps. Beyond them, going step by step is cheaper.
 
 
 class Rollout:
@@ -28,10 +32,12 @@ class Rollout:
         known: The known parameters, (step + 1, np) or longer.
         last_input: The input before the first step, (nu,).
         substeps: The integrator's substeps that a `Policy` was planned with. If they are too coarse for
-            these draws, each sample gets as many as it needs.
+            these draws, more are taken, even if the model fixes them.
 
     Attributes:
         margins: Left side minus right side of each row, (row, step, sample). Above 0 is a violation.
+        errors: Bounds on the integration error of `margins`, which a certificate adds to them:
+            (row, step, sample), or (row, step, 1) if one bound holds for all samples.
         problem: As given, like `x`, `policy`, `draws`, `known`, `last_input` and `substeps`.
 
     Raises:
@@ -67,14 +73,23 @@ class Rollout:
         self.known = known
         self.last_input = last_input
         self.substeps = substeps
+        self.errors = np.zeros((len(problem.rows), policy.steps, 1))
         if not isinstance(policy, Policy):
-            self._run_step_by_step(substeps=None)
+            self._take(self.stepped)
             return
-        # Most callers want the margins alone, so the scan stores no more until it is asked.
-        self._scan = PolicyScan(problem, x, policy, known, last_input, substeps)
-        self.margins, final = self._scan.run(draws, len(problem.rows))
-        if problem.model.refines and not self._is_accurate(final):
-            self._run_step_by_step(substeps)
+        self._scan = PolicyScan(problem, x, policy, known, last_input)
+        if self._scan_accurately():
+            return
+        self._take(self.stepped)
+        # No tolerance helps a sample that slides along a jump.
+        if not problem.model.dynamics.has_jumps and not is_affordable(problem, self.margins, self.errors):
+            self.stepped = self._run(Stepper(problem.model, finest=True))
+            self._take(self.stepped)
+
+    @cached_property
+    def stepped(self) -> SteppedRun:
+        """The same run with a less accurate twin for each sample, from which errors between the instants follow."""
+        return self._run(Stepper(self.problem.model, self.substeps))
 
     @cached_property
     def states(self) -> Array:
@@ -105,7 +120,7 @@ class Rollout:
     @cached_property
     def _results(self) -> Array:
         """The next state, the input and the margins in one array, (entry, step, sample)."""
-        return self._scan.run(self.draws, self._result_size)[0]
+        return self._scan.run(self.draws, self._result_size, self._scanned_substeps)[0]
 
     @property
     def _result_size(self) -> int:
@@ -115,51 +130,68 @@ class Rollout:
     def _start(self, draws: Draws) -> Array:
         return self.x[:, None] + draws.initial_state
 
-    def _run_step_by_step(self, substeps: int | None) -> None:
-        """The slow path, on which each sample gets the substeps that it needs."""
-        problem = self.problem
-        model = problem.model
-        draws = self.draws
-        results = np.empty((self._result_size, self.policy.steps, draws.count))
-        lost = np.zeros(draws.count, dtype=bool)
-        x = self._start(draws)
-        previous = self.last_input
-        for step in range(self.policy.steps):
-            u = self.policy.input_at(step, x, problem.input_lower, problem.input_upper)
-            p = draws.parameters(self.known[step], step)
-            p_next = draws.parameters(self.known[step + 1], step)
-            x_next = model.step(x, u, p, substeps=substeps)
-            margins = problem.margins(x, u, x_next, p, p_next, previous)
-            result = np.concatenate([x_next, u, margins])
-            lost |= ~np.isfinite(result).all(axis=0)
-            result[:, lost] = np.inf
-            results[:, step] = result
-            x = result[: model.nx]
-            previous = u
-        self._results = results
-        self.margins = results[model.nx + model.nu :]
+    def _run(self, stepper: Stepper) -> SteppedRun:
+        return SteppedRun(self.problem, self.x, self.policy, self.draws, self.known, self.last_input, stepper)
 
-    def _is_accurate(self, final: Array) -> bool:
-        """Whether twice the substeps would give nearly the same steps, on the samples most in doubt."""
+    def _take(self, run: SteppedRun) -> None:
         model = self.problem.model
-        nx = model.nx
-        inputs = slice(nx, nx + model.nu)
-        steps = self.policy.steps
-        draws = self.draws.select(self._doubtful_samples(final))
-        results, _ = self._scan.run(draws, self._result_size)
+        self._results = run.results
+        self.margins = run.results[model.nx + model.nu :]
+        self.errors = run.errors
 
-        points = np.empty((nx + model.nu + model.np, steps, draws.count))  # (x, u, p) at each step's start
-        points[:nx, 0] = self._start(draws)
-        points[:nx, 1:] = results[:nx, :-1]
+    def _scan_accurately(self) -> bool:
+        """Set the margins and errors by the fast path, and tell whether some number of substeps suits all samples."""
+        problem = self.problem
+        for factor in _REFINEMENTS:
+            self._scanned_substeps = factor * self.substeps
+            # Most callers want the margins alone, so the scan stores no more until it is asked.
+            self.margins, final = self._scan.run(self.draws, len(problem.rows), self._scanned_substeps)
+            if problem.model.integrator is None:
+                return True
+            # Each sample's roughness is finite, unless it was lost or may have passed over growth.
+            if not np.isfinite(final).all():
+                continue
+            # A small jump need not make a sample rough, so with jumps none is beyond doubt.
+            has_jumps = problem.model.dynamics.has_jumps
+            probes = self.draws if has_jumps else self.draws.select(self._doubtful_samples(final))
+            if self._probe(problem.model.integrator, probes):
+                return True
+        return False
+
+    def _probe(self, integrator: AdaptiveIntegrator, probes: Draws) -> bool:
+        """Set each entry's error from a whole run of `probes` with twice the substeps, and tell whether it will do."""
+        model = self.problem.model
+        coarse, _ = self._scan.run(probes, self._result_size, self._scanned_substeps)
+        fine, _ = self._scan.run(probes, self._result_size, 2 * self._scanned_substeps)
+        rows = slice(model.nx + model.nu, None)
+        self.errors = error_bounds(coarse[rows], fine[rows]).max(axis=2, keepdims=True)
+        if not is_affordable(self.problem, self.margins, self.errors):
+            return False
+        if (
+            model.dynamics.has_jumps and not model.refines
+        ):  # A state that chatters is accurate in no scale of its own.
+            return True
+
+        paths = (self._start(probes)[:, None], coarse[: model.nx], fine[: model.nx])
+        accuracy = LENIENCE * model.accuracy
+        if misfit(*paths, along=1, noise=0.0).max() <= accuracy:
+            return True
+        noise = integrator.step_noise(self._points(probes, coarse)).reshape(model.nx, self.policy.steps, -1)
+        return bool(misfit(*paths, along=1, noise=noise.cumsum(axis=1)).max() <= accuracy)
+
+    def _points(self, draws: Draws, results: Array) -> Array:
+        """(x, u, p) at the start of each step of a scan's `results`, (entry, step × sample)."""
+        model = self.problem.model
+        inputs = slice(model.nx, model.nx + model.nu)
+        points = np.empty((inputs.stop + model.np, self.policy.steps, draws.count))
+        points[: model.nx, 0] = self._start(draws)
+        points[: model.nx, 1:] = results[: model.nx, :-1]
         points[inputs] = results[inputs]
-        fill_parameters(points[inputs.stop :], self.known[:steps], draws)
-
-        fine = model.step_tape.evaluate(points.reshape(len(points), -1), 2 * self.substeps)
-        error = misfit(points[:nx], results[:nx], fine.reshape(nx, steps, -1), along=1)
-        return bool(error.max() <= LENIENCE * model.accuracy)
+        fill_parameters(points[inputs.stop :], self.known[: self.policy.steps], draws)
+        return points.reshape(len(points), -1)
 
     def _doubtful_samples(self, final: Array) -> Indices:
-        """The samples with the most extreme draws and ends, and a few others."""
+        """The samples with the roughest steps, the most extreme draws and ends, and a few others."""
         draws = self.draws
         per_step = draws.per_step[: self.policy.steps].reshape(-1, draws.count)
         picked = []

@@ -18,7 +18,7 @@ from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
 from drmpc.control.planning_data import Ledger, PlanningData
 from drmpc.modeling import ControlProblem, Rollout, Uncertainty
-from drmpc.modeling.peaks import peak_margins
+from drmpc.modeling.peaks import peaks_and_errors
 from drmpc.risk.certificates.certificate import Certificate, Selection
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
@@ -113,7 +113,7 @@ class Certifier:
             rollout = plan.rollout(draws, steps=draws.steps)
         if draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
             raise ValueError(_LATE_ROWS)
-        entries = self._margins.read(plan, samples, rollout.margins)
+        entries = self._margins.read(plan, samples, rollout.margins, rollout.errors)
         if self._states is not None:
             entries = self._states.entries(entries, plan, rollout)
         return Observation(entries, rollout, self.coverage(plan))
@@ -198,4 +198,4 @@ class _Peaks:
     def __call__(self) -> MarginTable:
         samples = self.draw()
         rollout = self.plan.rollout(samples.draws, steps=samples.draws.steps)
-        return self.margins.read(self.plan, samples, peak_margins(rollout, _INSTANTS))
+        return self.margins.read(self.plan, samples, *peaks_and_errors(rollout, _INSTANTS))

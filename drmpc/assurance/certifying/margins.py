@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from drmpc._shared.cache import Cache
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Mask
 from drmpc.assurance.certifying.draw_counts import count_draws
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
@@ -28,14 +28,20 @@ class MarginReader:
         self._requirement = requirement
         self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
 
-    def read(self, plan: Plan, samples: SampleSet, margins: Array) -> MarginTable:
-        """One entry for each row and step of `margins`, (row, step, sample), which `plan` has on `samples`."""
+    def read(self, plan: Plan, samples: SampleSet, margins: Array, errors: Array) -> MarginTable:
+        """One entry for each row and step of `margins`, (row, step, sample), which `plan` has on `samples`.
+
+        The entries are upper bounds for the real plant: they include `errors`, as in `Rollout.errors`.
+        """
         problem = plan.problem
         steps = samples.draws.steps
         values = np.ascontiguousarray(margins).reshape(-1, samples.draws.count)
         if problem.tolerance_given.any():
             values = values - np.repeat(problem.tolerances * problem.tolerance_given, steps)[:, None]
         draws = self._draw_counts(plan, samples)
+        if errors.any():
+            tolerances = np.repeat(round_off_tolerances(problem), steps)
+            values = _with_errors(values, errors.reshape(len(values), -1), draws.per_entry == 0, tolerances)
         entries = MarginTable(
             values,
             ends=self._requirement.ends(dict.fromkeys(problem.rows, steps)),
@@ -73,6 +79,21 @@ class MarginReader:
                 plan.problem, samples.uncertainty, draws, feedback=feedback, steps=draws.steps
             ),
         )
+
+
+def _with_errors(values: Array, errors: Array, is_unreached: Mask, tolerances: Array) -> Array:
+    """`values` (entry, sample) plus their integration errors.
+
+    An entry that nothing uncertain reaches is one number, though each sample may be integrated differently. An
+    error within the row's round-off tolerance is not added to it, or it would turn a risk of 0 into one of 1.
+    """
+    paid = values + errors
+    for entry in np.flatnonzero(is_unreached):
+        error = errors[entry].max()
+        top = values[entry].max()
+        if top < np.inf and top - values[entry].min() <= error:
+            paid[entry] = top if error <= tolerances[entry] else top + error
+    return paid
 
 
 def _without_round_off(entries: MarginTable, problem: ControlProblem, steps: int) -> MarginTable:

@@ -29,6 +29,7 @@ class StateSpace:
         margins = problem.row_function(x, u, p, z, ca.SX.sym("previous", model.nu))
         uncertain = (*uncertainty.constant, *uncertainty.per_step)
         drawn = [p[model.parameters[name]] for name in uncertain if name in model.parameters]
+        self._tolerances = problem.tolerances * problem.tolerance_given
         self._constraints = []
         for index, name in enumerate(problem.rows):
             if problem.offsets[index] == 0 or ca.depends_on(margins[index], ca.vertcat(z, *drawn)):
@@ -36,15 +37,20 @@ class StateSpace:
                     f'space="state" needs constraints on the states alone, but {name!r} involves an input, an '
                     'algebraic or an uncertain quantity; use space="margin"'
                 )
-            tolerance = problem.tolerances[index] * problem.tolerance_given[index]
-            self._constraints.append(StateConstraint(margins[index], x, p, tolerance))
+            self._constraints.append(StateConstraint(margins[index], x, p, self._tolerances[index]))
 
     def entries(self, margins: MarginTable, plan: Plan, rollout: Rollout) -> "StateTable":
         """The table of `margins`, with the states that they come from."""
         states = np.nan_to_num(rollout.states[1:], nan=DIVERGED, posinf=DIVERGED, neginf=-DIVERGED)
         inherited = {field.name: vars(margins)[field.name] for field in fields(MarginTable)}
+        # A sample that violates does so with or without its error.
+        errors = np.where(rollout.margins <= self._tolerances[:, None, None], rollout.errors, 0.0).max(axis=2)
         return StateTable(
-            **inherited, states=states, known=plan.parameters[1:], constraints=self._constraints
+            **inherited,
+            states=states,
+            errors=errors.ravel(),
+            known=plan.parameters[1:],
+            constraints=self._constraints,
         )
 
 
@@ -53,6 +59,7 @@ class StateTable(MarginTable):
     """Entries whose outcomes are states."""
 
     states: Array  # (step, nx, sample)
+    errors: Array  # (entry,): the integration error of the margin, by which its safe set shrinks
     known: Array  # (step, np)
     constraints: list[StateConstraint]
 
@@ -81,7 +88,9 @@ class StateTable(MarginTable):
         row, step = divmod(entry, len(self.states))
         points = self.outcomes(entry)
         space = Box().sized(points.shape[1], "support")
-        loss = Violation(self.constraints[row].region(self.known[step], shift, points).on(space))
+        loss = Violation(
+            self.constraints[row].region(self.known[step], shift - self.errors[entry], points).on(space)
+        )
         if delta is None:
             return proven_probability(ambiguity.solve(Samples.even(points), loss, space), loss)
         return ambiguity.confident_bound(points, loss, space, delta)[0]
