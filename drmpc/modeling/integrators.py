@@ -55,17 +55,36 @@ def rosenbrock(rate: Rate, jacobian: ca.SX, x: ca.SX, h: ca.SX) -> Substep:
 
 
 def grows_slowly(jacobian: ca.SX, h: ca.SX) -> ca.SX:
-    """Whether it is proven that no mode grows by more than the factor e in the time `h`.
+    """A cautious test that no mode grows by more than the factor e in the time `h`. Units play no part in it.
 
     An L-stable method damps a mode that grows much faster, at any number of substeps, and so steps over poles.
 
     Let C be J with the absolute values of its entries off the diagonal. No eigenvalue of J lies to the right of
-    all of C's, and those lie left of 1 / h if all pivots of I − h C are positive. Units play no part in this.
+    all of C's, and those lie left of 1 / h if all pivots of I − h C are positive. That alone would take every fast
+    spring for growth, so C leaves out an entry whose only loop is a negative one between two states.
     """
-    diagonal = ca.diag(ca.diag(jacobian))
-    comparison = ca.fabs(ca.sparsify(jacobian - diagonal)) + diagonal
-    rows = _eliminate(ca.SX.eye(jacobian.size1()) - h * comparison)
+    size = jacobian.size1()
+    edges = list(zip(*jacobian.sparsity().get_triplet(), strict=True))
+    sources = [{j for i, j in edges if i == row and j != row} for row in range(size)]
+    comparison = ca.SX(jacobian)
+    for i, j in edges:
+        if i == j:
+            continue
+        comparison[i, j] = ca.fabs(jacobian[i, j])
+        if i in sources[j] and not _has_longer_loop(sources, i, j):
+            comparison[i, j] = ca.if_else(jacobian[i, j] * jacobian[j, i] < 0, 0, comparison[i, j])
+    rows = _eliminate(ca.SX.eye(size) - h * comparison)
     return ca.mmin(ca.vertcat(*(row[k] for k, row in enumerate(rows)))) > 0
+
+
+def _has_longer_loop(sources: list[set[int]], i: int, j: int) -> bool:
+    """Whether state i drives state j by way of others. `sources` has the states that drive each one directly."""
+    seen = {j}
+    frontier = sources[j] - {i}
+    while frontier and i not in frontier:
+        seen |= frontier
+        frontier = set().union(*(sources[state] for state in frontier)) - seen
+    return i in frontier
 
 
 def _eliminate(matrix: ca.SX) -> list[dict[int, ca.SX]]:

@@ -150,7 +150,7 @@ class Rollout:
                 return True
             # Each sample's roughness is finite, unless it was lost or may have passed over growth.
             if not np.isfinite(final).all():
-                continue
+                return False
             # A small jump need not make a sample rough, so with jumps none is beyond doubt.
             has_jumps = problem.model.dynamics.has_jumps
             probes = self.draws if has_jumps else self.draws.select(self._doubtful_samples(final))

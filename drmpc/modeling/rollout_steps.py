@@ -18,7 +18,7 @@ from drmpc.modeling.policy import FunctionPolicy, Policy
 from drmpc.modeling.problem import ControlProblem
 from drmpc.modeling.round_off import round_off_tolerances
 
-_STEP_SHARE = 1e-3  # Of a state's spread: the error of one step, of which a horizon adds up some tens.
+_STEP_SHARE = 2e-3  # Of a state's spread: the error of one step, of which a horizon adds up several.
 _FEW_SAMPLES = 32  # So few say little of the spread, and cost little on the adaptive integrator.
 _MOST_SUBSTEPS = 64  # From here on the adaptive integrator is cheaper than doubling for all.
 _MOST_ADAPTIVE_SHARE = 0.1  # And with no more than this share of the samples too coarse.
@@ -36,16 +36,17 @@ class Twins(NamedTuple):
 
 
 class Stepper:
-    """Advances samples with their twins. It keeps the substeps that served the last step.
+    """Advances samples with their twins. Each step first tries half the substeps that served the last one.
 
     Args:
         model: The plant.
-        substeps: The number to try first.
+        substeps: The fewest to try.
         finest: Whether to be as accurate as round-off allows.
     """
 
     def __init__(self, model: Model, substeps: int = 1, *, finest: bool = False) -> None:
         self._model = model
+        self._fewest = substeps
         self._substeps = substeps
         self._finest = finest
 
@@ -73,6 +74,7 @@ class Stepper:
         """The next states with twice the substeps that suit most samples, and the samples that they do not suit."""
         model = self._model
         is_alive = np.isfinite(points).all(axis=0)
+        self._substeps = max(self._substeps // 2, self._fewest)
         coarse = model.step_tape.evaluate(points, self._substeps)
         while True:
             fine, roughness = integrator.with_substeps(points, 2 * self._substeps)

@@ -153,8 +153,21 @@ class CasadiEngine:
         for start in range(0, count, block):
             buffer.set_arg(0, given[start : start + block].data)
             buffer.set_res(0, out[start : start + block].data)
-            evaluate()
+            try:
+                evaluate()
+                has_failed = bool(buffer.ret())
+            except RuntimeError:  # As from an integrator or a root finder that gives up
+                has_failed = True
+            if has_failed:
+                samples = slice(start, min(start + block, count))
+                out[samples] = self._evaluate_singly(stacked[:, samples], substeps).T
         return out[:count].T
+
+    def _evaluate_singly(self, failed: Array, substeps: int) -> Array:
+        """The results of a block in which a call failed, so that only the samples at fault are NaN."""
+        if failed.shape[1] == 1:
+            return np.full((self._output_size, 1), np.nan)
+        return np.hstack([self._evaluate(sample[:, None], substeps) for sample in failed.T])
 
     def _map(self, substeps: int, block: int) -> ca.Function:
         inputs = ca.SX.sym("inputs", self._input_size)
