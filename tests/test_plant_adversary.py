@@ -1,0 +1,46 @@
+"""Checks that the end-to-end adversary's own truths and shifts are right."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from scipy.integrate import solve_ivp
+
+from benchmarks.plant_adversary.plants import INSTANTS, PLANTS, riccati_flow
+from benchmarks.plant_adversary.shifts import tilt_past, transported
+from benchmarks.plant_adversary.sources import SHAPES, Source
+
+
+@pytest.mark.parametrize("name", ["cart", "stiff", "oscillator", "precise", "mixed scales", "runaway"])
+def test_closed_forms_solve_the_equations_that_drmpc_is_given(name):
+    plant = PLANTS[name](np.random.default_rng(0))
+    times = plant.dt * INSTANTS
+    tolerances = {"rtol": 1e-11, "atol": 1e-13 * abs(plant.limit)}
+    path = solve_ivp(
+        lambda _, x: plant.equations(x, 0.5, 0.1), (0, plant.dt), plant.x0, "LSODA", times, **tolerances
+    )
+    solution = plant.solution(plant.x0[:, None], np.array([0.5]), np.array([0.1]))
+    np.testing.assert_allclose(solution[:, :, 0], path.y.T, rtol=1e-7)
+
+
+def test_a_runaway_stays_infinite_past_its_pole():
+    # From 0 with c = 1 the solution is tan t, and from 2 with c = −1 it ends at t = artanh(1/2) = 0.549.
+    assert riccati_flow(0.0, 1.0, np.array([1.5, 1.6, 3.2])) == pytest.approx([np.tan(1.5), np.inf, np.inf])
+    assert np.isinf(riccati_flow(2.0, -1.0, np.array([0.54, 0.56]))).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_real_source_is_the_distribution_that_drmpc_is_given(shape):
+    source = Source("distribution", shape, noise=0.3)
+    seeds = np.linspace(-4, 4, 9)
+    np.testing.assert_allclose(source.given(None).cdf(source.quantile(seeds)), special.ndtr(seeds), rtol=1e-8)
+
+
+def test_shifts_reach_the_edge_of_their_set_and_stay_inside():
+    seeds = special.ndtri((np.arange(200_000) + 0.5) / 200_000)
+    q = np.mean(tilt_past(seeds, np.full(len(seeds), 1.499), 0.02) > 1.5)
+    p = stats.norm.sf(1.5)
+    assert stats.entropy([q, 1 - q], [p, 1 - p]) == pytest.approx(0.02, rel=1e-3)
+
+    # Moving a share s of a uniform margin on (−1, 0) to the limit costs s² / 2.
+    share = transported(-special.ndtr(seeds), lambda gap: gap, 0.02)[0]
+    assert 0.19 < share < 0.2
