@@ -324,6 +324,11 @@ def certify_log(runs=1000, steps=20, constraints=2):
 
 
 @case
+def recorded_dependence(rows=20_000):
+    return partial(dr.recorded_dependence, dr.Uncertainty(per_step={"w": normal(rows)}))
+
+
+@case
 def read_table(rows=20_000, columns=5):
     names = ",".join(f"c{k}" for k in range(columns))
     np.savetxt("table.csv", normal(rows, columns), "%.4f", ",", header=names, comments="")

@@ -4,6 +4,7 @@ from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_
 from drmpc.adapters.dompc.estimators import from_do_mpc_estimator
 from drmpc.adapters.sklearn import from_classifier
 from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.holdout.dependence import recorded_dependence
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff, Trial
 from drmpc.assurance.tightening.scenario_rules import GradientBackoff, KernelBackoff
 from drmpc.assurance.tube import TubeMPC
@@ -153,6 +154,7 @@ __all__ = [
     "option",
     "problem_from_do_mpc",
     "read_table",
+    "recorded_dependence",
     "risk_curve",
     "scenario_count",
     "scenario_posterior_bound",

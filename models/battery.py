@@ -19,6 +19,7 @@ HINTS = {
     "forecast": ("forecast",),
     "actual": ("actual", "demand", "load", "measured"),
 }
+SPACINGS = (1, 5, 11, 23)  # None divides a day, so every time of day is kept.
 LEAST_STEPS = 200
 
 
@@ -156,8 +157,16 @@ def problem(fit, *, band, power, energy, horizon=4):
 
 
 def uncertainty(fit, errors):
-    """The innovations as independent draws."""
-    return dr.Uncertainty(per_step={"innovation": fit.innovations(errors).dropna().to_numpy()})
+    """The innovations as independent draws.
+
+    Measured ones keep some memory, above all in their spread. Then only every fifth is taken, or fewer still.
+    """
+    innovations = fit.innovations(errors).dropna().to_numpy()
+    for spacing in SPACINGS:
+        draws = dr.Uncertainty(per_step={"innovation": innovations[::spacing]})
+        if not dr.recorded_dependence(draws):
+            break
+    return draws
 
 
 def replay(fit, errors, steps, charge):

@@ -69,3 +69,9 @@ PLANE = np.c_[GOOD, GOOD**2]
 def test_the_error_names_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_a_confidence_is_refused_for_copied_samples():
+    copies = np.tile(np.random.default_rng(0).normal(-2, 1, 40), 25)
+    with pytest.raises(ValueError, match="copies of only 40"):
+        dr.worst_case_probability(copies, dr.KLBall(0.01), confidence=0.95)

@@ -30,7 +30,25 @@ _ON_ORDER = (
 
 
 def recorded_dependence(uncertainty: Uncertainty) -> str:
-    """Why the recorded rows cannot pass as independent, with the way forward; or "" if they can."""
+    """Why recorded rows cannot pass as independent, with the way forward; or "" if they can.
+
+    It is the test by which certificates refuse data. Passing it proves nothing.
+
+    Args:
+        uncertainty: Holds the recorded data, in the order in which it was measured.
+
+    Raises:
+        TypeError: If it is no `Uncertainty`.
+
+    Example:
+        >>> noise = np.random.default_rng(0).normal(size=500)
+        >>> dr.recorded_dependence(dr.Uncertainty(per_step={"w": noise}))
+        ''
+        >>> "correlation" in dr.recorded_dependence(dr.Uncertainty(per_step={"w": noise.cumsum()}))
+        True
+    """
+    if not isinstance(uncertainty, Uncertainty):
+        raise TypeError(f"uncertainty must be a dr.Uncertainty, got {type(uncertainty).__name__}")
     for kind, table in uncertainty.tables.items():
         tolerance = serial.OF_STEPS if kind == STEP else serial.OF_SAMPLES
         for key, data in table.items():

@@ -9,14 +9,18 @@ from drmpc.assurance.holdout.shared_rows import used_rows
 from drmpc.control.planning_data import PlanningData
 from drmpc.modeling import Uncertainty
 from drmpc.modeling.recorded import STEP
+from drmpc.risk.statistics.independence import is_sorted
 
 LEAST_SAMPLES = 10  # Fewer give no bound worth stating.
 _SPLITTING_STREAM = 7_000_001  # No controller's seed shares it.
+_STRETCHES = 40  # Enough to mix the seasons of a record, and few enough to leave long stretches
 
 
 @dataclass(frozen=True, eq=False)
 class RowSplit:
     """The recorded rows that a controller does not plan with, by kind of table and in random order.
+
+    A flat series is shuffled in stretches.
 
     Attributes:
         tuning: Those that may choose back-offs. Empty arrays if none are set aside.
@@ -66,10 +70,18 @@ def split_rows(
     split = RowSplit({}, {}, dict(uncertainty.row_counts), tuning)
     for kind in uncertainty.row_counts:
         unused = np.flatnonzero(~used_rows(uncertainty, kind, planning_data))
-        unused = np.random.default_rng([_SPLITTING_STREAM, seed, len(planning_data)]).permutation(unused)
+        rng = np.random.default_rng([_SPLITTING_STREAM, seed, len(planning_data)])
+        is_series = kind == STEP and not any(map(is_sorted, uncertainty.tables[kind].values()))
+        unused = _shuffled_stretches(unused, rng) if is_series else rng.permutation(unused)
         half = len(unused) // 2 if tuning else 0
         rest = unused[half:]
         split.tuning[kind] = unused[:half]
         split.certifying[kind] = rest[~used_rows(uncertainty, kind, also_used)[rest]]
     split.check_enough(steps=1)
     return split
+
+
+def _shuffled_stretches(rows: Indices, rng: np.random.Generator) -> Indices:
+    """Neighbours stay together, so a rollout keeps any dependence that is too weak for the test to see."""
+    stretches = np.array_split(rows, _STRETCHES)
+    return np.concatenate([stretches[index] for index in rng.permutation(_STRETCHES)])

@@ -13,6 +13,7 @@ from drmpc.risk.losses.regions import Box, Region, Support
 from drmpc.risk.losses.samples import Samples, read_points, read_samples
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import AmbiguitySet, Bracket, as_ambiguity
+from drmpc.risk.statistics.independence import FALSE_ALARM, find_plain_reuse
 from drmpc.risk.worst_case.result import WorstCase
 
 # A bracket is tight if its gap is at most one of these:
@@ -145,8 +146,10 @@ def read_support(support: Box | ArrayLike | None, points: Array, what: str = "a 
 
 def _check_sampling(samples: Samples, support: Support) -> None:
     if samples.weights.min() != samples.weights.max():
+        raise ValueError("confidence needs independent draws of equal weight; pass the draws themselves")
+    if evidence := find_plain_reuse(np.ascontiguousarray(samples.points.T), FALSE_ALARM):
         raise ValueError(
-            "confidence needs independent draws of equal weight; repeat samples in place of weights"
+            f"in samples, {evidence}, but a confidence needs independent draws. Use each record once"
         )
     if len(samples.points) < 2:
         raise ValueError("confidence needs at least 2 samples, got 1")

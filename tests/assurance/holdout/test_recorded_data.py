@@ -51,12 +51,11 @@ def test_rounded_rows_are_held_out_by_count():
 def test_rows_that_certify_have_no_say_in_the_plan():
     plan = certified(uncertainty=recorded(STEPS), max_risk=0.1).plan([0.0])
     certifying = np.abs(STEPS[:, None] - certifying_draws(plan)[0]).min(axis=1) < 1e-13
-    other = certified(uncertainty=recorded(np.where(certifying, STEPS + 0.3, STEPS)), max_risk=0.1).plan(
-        [0.0]
-    )
+    other = certified(uncertainty=recorded(np.where(certifying, -STEPS, STEPS)), max_risk=0.1).plan([0.0])
     assert certifying.sum() == 1500
     np.testing.assert_array_equal(other.inputs, plan.inputs)
-    assert (plan.verdict, other.certificate.holds) == ("met", False)
+    assert plan.verdict == "met"
+    np.testing.assert_allclose(certifying_draws(other), -certifying_draws(plan), atol=1e-12)
 
 
 def test_later_steps_count_only_samples_that_share_no_row():
@@ -142,3 +141,9 @@ def test_the_advice_for_a_short_series_names_what_works():
     assert "times the data" in advice
     assert 'scope="first_step"' in advice
     assert safe.replace(scope="first_step").plan([0.0]).certificate.holds
+
+
+def test_rollouts_keep_the_neighbours_of_a_flat_series_together():
+    draws = certifying_draws(certified(uncertainty=recorded(STEPS), max_risk=0.1).plan([0.0]))
+    rows = np.abs(STEPS[:, None, None] - draws).argmin(axis=0)
+    assert np.mean(np.diff(rows, axis=0) == 1) > 0.95
