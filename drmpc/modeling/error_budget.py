@@ -10,6 +10,7 @@ from drmpc.modeling.round_off import is_negligible, round_off_tolerances
 # coarse one is twice that gap.
 _SAFETY = 2.5
 _SHARE = 0.01  # Of an entry's spread: adding that much moves a risk of 5% by a tenth of a point.
+_COUNTED = 1024  # Samples that suffice to see whether more than that share is in doubt
 _LEADING = 256  # Samples that suffice for a spread that serves only as a scale
 _CHANCE_TIES = 2  # So many samples may lie within their error of the limit by chance, however few there are.
 
@@ -39,18 +40,21 @@ def is_affordable(problem: ControlProblem, margins: Array, errors: Array) -> boo
     """
     limits = problem.tolerances * problem.tolerance_given
     clearance = limits[:, None] - margins.max(axis=2)
-    rows, steps = np.nonzero(~(errors.max(axis=2) <= _SHARE * np.maximum(clearance, 0)))
+    largest = errors.max(axis=2)
+    rows, steps = np.nonzero(~(largest <= _SHARE * np.maximum(clearance, 0)))
     if not len(rows):
         return True
-    margins = margins[rows, steps]
-    errors = errors[rows, steps]
-    distance = np.abs(margins - limits[rows, None])
-    spread = leading_spread(margins)
-    tolerance = round_off_tolerances(problem)[rows, None]
+    leading = margins[rows, steps, :_COUNTED]
+    spread = leading_spread(leading)[:, 0]
+    tolerance = round_off_tolerances(problem)[rows]
     is_constant = is_negligible(spread, tolerance)
+    budget = _SHARE * np.where(is_constant, tolerance, spread)
+    for entry in np.flatnonzero(~(largest[rows, steps] <= budget)):
+        place = (rows[entry], steps[entry])
+        distance = np.abs(margins[place] - limits[rows[entry]])
+        if not ((errors[place] <= budget[entry]) | (errors[place] < _SHARE * distance)).all():
+            return False
 
-    is_large = ~(errors <= _SHARE * np.where(is_constant, tolerance, spread))
-    if is_large.any() and (is_large & ~(errors < _SHARE * distance)).any():
-        return False
-    in_doubt = np.count_nonzero(distance < errors, axis=1)
-    return bool((is_constant[:, 0] | (in_doubt <= _SHARE * margins.shape[1] + _CHANCE_TIES)).all())
+    is_in_doubt = np.abs(leading - limits[rows, None]) < errors[rows, steps, :_COUNTED]
+    are_few = is_in_doubt.sum(axis=1) <= _SHARE * leading.shape[1] + _CHANCE_TIES
+    return bool((is_constant | are_few).all())
