@@ -8,7 +8,7 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling import Model, Uncertainty
 from drmpc.risk.statistics.independence import FALSE_ALARM, find_dependence
-from drmpc.risk.statistics.serial import correlation_or_drift
+from drmpc.risk.statistics.serial import OF_SAMPLES, correlation_or_drift
 
 _DRAWN_SAMPLES = 200_000  # From a distribution; so many leave a blind spot of under 0.01.
 _WOULD_ALARM = "so the monitor would raise its alarm on a plant that has not changed"
@@ -108,4 +108,6 @@ def _dependence_between_steps(data: Array) -> str:
     values = data.reshape(rows, steps, -1)
     tie_breaks = np.random.default_rng(0).random(values.shape)
     ranks = np.lexsort((tie_breaks, values), axis=0).argsort(axis=0)
-    return correlation_or_drift((ranks + tie_breaks).reshape(rows * steps, -1), "step", FALSE_ALARM)
+    return correlation_or_drift(
+        (ranks + tie_breaks).reshape(rows * steps, -1), "step", FALSE_ALARM, OF_SAMPLES
+    )

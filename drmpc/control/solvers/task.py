@@ -160,4 +160,5 @@ class Task:
         nodes = nodes.reshape(len(nodes), -1)
         coarse = model.step_tape.evaluate(nodes, substeps)
         fine = model.step_tape.evaluate(nodes, 2 * substeps)
-        return float(misfit(nodes[: stages.nx], coarse, fine, along=1).max())
+        noise = 0.0 if model.integrator is None else model.integrator.step_noise(nodes)
+        return float(misfit(nodes[: stages.nx], coarse, fine, along=1, noise=noise).max())
