@@ -1,13 +1,49 @@
-"""Checks that the end-to-end adversary's own truths and shifts are right."""
+"""A slice of the end-to-end adversary, and checks that its own truths and shifts are right."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import special, stats
 from scipy.integrate import solve_ivp
 
+from benchmarks.plant_adversary import judge
+from benchmarks.plant_adversary.attack import attack
+from benchmarks.plant_adversary.cases import RECIPES, TURNS
+from benchmarks.plant_adversary.figures import Figure
 from benchmarks.plant_adversary.plants import INSTANTS, PLANTS, riccati_flow
 from benchmarks.plant_adversary.shifts import tilt_past, transported
 from benchmarks.plant_adversary.sources import SHAPES, Source
+from benchmarks.plant_adversary.truth import counted
+
+ROUNDS = 3
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return [attack(number) for number in range(ROUNDS * len(TURNS))]
+
+
+def test_no_figure_is_under_the_truth_more_often_than_its_confidence_allows(outcomes):
+    assert judge.findings(outcomes) == []
+
+
+def test_every_recipe_is_answered_and_the_truth_comes_near_the_figures(outcomes):
+    answered = {outcome.labels["recipe"] for outcome in outcomes if outcome.figures}
+    assert answered >= set(RECIPES) - {"dependent records", "constants", "forecast"}
+    assert judge.by_kind(outcomes).loc["first_step", "median nearness"] > 0.7
+
+
+def test_figures_that_are_a_fifth_too_low_are_found(outcomes):
+    def lowered(figure):
+        truth = counted(round(figure.truth * 20_000), 20_000)
+        # With so few samples no miss is gross, so the binomial test has to find them.
+        return Figure.judged(figure.kind, figure.place, 0.8 * figure.stated, truth, samples=1)
+
+    wrong = [
+        replace(outcome, figures=[lowered(figure) for figure in outcome.figures]) for outcome in outcomes
+    ]
+    assert judge.family_tests(wrong).loc[("overall", "all", "risk"), "fails"]
 
 
 @pytest.mark.parametrize("name", ["cart", "stiff", "oscillator", "precise", "mixed scales", "runaway"])
