@@ -166,6 +166,11 @@ def _limits(problem: ControlProblem) -> dict[str, dict[str, Json]]:
 
 
 def _at_states(blank: Audit, certified: CertifiedMPC, starts: list[Array]) -> Audit:
+    if not certified.uncertainty.is_stationary and certified.uncertainty.period != 1:
+        raise ValueError(
+            "the recorded trajectories change with the clock, and single plans would meet only their first steps. "
+            "Audit the closed loop: give steps"
+        )
     ranked = []
     weakest = None  # A certificate holds its samples, so only one is kept.
     weakest_rank = (-np.inf, 0.0)

@@ -161,15 +161,23 @@ class UserController(BaseController):
             plan = self.controller.plan(x, previous=previous, **given)  # type: ignore[arg-type]
         if not isinstance(plan, Plan):
             raise TypeError(f"a controller's plan() must return a drmpc.Plan, got {type(plan).__name__}")
-        return _resting_on(plan, ledger.data)
+        if plan.solved and plan.applied_input is not None:
+            plan = plan.with_first_input(
+                plan.applied_input
+            )  # Callers apply `u`, so that is what they certify.
+        # A wrapper may choose among plans by their certificates, whose samples then have a say too.
+        compared = [look.rows for look in ledger.looks] if len(ledger.looks) > 1 else []
+        depth = max((look.depth + 1 for look in ledger.looks), default=0)
+        return _resting_on(plan, merged(ledger.data, tuple(dict.fromkeys(compared))), depth)
 
 
-def _resting_on(plan: Plan, data: PlanningData) -> Plan:
+def _resting_on(plan: Plan, data: PlanningData, depth: int) -> Plan:
     data = merged(plan.planning_data, data)
-    if data == plan.planning_data and plan.recovery is None:
+    depth = max(plan.certificate_depth, depth)
+    if (data, depth) == (plan.planning_data, plan.certificate_depth) and plan.recovery is None:
         return plan
-    recovery = None if plan.recovery is None else _resting_on(plan.recovery, data)
-    return replace(plan, planning_data=data, recovery=recovery)
+    recovery = None if plan.recovery is None else _resting_on(plan.recovery, data, depth)
+    return replace(plan, planning_data=data, certificate_depth=depth, recovery=recovery)
 
 
 def as_controller(argument: str, value: object) -> BaseController:

@@ -78,6 +78,8 @@ class Plan:
         verdict: Whether that risk is allowed, and if not, why.
         recovery: If the solve failed, the plan that violates least. Apply its `u`, and pass it as `previous`.
         planning_data: The samples that had a say in it. Certificates hold these recorded rows out.
+        certificate_depth: How many layers of certificates a user's wrappers saw while they chose it. A further
+            certificate draws other samples than those did.
         draws: The controller's own scenarios, if it has any.
         annotate: Writes `notes`, when they are asked for.
         memory: What a wrapper hands to its own next step.
@@ -122,6 +124,7 @@ class Plan:
     verdict: Verdict | None = None
     recovery: "Plan | None" = None
     planning_data: PlanningData = ()
+    certificate_depth: int = 0
     draws: Draws | None = None
     annotate: Annotator | None = None
     memory: object = None
@@ -223,6 +226,21 @@ class Plan:
             return replace(self, applied_input=u)
         return replace(self, applied_input=u, certificate=None, verdict=None)
 
+    def with_first_input(self, u: Values) -> "Plan":
+        """A copy that plans another first input. What was predicted or certified of the old one is dropped.
+
+        Args:
+            u: That input, as a flat array or a mapping by name.
+
+        Raises:
+            SolverError: If the solve failed.
+        """
+        u = self.problem.model.inputs.flatten("u", u)
+        if np.array_equal(u, self.u):
+            return self
+        policy = replace(self._policy(), inputs=np.vstack([u, self.inputs[1:]]))
+        return replace(self, policy=policy, margins=None, certificate=None, verdict=None)
+
     def rollout(self, draws: Draws, *, steps: int | None = None) -> Rollout:
         """Replay the plan's policy on each sample. An input that was `applied` takes the first one's place.
 
@@ -233,13 +251,12 @@ class Plan:
         Raises:
             SolverError: If the solve failed.
         """
-        policy = self._policy()
+        plan = self if self.applied_input is None else self.with_first_input(self.applied_input)
+        policy = plan._policy()
         horizon = self.problem.horizon
         steps = horizon if steps is None else count("steps", steps, most=horizon)
-        if self.applied_input is not None:
-            policy = replace(policy, inputs=np.vstack([self.applied_input, policy.inputs[1:]]))
         if self.replay is not None:
-            return self.replay(replace(self, policy=policy), draws, steps)
+            return self.replay(plan, draws, steps)
         if steps < horizon:
             policy = replace(policy, inputs=policy.inputs[:steps])
         return Rollout(self.problem, self.x, policy, draws, self.parameters, self.last_input, self.substeps)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,6 +54,18 @@ def merged(data: PlanningData, other: PlanningData) -> PlanningData:
     return (*data, *added)
 
 
+class Look(NamedTuple):
+    """A certificate that was made.
+
+    Attributes:
+        rows: The recorded rows that it sampled.
+        depth: The `certificate_depth` of its plan.
+    """
+
+    rows: UsedRows
+    depth: int
+
+
 _OPEN_LEDGER: ContextVar["Ledger | None"] = ContextVar("ledger", default=None)
 
 
@@ -60,11 +73,12 @@ class Ledger:
     """Collects, in `data`, the planning data of every plan that is made inside its `with` block.
 
     A user's wrapper may drop the plan and keep only its inputs, as `lambda x: mpc.plan(x).u` does. Those inputs
-    still rest on the same rows.
+    still rest on the same rows. `looks` has the certificates that were made directly inside the block.
     """
 
     def __init__(self) -> None:
         self.data: PlanningData = ()
+        self.looks: list[Look] = []
 
     def __enter__(self) -> "Ledger":
         self._token = _OPEN_LEDGER.set(self)
@@ -80,3 +94,9 @@ def declare(data: PlanningData) -> PlanningData:
     if data and (ledger := _OPEN_LEDGER.get()) is not None:
         ledger.data = merged(ledger.data, data)
     return data
+
+
+def declare_look(look: Look) -> None:
+    """Enter a certificate in the ledger that is open in this thread, if there is one."""
+    if (ledger := _OPEN_LEDGER.get()) is not None:
+        ledger.looks.append(look)

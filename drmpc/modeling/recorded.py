@@ -22,6 +22,7 @@ STEP = "step"  # One row for each step.
 
 _QUANTILES = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)  # Violations are decided in the tails.
 _FALSE_ALARM = 1e-4
+_TIED = 1e-6  # A gap in rank that is round-off
 _BY_POSITION = "or pass .to_numpy() to go by position"
 _MATRICES = (
     ". Flatten matrices as the model reads them. CasADi and do-mpc go by columns: "
@@ -154,7 +155,8 @@ def is_stationary(trajectories: Array) -> bool:
     """Whether all columns of the (row, step, ...) `trajectories` can pass as samples of one distribution.
 
     Each column must have the share of values above each of a few pooled quantiles that the others have. The
-    rows are independent, so Hoeffding's inequality in its relative-entropy form says what chance allows.
+    rows are independent, so Hoeffding's inequality in its relative-entropy form says what chance allows. Weaker
+    differences in level and spread show in stretches of columns.
     """
     rows, steps = trajectories.shape[:2]
     values = trajectories.reshape(rows, steps, -1)
@@ -165,5 +167,22 @@ def is_stationary(trajectories: Array) -> bool:
         pooled = shares.mean(axis=0)
         divergence = scipy.special.rel_entr(shares, pooled) + scipy.special.rel_entr(1 - shares, 1 - pooled)
         if divergence.max() > most:
+            return False
+    ranks = scipy.stats.rankdata(values.reshape(rows * steps, -1), axis=0).reshape(values.shape)
+    return all(map(_stretches_agree, (ranks, np.abs(ranks - ranks.mean(axis=(0, 1))))))
+
+
+def _stretches_agree(scores: Array) -> bool:
+    """Student's test, over the rows, that each stretch of columns has the mean score of the whole row."""
+    rows, steps, size = scores.shape
+    parts = [min(2**power, steps) for power in range(1, (steps - 1).bit_length() + 1)]
+    stretches = [part for count in parts for part in np.array_split(scores, count, axis=1)]
+    if rows < 2 or not stretches:
+        return True
+    most = -scipy.special.stdtrit(rows - 1, _FALSE_ALARM / (4 * size * len(stretches)))
+    whole = scores.mean(axis=1)
+    for stretch in stretches:
+        gaps = stretch.mean(axis=1) - whole
+        if (np.abs(gaps.mean(axis=0)) > most * gaps.std(axis=0, ddof=1) / math.sqrt(rows) + _TIED).any():
             return False
     return True

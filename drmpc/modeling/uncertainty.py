@@ -143,30 +143,45 @@ class Uncertainty(Frozen):
         Args:
             step: The plan's clock.
             steps: How many steps it needs. Trajectories whose columns are all alike say nothing of the clock, so
-                their last columns serve for any time past their end.
+                they start again where they would end too soon.
         """
         if self._length is None:
             return 0
         if self.period is not None:
             return step % self.period
-        if step + steps > self._length and self._is_stationary:
-            return max(self._length - steps, 0)
+        if step + steps > self._length and self.is_stationary:
+            return 0
         return step
 
-    def recorded_steps(self, step: int, steps: int) -> int:
+    def recorded_steps(self, step: int, steps: int, least: int | None = None) -> int:
         """How many of a plan's steps the recorded trajectories cover; all if there are none.
 
         Args:
             step: The plan's clock.
             steps: How many steps it has.
+            least: How many it cannot do without. By default all.
         """
         if self._length is None:
             return steps
-        return min(max(self._length - self.first_column(step, steps), 0), steps)
+        return min(max(self._length - self.first_column(step, least or steps), 0), steps)
 
     @cached_property
-    def _is_stationary(self) -> bool:
+    def is_stationary(self) -> bool:
+        """Whether all columns of its recorded trajectories, if it has any, can pass as alike."""
         return all(recorded.is_stationary(self._records[Key("per_step", name)]) for name in self.trajectories)
+
+    def check_whole_run(self, steps: int) -> None:
+        """Refuse to stand for a run that outlasts the period: no row tells how one period follows another.
+
+        Args:
+            steps: The length of the run.
+        """
+        if self.period is not None and steps > self.period:
+            raise ValueError(
+                f"the recorded trajectories start again after {self.period} steps, so they are no record of a run "
+                f"of {steps}. Run at most {self.period} steps, or give the true uncertainty as whole runs with no "
+                "period, or as a flat series"
+            )
 
     def from_step(self, step: int, steps: int) -> "Uncertainty":
         """The uncertainty as a plan at a later step meets it. Only recorded trajectories differ.

@@ -50,6 +50,7 @@ class EpisodeSampler:
         self._latest_block: Cache[int, EpisodeDraws] = Cache(1)
         self._searches: Cache[PlanningData, frozenset[int]] = Cache(_KEPT_SEARCHES)
 
+        self.uncertainty.check_whole_run(self.steps)
         probe = self.uncertainty.draw(model, 1, self.steps, 0)
         self._constant_index = list(probe.constant_index)
         self._per_step_index = list(probe.per_step_index)

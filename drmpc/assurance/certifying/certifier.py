@@ -16,7 +16,7 @@ from drmpc.assurance.certifying.on_state import StateSpace
 from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
-from drmpc.control.planning_data import Ledger, PlanningData
+from drmpc.control.planning_data import Ledger, Look, PlanningData, declare_look
 from drmpc.modeling import ControlProblem, Rollout, Uncertainty
 from drmpc.modeling.peaks import peaks_and_errors
 from drmpc.risk.certificates.certificate import Certificate, Selection
@@ -26,6 +26,7 @@ from drmpc.risk.worst_case.radius import covering_radius
 
 # One controller needs two or three of each. A wrapper that switches, and trajectories that end, need more.
 _KEPT = 64
+_ATTEMPTS_PER_DEPTH = 1_000  # More than any certifier makes, so each depth has streams of its own.
 _INSTANTS = 10  # Inside each step, for the risk between the sampling instants
 _LATE_ROWS = (
     "on some samples the policy asks a controller that plans with recorded rows, but not on its undisturbed path, "
@@ -82,8 +83,12 @@ class Certifier:
 
     def coverage(self, plan: Plan) -> Coverage:
         """The entries of `plan` that a certificate is about."""
-        most_steps = self.uncertainty.recorded_steps(plan.step, plan.problem.horizon)
-        key = (plan.problem, self.scope or plan.scope, most_steps)
+        problem = plan.problem
+        most_steps = problem.horizon
+        if self.uncertainty.trajectories:
+            to_reach = int((problem.reach - problem.offsets).max()) + 1
+            most_steps = self.uncertainty.recorded_steps(plan.step, problem.horizon, least=to_reach)
+        key = (problem, self.scope or plan.scope, most_steps)
         return self._coverages.get(key, lambda: Coverage.of(*key))
 
     def holdout(self, planning_data: PlanningData, *, tuning: bool, also_used: PlanningData = ()) -> Holdout:
@@ -119,7 +124,7 @@ class Certifier:
         return Observation(entries, rollout, self.coverage(plan))
 
     def _fresh_samples(self, plan: Plan, holdout: Holdout, attempt: int) -> SampleSet:
-        key = (zlib.crc32(plan.x.tobytes()), attempt)
+        key = (zlib.crc32(plan.x.tobytes()), attempt + _ATTEMPTS_PER_DEPTH * plan.certificate_depth)
         return holdout.certifying(plan.step, self.coverage(plan).steps, key)
 
     def certify(
@@ -134,6 +139,7 @@ class Certifier:
             share: This attempt's part of delta, the allowed chance of a false bound.
         """
         holdout = holdout or self.holdout(plan.planning_data, tuning=False)
+        declare_look(Look(holdout.certifying_data, plan.certificate_depth))
         draw = partial(self._fresh_samples, plan, holdout, attempt)
         entries, _, coverage = self.observe(plan, draw())
         requirement = replace(self.requirement, scope=self.scope or plan.scope)
@@ -198,4 +204,4 @@ class _Peaks:
     def __call__(self) -> MarginTable:
         samples = self.draw()
         rollout = self.plan.rollout(samples.draws, steps=samples.draws.steps)
-        return self.margins.read(self.plan, samples, *peaks_and_errors(rollout, _INSTANTS))
+        return self.margins.read(self.plan, samples, *peaks_and_errors(rollout, _INSTANTS), whole_steps=True)

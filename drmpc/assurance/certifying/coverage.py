@@ -67,8 +67,9 @@ class Coverage:
         if most_steps < steps or first[:, steps:].any() or not judged[:, :steps].any():
             raise ValueError(
                 f"the recorded trajectories follow the clock, and have {most_steps} steps left: too few to certify "
-                "this plan. Record longer ones, or say after how many steps they start again with "
-                "Uncertainty(period=...). With period=1 their first column is always the next step"
+                "this plan. Record longer ones, with columns that look past the end of a period, or say after how "
+                "many steps they start again with Uncertainty(period=...). With period=1 their first column is "
+                "always the next step"
             )
         last_judged = np.where(judged[:, :steps], entries[:steps], 0).max(axis=1, keepdims=True)
         row_starts = steps * np.arange(len(problem.rows))[:, None]

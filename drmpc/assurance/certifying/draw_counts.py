@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from drmpc._shared.types import Indices, Mask
-from drmpc.modeling import ControlProblem, Draws, Uncertainty
+from drmpc.modeling import ControlProblem, Draws, Model, Uncertainty
 from drmpc.modeling.expressions.layout import Layout
 from drmpc.risk.certificates.margin_table import DrawCounts
 
@@ -53,7 +53,18 @@ def count_draws(
         lags = influence.of_parameters(group, steps, feedback=feedback)
         per_entry += np.cumsum(lags, axis=1)  # The entry at step j holds the draw of step j − lag.
         in_all += _steps_that_count(lags)
-    return DrawCounts(per_entry.ravel(), in_all, once)
+    return DrawCounts(per_entry.ravel(), in_all, once, joint_names(model, uncertainty))
+
+
+def over_whole_steps(problem: ControlProblem, own: DrawCounts, longer: DrawCounts) -> DrawCounts:
+    """The draws behind the largest margins within each step, given the counts of a rollout one step `longer`.
+
+    A row that is read at a step's start also meets that step's draws before the next one starts.
+    """
+    at_instants = own.per_entry.reshape(len(problem.rows), -1)
+    at_next = longer.per_entry.reshape(len(problem.rows), -1)[:, 1:]
+    within = np.where(problem.offsets[:, None] == 0, np.maximum(at_instants, at_next), at_instants)
+    return longer._replace(per_entry=within.ravel())
 
 
 def _steps_that_count(lags: Mask) -> int:
@@ -74,3 +85,13 @@ def _mask(layout: Layout, names: Iterable[str]) -> Mask:
     for name in names:
         mask[layout[name]] = True
     return mask
+
+
+def joint_names(model: Model, uncertainty: Uncertainty) -> tuple[str, ...]:
+    """The quantities whose entries need not be independent: vectors, and those that are recorded together."""
+    recorded = [key.name for table in uncertainty.tables.values() if len(table) > 1 for key in table]
+    vectors = [
+        name for name in (*uncertainty.constant, *uncertainty.per_step) if model.parameters.width(name) > 1
+    ]
+    vectors += [name for name in uncertainty.initial_state if model.states.width(name) > 1]
+    return tuple(dict.fromkeys(recorded + vectors))

@@ -6,7 +6,7 @@ import numpy as np
 
 from drmpc._shared.cache import Cache
 from drmpc._shared.types import Array, Mask
-from drmpc.assurance.certifying.draw_counts import count_draws
+from drmpc.assurance.certifying.draw_counts import count_draws, over_whole_steps
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem
@@ -28,17 +28,22 @@ class MarginReader:
         self._requirement = requirement
         self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
 
-    def read(self, plan: Plan, samples: SampleSet, margins: Array, errors: Array) -> MarginTable:
+    def read(
+        self, plan: Plan, samples: SampleSet, margins: Array, errors: Array, *, whole_steps: bool = False
+    ) -> MarginTable:
         """One entry for each row and step of `margins`, (row, step, sample), which `plan` has on `samples`.
 
-        The entries are upper bounds for the real plant: they include `errors`, as in `Rollout.errors`.
+        The entries are upper bounds for the real plant: they include `errors`, as in `Rollout.errors`. With
+        `whole_steps` they are the largest within each step.
         """
         problem = plan.problem
         steps = samples.draws.steps
         values = np.ascontiguousarray(margins).reshape(-1, samples.draws.count)
         if problem.tolerance_given.any():
             values = values - np.repeat(problem.tolerances * problem.tolerance_given, steps)[:, None]
-        draws = self._draw_counts(plan, samples)
+        draws = self._draw_counts(plan, samples, steps)
+        if whole_steps:
+            draws = over_whole_steps(problem, draws, self._draw_counts(plan, samples, steps + 1))
         if errors.any():
             tolerances = np.repeat(round_off_tolerances(problem), steps)
             values = _with_errors(values, errors.reshape(len(values), -1), draws.per_entry == 0, tolerances)
@@ -60,14 +65,14 @@ class MarginReader:
         entries.certain[~is_constant | (summary.diverged > 0)] = False
         return _without_round_off(entries, problem, steps)
 
-    def _draw_counts(self, plan: Plan, samples: SampleSet) -> DrawCounts:
+    def _draw_counts(self, plan: Plan, samples: SampleSet, steps: int) -> DrawCounts:
         draws = samples.draws
         has_gain = plan.policy is not None and plan.policy.gain is not None
         feedback = has_gain or plan.replay is not None
         uncertain_states = draws.initial_state.any(axis=1).tobytes()
         key = (
             plan.problem,
-            draws.steps,
+            steps,
             feedback,
             uncertain_states,
             draws.constant_index,
@@ -75,9 +80,7 @@ class MarginReader:
         )
         return self._counts.get(
             key,
-            lambda: count_draws(
-                plan.problem, samples.uncertainty, draws, feedback=feedback, steps=draws.steps
-            ),
+            lambda: count_draws(plan.problem, samples.uncertainty, draws, feedback=feedback, steps=steps),
         )
 
 

@@ -83,6 +83,11 @@ class Holdout:
         """What a plan that was tightened on `tuning` rests on."""
         return UsedRows(self.uncertainty, self._rows.tuning)
 
+    @cached_property
+    def certifying_data(self) -> UsedRows:
+        """What a plan would rest on if it were chosen by its certificate."""
+        return UsedRows(self.uncertainty, self._rows.certifying)
+
     def tuning(self, clock: int, steps: int) -> SampleSet:
         """Samples of `steps` steps from `clock` on. They stay the same, so back-offs move only when the plan does."""
         return self._lasting(self._rows.tuning, _TUNING_STREAM, clock, steps)

@@ -7,10 +7,8 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.dynamics import has_no_jumps
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK, concatenated, depends
-
-_PROBE_SIZE = 1e3  # Far enough from 0 to lie beyond most jumps
-_ROUND_OFF = 1e-9
 
 
 class Affine(NamedTuple):
@@ -78,15 +76,13 @@ def _as_affine(expression: ca.SX, symbols: list[ca.SX], drawn: ca.SX, nominal: A
     slopes = [ca.jacobian(expression, x), ca.jacobian(expression, u)]
     if depends(ca.horzcat(*slopes), ca.vertcat(x, u, drawn)):
         return None
+    # A jump has no slope. With the parameters fixed, only those that the state or the input decides are left.
+    at_nominal = ca.substitute(expression, symbols[2], ca.SX(nominal))
+    if not has_no_jumps(ca.Function("at_nominal", [x, u], [at_nominal])):
+        return None
     function = ca.Function("parts", symbols, [*slopes, expression])
     on_state, on_input, offset = (part.full() for part in function(0, 0, nominal))
-    affine = Affine(on_state, on_input, offset.ravel())
-
-    # A jump has no slope, so values are compared too.
-    probe = _PROBE_SIZE * np.cos(1 + np.arange(x.numel() + u.numel()))
-    state, action = np.split(probe, [x.numel()])
-    *_, value = function(state, action, nominal)
-    return affine if np.allclose(value.full().ravel(), affine(state, action), rtol=_ROUND_OFF) else None
+    return Affine(on_state, on_input, offset.ravel())
 
 
 def _refusal(assumption: str) -> ValueError:

@@ -19,7 +19,7 @@ from drmpc.assurance.tube.error import ErrorLoop
 from drmpc.assurance.tube.linear_plant import LinearPlant
 from drmpc.assurance.tube.nominal import NominalProgram
 from drmpc.assurance.tube.steering import Memory, Steering
-from drmpc.assurance.tube.whole_run import certify_run, find_backoffs, lasting_names
+from drmpc.assurance.tube.whole_run import certify_run, find_backoffs
 from drmpc.control import BaseController, Plan, verdict
 from drmpc.control.planning_data import PlanningData, declare, merged
 from drmpc.control.scenario.gain import checked_gain, gain_at
@@ -131,6 +131,7 @@ class TubeMPC(BaseController):
         problem = self.problem
         requirement = self._certifier.requirement
         # The certifier splits recorded rows in the same way, but its holdout would keep these long samples alive.
+        self.uncertainty.check_whole_run(self.steps)
         holdout = Holdout(self.uncertainty, problem, (), samples=self.samples, seed=self.seed, tuning=True)
         tuning = holdout.tuning(0, self.steps)
         loop, runs = ErrorLoop.fit(plant, self.gain, tuning.draws)
@@ -193,7 +194,7 @@ class TubeMPC(BaseController):
             return replace(
                 plan, planning_data=data, verdict=judge(plan, None, verdict.NO_PLAN), recovery=recovery
             )
-        if lasting_names(self.uncertainty):
+        if self.uncertainty.lasting:
             return replace(plan, planning_data=data)
         holdout = self._certifier.holdout((), tuning=True, also_used=data)
         certificate = self._certifier.certify(plan, holdout)

@@ -10,6 +10,7 @@ import numpy as np
 
 from drmpc._shared.types import Array, Mask
 from drmpc.assurance.certifying.coverage import step_labels
+from drmpc.assurance.certifying.draw_counts import joint_names
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
 from drmpc.modeling import ControlProblem, Uncertainty
@@ -85,11 +86,6 @@ def certify_run(
     )
 
 
-def lasting_names(uncertainty: Uncertainty) -> list[str]:
-    """The quantities that are drawn once for a whole run, so that its past says something of their future."""
-    return [*uncertainty.constant, *uncertainty.trajectories]
-
-
 def _entries(
     problem: ControlProblem, requirement: Requirement, margins: Array, samples: SampleSet
 ) -> MarginTable:
@@ -108,8 +104,10 @@ def _entries(
 
 def _draw_counts(problem: ControlProblem, uncertainty: Uncertainty, steps: int) -> DrawCounts:
     """Any draw can end the tube, so each one counts for every later margin."""
-    once = len(lasting_names(uncertainty))
+    once = len(uncertainty.lasting)
     each_step = len(uncertainty.per_step) - len(uncertainty.trajectories)
     elapsed = np.arange(steps) + problem.offsets[:, None]
     per_entry = each_step * elapsed + once * (elapsed > 0)
-    return DrawCounts(per_entry.ravel(), int(per_entry.max()))
+    return DrawCounts(
+        per_entry.ravel(), int(per_entry.max()), uncertainty.lasting, joint_names(problem.model, uncertainty)
+    )

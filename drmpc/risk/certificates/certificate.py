@@ -192,7 +192,7 @@ class Certificate:
 
     @cached_property
     def between(self) -> Mapping[str, Array]:
-        """By constraint, the risk of a violation at any time in the step that ends at each of its `steps`.
+        """By constraint, the risk of a violation at any time in the step to which each of its `steps` belongs.
 
         It is computed on first use, from ten instants inside each step, and `holds` does not judge it. It is empty
         unless this is the certificate of a plan for a continuous plant.

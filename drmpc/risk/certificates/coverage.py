@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from drmpc._shared.text import percent_down, round_down
-from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.losses.samples import DIVERGED, Samples
 from drmpc.risk.sets.covered_shifts import CoveredShifts
@@ -28,14 +28,35 @@ def describe(requirement: Requirement, entries: MarginTable, entry: int, name: s
         )
     if entries.draws is None:
         return "The set sits on each margin as a whole, and not on each of the disturbances behind it."
-    draws = int(entries.draws.per_entry[entry])
+    covered = _covered(requirement, entries, entry, int(entries.draws.per_entry[entry]), name, step)
+    return " ".join([covered, *_what_a_draw_is(entries.draws)])
+
+
+def _what_a_draw_is(counts: DrawCounts) -> list[str]:
+    sentences = ["A draw is one named quantity at one step."]
+    if counts.lasting:
+        sentences.append(
+            f"For {', '.join(counts.lasting)} it is a whole run: a share of outliers is then one of runs and not "
+            "of steps, and a drift is its length over all steps."
+        )
+    if counts.joint:
+        sentences.append(
+            f"For {', '.join(counts.joint)} a drift is its length over all entries, measured by their joint "
+            "covariance. That allows far less where correlated ones drift apart."
+        )
+    return sentences
+
+
+def _covered(
+    requirement: Requirement, entries: MarginTable, entry: int, draws: int, name: str, step: int
+) -> str:
     holds = f"{name!r} at step {step} holds {draws} {'draw' if draws == 1 else 'draws'}"
     shifts = _shifts(requirement, entries, entry)
     if requirement.space == "draws":
-        where = f"The set sits on each draw, which is one named quantity at one step; {holds}."
+        where = f"The set sits on each draw; {holds}."
         if shifts is None:
             return where
-        return f"{where} At every step it covers {_listed(shifts, 'a normal draw')}."
+        return f"{where} It covers {_listed(shifts, 'a normal draw')}."
 
     where = f"The set sits on each margin, and not on each draw; {holds}."
     if shifts is None or not draws:

@@ -76,11 +76,13 @@ class DrawCounts(NamedTuple):
         per_entry: (entry,).
         in_all: Of all entries together.
         lasting: The names of the constants and recorded trajectories, which a running loop meets again.
+        joint: The names of vectors, and of quantities that are recorded together.
     """
 
     per_entry: Indices
     in_all: int
     lasting: tuple[str, ...] = ()
+    joint: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,3 +176,45 @@ def test_a_safe_path_between_instants_and_a_discrete_plant_say_nothing_of_it():
     assert str(thrown(2.0).verdict) == "met"
     assert MODEL.method == "discrete"
     assert certified().plan([0.0]).certificate.between == {}
+
+
+def test_a_slight_daily_cycle_is_not_taken_for_alike_columns():
+    days = np.random.default_rng(0).normal(size=(730, 24))
+    assert dr.Uncertainty(per_step={"w": days}).is_stationary
+    assert not dr.Uncertainty(per_step={"w": days * np.where(np.arange(24) >= 18, 1.15, 1)}).is_stationary
+
+
+def test_recorded_columns_are_used_to_their_end_even_if_they_look_alike():
+    windows = SPREAD * DAYS[:, :3] / HOURS[:3]
+    plan = at_step(certified(uncertainty=dr.Uncertainty(per_step={"w": windows}), tighten=False), 2)
+    np.testing.assert_allclose(np.sort(plan.certificate.entries.values[0]), np.sort(windows[:, 2]), atol=1e-9)
+
+
+def test_what_would_meet_only_some_of_the_clock_is_refused():
+    mpc, ask = dr.ScenarioMPC(problem()), {"x0": [0.0], "ambiguity": EXACT, "max_risk": 0.05}
+    with pytest.raises(ValueError, match="Run at most 4 steps"):
+        dr.audit(mpc, dr.Uncertainty(per_step={"w": DAYS}, period=4), steps=8, **ask)
+    with pytest.raises(ValueError, match="change with the clock"):
+        dr.audit(mpc, dr.Uncertainty(per_step={"w": DAYS}), **ask)
+
+
+def test_the_words_say_what_a_draw_of_a_record_is():
+    both = dr.Uncertainty(per_step={"w": DAYS}, initial_state={"x": DAYS[::-1, 0]})
+    covers = (
+        certified(uncertainty=both, ambiguity=dr.TotalVariationBall(0.02), tighten=False)
+        .plan([0.0])
+        .certificate.covers
+    )
+    assert "For w it is a whole run" in covers
+    assert "For w, x a drift is its length" in covers
+
+
+def test_a_row_on_state_and_input_meets_the_steps_draw_between_instants():
+    model = dr.Model.continuous(
+        lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0.0}, dt=1.0
+    )
+    plant = dr.ControlProblem(
+        model, 3, stage_cost=lambda v: v.u**2, constraints={"load": lambda v: v.x + v.u <= 50}
+    )
+    plan = certified(dr.ScenarioMPC(plant), ambiguity=dr.TotalVariationBall(0.02), tighten=False).plan([0.0])
+    np.testing.assert_allclose(plan.certificate.between["load"], 1 - 0.98 ** np.arange(1, 4), atol=1e-3)

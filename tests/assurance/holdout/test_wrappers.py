@@ -33,7 +33,7 @@ def planner(scenarios=100, seed=0):
 def certifying_rows(plan):
     """The recorded rows behind a certificate, found from its first margins."""
     draws = plan.certificate.entries.values[0] + 1 - plan.x[0] - plan.u[0]
-    return set(np.abs(ROWS[:, :1] - draws).argmin(axis=0).tolist())
+    return set(np.abs(ROWS[:, [plan.step]] - draws).argmin(axis=0).tolist())
 
 
 def planning_rows(mpc):
@@ -98,3 +98,28 @@ def test_a_wrapper_must_return_a_plan():
 
     with pytest.raises(TypeError, match=r"must return a drmpc\.Plan"):
         certified(Bare(planner())).plan([0.0])
+
+
+class Choosing(Logged):
+    """Returns the plan with the least certified risk among a few."""
+
+    def plan(self, x, **options):
+        plans = [self.inner.plan(x, backoff={"wall": 0.2 + 1e-3 * nudge}) for nudge in range(3)]
+        return min(plans, key=lambda plan: plan.certificate.first_step["wall"])
+
+
+def test_samples_by_which_a_wrapper_chose_do_not_certify_its_choice():
+    chooser = Choosing(certified(tighten=False))
+    outer = certified(chooser, tighten=False).plan([0.0]).certificate
+    assert not np.isin(outer.entries.values, chooser.plan([0.0]).certificate.entries.values).any()
+    with pytest.raises(ValueError, match="plans with 900 of them"):
+        certified(Choosing(certified(planner(), DATA, tighten=False)), DATA, tighten=False).plan([0.0])
+
+
+def test_the_input_that_a_wrapper_marks_as_applied_is_the_plans():
+    class Overriding(Logged):
+        def plan(self, x, **options):
+            return self.inner.plan(x, **options).applied([0.5])
+
+    plan = certified(Overriding(planner()), tighten=False).plan([0.0])
+    assert (plan.u[0], plan.certificate.empirical["wall"][0]) == (0.5, 0)

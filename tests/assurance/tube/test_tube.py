@@ -138,3 +138,16 @@ def test_threads_give_the_same_plans(tube):
     alone = [outcome(x) for x in states]
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(outcome, states)) == alone
+
+
+@pytest.mark.parametrize("edge", [-0.5, 0.5, 1e4])
+def test_a_jump_on_either_side_is_refused(edge):
+    model = dr.Model.discrete(
+        lambda v: {"x": v.x + v.u + v.w + 0.1 * (v.x < edge)},
+        states=["x"],
+        inputs=["u"],
+        parameters={"w": 0.0},
+    )
+    problem = dr.ControlProblem(model, 3, stage_cost=lambda v: v.x**2 + v.u**2, state_bounds={"x": (-1, 1)})
+    with pytest.raises(ValueError, match="plant is linear"):
+        dr.TubeMPC(problem, dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)}), ambiguity=BALL, max_risk=0.1)
