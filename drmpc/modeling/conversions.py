@@ -68,12 +68,12 @@ def read_matrices(
     F: ArrayLike | None,
 ) -> Matrices:
     """A user's matrices, checked. Those that are left out become empty or zero."""
-    A = np.atleast_2d(finite_array("A", A))
+    A = np.atleast_2d(_dense("A", A))
     if A.ndim != 2 or A.shape[0] != A.shape[1]:
         raise ValueError(f"A must be a square matrix, got shape {A.shape}")
     B = _matrix("B", B, len(A))
     E = np.zeros((len(A), 0)) if E is None else _matrix("E", E, len(A))
-    C = np.zeros((0, len(A))) if C is None else np.atleast_2d(finite_array("C", C))
+    C = np.zeros((0, len(A))) if C is None else np.atleast_2d(_dense("C", C))
     D = np.zeros((len(C), B.shape[1])) if D is None else _matrix("D", D, len(C))
     F = np.zeros((len(C), E.shape[1])) if F is None else _matrix("F", F, len(C))
     for name, matrix, partner in (("C", C, A), ("D", D, B), ("F", F, E)):
@@ -82,8 +82,13 @@ def read_matrices(
     return Matrices(A, B, E, C, D, F)
 
 
+def _dense(name: str, value: object) -> Array:
+    """SciPy's sparse matrices are recognised by `toarray`, so that they need not be imported."""
+    return finite_array(name, value.toarray() if hasattr(value, "toarray") else value)
+
+
 def _matrix(name: str, value: ArrayLike, rows: int) -> Array:
-    matrix = finite_array(name, value)
+    matrix = _dense(name, value)
     is_column = matrix.ndim < 2 and matrix.size == rows
     matrix = matrix.reshape(-1, 1) if is_column else np.atleast_2d(matrix)
     if matrix.ndim != 2 or len(matrix) != rows:
@@ -163,6 +168,11 @@ def system_matrices(system: "StateSpace", dt: float | None, disturbances: Names)
             f"system must be a python-control StateSpace, got {type(system).__name__}. Convert it with "
             "control.ss"
         )
+    if system.dt is None:
+        raise ValueError(
+            "the system has dt=None, which leaves open whether it is continuous or discrete. Build it with dt=0 "
+            "if it is continuous, and with its sampling time if it is discrete"
+        )
     own_dt = None if system.dt is True else system.dt  # True is python-control's "discrete, at any rate".
     if own_dt and dt is not None and not np.isclose(dt, own_dt, rtol=_SAME_DT, atol=0):
         raise ValueError(f"dt is {dt}, but the system is sampled at {own_dt}; leave dt out")
@@ -172,8 +182,7 @@ def system_matrices(system: "StateSpace", dt: float | None, disturbances: Names)
     controlled = [index for index, label in enumerate(labels) if label not in names]
     disturbed = [labels.index(name) for name in names]
     states = _grouped(list(system.state_labels), "x")
-    # An output that carries a state's name would hide it.
-    shown = [index for index, label in enumerate(system.output_labels) if label not in states]
+    shown = _own_outputs(system, Layout("states", states))
     return LinearArguments(
         A=system.A,
         B=system.B[:, controlled],
@@ -188,6 +197,27 @@ def system_matrices(system: "StateSpace", dt: float | None, disturbances: Names)
         disturbances=names,
         outputs=_grouped([system.output_labels[index] for index in shown], "y"),
     )
+
+
+def _own_outputs(system: "StateSpace", states: Layout) -> list[int]:
+    """The outputs that need a name of their own. One that is named like a state must be that state."""
+    unit_rows = np.eye(states.size)
+    own = []
+    for index, label in enumerate(system.output_labels):
+        if label not in states:
+            own.append(index)
+        if label in states.labels:
+            is_state = np.array_equal(system.C[index], unit_rows[states.labels.index(label)])
+        elif label in states:
+            is_state = False  # One output cannot be a whole vector.
+        else:
+            continue
+        if not is_state or system.D[index].any():
+            raise ValueError(
+                f"the output {label!r} is named like a state, but is another quantity. Rename one of the two, "
+                "as with system.update_names(outputs=[...])"
+            )
+    return own
 
 
 def _grouped(labels: list[str], default: str) -> Names:

@@ -57,6 +57,28 @@ def read_records(key: Key, source: object) -> Array:
     return read_only(data.copy())
 
 
+class RowLabels:
+    """Pairs the rows of pandas data by their index. The first such data of a table sets the order."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, tuple[Key, pd.Index]] = {}
+
+    def aligned(self, key: Key, source: object, data: Array) -> Array:
+        """`data`, which was read from `source`, with its rows in the order of its table."""
+        if not hasattr(source, "iloc"):
+            return data
+        index = cast("pd.Series", source).index
+        first, order = self._first.setdefault(table_kind(key, data), (key, index))
+        if len(index) != len(order) or index.equals(order):  # `count_rows` refuses other lengths.
+            return data
+        if not (index.is_unique and order.is_unique and order.isin(index).all()):
+            raise ValueError(
+                f"{first.label} and {key.label} have different indexes, but their rows are drawn together. "
+                f"Align them, as pd.concat(..., axis=1, join='inner') does, {_BY_POSITION}"
+            )
+        return read_only(data[index.get_indexer(order)])
+
+
 def _ordered_columns(key: Key, frame: "pd.DataFrame") -> "pd.DataFrame | pd.Series":
     """A DataFrame's columns as the entries of a vector or the steps of a trajectory, if their labels say which."""
     columns = list(frame.columns)

@@ -14,6 +14,7 @@ from drmpc._shared.types import Array
 from drmpc.modeling.expressions.layout import Shape, by_columns, matrix_advice, size_of
 
 if TYPE_CHECKING:
+    from scipy.stats import gaussian_kde
     from scipy.stats.distributions import rv_frozen
 
 # (rng, steps, the quantity's shape, count) -> (steps, size, count)
@@ -24,6 +25,8 @@ _STANDARD_DRAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Arra
     "norm_gen": lambda rng, shape: rng.standard_normal(shape),
     "uniform_gen": lambda rng, shape: rng.random(shape),
 }
+# SciPy builds these from data, so they are complete although they can be called like a family.
+_FROM_DATA = frozenset({"rv_histogram", "rv_sample"})
 
 
 class FrozenDistribution(Protocol):
@@ -46,6 +49,8 @@ DrawingFunction = Callable[[np.random.Generator, int], ArrayLike]
 def as_sampler(label: str, source: object) -> Sampler | None:
     """A function that draws from a user's `source`, or None if that is data."""
     if hasattr(source, "rvs"):
+        if callable(source) and any(kind.__name__ in _FROM_DATA for kind in type(source).__mro__):
+            return _Univariate(label, source())
         if callable(source):
             raise TypeError(
                 f"{label} is a family of distributions; give its parameters, as in stats.norm(0, 1)"
@@ -55,6 +60,8 @@ def as_sampler(label: str, source: object) -> Sampler | None:
         return _Batches(label, partial(_from_distribution, source))
     if hasattr(source, "sample") and hasattr(source, "icdf"):
         return _Batches(label, partial(_from_variable, cast(RandomVariable, source)))
+    if hasattr(source, "resample") and hasattr(source, "covariance_factor"):
+        return _Batches(label, partial(_from_density, source))
     if not callable(source):
         return None
     try:
@@ -144,6 +151,10 @@ def _from_distribution(
 def _from_variable(source: RandomVariable, rng: np.random.Generator, total: int, size: int) -> ArrayLike:
     is_vector = np.ndim(source.median()) > 0
     return source.sample((total,) if is_vector else (total, size), rng=rng)
+
+
+def _from_density(source: "gaussian_kde", rng: np.random.Generator, total: int, size: int) -> ArrayLike:
+    return source.resample(total, seed=rng).T
 
 
 def _from_function(source: DrawingFunction, rng: np.random.Generator, total: int, size: int) -> ArrayLike:

@@ -29,7 +29,8 @@ class Uncertainty(Frozen):
     """Parameters that are drawn once per scenario or at each step, and the error of the initial state.
 
     A source is a SciPy distribution, a function `(rng, count)` that returns (count,) or (count, size) draws,
-    or recorded data. Rows of recorded data stay together across names. A draw replaces the parameter's value.
+    or recorded data. Rows of recorded data stay together across names, and pandas data is paired by its index.
+    A draw replaces the parameter's value.
 
     Args:
         constant: By parameter name, a source that is drawn once per scenario. Data is (sample,) or
@@ -56,7 +57,7 @@ class Uncertainty(Frozen):
     Raises:
         TypeError: If a source is none of the three kinds.
         ValueError: If a parameter is both constant and per step, or data is not finite or differs in its
-            number of rows.
+            number of rows or its index.
 
     Example:
         >>> model = dr.Model.linear(A=1, B=1, E=1)
@@ -76,9 +77,10 @@ class Uncertainty(Frozen):
         self._samplers: dict[Key, Sampler] = {}
         self._records: dict[Key, Array] = {}
         self._keys: list[Key] = []  # In the order in which they are drawn.
-        self.constant = self._read("constant", constant)
-        self.per_step = self._read("per_step", per_step)
-        self.initial_state = self._read("initial_state", initial_state)
+        labels = recorded.RowLabels()
+        self.constant = self._read("constant", constant, labels)
+        self.per_step = self._read("per_step", per_step, labels)
+        self.initial_state = self._read("initial_state", initial_state, labels)
         both = sorted(set(self.constant) & set(self.per_step))
         if both:
             raise ValueError(f"{both} cannot be both constant and per_step; use two parameters and add them")
@@ -104,14 +106,16 @@ class Uncertainty(Frozen):
         self.period = None if period is None else checks.count("period", period, most=self._length)
         self._freeze()
 
-    def _read(self, group: str, given: Mapping[str, object] | None) -> Mapping[str, object]:
+    def _read(
+        self, group: str, given: Mapping[str, object] | None, labels: recorded.RowLabels
+    ) -> Mapping[str, object]:
         sources = by_name(group, given)
         for name, source in sources.items():
             key = Key(group, name)
             self._keys.append(key)
             sampler = as_sampler(key.label, source)
             if sampler is None:
-                self._records[key] = recorded.read_records(key, source)
+                self._records[key] = labels.aligned(key, source, recorded.read_records(key, source))
                 sources[name] = self._records[key]
             else:
                 self._samplers[key] = sampler

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -98,21 +98,11 @@ class Layout(Frozen, Mapping[str, slice]):
         return flat
 
     def in_order(self, argument: str, value: object) -> object:
-        """A pandas row with named entries as a list in this layout's order. Anything else stays as it is."""
-        if not hasattr(
-            value, "iloc"
-        ):  # Pandas is recognised by this member, so that it need not be imported.
-            return value
-        row = cast("pd.Series", value)
-        if row.ndim != 1 or not any(isinstance(key, str) for key in row.index):
-            return value
-        missing = [label for label in self.labels if label not in row.index]
-        if missing:
-            raise ValueError(
-                f"{argument} has named entries, but none for {', '.join(missing)}. "
-                "Rename them, or pass .to_numpy() to go by position"
-            )
-        return [row[label] for label in self.labels]
+        """A pandas row or table with named entries in this layout's order, as (size,) or (size, n).
+
+        So is a named tuple that has every label. Anything else stays as it is.
+        """
+        return by_labels(argument, value, self.labels)
 
     def samples(self, argument: str, values: Mapping[str, object], default: Array | None) -> Array:
         """As `flatten`, and (size, n) if a scalar has (n,) samples or a vector (its size, n)."""
@@ -156,8 +146,40 @@ class Layout(Frozen, Mapping[str, slice]):
         flat = np.empty(self.size) if default is None else default.copy()
         for name, entry in value.items():
             label = f"{argument}[{name!r}]"
+            if self.width(name) > 1 and name not in self.matrices:
+                entry = by_labels(label, entry, self.labels[self[name]])
             flat[self[name]] = spread(label, finite_array(label, entry), self.shape(name))
         return flat
+
+
+def by_labels(argument: str, value: object, labels: Sequence[str]) -> object:
+    """See `Layout.in_order`."""
+    if isinstance(value, tuple):
+        named = dict(zip(getattr(value, "_fields", ()), value, strict=False))
+        return [named[label] for label in labels] if named.keys() >= set(labels) else value
+    if not hasattr(value, "iloc"):  # Pandas is recognised by this member, so that it need not be imported.
+        return value
+    table = cast("pd.Series | pd.DataFrame", value)
+    is_row = table.ndim == 1 or table.shape[1] == 1
+    has_all = set(labels) <= set(table.index)
+    if table.ndim == 2 and has_names(table.columns) and not has_all:
+        table = table.T
+    elif not (has_all or (is_row and has_names(table.index))):
+        return value
+    names = list(table.index)
+    if missing := [label for label in labels if label not in names]:
+        raise ValueError(
+            f"{argument} has named entries, but none for {', '.join(missing)}. "
+            "Rename them, or pass .to_numpy() to go by position"
+        )
+    if repeated := [label for label in labels if names.count(label) > 1]:
+        raise ValueError(f"{argument} has several entries named {', '.join(repeated)}; keep one of each")
+    return table.loc[list(labels)].to_numpy()
+
+
+def has_names(axis: Iterable[object]) -> bool:
+    """Whether the index or the columns of a pandas object hold names, and not just numbers or times."""
+    return any(isinstance(key, str) for key in axis)
 
 
 def is_vector(array: Array) -> bool:
