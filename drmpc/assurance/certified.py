@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared import checks
 from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Json, Parameters, Values
 from drmpc.assurance.certifying.certifier import Certifier
+from drmpc.assurance.certifying.estimated import OnEstimate
 from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings
 from drmpc.assurance.certifying.verdict import judge
 from drmpc.assurance.holdout.holdout import most_samples
@@ -20,6 +22,7 @@ from drmpc.control import BaseController, Controller, Plan, as_controller, verdi
 from drmpc.control.planning_data import PlanningData, declare, merged
 from drmpc.modeling import Uncertainty
 from drmpc.modeling.description import text
+from drmpc.modeling.state_error import JointCovariance, StateError, read_state_error
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet
@@ -168,6 +171,7 @@ class CertifiedMPC(BaseController):
         previous: Plan | None = None,
         parameters: Parameters | None = None,
         backoff: Values | None = None,
+        covariance: ArrayLike | JointCovariance | StateError | None = None,
     ) -> Plan:
         """The controller's plan, with its `certificate` and `verdict`. If it failed, its `recovery` has them.
 
@@ -176,12 +180,21 @@ class CertifiedMPC(BaseController):
             previous: The plan of the step before. It carries the clock, the warm start and the back-offs.
             parameters: Known values that override the problem's for this call.
             backoff: A back-off of your own, as a (row, horizon) array or by row name. Tightening adds to it.
+            covariance: That of the error of `x`, (nx, nx), from your own filter. Normal errors with it take the
+                place of the uncertainty's `initial_state`. If it goes on with the entries of `parameters`, those
+                are estimated constants, and are drawn jointly with the state. A DataFrame goes by its labels.
+                With an `ExtendedKalmanFilter`, pass its `update.covariance`.
+
+        Raises:
+            ValueError: If `covariance` has another shape, or is not symmetric and positive semi-definite.
         """
+        error = read_state_error(self.problem.model, covariance, parameters)
+        inner = self._inner if error is None else OnEstimate(self._inner, error)
         if self.tighten:
-            step = TightenedStep(self._inner, self._certifier, self._rule, self.max_rounds, previous)
+            step = TightenedStep(inner, self._certifier, self._rule, self.max_rounds, previous)
             plan = step.plan(x, parameters, self.problem.backoff_array(backoff))
         else:
-            plan = self._inner.plan(x, previous=previous, parameters=parameters, backoff=backoff)
+            plan = inner.plan(x, previous=previous, parameters=parameters, backoff=backoff)
             # The state follows from earlier plans, so what those rest on is held out too.
             plan = self._certified(plan, () if previous is None else previous.planning_data)
         declare(plan.planning_data)
@@ -191,7 +204,7 @@ class CertifiedMPC(BaseController):
         """The certificate of a plan as it stands, on samples that had no part in it.
 
         Args:
-            plan: A solved plan of this problem, from any controller.
+            plan: A solved plan of this problem, from any controller. It keeps the `covariance` that it was made with.
 
         Raises:
             SolverError: If its solve failed.

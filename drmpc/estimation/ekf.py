@@ -11,8 +11,10 @@ from drmpc._shared.frozen import Frozen, FrozenDict
 from drmpc._shared.types import Array, Values
 from drmpc.estimation.sensor import Measure, Sensor
 from drmpc.modeling import ControlProblem, Model, Uncertainty
+from drmpc.modeling.covariance import without_round_off
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.state_error import EstimatedConstants, JointCovariance
 from drmpc.shifts.shifted import pooled_samples
 
 # (readings by name, the input since the last call) -> the state, alone or with its covariance
@@ -64,11 +66,15 @@ class ExtendedKalmanFilter(Frozen):
         uncertainty: Its `initial_state` is the error of the first guess, and its `per_step` the process noise.
             `constant` parameters are estimated along with the state, so their doubt shows in its covariance.
         measure: Maps states and outputs to their noise: a standard deviation, or any per-step source.
+        pass_constants: Whether `simulate` gives the controller the estimated constants as its `parameters`.
+            Certificates follow the estimates either way.
 
     Attributes:
         model: The plant.
         problem: The problem that was given, or else one with nothing but the model.
         measure: As given. `simulate` uses it unless it is given another.
+        constants: The names of the parameters that it estimates.
+        pass_constants: As given.
 
     Raises:
         TypeError: If `model` or `uncertainty` is of another type.
@@ -83,7 +89,14 @@ class ExtendedKalmanFilter(Frozen):
         (array([0.5]), array([[0.5]]))
     """
 
-    def __init__(self, model: Model | ControlProblem, uncertainty: Uncertainty, measure: Measure) -> None:
+    def __init__(
+        self,
+        model: Model | ControlProblem,
+        uncertainty: Uncertainty,
+        measure: Measure,
+        *,
+        pass_constants: bool = True,
+    ) -> None:
         if not isinstance(model, Model | ControlProblem) or not isinstance(uncertainty, Uncertainty):
             raise TypeError(
                 "ExtendedKalmanFilter takes a model or a problem, an Uncertainty, and what is measured"
@@ -92,6 +105,8 @@ class ExtendedKalmanFilter(Frozen):
         self.model = self.problem.model
         self._sensor = Sensor(self.model, measure)
         self.measure = FrozenDict(measure)
+        self.constants = tuple(uncertainty.constant)
+        self.pass_constants = bool(pass_constants)
 
         def samples(group: str) -> Array:
             return pooled_samples(uncertainty, self.model, group, _MOMENT_SAMPLES)
@@ -107,7 +122,8 @@ class ExtendedKalmanFilter(Frozen):
         self._freeze()
 
     def __repr__(self) -> str:
-        return f"an extended Kalman filter on {', '.join(self.measure)}"
+        kept = "" if self.pass_constants else ", whose constants the controller is not given"
+        return f"an extended Kalman filter on {', '.join(self.measure)}{kept}"
 
     def _linearised(self, advance: bool) -> Tape:
         """(x, u, p) -> the next state or the readings, each followed by its gradient in x and the uncertain p."""
@@ -124,19 +140,20 @@ class ExtendedKalmanFilter(Frozen):
         jacobian = program.jacobian(value, ca.vertcat(x, u, p))[:, columns]
         return Tape([x, u, p], ca.vec(ca.horzcat(value, jacobian).T), program)
 
-    def start(self, x0: Values) -> Callable[[Mapping[str, Array], Array | None], tuple[Array, Array]]:
+    def start(self, x0: Values) -> "Belief":
         """Begin an episode.
 
         Args:
             x0: The first guess of the state, as a flat array or a mapping by name.
 
         Returns:
-            That episode's function `(y, u) -> (x, covariance)`; see `Estimator.start`.
+            That episode's function `(y, u) -> (x, covariance)`; see `Estimator.start`. After each call it
+            has the estimated `constants`, and their `covariance` jointly with the state.
         """
-        return _Belief(self, self.model.states.flatten("x0", x0))
+        return Belief(self, self.model.states.flatten("x0", x0))
 
 
-class _Belief:
+class Belief:
     """The mean m and covariance P of the state, the constant parameters and the current step's disturbance.
 
     The disturbance belongs to it because a reading can depend on it, and then tells of the next state too.
@@ -146,6 +163,10 @@ class _Belief:
         correct:  K = P Cᵀ (C P Cᵀ + R)⁺,  m ← m + K (y − h(m)),  P ← (I − K C) P (I − K C)ᵀ + K R Kᵀ
 
     The last is Joseph's form, which keeps P positive under round-off.
+
+    Args:
+        ekf: The filter, whose `start` makes this.
+        x0: The first guess of the state, (nx,).
     """
 
     def __init__(self, ekf: ExtendedKalmanFilter, x0: Array) -> None:
@@ -172,7 +193,22 @@ class _Belief:
                 u = ekf.model.inputs.flatten("u", u)
                 self._predict(u)
             self._correct(readings, u)
-        return self._mean[self._state].copy(), self._covariance[self._state, self._state].copy()
+        return self._mean[self._state].copy(), without_round_off(self._covariance[self._state, self._state])
+
+    @property
+    def constants(self) -> Mapping[str, Array]:
+        """The estimate of each constant by name. Pass it to `plan` as `parameters`."""
+        layout = self._ekf.model.parameters
+        p = np.empty(layout.size)
+        p[self._ekf._uncertain] = self._mean[self._parameters]
+        return EstimatedConstants({name: p[layout[name]] for name in self._ekf.constants})
+
+    @property
+    def covariance(self) -> JointCovariance:
+        """That of the state and the constants together. Pass it to `CertifiedMPC.plan` as `covariance`."""
+        return JointCovariance(
+            without_round_off(self._covariance[self._lasting, self._lasting]), self.constants
+        )
 
     def _set(self, part: slice, moments: _Moments) -> None:
         self._mean[part] = moments.mean

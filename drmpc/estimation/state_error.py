@@ -1,53 +1,9 @@
-"""Hands the error of a state estimate to a certified controller."""
-
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+"""The error of an estimator that states no covariance, as trial episodes show it."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from drmpc._shared.types import Array
-from drmpc.modeling import Draws, Model, Uncertainty
-from drmpc.modeling.recorded import Key
-
-ErrorSource = Callable[[np.random.Generator, int], Array]  # (rng, count) -> (nx, count)
-
-
-class WithStateError(Uncertainty):
-    """`base` with its initial-state error replaced by one that may be correlated across states."""
-
-    def __init__(self, base: Uncertainty, error: ErrorSource) -> None:
-        super().__init__(
-            constant=base.constant,
-            per_step=base.per_step,
-            initial_state=base.initial_state,
-            period=base.period,
-        )
-        self._base = base
-        self._error = error
-
-    def _with_records(self, change: Callable[[Key, Array], Array], period: int | None) -> Uncertainty:
-        return WithStateError(self._base._with_records(change, period), self._error)
-
-    def draw(
-        self,
-        model: Model,
-        count: int,
-        steps: int,
-        rng: np.random.Generator | int | None = None,
-        *,
-        rows: Mapping[str, ArrayLike] | None = None,
-    ) -> Draws:
-        rng = np.random.default_rng(rng)
-        draws = self._base.draw(model, count, steps, rng, rows=rows)
-        return replace(draws, initial_state=self._error(rng, count))
-
-
-def gaussian(covariance: Array) -> ErrorSource:
-    """Normal errors. The covariance may be singular."""
-    values, vectors = np.linalg.eigh(covariance)
-    factor = vectors * np.sqrt(np.maximum(values, 0.0))
-    return lambda rng, count: factor @ rng.standard_normal((len(factor), count))
+from drmpc.modeling.state_error import StateError
 
 
 class PilotErrors:
@@ -67,8 +23,8 @@ class PilotErrors:
         self.scales = np.sqrt(np.nanmean(errors**2, axis=0))
         self.shapes = (errors / np.where(self.scales > 0, self.scales, 1.0))[seen].T.copy()
 
-    def at(self, step: int) -> ErrorSource:
+    def at(self, step: int) -> StateError:
         """Errors of this step's size."""
         scale = self.scales[step, :, None]
         shapes = self.shapes
-        return lambda rng, count: scale * shapes[:, rng.integers(shapes.shape[1], size=count)]
+        return StateError(lambda rng, count: scale * shapes[:, rng.integers(shapes.shape[1], size=count)])

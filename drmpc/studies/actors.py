@@ -1,6 +1,7 @@
 """Asks a controller for the inputs of several episodes, and applies the rule for failed solves."""
 
 from collections.abc import Mapping
+from functools import partial
 from time import perf_counter
 from typing import Protocol
 
@@ -10,11 +11,11 @@ from drmpc._shared.types import Array, Indices
 from drmpc.adapters.policy import PolicyController
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.planning_data import declare
-from drmpc.estimation.state_error import ErrorSource
 from drmpc.results.records import STATUSES, Codes
 from drmpc.studies.certificate_log import CertificateLog
 from drmpc.studies.conditions import FailureRule
-from drmpc.studies.handover import with_state_error
+from drmpc.studies.handover import Handover
+from drmpc.studies.observer import Told
 
 _SOLVED = STATUSES.index(Status.SOLVED.value)
 _FAILED = STATUSES.index(Status.FAILED.value)
@@ -35,7 +36,7 @@ class Actor(Protocol):
     substeps: Indices | None
     certificates: CertificateLog | None
 
-    def act(self, step: int, x: Array, live: Indices, errors: Mapping[int, ErrorSource]) -> Array:
+    def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
         """The inputs, (nu, n), for the states (nx, n) of the `live` episodes. NaN stops an episode."""
 
 
@@ -46,6 +47,7 @@ class Planner:
         self, controller: BaseController, rule: FailureRule, count: int, steps: int, plans: list[Plan] | None
     ) -> None:
         self._controller = controller
+        self._handover = Handover(controller)
         self._problem = controller.problem
         self._rule = rule
         self._plans = plans
@@ -59,16 +61,15 @@ class Planner:
         )
         self.certificates: CertificateLog | None = None
 
-    def act(self, step: int, x: Array, live: Indices, errors: Mapping[int, ErrorSource]) -> Array:
+    def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
         inputs = np.empty((self._problem.model.nu, len(live)))
         for column, episode in enumerate(live.tolist()):
-            inputs[:, column] = self._act(step, x[:, column].copy(), episode, errors.get(episode))
+            inputs[:, column] = self._act(step, x[:, column].copy(), episode, told.get(episode))
         return inputs
 
-    def _act(self, step: int, x: Array, episode: int, error: ErrorSource | None) -> Array:
+    def _act(self, step: int, x: Array, episode: int, told: Told | None) -> Array:
         started = perf_counter()
-        informed = None if error is None else with_state_error(self._controller, error)
-        plan = (informed or self._controller).plan(x, previous=self._previous[episode])
+        plan = self._handover.plan(x, self._previous[episode], told)
         self.times[episode, step] = perf_counter() - started
         self.statuses[episode, step] = STATUSES.index(plan.status.value)
 
@@ -79,7 +80,8 @@ class Planner:
         if applied.certificate is not None or applied.verdict is not None:
             if self.certificates is None:
                 self.certificates = CertificateLog(self._controller, *self.times.shape)
-            self.certificates.add(applied, episode, step, knows_error=informed is not None)
+            knows_error = told is not None and self._handover.takes_error
+            self.certificates.add(applied, episode, step, knows_error=knows_error)
 
         if applied.solved:
             u = applied.u
@@ -111,11 +113,16 @@ class Planner:
 
 
 class BatchActor:
-    """An `Actor` that runs a plain policy on all episodes at once, and makes no plans."""
+    """An `Actor` that runs a plain policy on all episodes at once, and makes no plans.
+
+    Episodes that each have their own estimates of constants cannot run at once, so a `Planner` takes them over.
+    """
 
     def __init__(self, controller: PolicyController, rule: FailureRule, count: int, steps: int) -> None:
         problem = controller.problem
         self._policy = controller.start_episodes(count)
+        self._make_planner = partial(Planner, controller, rule, count, steps, None)
+        self._planner: Planner | None = None
         self._stops = rule == "stop"
         self._count = count
         self._x = np.zeros((problem.model.nx, count))
@@ -126,7 +133,13 @@ class BatchActor:
         self.substeps: Indices | None = None
         self.certificates: CertificateLog | None = None
 
-    def act(self, step: int, x: Array, live: Indices, errors: Mapping[int, ErrorSource]) -> Array:
+    def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
+        if step == 0 and any(entry.constants for entry in told.values()):
+            self._planner = self._make_planner()
+            self.statuses = self._planner.statuses
+            self.times = self._planner.times
+        if self._planner is not None:
+            return self._planner.act(step, x, live, told)
         chosen = slice(None) if len(live) == self._count else live
         self._x[:, chosen] = x
         started = perf_counter()

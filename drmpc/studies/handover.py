@@ -1,10 +1,17 @@
-"""Hands the error of a state estimate to the certificates, and refuses those that it cannot reach."""
+"""Hands an estimate's constants to the controller and its error to the certificates, or refuses."""
 
+import inspect
 from abc import abstractmethod
 
+from drmpc._shared.types import Array, Parameters, Values
+from drmpc.adapters.dompc.controller import DoMPCController
 from drmpc.assurance.certified import CertifiedMPC
-from drmpc.control import BaseController
-from drmpc.estimation.state_error import ErrorSource, WithStateError
+from drmpc.assurance.tube import TubeMPC
+from drmpc.control import BaseController, Plan, as_controller
+from drmpc.control.controller import UserController
+from drmpc.control.scenario.mpc import ScenarioMPC
+from drmpc.modeling.state_error import JointCovariance, StateError
+from drmpc.studies.observer import Told
 
 NEEDS_EXACT_STATE = (
     "a TubeMPC assumes that the state is measured exactly, and here it is not, so its certificate does not apply. "
@@ -37,11 +44,98 @@ def unwrapped(controller: BaseController) -> BaseController:
     return unwrapped(controller.controller) if isinstance(controller, Wrapping) else controller
 
 
-def with_state_error(controller: BaseController, error: ErrorSource) -> BaseController | None:
-    """A copy whose certificates sample this error of the state, or None if it cannot be told of one."""
+class Handover:
+    """Plans with what an estimator tells, through the arguments that a user's own loop would pass.
+
+    Attributes:
+        takes_error: Whether the error of the state reaches the certificates.
+    """
+
+    def __init__(self, controller: BaseController) -> None:
+        self._controller = controller
+        self._design = _design(controller)
+        self.takes_error = isinstance(unwrapped(controller), CertifiedMPC)
+        self._takes_parameters = _takes_parameters(self._design)
+
+    def plan(self, x: Array, previous: Plan | None, told: Told | None) -> Plan:
+        if told is None:
+            return self._controller.plan(x, previous=previous)
+        informed = _with_error(self._controller, told.error)
+        return informed.plan(x, previous=previous, parameters=self._parameters(told) or None)
+
+    def _parameters(self, told: Told) -> dict[str, Array]:
+        """The estimated constants that the controller has a use for."""
+        problem = self._controller.problem
+        names = [name for name in told.constants if name in problem.model.parameters]
+        if not names or not self._takes_parameters:
+            return {}
+        if taken := [name for name in names if _has_own_values(self._design, name)]:
+            raise ValueError(
+                f"the filter estimates {taken}, but the controller has scenarios or a profile of its own for them, "
+                "so it cannot plan with the estimate. Leave them out there: a CertifiedMPC around it tightens by "
+                "the filter's doubt. Or keep the controller as it is, with "
+                "ExtendedKalmanFilter(..., pass_constants=False)"
+            )
+        return {name: told.constants[name] for name in names}
+
+
+class _WithError(BaseController):
+    """A `CertifiedMPC` for one step, with that step's `covariance` filled in."""
+
+    def __init__(self, certified: CertifiedMPC, error: JointCovariance | StateError) -> None:
+        self.problem = certified.problem
+        self._certified = certified
+        self._error = error
+
+    def plan(
+        self,
+        x: Values,
+        *,
+        previous: Plan | None = None,
+        parameters: Parameters | None = None,
+        backoff: Values | None = None,
+    ) -> Plan:
+        return self._certified.plan(
+            x, previous=previous, parameters=parameters, backoff=backoff, covariance=self._error
+        )
+
+
+def _with_error(controller: BaseController, error: JointCovariance | StateError) -> BaseController:
     if isinstance(controller, CertifiedMPC):
-        return controller.replace(uncertainty=WithStateError(controller.uncertainty, error))
-    if not isinstance(controller, Wrapping):
-        return None
-    inner = with_state_error(controller.controller, error)
-    return None if inner is None else controller.around(inner)
+        return _WithError(controller, error)
+    if isinstance(controller, Wrapping):
+        return controller.around(_with_error(controller.controller, error))
+    return controller
+
+
+def _design(controller: BaseController) -> BaseController:
+    """What makes the plans, inside all of our wrappers and certificates."""
+    inner = unwrapped(controller)
+    return (
+        _design(as_controller("controller", inner.controller)) if isinstance(inner, CertifiedMPC) else inner
+    )
+
+
+def _takes_parameters(design: BaseController) -> bool:
+    """A user's function may leave out the options that it has no use for."""
+    if isinstance(design, UserController):
+        options = inspect.signature(design.controller.plan).parameters
+        return "parameters" in options or any(
+            option.kind is option.VAR_KEYWORD for option in options.values()
+        )
+    return True
+
+
+def _has_own_values(design: BaseController, name: str) -> bool:
+    """Whether an estimate would clash with the design's scenarios or forecast of this parameter."""
+    problem = design.problem
+    if name in problem.profiles and name not in problem.imported_profiles:
+        return True
+    if isinstance(design, ScenarioMPC):
+        return design.uncertainty is not None and name in (
+            *design.uncertainty.constant,
+            *design.uncertainty.per_step,
+        )
+    if isinstance(design, DoMPCController):
+        return design.design.nlp.combinations > 1 and name in design.design.variables.layouts["p"]
+    return isinstance(design, TubeMPC)

@@ -1,16 +1,34 @@
 """What a controller is told of the state."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.checks import as_array
 from drmpc._shared.types import Array, Indices
-from drmpc.estimation.ekf import Estimator
+from drmpc.estimation.ekf import Belief, Estimator, ExtendedKalmanFilter, Update
 from drmpc.estimation.sensor import Sensor
-from drmpc.estimation.state_error import ErrorSource, PilotErrors, gaussian
+from drmpc.estimation.state_error import PilotErrors
+from drmpc.modeling.covariance import without_round_off
+from drmpc.modeling.state_error import JointCovariance, StateError
 from drmpc.studies.episode_draws import EpisodeDraws
 from drmpc.studies.plant import Plant
+
+_ROUND_OFF = 1e-9  # A covariance that must change by more, relative to its largest entry, is wrong.
+
+
+class Told(NamedTuple):
+    """What goes to the controller along with one state.
+
+    Attributes:
+        error: For the certificates.
+        constants: The estimates by name that it is to plan with.
+    """
+
+    error: JointCovariance | StateError
+    constants: Mapping[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +45,10 @@ class Sensing:
     estimator: Estimator | None
     pilot: PilotErrors | None = None
 
+    @property
+    def estimates_constants(self) -> bool:
+        return isinstance(self.estimator, ExtendedKalmanFilter) and bool(self.estimator.constants)
+
 
 class Observer:
     """Senses the episodes of one batch."""
@@ -41,10 +63,8 @@ class Observer:
             guesses = (drawn.x0 - drawn.errors[0])[plant.seen]
             self._updates = [sensing.estimator.start(guess.copy()) for guess in guesses.T]
 
-    def look(
-        self, step: int, x: Array, u: Array, p: Array, live: Indices
-    ) -> tuple[Array, dict[int, ErrorSource]]:
-        """The states that the controller is given, and by episode what is known of their error."""
+    def look(self, step: int, x: Array, u: Array, p: Array, live: Indices) -> tuple[Array, dict[int, Told]]:
+        """The states that the controller is given, and by episode what else it is told."""
         sensor = self._sensing.sensor
         pilot = self._sensing.pilot
         error = live_columns(self._drawn.errors[step], live)
@@ -52,10 +72,10 @@ class Observer:
             return (x - error)[self._seen], {}
 
         y = sensor.read(x, u, p) + live_columns(self._drawn.noise[step], live)
-        errors = {} if pilot is None else dict.fromkeys(live.tolist(), pilot.at(step))
+        told = {} if pilot is None else dict.fromkeys(live.tolist(), Told(pilot.at(step), {}))
         if self._sensing.estimator is None:
             readings = [sensor.layout.labels.index(label) for label in self._labels]
-            return y[readings] - error[self._seen], errors
+            return y[readings] - error[self._seen], told
 
         given = np.empty((len(self._seen), len(live)))
         for column, episode in enumerate(live.tolist()):
@@ -65,10 +85,27 @@ class Observer:
             if covariance is None:
                 continue
             if np.isfinite(covariance).all():
-                errors[episode] = gaussian(covariance)
+                told[episode] = self._told(self._updates[episode], covariance)
             else:
                 given[:, column] = np.nan
-        return given, errors
+        return given, told
+
+    def _told(self, update: Update, covariance: Array) -> Told:
+        estimator = self._sensing.estimator
+        if not isinstance(update, Belief):
+            return Told(JointCovariance(_tidied(covariance), {}), {})
+        if not update.constants:
+            return Told(JointCovariance(covariance, {}), {})
+        joint = update.covariance
+        is_withheld = isinstance(estimator, ExtendedKalmanFilter) and not estimator.pass_constants
+        return Told(joint, {} if is_withheld else joint.constants)
+
+
+def _tidied(covariance: Array) -> Array:
+    """Another filter's covariance without its round-off. One that is further off stays, for `plan` to refuse."""
+    tidy = without_round_off(covariance)
+    is_close = np.abs(tidy - covariance).max() <= _ROUND_OFF * np.abs(covariance).max()
+    return tidy if is_close else covariance
 
 
 def _read_estimate(result: object, size: int) -> tuple[Array, Array | None]:

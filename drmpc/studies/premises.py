@@ -54,7 +54,8 @@ def _lasting_rows(loop: Loop, facts: PlanFacts) -> set[str]:
     own = _own_uncertainty(loop)
     # A Python function and an estimator have no structure to read, so through them a draw may reach any row.
     is_opaque = plant.is_function or loop.sensing.estimator is not None
-    if (is_opaque and truth.lasting) or (own is None and facts.has_lasting_draws):
+    is_hidden = own is None and facts.has_lasting_draws
+    if (is_opaque and truth.lasting) or is_hidden or loop.sensing.estimates_constants:
         return set(plant.problem.rows)
     rows = _reached(plant.problem, truth)
     return rows if own is None else rows | _reached(loop.controller.problem, own)

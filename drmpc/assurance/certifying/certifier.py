@@ -10,6 +10,7 @@ import numpy as np
 
 from drmpc._shared.cache import Cache
 from drmpc.assurance.certifying.coverage import Coverage
+from drmpc.assurance.certifying.estimated import check_estimated, estimated_constants, with_state_error
 from drmpc.assurance.certifying.forecasts import check_known_values, check_profiles
 from drmpc.assurance.certifying.margins import MarginReader
 from drmpc.assurance.certifying.on_state import StateSpace
@@ -109,6 +110,7 @@ class Certifier:
     def observe(self, plan: Plan, samples: SampleSet) -> Observation:
         """The plan's margins on `samples`, which cover the steps of its `coverage`."""
         draws = samples.draws
+        check_estimated(estimated_constants(plan), self.uncertainty, self.requirement.space)
         check_known_values(plan, self.uncertainty, draws)
         if plan.replay is not None and (self.scope or plan.scope) == "first_step" and draws.steps > 1:
             plan = replace(
@@ -125,7 +127,7 @@ class Certifier:
 
     def _fresh_samples(self, plan: Plan, holdout: Holdout, attempt: int) -> SampleSet:
         key = (zlib.crc32(plan.x.tobytes()), attempt + _ATTEMPTS_PER_DEPTH * plan.certificate_depth)
-        return holdout.certifying(plan.step, self.coverage(plan).steps, key)
+        return with_state_error(plan, holdout.certifying(plan.step, self.coverage(plan).steps, key))
 
     def certify(
         self, plan: Plan, holdout: Holdout | None = None, attempt: int = 0, share: float = 1.0
@@ -169,7 +171,7 @@ class Certifier:
             notes.append("Rollouts left the given support, so it was widened to infinity on that side.")
         if entries.certain.all():
             notes.append("Nothing uncertain reaches any constraint, so each risk is 0 or 1.")
-        if lasting := self.uncertainty.lasting:
+        if lasting := dict.fromkeys((*self.uncertainty.lasting, *estimated_constants(plan))):
             notes.append(
                 f"The figures take {', '.join(lasting)} as drawn anew for this plan. A running loop keeps meeting "
                 "the same draw, so they do not add up to its rate: certify its episodes with dr.audit."

@@ -1,7 +1,7 @@
 """Counts the independent draws that reach each margin.
 
 A draw is one named quantity at one step. A constant, the error of a state and a recorded trajectory are one draw
-each, however many steps they act on.
+each, however many steps they act on. An estimator's error is one draw as a whole, since its entries are correlated.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,13 @@ from drmpc.risk.certificates.margin_table import DrawCounts
 
 
 def count_draws(
-    problem: ControlProblem, uncertainty: Uncertainty, draws: Draws, *, feedback: bool, steps: int
+    problem: ControlProblem,
+    uncertainty: Uncertainty,
+    draws: Draws,
+    *,
+    feedback: bool,
+    steps: int,
+    estimated: tuple[str, ...] | None = None,
 ) -> DrawCounts:
     """The draws behind the entries of a rollout.
 
@@ -25,6 +31,7 @@ def count_draws(
         draws: Samples of it. They may hold quantities that it does not name, which then count as one more.
         feedback: Whether the inputs after the first react to the state.
         steps: How many steps are replayed.
+        estimated: As in `SampleSet`.
     """
     model = problem.model
     influence = problem.influence
@@ -37,15 +44,21 @@ def count_draws(
         per_entry += reached
         in_all += int(reached.any())
 
-    for states in _groups(
-        model.states, uncertainty.initial_state, np.asarray(draws.initial_state.any(axis=1))
-    ):
-        add_single(influence.of_state(states, steps, feedback=feedback))
+    def reached_by_lasting(group: Mask) -> Mask:
+        return np.logical_or.accumulate(influence.of_parameters(group, steps, feedback=feedback), axis=1)
 
-    once = uncertainty.lasting
+    uncertain_states = np.asarray(draws.initial_state.any(axis=1))
+    joint = _mask(model.parameters, estimated or ())
+    if estimated is None:
+        for states in _groups(model.states, uncertainty.initial_state, uncertain_states):
+            add_single(influence.of_state(states, steps, feedback=feedback))
+    else:
+        add_single(influence.of_state(uncertain_states, steps, feedback=feedback) | reached_by_lasting(joint))
+
+    once = tuple(dict.fromkeys((*uncertainty.lasting, *(estimated or ()))))
     for group in _groups(model.parameters, once, np.isin(parameters, draws.constant_index)):
-        lags = influence.of_parameters(group, steps, feedback=feedback)
-        add_single(np.logical_or.accumulate(lags, axis=1))
+        if not (group & joint).any():
+            add_single(reached_by_lasting(group))
 
     each_step = [name for name in uncertainty.per_step if name not in uncertainty.trajectories]
     drawn = np.isin(parameters, draws.per_step_index) & ~_mask(model.parameters, uncertainty.trajectories)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from drmpc.assurance.certifying.estimated import estimated_constants
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem, Draws, Uncertainty
 from drmpc.modeling.drawn_names import WAY_FORWARD, check_not_drawn
@@ -26,7 +27,7 @@ def check_known_values(plan: Plan, uncertainty: Uncertainty, draws: Draws) -> No
         return
     for name in (*uncertainty.constant, *uncertainty.per_step):
         place = model.parameters[name]
-        if (known[:, place] == model.nominal[place]).all():
+        if name in estimated_constants(plan) or (known[:, place] == model.nominal[place]).all():
             continue
         if name not in plan.problem.imported_profiles:
             check_not_drawn("the plan's known parameters", [name], uncertainty)

@@ -77,10 +77,18 @@ class MarginReader:
             uncertain_states,
             draws.constant_index,
             draws.per_step_index,
+            samples.estimated,
         )
         return self._counts.get(
             key,
-            lambda: count_draws(plan.problem, samples.uncertainty, draws, feedback=feedback, steps=steps),
+            lambda: count_draws(
+                plan.problem,
+                samples.uncertainty,
+                draws,
+                feedback=feedback,
+                steps=steps,
+                estimated=samples.estimated,
+            ),
         )
 
 

@@ -29,12 +29,16 @@ class SampleSet:
         draws: The samples. Those of a flat recorded series are windows that may overlap.
         strides: For each step, the distance between samples that share no row up to that step.
         most: The most samples that may be asked for in their place.
+        seed: Fixes what is drawn along with them. No other set has it.
+        estimated: If the state's error is an estimator's, the constants that are drawn jointly with it.
     """
 
     uncertainty: Uncertainty
     draws: Draws
     strides: Indices
     most: int | None = None
+    seed: tuple[int, ...] = ()
+    estimated: tuple[str, ...] | None = None
 
 
 def most_samples(problem: ControlProblem) -> int:
@@ -111,10 +115,11 @@ class Holdout:
         if STEP in free:
             windows = np.arange(steps)[:, None] + spacing * np.arange(count)
             rows[STEP] = free[STEP][windows % len(free[STEP])]
-        rng = np.random.default_rng([*key, *self._stream])
+        seed = (*key, *self._stream)
+        rng = np.random.default_rng(seed)
         source = self.uncertainty.from_step(clock, steps)
         draws = source.draw(self._problem.model, count, steps, rng, rows=rows)
-        return SampleSet(self.uncertainty, draws, _strides(steps, spacing), most_samples(self._problem))
+        return SampleSet(self.uncertainty, draws, _strides(steps, spacing), most_samples(self._problem), seed)
 
     def _layout(self, free: Mapping[str, Indices], steps: int) -> tuple[int, int]:
         """The number of samples, and the distance between their first rows in a flat series.

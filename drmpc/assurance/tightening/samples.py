@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from drmpc.assurance.certifying.certifier import Certifier, Observation
+from drmpc.assurance.certifying.estimated import with_state_error
 from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
 from drmpc.control.planning_data import PlanningData, merged
@@ -38,7 +39,7 @@ class StepSamples:
         holdout = certifier.holdout(plan.planning_data, tuning=self._needs_tuning(plan))
         self.planning_data = merged((*plan.planning_data, holdout.tuning_data), self.planning_data)
         if plan.draws is None or not self._on_scenarios:
-            return certifier.observe(plan, holdout.tuning(plan.step, steps))
+            return certifier.observe(plan, with_state_error(plan, holdout.tuning(plan.step, steps)))
         draws = replace(plan.draws, per_step=plan.draws.per_step[:steps])
         return certifier.observe(
             plan, SampleSet(holdout.uncertainty, draws, strides=np.ones(steps, np.int64))
