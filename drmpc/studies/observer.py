@@ -94,11 +94,10 @@ class Observer:
         estimator = self._sensing.estimator
         if not isinstance(update, Belief):
             return Told(JointCovariance(_tidied(covariance), {}), {})
-        if not update.constants:
+        if not (isinstance(estimator, ExtendedKalmanFilter) and estimator.constants):
             return Told(JointCovariance(covariance, {}), {})
         joint = update.covariance
-        is_withheld = isinstance(estimator, ExtendedKalmanFilter) and not estimator.pass_constants
-        return Told(joint, {} if is_withheld else joint.constants)
+        return Told(joint, joint.constants if estimator.pass_constants else {})
 
 
 def _tidied(covariance: Array) -> Array:
