@@ -101,6 +101,7 @@ def test_the_whole_error_is_one_draw():
         )
     ]
     assert counts == [3, 2, 1, 2]
+    assert "the estimate's error" in safe.plan([0, 0], covariance=P).certificate.covers
 
 
 @pytest.mark.parametrize("uncertainty", [NOISE, DOUBT])

@@ -48,16 +48,18 @@ def count_draws(
         return np.logical_or.accumulate(influence.of_parameters(group, steps, feedback=feedback), axis=1)
 
     uncertain_states = np.asarray(draws.initial_state.any(axis=1))
-    joint = _mask(model.parameters, estimated or ())
+    in_estimate = _mask(model.parameters, estimated or ())
     if estimated is None:
         for states in _groups(model.states, uncertainty.initial_state, uncertain_states):
             add_single(influence.of_state(states, steps, feedback=feedback))
     else:
-        add_single(influence.of_state(uncertain_states, steps, feedback=feedback) | reached_by_lasting(joint))
+        add_single(
+            influence.of_state(uncertain_states, steps, feedback=feedback) | reached_by_lasting(in_estimate)
+        )
 
     once = tuple(dict.fromkeys((*uncertainty.lasting, *(estimated or ()))))
     for group in _groups(model.parameters, once, np.isin(parameters, draws.constant_index)):
-        if not (group & joint).any():
+        if not (group & in_estimate).any():
             add_single(reached_by_lasting(group))
 
     each_step = [name for name in uncertainty.per_step if name not in uncertainty.trajectories]
@@ -66,7 +68,10 @@ def count_draws(
         lags = influence.of_parameters(group, steps, feedback=feedback)
         per_entry += np.cumsum(lags, axis=1)  # The entry at step j holds the draw of step j − lag.
         in_all += _steps_that_count(lags)
-    return DrawCounts(per_entry.ravel(), in_all, once, joint_names(model, uncertainty))
+    joint = joint_names(model, uncertainty)
+    if estimated is not None:
+        joint = (*joint, "the estimate's error")
+    return DrawCounts(per_entry.ravel(), in_all, once, joint)
 
 
 def over_whole_steps(problem: ControlProblem, own: DrawCounts, longer: DrawCounts) -> DrawCounts:
