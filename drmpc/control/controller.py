@@ -59,6 +59,7 @@ class BaseController(Frozen, ABC):
     Attributes:
         problem: The model, costs and constraints that its plans are about.
         takes_backoff: Whether `plan` has that option.
+        takes_parameters: Likewise.
         follows_backoff: Whether `backoff` can change its plans.
         planning_data: What is known beforehand of its plans' own `planning_data`. It serves only to refuse
             too little data early: hold-out rests on what each plan says.
@@ -66,6 +67,7 @@ class BaseController(Frozen, ABC):
 
     problem: ControlProblem
     takes_backoff: bool = True
+    takes_parameters: bool = True
     follows_backoff: bool = True
     planning_data: PlanningData = ()
 
@@ -128,6 +130,7 @@ class UserController(BaseController):
         options = inspect.signature(controller.plan).parameters
         takes_any = any(option.kind is option.VAR_KEYWORD for option in options.values())
         self.takes_backoff = takes_any or "backoff" in options
+        self.takes_parameters = takes_any or "parameters" in options
         self.follows_backoff = self.takes_backoff
         self._takes_guess = "guess" in options
         self._freeze()

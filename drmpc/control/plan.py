@@ -14,6 +14,7 @@ from drmpc.control.planning_data import PlanningData
 from drmpc.control.verdict import Verdict
 from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
 from drmpc.modeling.peaks import peak_margins
+from drmpc.modeling.state_error import StateError
 from drmpc.risk.certificates.certificate import Certificate
 
 # (plans, steps) -> what a reader of a certificate should know of their first `steps` steps, or of all if None
@@ -77,6 +78,7 @@ class Plan:
         certificate: The bounds on its risk, if a certified controller made it.
         verdict: Whether that risk is allowed, and if not, why.
         recovery: If the solve failed, the plan that violates least. Apply its `u`, and pass it as `previous`.
+        state_error: The error of `x`, and of constants estimated with it, if it was made with `covariance=`.
         planning_data: The samples that had a say in it. Certificates hold these recorded rows out.
         certificate_depth: How many layers of certificates a user's wrappers saw while they chose it. A further
             certificate draws other samples than those did.
@@ -123,6 +125,7 @@ class Plan:
     certificate: Certificate | None = None
     verdict: Verdict | None = None
     recovery: "Plan | None" = None
+    state_error: StateError | None = None
     planning_data: PlanningData = ()
     certificate_depth: int = 0
     draws: Draws | None = None

@@ -201,7 +201,13 @@ class Belief:
         layout = self._ekf.model.parameters
         p = np.empty(layout.size)
         p[self._ekf._uncertain] = self._mean[self._parameters]
-        return EstimatedConstants({name: p[layout[name]] for name in self._ekf.constants})
+        deviations = np.empty(layout.size)
+        deviations[self._ekf._uncertain] = np.sqrt(np.maximum(np.diag(self._covariance)[self._parameters], 0))
+        places = {name: layout[name] for name in self._ekf.constants}
+        return EstimatedConstants(
+            {name: p[place] for name, place in places.items()},
+            {name: deviations[place] for name, place in places.items()},
+        )
 
     @property
     def covariance(self) -> JointCovariance:

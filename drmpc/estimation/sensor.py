@@ -10,6 +10,7 @@ from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array
 from drmpc.modeling import Model, Uncertainty
 from drmpc.modeling.expressions.layout import Layout, by_name
+from drmpc.modeling.samplers import is_normal
 
 # The noise of each measured state or output: a standard deviation, or any per-step source of `Uncertainty`.
 Measure = Mapping[str, object]
@@ -22,6 +23,7 @@ class Sensor(Frozen):
         model: The model.
         layout: Where each measured quantity stands in a reading.
         noise: The noise of each, as `per_step` sources.
+        is_normal: Whether all of it is known to be normal.
     """
 
     def __init__(self, model: Model, measure: Measure) -> None:
@@ -36,6 +38,7 @@ class Sensor(Frozen):
         self.noise = Uncertainty(
             per_step={name: _source(name, measure[name], widths[name]) for name in measure}
         )
+        self.is_normal = all(isinstance(noise, Real) or is_normal(noise) for noise in measure.values())
         # Uncertainty draws a model's parameters, so the noise gets a model of its own. The spaces keep its
         # names apart from the user's.
         self._carrier = Model.discrete(

@@ -1,7 +1,7 @@
 """A plant's equations, with named states, inputs, parameters and outputs."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import casadi as ca
@@ -14,7 +14,7 @@ from drmpc._shared.types import Array, Values
 from drmpc.modeling import conversions
 from drmpc.modeling.adaptive import AdaptiveIntegrator
 from drmpc.modeling.doubling import fixed_step, refine, refined_step
-from drmpc.modeling.dynamics import METHODS, Dynamics
+from drmpc.modeling.dynamics import METHODS, Dynamics, has_no_jumps
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
 from drmpc.modeling.expressions.layout import Layout, Names, by_name, is_vector
 from drmpc.modeling.expressions.symbols import (
@@ -464,6 +464,21 @@ class Model(Frozen):
             z: The algebraic variables.
         """
         return self._named(x, u, p, z) | split(self.outputs, self._outputs(x, u, p, z))
+
+    @symbolic
+    def is_affine_in(self, parameters: Iterable[str]) -> bool:
+        """Whether its equations and outputs are affine in the states and some parameters together.
+
+        Args:
+            parameters: Their names.
+        """
+        x, _, p, z = symbols = self.symbols()
+        unknowns = ca.vertcat(x, z, *(p[self.parameters[name]] for name in parameters))
+        functions = (self.dynamics.f, self.dynamics.g, self._outputs)
+        return all(
+            has_no_jumps(function) and not ca.depends_on(ca.jacobian(function(*symbols), unknowns), unknowns)
+            for function in functions
+        )
 
     def _named(self, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> dict[str, ca.SX]:
         return (

@@ -159,3 +159,9 @@ def _from_density(source: "gaussian_kde", rng: np.random.Generator, total: int, 
 
 def _from_function(source: DrawingFunction, rng: np.random.Generator, total: int, size: int) -> ArrayLike:
     return source(rng, total)
+
+
+def is_normal(source: object) -> bool:
+    """Whether a source is known to be normal. Functions and recorded data are not."""
+    family = getattr(source, "dist", source)
+    return type(family).__name__ in ("norm_gen", "multivariate_normal_frozen", "Normal", "StandardNormal")

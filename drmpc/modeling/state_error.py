@@ -1,6 +1,6 @@
 """The error of an estimated state, and of the constants that are estimated with it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
@@ -20,7 +20,38 @@ if TYPE_CHECKING:
 
 
 class EstimatedConstants(FrozenDict[str, Array]):
-    """A filter's estimates by name. The type tells a certificate that they are not known exactly."""
+    """A filter's estimates by name. The type tells a plan that they are not known exactly.
+
+    Args:
+        estimates: The values.
+        deviations: By name, the standard deviations of their errors.
+    """
+
+    def __init__(self, estimates: Mapping[str, Array], deviations: Mapping[str, Array]) -> None:
+        super().__init__(estimates)
+        self.deviations = FrozenDict(deviations)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:  # type: ignore[override]
+        return EstimatedConstants, (dict(self), self.deviations)
+
+    def only(self, names: Iterable[str]) -> "EstimatedConstants":
+        """The estimates of these names."""
+        return EstimatedConstants({name: self[name] for name in names}, self.deviations)
+
+    def into(self, scenarios: Draws, weights: Array, model: Model) -> Draws:
+        """`scenarios` in which each estimated constant has the estimate as its mean, and no more than its doubt."""
+        values = scenarios.constant.copy()
+        for name, estimate in self.items():
+            entries = range(model.np)[model.parameters[name]]
+            for index, mean, deviation in zip(entries, estimate, self.deviations[name], strict=True):
+                if index not in scenarios.constant_index:
+                    continue
+                row = values[scenarios.constant_index.index(index)]
+                row -= weights @ row
+                spread = np.sqrt(weights @ row**2)
+                row *= deviation / spread if spread > deviation else 1.0
+                row += mean
+        return replace(scenarios, constant=values)
 
 
 @dataclass(frozen=True, eq=False)

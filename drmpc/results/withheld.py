@@ -4,6 +4,9 @@ from collections.abc import Mapping
 
 LASTING_DRAW = "the loop keeps meeting the same uncertain constant or recorded trajectory"
 STATE_ERROR = "the state has an error that no filter's covariance describes"
+APPROXIMATE_FILTER = (
+    "a filter's covariance describes its error only for a linear plant with normal noise that does not shift"
+)
 OTHER_CONSTRAINT = "the controller certified another constraint than the one that is judged"
 
 

@@ -1,7 +1,6 @@
 """Asks a controller for the inputs of several episodes, and applies the rule for failed solves."""
 
 from collections.abc import Mapping
-from functools import partial
 from time import perf_counter
 from typing import Protocol
 
@@ -113,16 +112,11 @@ class Planner:
 
 
 class BatchActor:
-    """An `Actor` that runs a plain policy on all episodes at once, and makes no plans.
-
-    Episodes that each have their own estimates of constants cannot run at once, so a `Planner` takes them over.
-    """
+    """An `Actor` that runs a plain policy on all episodes at once, and makes no plans."""
 
     def __init__(self, controller: PolicyController, rule: FailureRule, count: int, steps: int) -> None:
         problem = controller.problem
         self._policy = controller.start_episodes(count)
-        self._make_planner = partial(Planner, controller, rule, count, steps, None)
-        self._planner: Planner | None = None
         self._stops = rule == "stop"
         self._count = count
         self._x = np.zeros((problem.model.nx, count))
@@ -134,12 +128,6 @@ class BatchActor:
         self.certificates: CertificateLog | None = None
 
     def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
-        if step == 0 and any(entry.constants for entry in told.values()):
-            self._planner = self._make_planner()
-            self.statuses = self._planner.statuses
-            self.times = self._planner.times
-        if self._planner is not None:
-            return self._planner.act(step, x, live, told)
         chosen = slice(None) if len(live) == self._count else live
         self._x[:, chosen] = x
         started = perf_counter()

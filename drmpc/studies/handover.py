@@ -1,6 +1,5 @@
-"""Hands an estimate's constants to the controller and its error to the certificates, or refuses."""
+"""Hands an estimate's constants to the controller and its error to the certificates."""
 
-import inspect
 from abc import abstractmethod
 
 from drmpc._shared.types import Array, Parameters, Values
@@ -8,9 +7,8 @@ from drmpc.adapters.dompc.controller import DoMPCController
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube import TubeMPC
 from drmpc.control import BaseController, Plan, as_controller
-from drmpc.control.controller import UserController
 from drmpc.control.scenario.mpc import ScenarioMPC
-from drmpc.modeling.state_error import JointCovariance, StateError
+from drmpc.modeling.state_error import EstimatedConstants, JointCovariance, StateError
 from drmpc.studies.observer import Told
 
 NEEDS_EXACT_STATE = (
@@ -55,7 +53,6 @@ class Handover:
         self._controller = controller
         self._design = _design(controller)
         self.takes_error = isinstance(unwrapped(controller), CertifiedMPC)
-        self._takes_parameters = _takes_parameters(self._design)
 
     def plan(self, x: Array, previous: Plan | None, told: Told | None) -> Plan:
         if told is None:
@@ -63,20 +60,14 @@ class Handover:
         informed = _with_error(self._controller, told.error)
         return informed.plan(x, previous=previous, parameters=self._parameters(told) or None)
 
-    def _parameters(self, told: Told) -> dict[str, Array]:
-        """The estimated constants that the controller has a use for."""
-        problem = self._controller.problem
-        names = [name for name in told.constants if name in problem.model.parameters]
-        if not names or not self._takes_parameters:
+    def _parameters(self, told: Told) -> Parameters:
+        """The estimated constants that the controller can plan with."""
+        if not isinstance(told.constants, EstimatedConstants) or not self._design.takes_parameters:
             return {}
-        if taken := [name for name in names if _has_own_values(self._design, name)]:
-            raise ValueError(
-                f"the filter estimates {taken}, but the controller has scenarios or a profile of its own for them, "
-                "so it cannot plan with the estimate. Leave them out there: a CertifiedMPC around it tightens by "
-                "the filter's doubt. Or keep the controller as it is, with "
-                "ExtendedKalmanFilter(..., pass_constants=False)"
-            )
-        return {name: told.constants[name] for name in names}
+        known = self._controller.problem.model.parameters
+        return told.constants.only(
+            name for name in told.constants if name in known and not _keeps_own_values(self._design, name)
+        )
 
 
 class _WithError(BaseController):
@@ -116,26 +107,13 @@ def _design(controller: BaseController) -> BaseController:
     )
 
 
-def _takes_parameters(design: BaseController) -> bool:
-    """A user's function may leave out the options that it has no use for."""
-    if isinstance(design, UserController):
-        options = inspect.signature(design.controller.plan).parameters
-        return "parameters" in options or any(
-            option.kind is option.VAR_KEYWORD for option in options.values()
-        )
-    return True
-
-
-def _has_own_values(design: BaseController, name: str) -> bool:
-    """Whether an estimate would clash with the design's scenarios or forecast of this parameter."""
+def _keeps_own_values(design: BaseController, name: str) -> bool:
+    """Whether the design has a profile, draws at each step, a tree or a tube that no estimate can replace."""
     problem = design.problem
     if name in problem.profiles and name not in problem.imported_profiles:
         return True
     if isinstance(design, ScenarioMPC):
-        return design.uncertainty is not None and name in (
-            *design.uncertainty.constant,
-            *design.uncertainty.per_step,
-        )
+        return design.uncertainty is not None and name in design.uncertainty.per_step
     if isinstance(design, DoMPCController):
         return design.design.nlp.combinations > 1 and name in design.design.variables.layouts["p"]
     return isinstance(design, TubeMPC)

@@ -90,7 +90,8 @@ class Loop:
     @property
     def is_plain_policy(self) -> bool:
         """Whether episodes can run without making plans."""
-        return isinstance(self.controller, PolicyController) and not callable(self.on_failure)
+        needs_plans = callable(self.on_failure) or self.sensing.estimates_constants
+        return isinstance(self.controller, PolicyController) and not needs_plans
 
     def has_state_error(self, records: Records) -> bool:
         """Whether the controller was ever given another state than the true one."""

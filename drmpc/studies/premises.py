@@ -12,6 +12,7 @@ from drmpc._shared.types import Array, Mask
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube import TubeMPC
 from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.samplers import is_normal
 from drmpc.results import withheld
 from drmpc.results.records import PlanFacts, Records
 from drmpc.studies.handover import unwrapped
@@ -29,6 +30,7 @@ def withheld_rows(loop: Loop, records: Records, facts: PlanFacts) -> dict[str, s
     problem = loop.plant.problem
     lasting = _lasting_rows(loop, facts)
     unknown_error = _has_unknown_error(loop, records)
+    is_approximate = loop.sensing.estimator is not None and not _is_linear_and_normal(loop)
     certified = _certified_rows(loop, records)
     reasons = {}
     for row in (problem.rows[index] for index in loop.plant.judged):
@@ -38,6 +40,8 @@ def withheld_rows(loop: Loop, records: Records, facts: PlanFacts) -> dict[str, s
             reasons[row] = withheld.LASTING_DRAW
         elif unknown_error:
             reasons[row] = withheld.STATE_ERROR
+        elif is_approximate:
+            reasons[row] = withheld.APPROXIMATE_FILTER
     return reasons
 
 
@@ -85,6 +89,19 @@ def _has_unknown_error(loop: Loop, records: Records) -> bool:
     if is_filtered and not sensing.sensor.noise.trajectories:
         return False
     return loop.has_state_error(records)
+
+
+def _is_linear_and_normal(loop: Loop) -> bool:
+    """Whether a Kalman filter's covariance can be the law of its error, given all that it has seen."""
+    truth = loop.sampler.uncertainty
+    sensor = loop.sensing.sensor
+    sources = [*truth.constant.values(), *truth.per_step.values(), *truth.initial_state.values()]
+    is_unshifted = type(truth) is Uncertainty
+    has_normal_noise = sensor is not None and sensor.is_normal and all(map(is_normal, sources))
+    is_linear = not loop.plant.is_function and loop.plant.model.is_affine_in(
+        [*truth.constant, *truth.per_step]
+    )
+    return is_unshifted and has_normal_noise and is_linear
 
 
 def _certified_rows(loop: Loop, records: Records) -> set[str]:

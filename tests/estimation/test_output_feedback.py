@@ -200,11 +200,31 @@ def test_a_study_tracks_without_offset():
         assert offset(controller, pass_constants=False) == pytest.approx(0.6, abs=0.01)
 
 
-def test_scenarios_of_an_estimated_constant_are_refused_with_the_way_forward():
+def test_scenarios_of_an_estimated_constant_follow_the_filter():
     robust = dr.ScenarioMPC(FREE, dr.Uncertainty(constant={"d": [-0.5, 0.5]}))
-    with pytest.raises(ValueError, match="pass_constants=False"):
-        offset(robust)
+    assert offset(robust) == pytest.approx(0, abs=0.01)
     assert offset(robust, pass_constants=False) == pytest.approx(0.6, abs=0.01)
+
+    update = kalman().start([0, 0])
+    for reading in (0.0, 0.4):
+        x, _ = update({"a": [reading]}, None if reading == 0 else [0.0])
+    scenarios = robust.plan(x, parameters=update.constants).draws.constant
+    assert scenarios.mean() == pytest.approx(update.constants["d"][0])
+    assert scenarios.std() == pytest.approx(np.sqrt(update.covariance.matrix[-1, -1]))
+
+
+@pytest.mark.parametrize(
+    ("true", "is_exact"),
+    [
+        (NOISE, True),
+        (dr.shift(NOISE, mean=0.2), False),
+        (dr.Uncertainty(per_step={"w": stats.laplace(0, 0.07)}), False),
+    ],
+)
+def test_a_filter_gives_a_closed_loop_sum_only_where_it_is_exact(true, is_exact):
+    ekf = dr.ExtendedKalmanFilter(PROBLEM, NOISE, {"a": 0.1})
+    run = dr.simulate(certified(), true, estimator=ekf, x0=[0, 0], steps=2)["controller"]
+    assert run.withheld == ({} if is_exact else {"top": withheld.APPROXIMATE_FILTER})
 
 
 def test_a_controller_without_parameters_is_not_given_any():
@@ -263,5 +283,4 @@ def test_a_do_mpc_design_gets_the_estimate_unless_it_has_a_tree_over_it():
         ].states[0, -1]
 
     assert last_state(design([0.0])) == pytest.approx(2, abs=0.01)
-    with pytest.raises(ValueError, match="pass_constants=False"):
-        last_state(design([-0.5, 0.5]))
+    assert abs(last_state(design([-0.5, 0.5])) - 2) > 0.1  # A tree keeps its own values.

@@ -194,3 +194,17 @@ def test_a_pandas_row_is_read_by_name_and_a_mapping_may_hold_samples():
     assert_allclose(dr.ScenarioMPC(dr.ControlProblem(model, 1)).plan(row).x, [1, 2])
     with pytest.raises(ValueError, match="none for level"):
         model.step(row.rename({"level": "Level"}), [0])
+
+
+@pytest.mark.parametrize(
+    ("rate", "drawn", "is_affine"),
+    [
+        (lambda v: v.a * v.x + v.u**2, [], True),
+        (lambda v: v.a * v.x + v.u, ["a"], False),
+        (lambda v: v.x**2 + v.u, [], False),
+        (lambda v: (v.x > 1) + v.u, [], False),
+    ],
+)
+def test_a_model_knows_in_what_it_is_affine(rate, drawn, is_affine):
+    model = dr.Model.discrete(lambda v: {"x": rate(v)}, states=["x"], inputs=["u"], parameters={"a": 1.0})
+    assert model.is_affine_in(drawn) == is_affine

@@ -169,6 +169,11 @@ class Certifier:
             )
         if not np.array_equal(entries.ends, self.requirement.ends(dict.fromkeys(problem.rows, steps))):
             notes.append("Rollouts left the given support, so it was widened to infinity on that side.")
+        if plan.state_error is not None:
+            notes.append(
+                "The error of the state is one draw, taken as it was given. A shift that lasts, or noise that is not "
+                "normal, changes a filter's true error, and that is not covered."
+            )
         if entries.certain.all():
             notes.append("Nothing uncertain reaches any constraint, so each risk is 0 or 1.")
         if lasting := dict.fromkeys((*self.uncertainty.lasting, *estimated_constants(plan))):

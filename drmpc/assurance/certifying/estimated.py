@@ -1,7 +1,7 @@
 """Plans from an estimated state. They carry its error, so every certificate of them samples it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,28 +12,16 @@ from drmpc.modeling import Uncertainty
 from drmpc.modeling.state_error import StateError
 
 _ERROR_STREAM = 7_000_004  # Neither a controller's seed nor the other draws share it.
-_PLAN_FIELDS = [entry.name for entry in fields(Plan)]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class EstimatedPlan(Plan):
-    """A plan that was made with `covariance=`.
-
-    Attributes:
-        state_error: The error of `x`, and of the constants that were estimated with it.
-    """
-
-    state_error: StateError = field(kw_only=True)
 
 
 def estimated_constants(plan: Plan) -> tuple[str, ...]:
     """The parameters that are drawn around a filter's estimate."""
-    return tuple(plan.state_error.constants) if isinstance(plan, EstimatedPlan) else ()
+    return () if plan.state_error is None else tuple(plan.state_error.constants)
 
 
 def with_state_error(plan: Plan, samples: SampleSet) -> SampleSet:
     """`samples` with the plan's own state error, if it has one. It is as fresh, or as lasting, as they are."""
-    if not isinstance(plan, EstimatedPlan):
+    if plan.state_error is None:
         return samples
     rng = np.random.default_rng([_ERROR_STREAM, *samples.seed])
     draws = plan.state_error.into(samples.draws, plan.problem.model, rng)
@@ -81,7 +69,5 @@ class OnEstimate(BaseController):
         return self._marked(plan)
 
     def _marked(self, plan: Plan) -> Plan:
-        values = {name: vars(plan)[name] for name in _PLAN_FIELDS}
-        if plan.recovery is not None:
-            values["recovery"] = self._marked(plan.recovery)
-        return EstimatedPlan(**values, state_error=self._error)
+        recovery = None if plan.recovery is None else self._marked(plan.recovery)
+        return replace(plan, state_error=self._error, recovery=recovery)

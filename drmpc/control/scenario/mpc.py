@@ -30,6 +30,7 @@ from drmpc.control.solvers.task import Task
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.drawn_names import check_not_drawn
+from drmpc.modeling.state_error import EstimatedConstants
 from drmpc.risk.sets.base import AmbiguitySet
 
 
@@ -216,7 +217,8 @@ class ScenarioMPC(BaseController):
             x: The state, as a flat array or a mapping by name.
             previous: The plan of the step before, failed or not. It carries the clock, the last input and the
                 warm start.
-            parameters: Known values or profiles that override the problem's for this call.
+            parameters: Known values or profiles that override the problem's for this call. The scenarios of a
+                constant follow its estimate in a filter's `update.constants`.
             backoff: What is added to the margins: a (row, horizon) array, or a mapping by row or constraint name.
             guess: An earlier plan of this same step, to solve again from.
 
@@ -267,13 +269,11 @@ class ScenarioMPC(BaseController):
             step = guess.step
             last_input = guess.last_input
         known = problem.parameters_at(step, overrides=parameters)
-        if parameters:
-            check_not_drawn("parameters", parameters, self.uncertainty)
 
         warm = self._warm_start(guess or previous, x, last_input, known)
         w = warm.shifted(weights) if guess is None else warm.w
         start = Start(w, warm.substeps, warm.curved, may_restart=guess is None)
-        draws = self._scenarios.at(step)
+        draws = self._scenarios_for(step, parameters)
         backoffs = problem.backoff_array(backoff)
         task = Task(self._stages, self._policy, x, last_input, known, draws, weights, backoffs, warm.gain)
         # After a recovery the solve is likely to fail again, and must then leave some of the budget.
@@ -290,6 +290,17 @@ class ScenarioMPC(BaseController):
         return replace(
             plan, recovery=self._as_recovery(plan, task, recovered, budget.used - plan.iterations, warm)
         )
+
+    def _scenarios_for(self, step: int, parameters: Parameters | None) -> Draws:
+        """The scenarios of a plan. They follow a filter's estimates; any other value would be replaced by them."""
+        draws = self._scenarios.at(step)
+        if not parameters or self.uncertainty is None:
+            return draws
+        if not isinstance(parameters, EstimatedConstants):
+            check_not_drawn("parameters", parameters, self.uncertainty)
+            return draws
+        check_not_drawn("parameters", parameters.keys() - self.uncertainty.constant.keys(), self.uncertainty)
+        return parameters.into(draws, self._scenarios.weights, self.problem.model)
 
     def _warm_start(self, earlier: Plan | None, x: Array, last_input: Array, known: Array) -> WarmStart:
         """What `earlier` left, if it fits. It may be another controller's, whose gain and substeps give way."""
