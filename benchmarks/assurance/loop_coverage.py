@@ -113,6 +113,7 @@ def count(source, name, repeats, steps, *, scenarios=10, **options):
             mpc,
             uncertainty,
             ambiguity=ambiguity,
+            space="margin",
             max_risk=MAX_RISK,
             samples=2000,
             seed=shared_seed,

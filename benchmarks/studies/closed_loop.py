@@ -1,6 +1,6 @@
 """The speed and memory of `simulate`, beside a loop of do-mpc's controller and `Simulator`.
 
-    python -m benchmarks.studies.closed_loop [mpc] [workers] [policy] [memory] [monitor] [--repeats 3]
+    python -m benchmarks.studies.closed_loop [mpc] [workers] [policy] [memory] [--repeats 3]
 
 Times are wall time, and each line is the median of the repeats, in which the peers take turns. Only a part of
 do-mpc's loop is timed, and scaled up; its set-up is left out.
@@ -139,34 +139,8 @@ def memory(repeats):
             line(label, f"{process.submit(study_memory, certified).result():.0f}")
 
 
-def monitor(repeats):
-    """Normal residuals change after 1,000 quiet steps, and are watched for 5,000 more."""
-    ball, runs, quiet, rng = dr.MMDBall(0.01), 20 * repeats, 1_000, np.random.default_rng(0)
-    changes = {
-        "none": lambda z: z,
-        "mean, to the edge of the ball": lambda z: z + dr.explain_radius(ball).mean_shift,
-        "mean + 0.25 sd": lambda z: z + 0.25,
-        "mean + 1 sd": lambda z: z + 1,
-        "spread × 1.3": lambda z: 1.3 * z,
-        "spread × 2": lambda z: 2 * z,
-        "5% outliers at 6 sd": lambda z: np.where(rng.random(len(z)) < 0.05, 6.0, z),
-    }
-    header("change", f"alarms in {runs} runs", "median delay, steps")
-    for name, change in changes.items():
-        alarms = []
-        for _ in range(runs):
-            watcher = dr.ShiftMonitor(rng.normal(size=5_000), ball)
-            watcher.observe(rng.normal(size=quiet))
-            for part in np.split(change(rng.normal(size=5_000)), 10):
-                if watcher.observe(part):
-                    break
-            alarms.append(watcher.alarm_at or np.inf)
-        delay = np.median(alarms) - quiet
-        line(name, np.isfinite(alarms).sum(), f"{delay:.0f}" if np.isfinite(delay) else "")
-
-
 def main():
-    parts = {part.__name__: part for part in (mpc, workers, policy, memory, monitor)}
+    parts = {part.__name__: part for part in (mpc, workers, policy, memory)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
