@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.checks import count
+from drmpc._shared.checks import count, known_names
 from drmpc._shared.types import Array, Parameters, Values
 from drmpc.adapters.dompc import listing, notes
-from drmpc.adapters.dompc.forecasts import read_forecast
-from drmpc.adapters.dompc.foreign import MpcOrBuilder, built, check_supported, flat
+from drmpc.adapters.dompc.followed import followed_problems
+from drmpc.adapters.dompc.following import reads_running_state
+from drmpc.adapters.dompc.foreign import MpcOrBuilder, built, check_supported
 from drmpc.adapters.dompc.isolation import Builder
 from drmpc.adapters.dompc.limits import Limit
 from drmpc.adapters.dompc.nlp import Nlp
@@ -20,6 +20,7 @@ from drmpc.adapters.dompc.prediction import discretisation_error
 from drmpc.adapters.dompc.reader import ACCURACY, Additions, DesignReader, read_additions
 from drmpc.adapters.dompc.recovery import Recovery
 from drmpc.adapters.dompc.solution import NlpSolution
+from drmpc.adapters.dompc.suppliers import ByClock, ByHistory
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.plan import clock
 from drmpc.modeling import Constraint, Uncertainty
@@ -38,6 +39,7 @@ def from_do_mpc(
     constraints: Mapping[str, Constraint | UserFunction] | None = None,
     tolerances: Mapping[str, ArrayLike] | None = None,
     profiles: Parameters | None = None,
+    true_profiles: Parameters | None = None,
     algebraic: Mapping[str, ArrayLike] | None = None,
     accuracy: float = ACCURACY,
 ) -> "DoMPCController":
@@ -53,12 +55,15 @@ def from_do_mpc(
         constraints: Others, as in `ControlProblem`. They are certified but cannot be tightened.
         tolerances: By name, the overshoot that counts as none.
         profiles: Values that replace those of `tvp_fun` and `p_fun`, as in `ControlProblem`.
+        true_profiles: What the plant of a study takes for parameters whose function reads the running controller.
+            The design keeps using its function.
         algebraic: Guesses that pick the root of a DAE. By default `mpc.z0`, moved inside its bounds.
         accuracy: The relative error of each step of the rollouts.
 
     Raises:
         TypeError: If `mpc` is no do-mpc `MPC`.
-        ValueError: If it is not set up, scales a parameter or has reordered rows, or if a name is unknown.
+        ValueError: If it is not set up, scales a parameter or has reordered rows, or if a name is unknown, or
+            if `tvp_fun` or `p_fun` reads something that no episode can have a copy of.
 
     Example:
         >>> import do_mpc
@@ -86,7 +91,7 @@ def from_do_mpc(
         algebraic=algebraic,
         accuracy=accuracy,
     )
-    return DoMPCController(mpc, additions)
+    return DoMPCController(mpc, additions, true_profiles)
 
 
 class DoMPCController(BaseController):
@@ -98,38 +103,50 @@ class DoMPCController(BaseController):
     Args:
         mpc: An `MPC` that is set up, or a function that builds one.
         additions: The options of `from_do_mpc`.
+        true_profiles: As in `from_do_mpc`.
 
     Attributes:
         problem: The design's model, costs and constraints. Its profiles follow `tvp_fun` and `p_fun`.
         design: What was read from the MPC.
+        supplier: Calls its `tvp_fun` and `p_fun`.
     """
 
-    def __init__(self, mpc: MpcOrBuilder, additions: Additions) -> None:
+    def __init__(
+        self, mpc: MpcOrBuilder, additions: Additions, true_profiles: Parameters | None = None
+    ) -> None:
         builder = Builder(mpc) if callable(mpc) else None
         finished: MPC = built(mpc)
         check_supported(finished)
         nlp = Nlp(finished)
-        latest = flat(finished.opt_p_num)
-        self._tvp = read_forecast(finished, "tvp_fun", latest[nlp.tvp], builder)
-        self._p = read_forecast(finished, "p_fun", latest[nlp.p], builder)
-        nominal = np.concatenate([self._tvp.first[0], self._p.first[0]])
-        self.design = DesignReader(finished, nlp, nominal, additions)
-        self.problem = self.design.problem.with_imported_profiles(self.imported_profiles(live=True))
+        true_profiles = by_name("true_profiles", true_profiles)
+        self.supplier = (
+            ByHistory(finished, nlp) if reads_running_state(finished) else ByClock(finished, nlp, builder)
+        )
+        self.design = DesignReader(finished, nlp, self.supplier.nominal, additions)
+        layouts = self.design.variables.layouts
+        known_names("true_profiles", true_profiles, [*layouts["tvp"], *layouts["p"]])
+        if isinstance(self.supplier, ByHistory):
+            self._planned, self.problem = followed_problems(
+                self.supplier.follower, self.design, true_profiles
+            )
+        elif true_profiles:
+            raise ValueError(
+                "true_profiles is for a tvp_fun or p_fun that reads the running controller, and these do not. "
+                "For a plant with other values, give the study a problem="
+            )
+        else:
+            self.problem = self.design.problem.with_imported_profiles(self._live_profiles(self.supplier))
+            self._planned = self.problem
         self._recovery = Recovery(self.design)
         self._freeze()
 
-    def imported_profiles(self, *, live: bool) -> dict[str, Callable[[float], Array]]:
-        """By name, the present value that `tvp_fun` or `p_fun` gives a parameter, as a function of time.
-
-        Args:
-            live: Whether they see later updates. If not, they keep their values, which is much faster.
-        """
+    def _live_profiles(self, supplier: ByClock) -> dict[str, Callable[[float], Array]]:
+        """By name, the present value that `tvp_fun` or `p_fun` gives a parameter, as a function of time."""
         profiles: dict[str, Callable[[float], Array]] = {}
-        for kind, forecast in (("tvp", self._tvp), ("p", self._p)):
+        for kind, forecast in supplier.forecasts.items():
             if forecast.varies:
-                source = forecast if live else forecast.snapshot()
                 layout = self.design.variables.layouts[kind]
-                profiles |= {name: source.profile(place) for name, place in layout.items()}
+                profiles |= {name: forecast.profile(place) for name, place in layout.items()}
         return profiles
 
     @property
@@ -140,7 +157,7 @@ class DoMPCController(BaseController):
     @property
     def combinations(self) -> Uncertainty:
         """The parameter values of the design's scenario tree, one recorded row for each combination."""
-        values = self._p.at(0)
+        values = self.supplier.at(0, self.problem.initial_input, None).p
         layout = self.design.variables.layouts["p"]
         return Uncertainty(constant={name: values[:, place] for name, place in layout.items()})
 
@@ -149,8 +166,14 @@ class DoMPCController(BaseController):
 
         Args:
             step: The clock, which is 0 at `mpc.t0`.
+
+        Raises:
+            ValueError: After step 0, if the design's functions read the running controller.
         """
-        return self._tvp.at(count("step", step, least=0))
+        step = count("step", step, least=0)
+        if step and isinstance(self.supplier, ByHistory):
+            raise ValueError("the design's functions read the running controller; see each plan's parameters")
+        return self.supplier.at(step, self.problem.initial_input, None).tvp
 
     def plan(
         self,
@@ -165,7 +188,8 @@ class DoMPCController(BaseController):
 
         Args:
             x: The state, as a flat array, a mapping by name, or a structure such as `mpc.x0`.
-            previous: The plan of the step before. It carries the clock, the last input and the warm start.
+            previous: The plan of the step before. It carries the clock, the last input, the warm start, and the
+                history that `tvp_fun` and `p_fun` may read.
             parameters: Known values that replace those of `tvp_fun` and `p_fun` for this call.
             backoff: The distance to keep from the limits: a (row, horizon) array, or a mapping by name.
                 It is left out at the steps that no input can move.
@@ -195,13 +219,16 @@ class DoMPCController(BaseController):
     def _read(
         self, x: Values, previous: Plan | None, parameters: Parameters | None, backoff: Values | None
     ) -> Solve:
-        problem = self.problem
+        problem = self._planned
         model = problem.model
         x = model.states.flatten("x", getattr(x, "master", x))  # A structure keeps its values there.
         step, before = clock(problem, previous)
         overrides = by_name("parameters", parameters)
-        given, known = self._parameters(x, before, step, overrides)
-        return Solve(self.design, problem, given, known, step, problem.backoff_array(backoff))
+        tvp, p, history = self.supplier.at(step, before, previous)
+        given, known = self._overridden(self.design.nlp.given(x, before, tvp, p), step, overrides)
+        if history is not None:
+            history = replace(history, given=given)
+        return Solve(self.design, problem, given, known, step, problem.backoff_array(backoff), history)
 
     def _solved(self, solve: Solve, start: NlpSolution | None) -> Plan:
         """The design's own plan. If it fails only on limits that no input can move, it has a recovery."""
@@ -220,10 +247,9 @@ class DoMPCController(BaseController):
             return solution
         return None
 
-    def _parameters(self, x: Array, before: Array, step: int, overrides: Parameters) -> tuple[Array, Array]:
+    def _overridden(self, given: Array, step: int, overrides: Parameters) -> tuple[Array, Array]:
         """The nonlinear program's parameter vector, and the (H + 1, np) known values."""
         design = self.design
-        given = design.nlp.given(x, before, self._tvp.at(step), self._p.at(step))
         known = design.known(given)
         replacements = design.problem.parameters_at(step, overrides=overrides)
         constants = design.variables.layouts["p"]

@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.types import Array, Parameters
+from drmpc._shared.types import Parameters
 from drmpc.adapters.dompc.controller import from_do_mpc
+from drmpc.adapters.dompc.converted_profiles import converted_profiles
 from drmpc.adapters.dompc.foreign import MpcOrBuilder
 from drmpc.adapters.dompc.reader import DesignReader
+from drmpc.adapters.dompc.sameness import check_same_program
 from drmpc.modeling import Constraint, ControlProblem
 from drmpc.modeling.expressions.symbols import UserFunction
 from drmpc.modeling.model import ACCURACY
 
-_SAME_COST = 1e-9  # Relative. The two sums differ only in their order.
-_PROBED_RANGE = (0.5, 1.0)  # Positive and near 1, where roots and logarithms in a cost are defined
-_CLOCK_ERRORS = (-1, 0, 1)  # int(t / t_step) is often one step off.
+_SAME_BOUND = 1e-12  # The relative error that scaling a bound and scaling it back may leave
 
 
 def problem_from_do_mpc(
@@ -48,8 +48,9 @@ def problem_from_do_mpc(
     Raises:
         TypeError: If `mpc` is no do-mpc `MPC`.
         ValueError: Where `from_do_mpc` does, and for what would make it another problem: integer inputs,
-            `nl_cons_single_slack`, rows or costs added by hand, input bounds edited by step, and a `tvp_fun`
-            that revises its forecast.
+            a cost or constraint that differs from that of do-mpc's own program at random points, a `p_fun` that
+            varies, a `tvp_fun` that revises its forecast, and either of them reading the running controller.
+            A function that varies or revises only later is refused by the first plan that looks that far.
 
     Example:
         >>> import do_mpc
@@ -78,10 +79,11 @@ def problem_from_do_mpc(
     )
     design = controller.design
     _check_nlp(design)
-    # Each plan looks up H + 1 times. Calling tvp_fun for each of them would cost more than the solve.
-    all_profiles = {**controller.imported_profiles(live=False), **design.problem.profiles}
+    # `limits` and `constraints` change the problem on purpose, so the comparison leaves them out.
+    plain = from_do_mpc(mpc, algebraic=algebraic).design if limits or constraints else design
+    check_same_program(plain)
+    all_profiles = {**converted_profiles(controller.supplier, design), **design.problem.profiles}
     problem = design.problem.replace(constraints=_constraints(design), profiles=all_profiles)
-    _check_forecast(design, controller.forecast(0), problem.parameters_at(0))
     return design.watching(problem)
 
 
@@ -104,46 +106,19 @@ def _constraints(design: DesignReader) -> dict[str, Constraint | UserFunction]:
 def _check_nlp(design: DesignReader) -> None:
     nlp = design.nlp
     has_soft_limits = any(limit.penalty for limit in design.limits)
-    input_bounds = (nlp.lower[nlp.u], nlp.upper[nlp.u])
+    input_bounds = np.array([nlp.lower[nlp.u], nlp.upper[nlp.u]]) * nlp.scaling[nlp.u]
+    declared = np.array([design.problem.input_lower, design.problem.input_upper])[:, None, None]
     unsupported = {
         f"integer inputs ({', '.join(nlp.integer_inputs)})": nlp.integer_inputs,
         f"{nlp.extra_rows} rows added to nlp_cons by hand": nlp.extra_rows,
         "nl_cons_single_slack": has_soft_limits and nlp.single_slack,
-        "input bounds edited by step": any((bounds != bounds[0, 0]).any() for bounds in input_bounds),
-        "terms added to nlp_obj by hand": not _has_declared_cost(design),
+        "input bounds edited by step": not np.allclose(input_bounds, declared, rtol=_SAME_BOUND, atol=0),
+        "soft limits under open_loop, which do-mpc prices by scenario and a shared policy by the worst one": (
+            has_soft_limits and nlp.leaves > 1 and not nlp.has_recourse
+        ),
     }
     for feature, is_present in unsupported.items():
         if is_present:
             raise ValueError(
                 f"a ControlProblem cannot hold {feature}; from_do_mpc certifies the design as it is"
-            )
-
-
-def _has_declared_cost(design: DesignReader) -> bool:
-    """Whether the program's objective is the declared one, along an arbitrary constant trajectory."""
-    nlp = design.nlp
-    problem = design.problem
-    rng = np.random.default_rng(0)
-    x = rng.uniform(*_PROBED_RANGE, problem.model.nx)
-    u = rng.uniform(*_PROBED_RANGE, problem.model.nu)
-    z = rng.uniform(*_PROBED_RANGE, problem.model.algebraic.size)
-    p = problem.model.nominal
-    given = nlp.given(x, u, p[design.tvp], p[design.p])
-    actual = float(nlp.solver.oracle()(nlp.constant(x, u, z), given)[0])
-    stage = float(problem.stage_function(x, u, p, z, u))
-    terminal = float(problem.terminal_function(x, u, p, z, u))
-    return bool(np.isclose(actual, nlp.horizon * stage + terminal, rtol=_SAME_COST, atol=0, equal_nan=True))
-
-
-def _check_forecast(design: DesignReader, forecast: Array, present: Array) -> None:
-    """A profile has one value for each time, whereas `tvp_fun` may revise its forecast at each step."""
-    steps = np.arange(design.nlp.horizon)
-    for name, place in design.variables.layouts["tvp"].items():
-        if name in design.problem.profiles:
-            continue
-        near = [present[np.maximum(steps + error, 0), place] for error in _CLOCK_ERRORS]
-        if not np.isclose(near, forecast[steps, place]).any(axis=0).all():
-            raise ValueError(
-                f"tvp_fun's forecast of {name!r} differs from what it gives when the time comes, so it is no "
-                f"profile. Pass profiles={{{name!r}: ...}}, and new forecasts as plan(x, parameters=...)"
             )

@@ -15,7 +15,7 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.adapters.dompc.foreign import flat
 from drmpc.adapters.dompc.reader import DesignReader
-from drmpc.adapters.dompc.solution import NlpSolution, read_outcome
+from drmpc.adapters.dompc.solution import NlpSolution, own_outcome
 from drmpc.adapters.dompc.structure import Structure
 from drmpc.control import Status
 from drmpc.control.solvers.locks import IPOPT_LOCK
@@ -93,7 +93,7 @@ class ElasticNlp:
                     lbg=np.concatenate([hard_lower[size:], np.full(len(places), -np.inf)]),
                     ubg=np.concatenate([hard_upper[size:], limits]),
                 )
-                outcome = read_outcome(self._solver.stats())
+                outcome = own_outcome(self._solver.stats())
             return self._nlp.solution_at(flat(result["x"])[:size], given, outcome)
 
         # Where no back-off has imposed a limit, its slack has nothing to do.

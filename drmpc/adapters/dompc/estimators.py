@@ -1,6 +1,8 @@
 """do-mpc's estimators in the closed loop."""
 
+import sys
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -11,10 +13,13 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array
 from drmpc._shared.frozen import Frozen
-from drmpc._shared.types import Array, Mask
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.adapters.dompc.foreign import built, flat, is_do_mpc
 from drmpc.adapters.dompc.model import ARGUMENTS, Variables
+from drmpc.adapters.dompc.solution import own_outcome
 from drmpc.control.solvers.locks import IPOPT_LOCK
+from drmpc.modeling import Model
+from drmpc.modeling.expressions.layout import Layout
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 
 if TYPE_CHECKING:
@@ -22,6 +27,7 @@ if TYPE_CHECKING:
     from do_mpc.model import Model as DoMpcModel
 
 _KINDS = ("EKF", "MHE", "StateFeedback")
+_SAME_STEP = 1e-9  # Relative. It allows for a step that was computed in two ways.
 EstimatorOrBuilder: TypeAlias = "EKF | MHE | StateFeedback | Callable[[], EKF | MHE | StateFeedback]"
 
 
@@ -86,7 +92,37 @@ class DoMpcEstimator(Frozen):
         if is_ekf:
             self._covariances = [_square("Q", Q, example.model.n_x), _square("R", R, example.model.n_y)]
         self._build = estimator if callable(estimator) else _copier(example)
+        layouts = Variables(example.model).layouts
+        self._states = layouts["x"]
+        self._inputs = layouts["u"]
+        self._state_places: Indices = np.arange(self._states.size)
+        self._input_places: Indices = np.arange(self._inputs.size)
+        # A discrete model takes one step whatever t_step says, which then only times its tvp_fun and p_fun.
+        has_parameters = example.model.n_tvp + example.model.n_p > 0
+        is_timed = self.kind != "StateFeedback" and (
+            example.model.model_type == "continuous" or has_parameters
+        )
+        self._dt: float | None = example.settings.t_step if is_timed else None
         self._freeze()
+
+    def for_model(self, model: Model) -> "DoMpcEstimator":
+        """A copy that takes and gives states and inputs in the order of `model`. They are matched by name.
+
+        Args:
+            model: The controller's model.
+
+        Raises:
+            ValueError: If the estimator has other states or inputs, or another step.
+        """
+        if self._dt is not None and not np.isclose(self._dt, model.dt, rtol=_SAME_STEP, atol=0):
+            raise ValueError(
+                f"the estimator's t_step is {self._dt:g}, but the controller's step is {model.dt:g}. "
+                f"Set estimator.settings.t_step = {model.dt:g} before its setup()"
+            )
+        matched = copy(self)
+        vars(matched)["_state_places"] = _places("states", self._states, model.states)
+        vars(matched)["_input_places"] = _places("inputs", self._inputs, model.inputs)
+        return matched
 
     def __repr__(self) -> str:
         return f"do-mpc's {self.kind}"
@@ -98,7 +134,23 @@ class DoMpcEstimator(Frozen):
             x0: The first guess of the state, (nx,).
         """
         first_guess = np.array(x0, dtype=float)
+        if first_guess.size != self._states.size:
+            raise ValueError(
+                f"the estimator has the states {list(self._states)}, but x0 has {first_guess.size} entries"
+            )
+        own_update = self._start(first_guess[self._state_places])
+        order = np.argsort(self._state_places)
+
+        def update(y: Mapping[str, Array], u: Array | None) -> Array:
+            return own_update(y, None if u is None else u[self._input_places])[order]
+
+        return update
+
+    def _start(self, first_guess: Array) -> Callable[[Mapping[str, Array], Array | None], Array]:
+        """The same in the order of do-mpc's model."""
         estimator = self._build()
+        # The EKF tests `model_type is "continuous"`, which fails for the equal string of a copied model.
+        estimator.model.model_type = sys.intern(estimator.model.model_type)
         estimator.x0 = first_guess.copy()
         if self.kind != "StateFeedback":
             estimator.set_initial_guess()
@@ -114,9 +166,22 @@ class DoMpcEstimator(Frozen):
                 return flat(estimator.make_step(measured, u[:, None], *self._covariances))
             with IPOPT_LOCK:
                 x = flat(estimator.make_step(measured))
-            return x if estimator.solver_stats["success"] else np.full(len(x), np.nan)
+            return x if own_outcome(estimator.solver_stats).success else np.full(len(x), np.nan)
 
         return update
+
+
+def _places(kind: str, own: Layout, wanted: Layout) -> Indices:
+    """Where each of the estimator's entries stands in the controller's vector."""
+    own_sizes = {name: own.width(name) for name in own}
+    wanted_sizes = {name: wanted.width(name) for name in wanted}
+    if own_sizes != wanted_sizes:
+        raise ValueError(
+            f"the estimator's {kind} have the sizes {own_sizes}, but the controller's {wanted_sizes}. "
+            "They are matched by name, so give both models the same ones"
+        )
+    entries = np.arange(wanted.size)
+    return np.array([entry for name in own for entry in entries[wanted[name]]], dtype=np.int64)
 
 
 class _Readings:

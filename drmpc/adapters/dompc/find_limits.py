@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import count
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
@@ -164,18 +165,20 @@ def _bounds(
 
 def _nl_cons(mpc: "MPC", nlp: Nlp, variables: Variables, model: Model) -> Iterator[Limit]:
     slacks = {slack["slack_name"]: slack for slack in mpc.slack_vars_list}
+    all_columns = _columns(mpc)
     for declared in mpc.nl_cons_list[1:]:  # The first is do-mpc's placeholder.
         name = declared["expr_name"]
         size = declared["expr"].numel()
         shape = size if declared["expr"].is_vector() else declared["expr"].shape
         function = variables.bind(ca.Function("limit", mpc.model[ARGUMENTS], [declared["expr"]]))
-        # One that was set after prepare_nlp() has no rows.
-        columns = mpc._nl_cons.f[name] if name in mpc._nl_cons.keys() else []  # noqa: SIM118 (a structure)
+        columns = all_columns.get(name, {})  # One that was set after prepare_nlp() has no rows.
         slack = slacks.get(name, _NO_SLACK)
         values = np.full(size, flat(declared["ub"]))
         penalties = np.full(size, flat(slack["penalty"]))
         most_violations = np.full(size, flat(slack["ub"]))
-        for entry, offset in enumerate(_offsets(model, function)):
+        offsets = _offsets(model, function)
+        for entry in declared["expr"].sparsity().find():  # The zeros of a sparse expression limit nothing.
+            offset = offsets[entry]
             yield Limit(
                 name=entry_labels(name, size)[entry],
                 kind="nl_cons",
@@ -189,6 +192,15 @@ def _nl_cons(mpc: "MPC", nlp: Nlp, variables: Variables, model: Model) -> Iterat
                 places=FrozenDict(_row_places(nlp, columns[entry], offset) if columns else {}),
                 source=Source("nl_cons", name, entry, shape),
             )
+
+
+def _columns(mpc: "MPC") -> dict[str, dict[int, int]]:
+    """By name and entry, the position among the nl_cons of one step. A sparse expression's zeros have none."""
+    positions = count()
+    return {
+        name: {entry: next(positions) for entry in mpc._nl_cons[name].sparsity().find()}
+        for name in mpc._nl_cons.keys()  # noqa: SIM118 (a structure)
+    }
 
 
 def _row_places(nlp: Nlp, column: int, offset: int) -> dict[int, Indices]:

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 # One for the process: a function refills a template that all controllers of its MPC share, and the random
 # generators are global.
-_CALLING = RLock()
+CALLING = RLock()
+_NUDGE = 1e-7  # Of a step. It is far above the rounding error of a summed clock.
 _KEPT_STEPS = 10_000  # Of a snapshot. An episode of up to this length calls its function once for each step.
 
 
@@ -33,7 +34,7 @@ class Clock:
         self._times = [start]
 
     def time(self, step: int) -> float:
-        with _CALLING:
+        with CALLING:
             while len(self._times) <= step:
                 self._times.append(self._times[-1] + self.dt)
         return np.float64(self._times[step])
@@ -57,7 +58,7 @@ class Forecast(ABC):
 
     def at(self, step: int) -> Array:
         """A new array with one row for each step ahead, or for each combination."""
-        return _checked(self.name, step, self._values(step), self.first.shape).copy()
+        return checked(self.name, step, self._values(step), self.first.shape).copy()
 
     @abstractmethod
     def _values(self, step: int) -> Array:
@@ -65,6 +66,10 @@ class Forecast(ABC):
 
     def snapshot(self) -> "Forecast":
         """A forecast that no later update reaches, so that it may keep its values."""
+        return self
+
+    def nudged(self) -> "Forecast":
+        """The same function just after each instant, where int(t / t_step) has no rounding error, if it can be had."""
         return self
 
     def profile(self, place: slice) -> Callable[[float], Array]:
@@ -90,14 +95,18 @@ class _Live(Forecast):
         self._function = function
 
     def _values(self, step: int) -> Array:
-        with _CALLING:
+        with CALLING:
             return flat(self._function(self._clock.time(step)))
 
     def snapshot(self) -> Forecast:
         return _Snapshot(self.name, self._clock, self.first, cloudpickle.loads(self._pickled()))
 
+    def nudged(self) -> Forecast:
+        clock = Clock(self._clock.time(0) + _NUDGE * self._clock.dt, self._clock.dt)
+        return type(self)(self.name, clock, self.first, self._function)
+
     def _pickled(self) -> bytes:
-        with _CALLING:
+        with CALLING:
             return pickled(self._function)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -112,7 +121,7 @@ class _Snapshot(_Live):
         self._kept: Cache[int, Array] = Cache(_KEPT_STEPS)
 
     def _values(self, step: int) -> Array:
-        with _CALLING:
+        with CALLING:
             return self._kept.get(step, partial(super()._values, step))
 
 
@@ -138,7 +147,7 @@ class _Recorded(Forecast):
         self._record: list[Array] = []
 
     def _values(self, step: int) -> Array:
-        with _CALLING:
+        with CALLING:
             function = self._source.function
             while len(self._record) <= step:
                 with self._generators.in_use():
@@ -157,9 +166,9 @@ def read_forecast(mpc: "MPC", name: str, latest: Array, builder: Builder | None)
     function = getattr(mpc, name)
 
     def first_value(called: TimeFunction) -> Array:
-        return _checked(name, 0, flat(called(clock.time(0))), latest.shape)
+        return checked(name, 0, flat(called(clock.time(0))), latest.shape)
 
-    with _CALLING:
+    with CALLING:
         if is_constant(function):
             return _Constant(name, clock, first_value(function))
         generators = Generators()
@@ -192,5 +201,5 @@ def is_constant(function: TimeFunction) -> bool:
     return module.startswith("do_mpc.")
 
 
-def _checked(name: str, step: int, values: Array, shape: tuple[int, ...]) -> Array:
+def checked(name: str, step: int, values: Array, shape: tuple[int, ...]) -> Array:
     return finite_array(f"{name} at step {step}", values).reshape(shape)

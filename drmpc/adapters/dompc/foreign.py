@@ -9,15 +9,24 @@ import numpy as np
 from drmpc._shared.types import Array
 
 if TYPE_CHECKING:
+    from casadi.tools.structure import DMStruct
     from do_mpc.controller import MPC
 
 Design = TypeVar("Design")
 MpcOrBuilder: TypeAlias = "MPC | Callable[[], MPC]"
 
+# Their make_step takes a column, and changes the object. So each episode needs an object of its own.
+_AS_POLICY = "from_policy(lambda: lambda x, own=build(): own.make_step(x[:, None]), problem, factory=True)"
+
 
 def flat(value: object) -> Array:
     """A CasADi matrix or a do-mpc structure as a new vector."""
     return np.array(getattr(value, "cat", value), dtype=float).ravel(order="F")
+
+
+def refilled(structure: "DMStruct", values: "Array | ca.DM") -> "DMStruct":
+    """A new numeric structure of the same layout."""
+    return type(structure)(structure, data=ca.DM(values))
 
 
 def is_do_mpc(value: object, name: str) -> bool:
@@ -29,7 +38,12 @@ def built(design: Design | Callable[[], Design], argument: str = "mpc") -> Desig
     """The design itself, or what a function builds."""
     if isinstance(design, type):
         raise TypeError(f"{argument} must be an object or a function that builds one, got the class itself")
-    return design() if callable(design) else design
+    return design() if is_builder(design) else design  # type: ignore[operator, return-value]
+
+
+def is_builder(design: object) -> bool:
+    """Whether it is a function that builds a design. An `ApproxMPC` can be called too, as any torch module."""
+    return callable(design) and not is_do_mpc(design, "ApproxMPC")
 
 
 def scalar_form(function: ca.Function) -> ca.Function:
@@ -43,7 +57,10 @@ def scalar_form(function: ca.Function) -> ca.Function:
 def check_supported(mpc: "MPC") -> None:
     """Refuse by name what is no finished MPC, or cannot be certified."""
     if is_do_mpc(mpc, "LQR") or is_do_mpc(mpc, "ApproxMPC"):
-        raise TypeError(f"do-mpc's {type(mpc).__name__} has no constraints or plan; wrap it with from_policy")
+        raise TypeError(
+            f"do-mpc's {type(mpc).__name__} has no constraints or plan. With a function `build` that makes one, "
+            f"use {_AS_POLICY}"
+        )
     if not is_do_mpc(mpc, "MPC"):
         raise TypeError(f"mpc must be a do-mpc MPC or a function that builds one, got {type(mpc).__name__}")
     if not mpc.flags["setup"]:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import TYPE_CHECKING
 
 import cloudpickle
@@ -14,30 +14,61 @@ import numpy as np
 from drmpc.adapters.dompc.foreign import is_do_mpc
 
 if TYPE_CHECKING:
-    from do_mpc.controller import MPC
+    from casadi.tools.structure import DMStruct
+    from do_mpc.controller import MPC, MPCSettings
 
 TimeFunction = Callable[[float], object]
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Users' functions often look at `mpc.settings`, and an MPC cannot be pickled."""
+    """Users' functions often ask the MPC for its settings or a template, and an MPC cannot be pickled."""
 
     def reducer_override(self, value: object) -> object:
         if is_do_mpc(value, "MPC"):
-            return SimpleNamespace, (), {"settings": value.settings}  # type: ignore[attr-defined]
+            return _Description, (value.settings, *_repeated(value))  # type: ignore[attr-defined]
         return super().reducer_override(value)
+
+
+def _repeated(mpc: "MPC") -> "tuple[DMStruct, DMStruct]":
+    """The model's tvp and p, which the templates repeat."""
+    return mpc.model._tvp(0), mpc.model._p(0)
+
+
+class _Description:
+    """What a copied function can still ask of the MPC."""
+
+    def __init__(self, settings: "MPCSettings", tvp: "DMStruct", p: "DMStruct") -> None:
+        self.settings = settings
+        self._tvp = tvp
+        self._p = p
+
+    def get_tvp_template(self) -> "DMStruct":
+        return _template("_tvp", self.settings.n_horizon + 1, self._tvp)
+
+    def get_p_template(self, n_combinations: int) -> "DMStruct":
+        return _template("_p", n_combinations, self._p)
+
+
+def _template(key: str, repeats: int, structure: "DMStruct") -> "DMStruct":
+    from casadi import tools  # do-mpc has imported it by now, and `import drmpc` need not.
+
+    return tools.struct([tools.entry(key, repeat=repeats, struct=structure)])(0)
+
+
+def twin(function: FunctionType) -> FunctionType:
+    """A function that can be imported is pickled by name. Its twin is pickled with the globals that it uses."""
+    copied = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copied.__kwdefaults__ = function.__kwdefaults__
+    copied.__dict__ = function.__dict__
+    return copied
 
 
 def pickled(function: TimeFunction) -> bytes:
     """The function with all that it refers to."""
     if isinstance(function, FunctionType):
-        # A function that can be imported is pickled by name. Its twin is pickled with the globals it uses.
-        twin = FunctionType(
-            function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-        )
-        twin.__kwdefaults__ = function.__kwdefaults__
-        twin.__dict__ = function.__dict__
-        function = twin
+        function = twin(function)
     with io.BytesIO() as file:
         _Pickler(file).dump(function)
         return file.getvalue()

@@ -100,7 +100,7 @@ def convert_model(
     unknowns = variables.layouts["z"]
     rhs = variables.bind(source._rhs_fun, _ARGUMENTS_WITH_NOISE)
     residuals = variables.bind(source._alg_fun, _ARGUMENTS_WITH_NOISE)
-    expressions = variables.bind(source._aux_expression_fun)
+    expressions = variables.bind(_dense_expressions(source))
 
     def equations(v: Quantities) -> dict[str, ca.SX]:
         rates = rhs(v)
@@ -133,6 +133,12 @@ def convert_model(
     for kind in ("states", "inputs", "parameters", "algebraic"):
         vars(model)[kind] = vars(model)[kind].with_matrices(variables.matrices)
     return model
+
+
+def _dense_expressions(source: "DoMpcModel") -> ca.Function:
+    """All entries of the `aux` expressions. do-mpc's own function leaves out the zeros of a sparse one."""
+    entries = [ca.vec(ca.densify(source.aux[name])) for name in source.aux.keys()]  # noqa: SIM118 (a structure)
+    return ca.Function("aux", source[ARGUMENTS], [ca.vertcat(*entries)])
 
 
 def part(function: UserFunction, place: slice | int) -> UserFunction:

@@ -11,7 +11,7 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.adapters.dompc.foreign import flat
-from drmpc.adapters.dompc.solution import NlpSolution, Outcome, read_outcome
+from drmpc.adapters.dompc.solution import NlpSolution, Outcome, own_outcome
 from drmpc.control.solvers.locks import IPOPT_LOCK
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Nlp:
         z: Likewise for the algebraic variables.
         u: The inputs' places among the variables, (step, node, entry).
         integers: Those of the inputs that are whole numbers.
+        slacks: Those of the soft constraints' slacks.
         start: The state's places in `given`.
         before: The places in `given` of the input before.
         tvp: The time-varying parameters' places in `given`, (step, entry).
@@ -86,6 +87,7 @@ class Nlp:
         self.u = _places(mpc.opt_x, "_u", steps, -1, model.n_u)
         whole = [entry for name in self.integer_inputs for entry in model.u.f[name]]
         self.integers = self.u[..., whole].ravel()
+        self.slacks = _places(mpc.opt_x, "_eps", -1)
         self.start = _places(mpc.opt_p, "_x0", model.n_x)
         self.before = _places(mpc.opt_p, "_u_prev", model.n_u)
         self.tvp = _places(mpc.opt_p, "_tvp", steps + 1, model.n_tvp)
@@ -181,11 +183,11 @@ class Nlp:
             try:
                 result = self.solver(x0=guess, p=given, **bounds, **multipliers)
             except RuntimeError:  # With error_on_fail, a failed solve raises.
-                outcome = read_outcome(self.solver.stats())
+                outcome = own_outcome(self.solver.stats())
                 if outcome.success:
                     raise
                 return NlpSolution(guess, {}, given, np.nan, outcome)
-            outcome = read_outcome(self.solver.stats())
+            outcome = own_outcome(self.solver.stats())
         multipliers = {"lam_x0": flat(result["lam_x"]), "lam_g0": flat(result["lam_g"])}
         return NlpSolution(flat(result["x"]), multipliers, given, float(result["f"]), outcome)
 

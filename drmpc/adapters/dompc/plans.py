@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from drmpc._shared.types import Array
+from drmpc.adapters.dompc.following import History
 from drmpc.adapters.dompc.notes import NO_RECOVERY, Notes
 from drmpc.adapters.dompc.prediction import accurate_margins, predicted_margins, transitions
 from drmpc.adapters.dompc.reader import DesignReader
@@ -32,6 +33,7 @@ class Solve:
         known: The model's parameters, (H + 1, np).
         step: The clock.
         backoff: (row, H).
+        history: The episode so far, if the design's functions read the running controller.
     """
 
     design: DesignReader
@@ -40,6 +42,7 @@ class Solve:
     known: Array
     step: int
     backoff: Array
+    history: History | None = None
 
     def plan(self, inputs: Array | None, status: Status, **fields: Any) -> Plan:
         """`Plan.create` with all that follows from these."""
@@ -54,6 +57,7 @@ class Solve:
             step=self.step,
             last_input=self.given[nlp.before],
             solver="do-mpc",
+            memory=self.history,
             scope="first_step" if nlp.has_recourse else "plan",
             **fields,
         )

@@ -14,7 +14,7 @@ from drmpc._shared.types import Array, Parameters
 from drmpc.adapters.dompc.find_limits import find_limits
 from drmpc.adapters.dompc.foreign import flat, scalar_form
 from drmpc.adapters.dompc.limits import names_of, value_for
-from drmpc.adapters.dompc.model import Variables, convert_model, interior
+from drmpc.adapters.dompc.model import ARGUMENTS, Variables, convert_model, interior
 from drmpc.adapters.dompc.nlp import Nlp
 from drmpc.modeling import Constraint, ControlProblem, Model
 from drmpc.modeling.expressions.layout import by_name
@@ -73,6 +73,7 @@ class DesignReader(Frozen):
         problem: Its model, costs and constraints. It has only the profiles that the user gave.
         tvp: Where its time-varying parameters stand among the model's.
         p: Where its constant parameters stand among the model's.
+        in_dynamics: The entries of those two on which the model's equations depend.
     """
 
     def __init__(self, mpc: "MPC", nlp: Nlp, nominal: Array, additions: Additions) -> None:
@@ -92,6 +93,7 @@ class DesignReader(Frozen):
             self.problem = self._problem(mpc, model, additions)
         self.tvp = slice(0, mpc.model.n_tvp)
         self.p = slice(mpc.model.n_tvp, mpc.model.n_tvp + mpc.model.n_p)
+        self.in_dynamics = _in_dynamics(mpc)
         self._freeze()
 
     def _problem(self, mpc: "MPC", model: Model, additions: Additions) -> ControlProblem:
@@ -143,6 +145,17 @@ class DesignReader(Frozen):
         for row, limit in enumerate(self.limits):
             limit.move(upper if limit.side == "upper" else lower, backoff[row])
         return lower, upper
+
+
+def _in_dynamics(mpc: "MPC") -> frozenset[int]:
+    model = mpc.model
+    entries: set[int] = set()
+    for function in (model._rhs_fun, model._alg_fun):
+        for kind, first in (("tvp", 0), ("p", model.n_tvp)):
+            entries |= {
+                first + column for column in function.jac_sparsity(0, ARGUMENTS.index(kind)).get_col()
+            }
+    return frozenset(entries)
 
 
 def _stage_cost(mpc: "MPC", variables: Variables) -> UserFunction:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _USUAL_TOLERANCE = 1e-8  # IPOPT's default for ipopt.tol
 _RESIDUALS = ("inf_pr", "inf_du", "mu")  # Primal and dual infeasibility, and the barrier parameter
 _BUDGETS = ("Maximum_", "LIMIT_EXCEEDED")  # How IPOPT and Bonmin say that time or iterations ran out
+_INTERRUPTED = "NonIpopt_Exception_Thrown"
 
 
 class SolverStats(TypedDict, total=False):
@@ -61,6 +62,13 @@ def read_outcome(stats: SolverStats) -> Outcome:
     stalled = return_status == "Search_Direction_Becomes_Too_Small"
     at_precision = stalled and all(stats["iterations"][key][-1] <= _USUAL_TOLERANCE for key in _RESIDUALS)
     return Outcome(stats["success"], return_status, max(stats.get("iter_count", 0), 0), at_precision)
+
+
+def own_outcome(stats: SolverStats) -> Outcome:
+    """The outcome of a solve that drmpc started. CasADi turns Ctrl-C into a status, which is raised again."""
+    if stats.get("return_status") == _INTERRUPTED:
+        raise KeyboardInterrupt
+    return read_outcome(stats)
 
 
 def last_solution(mpc: "MPC") -> NlpSolution:

@@ -9,7 +9,7 @@ import numpy as np
 
 from drmpc._shared.types import Parameters, Values
 from drmpc.adapters.dompc.forecasts import is_constant
-from drmpc.adapters.dompc.foreign import check_supported, flat
+from drmpc.adapters.dompc.foreign import check_supported, flat, is_builder
 from drmpc.adapters.dompc.nlp import Nlp, read_bounds
 from drmpc.adapters.dompc.plans import Solve, as_plan, unpredicted_plan
 from drmpc.adapters.dompc.reader import Additions, DesignReader, read_additions
@@ -68,7 +68,7 @@ def watch_do_mpc(
         >>> check().verdict == "exceeded"  # The plan runs along its limit.
         True
     """
-    if callable(mpc):
+    if is_builder(mpc):
         raise TypeError("watch_do_mpc needs the MPC that your loop calls, not a function that builds one")
     for name in ("tighten", "profiles"):
         if name in options:

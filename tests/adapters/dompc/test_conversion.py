@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import drmpc as dr
+from benchmarks.adapters.random_recipes import build as build_random
+from benchmarks.adapters.random_recipes import draw_recipe
 from tests.adapters.dompc.designs import X0, by_hand, drain, hot, linear_design, oven
 
 
@@ -66,3 +68,62 @@ def ramp(mpc):
 def test_what_would_be_another_problem_is_refused(build, message):
     with pytest.raises(ValueError, match=message):
         dr.problem_from_do_mpc(build)
+
+
+def cost_of_changes(mpc):
+    """It is zero along any constant trajectory."""
+    mpc.nlp_obj += (mpc.opt_x["_x", 2, 0, -1, "T"] - mpc.opt_x["_x", 1, 0, -1, "T"]) ** 2
+
+
+def loosened(mpc):
+    mpc.ub_opt_x["_x", 2, 0, -1, "T"] = 90
+
+
+def stronger(mpc):
+    mpc.ub_opt_x["_u"] = 9
+
+
+def edited(**changes):
+    plain = {"kind": "discrete", "algebraic": "none", "limit": "bound", "tree": "none", "rate": "weights"}
+    return build_random(
+        draw_recipe(0)._replace(**plain | {"tvp_fun": "preview", "p_fun": "values"} | changes)
+    )
+
+
+@pytest.mark.parametrize(
+    ("design", "message"),
+    [
+        (lambda: oven(kind="discrete", finish=cost_of_changes), "objective is not the sum"),
+        (lambda: edited(kind="continuous", algebraic="in the cost"), "a cost on _z"),
+        (lambda: edited(limit="soft", tree="open loop"), "soft limits under open_loop"),
+        (lambda: oven(kind="discrete", finish=stronger), "input bounds edited"),
+        (lambda: oven(kind="discrete", finish=loosened), "at step 2, .* 'T_upper'"),
+        (lambda: oven(hot(), kind="discrete", nl_cons_check_colloc_points=True), "does not enforce 'hot'"),
+        (lambda: edited(p_fun="varying", tree="recourse"), "p_fun changes 'gain' at step 3"),
+    ],
+)
+def test_a_difference_from_the_program_is_refused(design, message):
+    with pytest.raises(ValueError, match=message):
+        dr.problem_from_do_mpc(design)
+
+
+@pytest.mark.parametrize("changes", [{"p_fun": "varying"}, {"tvp_fun": "held"}])
+def test_a_later_change_is_refused_before_a_plan_sees_it_coming(changes):
+    controller = dr.ScenarioMPC(dr.problem_from_do_mpc(edited(horizon=2, shape=(1, 1), **changes)))
+    first = controller.plan([0.2])
+    with pytest.raises(ValueError, match="step 3"):
+        controller.plan([0.2], previous=first)
+
+
+def test_the_rounding_of_a_summed_clock_is_no_revised_forecast():
+    def from_table(mpc):
+        template = mpc.get_tvp_template()
+
+        def tvp_fun(now):
+            template["_tvp", :, "target"] = [80.0 + (int(now / 0.1) + ahead) % 3 for ahead in range(7)]
+            return template
+
+        mpc.set_tvp_fun(tvp_fun)
+
+    targets = dr.problem_from_do_mpc(oven(from_table, kind="discrete")).parameters_at(0, 30)[:, 0]
+    assert set(targets) == {80, 81, 82}
