@@ -98,6 +98,9 @@ def main():
     if importlib.util.find_spec("pcgym") is None:
         print("Skipped, since pcgym is not installed.")
         return 0
+    if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        print("Skipped, since pcgym's own loop calls int() on an array, which needs NumPy below 2.4.")
+        return 0
     warnings.simplefilter("ignore")
     from pcgym import make_env
     from pcgym.oracle import oracle
