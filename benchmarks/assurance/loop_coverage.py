@@ -106,7 +106,9 @@ def count(source, name, repeats, steps, *, scenarios=10, **options):
     (ambiguity, truth), tally = SETS[name], Counter()
     for seed in range(repeats):
         rng = np.random.default_rng([11, seed, list(SETS).index(name)])
-        uncertainty = dr.Uncertainty(per_step={"w": SOURCES[source](rng)})
+        noise = SOURCES[source](rng)
+        period = 1 if np.ndim(noise) == 2 else None  # Each row is one horizon, from any step on.
+        uncertainty = dr.Uncertainty(per_step={"w": noise}, period=period)
         shared_seed = int(rng.integers(2**31))
         mpc = dr.ScenarioMPC(problem(), uncertainty, scenarios=scenarios, seed=shared_seed)
         safe = dr.CertifiedMPC(

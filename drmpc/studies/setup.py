@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from drmpc.adapters.dompc.estimators import DoMpcEstimator
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import BaseController, Controller, as_controller
 from drmpc.control.controller import HOW_TO_WRAP
+from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
 from drmpc.estimation.sensor import Sensor
 from drmpc.estimation.state_error import PilotErrors
+from drmpc.modeling import Model
 from drmpc.modeling.drawn_names import check_not_drawn
 from drmpc.studies.comparability import check_no_memory, check_one_plant
 from drmpc.studies.conditions import Conditions
@@ -68,7 +71,31 @@ def _loop(controller: BaseController, plant: Plant, conditions: Conditions) -> L
     sampler = EpisodeSampler(plant.model, sensor, conditions)
     own_profiles = set(plant.problem.profiles) - controller.problem.imported_profiles
     check_not_drawn("the problem's known profiles", own_profiles, sampler.uncertainty)
-    return Loop(controller, plant, sampler, Sensing(sensor, conditions.estimator), conditions.on_failure)
+    estimator = _matched(conditions.estimator, controller.problem.model)
+    return Loop(controller, plant, sampler, Sensing(sensor, estimator), conditions.on_failure)
+
+
+def _matched(estimator: Estimator | None, model: Model) -> Estimator | None:
+    """The estimator as a controller with this model needs it. Of a user's own, no model is known."""
+    if isinstance(estimator, DoMpcEstimator):
+        return estimator.for_model(model)
+    if isinstance(estimator, ExtendedKalmanFilter):
+        _check_same_form(estimator.model, model)
+    return estimator
+
+
+def _check_same_form(filtered: Model, model: Model) -> None:
+    for kind, own, wanted in (
+        ("states", filtered.states.labels, model.states.labels),
+        ("inputs", filtered.inputs.labels, model.inputs.labels),
+    ):
+        if own != wanted and set(own) == set(wanted):
+            raise ValueError(
+                f"the filter's {kind} are {list(own)}, but the controller's {list(wanted)}. "
+                "Give both models the same order"
+            )
+    if "discrete" not in (filtered.method, model.method) and not np.isclose(filtered.dt, model.dt, atol=0):
+        raise ValueError(f"the filter's dt is {filtered.dt:g}, but the controller's is {model.dt:g}")
 
 
 def _check_size(plants: Collection[Plant], steps: int) -> None:

@@ -120,3 +120,16 @@ def test_do_mpcs_estimators_track_like_our_filter_and_are_left_untouched(kind):
     )
     errors = [(s["controller"].states[:, :-1] - s["controller"].estimates)[:, 15:] for s in (theirs, ours)]
     np.testing.assert_allclose(*errors, atol=0.01 if kind == "EKF" else 0.15)
+
+
+@pytest.mark.parametrize(
+    ("states", "dt", "message"), [(["v", "s"], 0.1, "same order"), (["s", "v"], 0.5, "dt is 0.5")]
+)
+def test_a_study_refuses_a_filter_whose_states_or_step_would_be_misread(states, dt, message):
+    def cart(states, dt):
+        return dr.Model.continuous(lambda v: {"s": v.v, "v": v.u}, states=states, inputs=["u"], dt=dt)
+
+    controller = dr.from_policy(lambda x: [0.0], dr.ControlProblem(cart(["s", "v"], 0.1), 2))
+    ekf = dr.ExtendedKalmanFilter(cart(states, dt), dr.Uncertainty(), {"s": 0.1})
+    with pytest.raises(ValueError, match=message):
+        dr.simulate(controller, dr.Uncertainty(), x0=[0, 1], steps=2, episodes=1, estimator=ekf)

@@ -59,3 +59,29 @@ def test_states_and_inputs_are_matched_by_name():
 def test_a_filter_for_another_model_is_refused(step, model, message):
     with pytest.raises(ValueError, match=message):
         adapted(ekf(step)).for_model(model)
+
+
+def coasting(step=STEP):
+    """A controller that lists the states in the other order than the filter, and never pushes."""
+    model = dr.Model.continuous(
+        lambda v: {"speed": v.push - v.brake, "place": v.speed},
+        states=["speed", "place"],
+        inputs=["brake", "push"],
+        dt=step,
+    )
+    return dr.from_policy(lambda x: [0.0, 0.0], dr.ControlProblem(model, 2))
+
+
+def study(controller):
+    conditions = {"x0": [2.0, 1.0], "steps": 3, "episodes": 1, "measure": {"place": 0}}
+    return dr.simulate(controller, dr.Uncertainty(), estimator=adapted(ekf()), **conditions)
+
+
+def test_a_study_matches_the_states_by_name():
+    run = study(coasting())["controller"]
+    assert run.estimates[0] == pytest.approx(np.array([[2.0, 1.0], [2.0, 1.2], [2.0, 1.4]]), abs=1e-4)
+
+
+def test_a_study_refuses_a_filter_with_another_step():
+    with pytest.raises(ValueError, match="t_step"):
+        study(coasting(step=0.2))
