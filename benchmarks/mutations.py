@@ -118,11 +118,11 @@ MUTATIONS = (
         "With the set on the state, a limit that closes in is taken to be further away.",
     ),
     Mutation(
-        "certify on the tuning rows too",
+        "certify on one tuning row",
         "assurance/holdout/rows.py",
         "rest = unused[half:]",
         "rest = unused[half - 1 if half else 0 :]",
-        "One recorded row both tunes and certifies.",
+        "In a tube or an audit, one recorded row both tunes and certifies.",
     ),
     Mutation(
         "take overlapping windows as independent",
@@ -223,7 +223,7 @@ MUTATIONS = (
         "From the second step on, one draw too few may shift.",
     ),
     Mutation(
-        "restart a tube's back-offs at each step",
+        "take a tube's back-offs a step late",
         "assurance/tube/steering.py",
         "own = self._backoffs_from(earlier.step + 1)",
         "own = self._backoffs_from(earlier.step)",
@@ -244,11 +244,11 @@ MUTATIONS = (
         "Two controllers with equally many rows share a hold-out, so the rows of one certify.",
     ),
     Mutation(
-        "forget a recovery's rows",
+        "forget what a recovery rests on",
         "control/controller.py",
         "else _resting_on(plan.recovery, data)",
         "else plan.recovery",
-        "The recovery of a user's wrapper is certified on the rows that made it.",
+        "The recovery of a user's wrapper is certified on the draws that accepted its inputs.",
     ),
     Mutation(
         "follow one link within a step",
