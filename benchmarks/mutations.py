@@ -36,8 +36,8 @@ MUTATIONS = (
     Mutation(
         "certify on the tuning samples",
         "assurance/certifying/certifier.py",
-        "return holdout.certifying(plan.step, self.coverage(plan).steps, key)",
-        "return holdout.tuning(plan.step, self.coverage(plan).steps)",
+        "holdout.certifying(plan.step, self.coverage(plan).steps, key)",
+        "holdout.tuning(plan.step, self.coverage(plan).steps)",
         "The back-offs were fitted to the samples that certify them.",
     ),
     Mutation(
@@ -50,8 +50,8 @@ MUTATIONS = (
     Mutation(
         "reuse samples in the second attempt",
         "assurance/certifying/certifier.py",
-        "key = (zlib.crc32(plan.x.tobytes()), attempt)",
-        "key = (zlib.crc32(plan.x.tobytes()), 0)",
+        "attempt + _ATTEMPTS_PER_DEPTH",
+        "_ATTEMPTS_PER_DEPTH",
         "The samples that asked for a second plan also certify it.",
     ),
     Mutation(
@@ -78,8 +78,8 @@ MUTATIONS = (
     Mutation(
         "count a constant at one lag only",
         "assurance/certifying/draw_counts.py",
-        "add_single(np.logical_or.accumulate(lags, axis=1))",
-        "add_single(lags)",
+        "np.logical_or.accumulate(influence.of_parameters(group, steps, feedback=feedback), axis=1)",
+        "influence.of_parameters(group, steps, feedback=feedback)",
         "A constant that acts without memory is not counted after the first step.",
     ),
     Mutation(
@@ -232,8 +232,8 @@ MUTATIONS = (
     Mutation(
         "replay the planned input",
         "control/plan.py",
-        "np.vstack([self.applied_input, policy.inputs[1:]])",
-        "np.vstack([policy.inputs[0], policy.inputs[1:]])",
+        "plan = self if self.applied_input is None else self.with_first_input(self.applied_input)",
+        "plan = self",
         "The certificate of an overridden input is that of the planned one.",
     ),
     Mutation(
@@ -246,7 +246,7 @@ MUTATIONS = (
     Mutation(
         "forget what a recovery rests on",
         "control/controller.py",
-        "else _resting_on(plan.recovery, data)",
+        "else _resting_on(plan.recovery, data, depth)",
         "else plan.recovery",
         "The recovery of a user's wrapper is certified on the draws that accepted its inputs.",
     ),
