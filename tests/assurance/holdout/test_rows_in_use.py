@@ -1,4 +1,4 @@
-"""Which recorded rows a certificate rests on, and how many of them it counts."""
+"""Which rows and draws a certificate rests on, and how many of them it counts."""
 
 from dataclasses import replace
 
@@ -86,6 +86,27 @@ def test_such_a_recovery_is_not_certified_on_the_draws_that_accepted_its_inputs(
     recovery = certified(FallingBack(inner), tighten=tighten, samples=1000).plan([0.0]).recovery
     np.testing.assert_array_equal(recovery.inputs, own.inputs)
     assert not np.isin(recovery.certificate.entries.values, own.certificate.entries.values).any()
+
+
+def test_a_tightened_plan_is_not_certified_again_on_the_draws_that_accepted_it():
+    inner = certified(samples=1000)
+    own = inner.plan([0.0])
+    outer = certified(inner, tighten=False, samples=1000)
+    for again in (outer.plan([0.0]).certificate, inner.certify(own)):
+        assert not np.isin(again.entries.values, own.certificate.entries.values).any()
+
+
+def test_recorded_rows_that_refuse_a_plan_do_not_get_a_more_cautious_one():
+    def plan_on(series):
+        recorded = dr.Uncertainty(per_step={"w": np.column_stack([series, series / 2])})
+        return certified(dr.ScenarioMPC(problem(1)), recorded, ambiguity=dr.KLBall(0.0)).plan([0.0])
+
+    plan = plan_on(SERIES)
+    rougher = SERIES.copy()
+    rougher[sorted(certifying_rows(plan))] *= 1.5
+    other = plan_on(rougher)
+    assert (plan.certificate.holds, other.certificate.holds) == (True, False)
+    np.testing.assert_array_equal(other.inputs, plan.inputs)
 
 
 def test_one_controller_follows_recorded_trajectories_from_step_to_step():
