@@ -1,5 +1,6 @@
 """Any function from the state to the input as a controller."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -188,7 +189,7 @@ class PolicyController(BaseController):
     def _replay(self, plan: Plan, draws: Draws, steps: int) -> Rollout:
         """The plan's first input, and then the policy's own on each sample."""
         backoff = plan.problem.backoff_array(plan.backoff)
-        policies = self._policies_after(plan, draws.count) if steps > 1 else []
+        policies = self._policies_after(plan, draws) if steps > 1 else []
 
         def act(x: Array, step: int) -> Array:
             extras = self._caller.extras(plan.step + step, plan.parameters[step], backoff)
@@ -196,12 +197,16 @@ class PolicyController(BaseController):
 
         return close_loop(plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps)
 
-    def _policies_after(self, plan: Plan, count: int) -> list[UserPolicy]:
+    def _policies_after(self, plan: Plan, draws: Draws) -> list[UserPolicy]:
         if not self.factory:
-            return [self.function] * count
+            return [self.function] * draws.count
         if not isinstance(plan.warm_start, Memory):
             raise ValueError("this plan has lost its policy's memory; a wrapper must pass on its warm_start")
-        return plan.warm_start.copies(self._build, count)
+        # Other draws get other random numbers, so that those which tune have no say in those which certify.
+        salt = zlib.crc32(
+            b"".join(part.tobytes() for part in (draws.initial_state, draws.constant, draws.per_step))
+        )
+        return plan.warm_start.copies(self._build, draws.count, salt)
 
 
 def _example(function: UserPolicy, factory: bool) -> UserPolicy:

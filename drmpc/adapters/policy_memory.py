@@ -5,9 +5,8 @@ from copy import deepcopy
 from threading import Lock
 from typing import NamedTuple
 
-import cloudpickle
-
 from drmpc._shared.types import Array
+from drmpc.adapters.policy_copies import Snapshot
 
 UserPolicy = Callable[..., object]
 Factory = Callable[[], UserPolicy]
@@ -51,16 +50,16 @@ class Memory:
                 return policy, self._calls
         return self._rebuilt(factory), self._calls[: self._length]
 
-    def copies(self, factory: Factory, count: int) -> list[UserPolicy]:
-        """`count` policies after the calls, which share no state."""
+    def copies(self, factory: Factory, count: int, salt: int) -> list[UserPolicy]:
+        """`count` policies after the calls, which share no memory. `salt` seeds their random numbers."""
         with self._lock:
             is_kept = self._policy is not None and factory is self._factory
-            saved = _pickled(self._policy) if is_kept else None
+            saved = _snapshot(self._policy, salt) if is_kept else None
         if not is_kept:
-            saved = _pickled(self._rebuilt(factory))
+            saved = _snapshot(self._rebuilt(factory), salt)
         if saved is None:
             return [self._rebuilt(factory) for _ in range(count)]
-        return [cloudpickle.loads(saved) for _ in range(count)]
+        return [saved.copy() for _ in range(count)]
 
     def _rebuilt(self, factory: Factory) -> UserPolicy:
         policy = factory()
@@ -69,8 +68,8 @@ class Memory:
         return policy
 
 
-def _pickled(policy: UserPolicy | None) -> bytes | None:
+def _snapshot(policy: UserPolicy | None, salt: int) -> Snapshot | None:
     try:
-        return cloudpickle.dumps(policy)
+        return Snapshot(policy, salt)
     except Exception:  # Any object may refuse, each in its own way.
         return None

@@ -57,7 +57,11 @@ class Trial:
         if self.steps < problem.horizon:
             return imposed  # A back-off serves the later steps too, however far its own is from the limit.
         room = -summary.top - reach
-        return imposed & ((room < 0) | ((self.backoff > 0) & (room <= summary.spread)))
+        is_near = room <= summary.spread
+        if self.plan.margins is not None:
+            # A plan that sits on its back-off would go straight back to the limit without it.
+            is_near |= self.plan.margins[:, : self.steps].ravel() + self.backoff >= -summary.spread
+        return imposed & ((room < 0) | ((self.backoff > 0) & is_near))
 
 
 class BackoffRule(ABC):

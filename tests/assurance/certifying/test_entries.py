@@ -1,5 +1,7 @@
 """Which entries are uncertain, judged and joined, and with which limit, against closed forms."""
 
+import random
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -10,15 +12,20 @@ from tests.assurance.plants import SPREAD, certified, problem
 EXACT = dr.KLBall(0.0)
 
 
-class Dithering:
-    rng = np.random.default_rng(0)  # On the class, or each sample's copy would repeat the same numbers.
+NORMALS = {
+    "Generator": lambda: np.random.default_rng(0).normal,
+    "RandomState": lambda: np.random.RandomState(0).normal,
+    "Random": lambda: random.Random(0).gauss,
+}
 
-    def __call__(self, x):
-        return 0.9 - x + self.rng.normal(0, SPREAD)
 
+@pytest.mark.parametrize("source", NORMALS)
+def test_a_policy_that_dithers_has_its_risk_with_no_uncertainty_at_all(source):
+    def dithering():
+        normal = NORMALS[source]()
+        return lambda x: 0.9 - x + normal(0, SPREAD)
 
-def test_a_policy_that_dithers_has_its_risk_with_no_uncertainty_at_all():
-    policy = dr.from_policy(Dithering, problem(2), factory=True)
+    policy = dr.from_policy(dithering, problem(2), factory=True)
     safe = certified(policy, dr.Uncertainty(), ambiguity=EXACT, tighten=False, samples=1000)
     assert safe.plan([0.0]).certificate.risk["wall"][1] == pytest.approx(stats.norm.sf(1), abs=0.05)
 

@@ -15,9 +15,9 @@ def test_each_constraint_is_backed_off_for_its_own_risk_at_every_step():
     assert ((risks > 0.005) & (risks <= 0.02)).all()
 
 
-def test_the_gradient_rule_takes_the_steepest_scenario():
+@pytest.mark.parametrize("radius", [0.1, 0.3])
+def test_the_gradient_rule_takes_the_steepest_scenario(radius):
     """For c = x² − 1 it demands x² + 2 · radius · x ≤ 1 of the largest x."""
-    radius = 0.1
     mpc = dr.ScenarioMPC(problem(1, wall=lambda v: v.x**2 <= 1), NOISE, scenarios=20)
     plan = certified(mpc, tighten=dr.GradientBackoff(radius)).plan([0.0])
     root = np.hypot(radius, 1) - radius
