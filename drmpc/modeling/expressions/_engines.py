@@ -8,6 +8,8 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling.expressions import _interpreter as ops
 from drmpc.modeling.expressions._assembler import Line, assemble
+from drmpc.modeling.expressions._guards import with_guards
+from drmpc.modeling.expressions._instructions import feeding_edges, read
 from drmpc.modeling.expressions.compiled import Compiled
 
 _DOUBLE_BYTES = 8
@@ -17,6 +19,7 @@ _CACHE_DOUBLES = 5_000  # A block's working memory should fit the first-level ca
 _BLOCK_MULTIPLE = 32  # So that the vectorised loops have no remainder.
 _SMALLEST_BLOCK = 96  # In samples. With fewer, decoding an instruction costs too much beside running it.
 _LARGEST_BLOCK = 256
+_FIRST_INPUT_ROW = 1
 
 
 class Segment(NamedTuple):
@@ -47,9 +50,15 @@ class InterpreterEngine:
         lines: list[tuple[int, Line]] = []
         spans = []
         self._rows = 0
-        for function, first_row, turns in segments:
-            assembly = assemble(function, memory_rows)
+        origins: dict[int, list[int]] = {}
+        listings = [read(segment.function) for segment in segments]
+        # A tape's first outputs are often the next state, and so the first inputs of its next call.
+        first_rows = [segment.first_row or _FIRST_INPUT_ROW for segment in segments]
+        feeding = feeding_edges(listings, first_rows)
+        for listing, exact, (_, first_row, turns) in zip(listings, feeding, segments, strict=True):
+            assembly = assemble(listing, exact, memory_rows)
             start = len(lines)
+            origins |= {start + index: rows for index, rows in assembly.origins.items()}
             lines += assembly.lines
             if first_row is not None:
                 copies = [Line(ops.SCALE_SHIFT, row, 0, 0) for row in assembly.result_rows]
@@ -59,12 +68,14 @@ class InterpreterEngine:
         self._spans = np.array(spans, dtype=np.int64)
         self._results = np.array(assembly.result_rows, dtype=np.int64)
 
-        # The constants are each line's k, and then each line's shift, to which a SCALE_SHIFT's c points.
-        self._constants = np.array([line.k for _, line in lines] + [line.shift for _, line in lines], float)
+        self._constants = np.array([(line.k, line.m) for _, line in lines], float).reshape(-1, 2)
         table = [(line.op, target, line.a, line.b, line.c) for target, line in lines]
         self._code = np.array(table, dtype=np.int64).reshape(-1, 5)
-        shifted = np.flatnonzero(self._code[:, 0] == ops.SCALE_SHIFT)
-        self._code[shifted, -1] = len(lines) + shifted
+        listed = [ops.END]  # No list starts at 0.
+        for index, rows in origins.items():
+            self._code[index, -1] = len(listed)
+            listed += [*rows, ops.END]
+        self._origins = np.array(listed, dtype=np.int64)
 
         fitting = _CACHE_DOUBLES // self._rows // _BLOCK_MULTIPLE * _BLOCK_MULTIPLE
         self._block = min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK)
@@ -92,6 +103,7 @@ class InterpreterEngine:
         ops.run(
             self._code,
             self._constants,
+            self._origins,
             self._spans,
             self._results,
             work,
@@ -111,7 +123,7 @@ class CasadiEngine:
     """Runs segments in CasADi, which is slower but has lookup tables and calls of other functions."""
 
     def __init__(self, segments: list[Segment], input_size: int) -> None:
-        self._segments = segments
+        self._segments = [segment._replace(function=with_guards(segment.function)) for segment in segments]
         self._input_size = input_size
         self._output_size = segments[-1].function.numel_out(0)
         self._mapped = Compiled()

@@ -2,21 +2,51 @@
 
 import math
 
+import numba
 import numpy as np
 from numpy import uintp
 
 from drmpc._shared.jit import jit
 from drmpc._shared.types import Array, Indices
 
-# An instruction is (operation, target, a, b, c) and has one constant, k. The last four are rows of the working
-# memory, except that the c of SCALE_SHIFT is the index of its second constant.
+# An instruction is (operation, target, a, b, c) and has two constants, k and m. The last four are rows of the
+# working memory, except that the c of FMAX is where its list in `origins` starts, or 0 if it keeps every NaN.
 MULTIPLY_ADD, SCALE_ADD, MULTIPLY, SCALE_SHIFT, DIVIDE, FILL, SQRT, FMAX = range(8)
 SIN, COS, EXP, LOG, POW, TANH, TAN, ASIN, ACOS, ATAN, ATAN2, SINH, COSH, ASINH, ACOSH, ATANH = range(8, 24)
 LT, LE, EQ, NE, NOT, AND, OR, IF_ELSE_ZERO, FABS, SIGN, COPYSIGN, FLOOR, CEIL, FMOD, ERF = range(24, 39)
 LOG1P, EXPM1, HYPOT = range(39, 42)
+# The first three round after each product, as CasADi does, where their namesakes fuse it with the sum.
+EXACT_MULTIPLY_ADD, EXACT_SCALE_ADD, EXACT_SCALE_SHIFT, SCALE_DIVIDE = range(42, 46)
+
+END = -1  # Of a list of rows
+RUNAWAY = 1e30  # No plant's quantity is this large, and a few products of it overflow, to give inf - inf.
 
 # Where an input comes from: one value per step, one per sample, or one per step and sample.
 PER_STEP, PER_SAMPLE, PER_BOTH = range(3)
+
+
+@numba.njit(fastmath=False, forceinline=True)
+def _rounded(a: float, b: float) -> float:
+    """A product that the compiler may not fuse with a sum."""
+    return a * b
+
+
+@jit
+def _pass_over_nan(work: Array, line: Indices, origins: Indices, count: int) -> None:
+    """Replace each NaN of an FMAX line by its other operand, as CasADi does, unless the sample is lost.
+
+    It is lost if one of the inputs or loop values that the operands stem from is NaN or has run away.
+    """
+    target = line[1]
+    for i in range(count):
+        if not math.isnan(work[target, i]):
+            continue
+        at = line[4]
+        while origins[at] != END and abs(work[origins[at], i]) < RUNAWAY:
+            at += 1
+        if origins[at] == END:
+            left = work[line[2], i]
+            work[target, i] = work[line[3], i] if math.isnan(left) else left
 
 
 @jit
@@ -91,6 +121,7 @@ def _scalar(op: int, a: float, b: float) -> float:
 def run(
     code: Indices,
     constants: Array,
+    origins: Indices,
     segments: Indices,
     results: Indices,
     work: Array,
@@ -148,7 +179,8 @@ def run(
                         a = uintp(code[line, 2])
                         b = uintp(code[line, 3])
                         c = uintp(code[line, 4])
-                        k = constants[line]
+                        k = constants[line, 0]
+                        m = constants[line, 1]
                         if op == MULTIPLY_ADD:
                             for i in range(n):
                                 work[t, i] = k * work[a, i] * work[b, i] + work[c, i]
@@ -159,9 +191,20 @@ def run(
                             for i in range(n):
                                 work[t, i] = k * work[a, i] * work[b, i]
                         elif op == SCALE_SHIFT:
-                            shift = constants[c]
                             for i in range(n):
-                                work[t, i] = k * work[a, i] + shift
+                                work[t, i] = k * work[a, i] + m
+                        elif op == EXACT_MULTIPLY_ADD:
+                            for i in range(n):
+                                work[t, i] = _rounded(k * work[a, i], work[b, i]) + _rounded(m, work[c, i])
+                        elif op == EXACT_SCALE_ADD:
+                            for i in range(n):
+                                work[t, i] = _rounded(k, work[a, i]) + _rounded(m, work[b, i])
+                        elif op == EXACT_SCALE_SHIFT:
+                            for i in range(n):
+                                work[t, i] = _rounded(k, work[a, i]) + m
+                        elif op == SCALE_DIVIDE:
+                            for i in range(n):
+                                work[t, i] = k * work[a, i] / m
                         elif op == DIVIDE:
                             for i in range(n):
                                 work[t, i] = work[a, i] / work[b, i]
@@ -172,11 +215,16 @@ def run(
                             for i in range(n):
                                 work[t, i] = math.sqrt(work[a, i])
                         elif op == FMAX:
-                            # With k = -1 this is the minimum. Unlike C's fmax, it lets NaN through.
+                            # With k = -1 this is the minimum.
+                            nans = 0
                             for i in range(n):
                                 left = work[a, i]
                                 right = work[b, i]
-                                work[t, i] = left if (k * left > k * right) | (left != left) else right
+                                value = left if (k * left > k * right) | (left != left) else right
+                                work[t, i] = value
+                                nans += value != value
+                            if nans and c:
+                                _pass_over_nan(work, code[line], origins, int(n))
                         elif op == FABS:
                             for i in range(n):
                                 work[t, i] = abs(work[a, i])

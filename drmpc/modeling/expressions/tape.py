@@ -7,8 +7,8 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.modeling.expressions._assembler import Unsupported
 from drmpc.modeling.expressions._engines import CasadiEngine, InterpreterEngine, Segment, unrolled
+from drmpc.modeling.expressions._instructions import Unsupported
 from drmpc.modeling.expressions._interpreter import PER_SAMPLE
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.read_only import read_only
