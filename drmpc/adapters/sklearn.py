@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import casadi as ca
-import numpy as np
 
-from drmpc._shared.checks import finite_array
+from drmpc.modeling.conversions import dense
 
 if TYPE_CHECKING:
     from sklearn.svm import SVC, NuSVC, OneClassSVM
@@ -38,10 +37,10 @@ def from_classifier(classifier: "SVC | NuSVC | OneClassSVM") -> Callable[..., ca
         raise TypeError(
             f"classifier must be a fitted support vector machine with kernel='rbf', got {classifier!r}"
         )
-    if len(classifier.dual_coef_) != 1:
-        raise ValueError(f"classifier must tell two classes apart, got {len(classifier.dual_coef_) + 1}")
-    centres = finite_array("the support vectors", classifier.support_vectors_).copy()
-    weights = np.array(classifier.dual_coef_)
+    if classifier.dual_coef_.shape[0] != 1:
+        raise ValueError(f"classifier must tell two classes apart, got {classifier.dual_coef_.shape[0] + 1}")
+    centres = dense("the support vectors", classifier.support_vectors_).copy()
+    weights = dense("the dual coefficients", classifier.dual_coef_).copy()
     offset = float(classifier.intercept_[0])
     gamma = float(classifier._gamma)  # Only this private attribute holds the number that "scale" came to.
 

@@ -68,12 +68,12 @@ def read_matrices(
     F: ArrayLike | None,
 ) -> Matrices:
     """A user's matrices, checked. Those that are left out become empty or zero."""
-    A = np.atleast_2d(_dense("A", A))
+    A = np.atleast_2d(dense("A", A))
     if A.ndim != 2 or A.shape[0] != A.shape[1]:
         raise ValueError(f"A must be a square matrix, got shape {A.shape}")
     B = _matrix("B", B, len(A))
     E = np.zeros((len(A), 0)) if E is None else _matrix("E", E, len(A))
-    C = np.zeros((0, len(A))) if C is None else np.atleast_2d(_dense("C", C))
+    C = np.zeros((0, len(A))) if C is None else np.atleast_2d(dense("C", C))
     D = np.zeros((len(C), B.shape[1])) if D is None else _matrix("D", D, len(C))
     F = np.zeros((len(C), E.shape[1])) if F is None else _matrix("F", F, len(C))
     for name, matrix, partner in (("C", C, A), ("D", D, B), ("F", F, E)):
@@ -82,13 +82,13 @@ def read_matrices(
     return Matrices(A, B, E, C, D, F)
 
 
-def _dense(name: str, value: object) -> Array:
-    """SciPy's sparse matrices are recognised by `toarray`, so that they need not be imported."""
+def dense(name: str, value: object) -> Array:
+    """A finite array. SciPy's sparse matrices are recognised by `toarray`, so they need not be imported."""
     return finite_array(name, value.toarray() if hasattr(value, "toarray") else value)
 
 
 def _matrix(name: str, value: ArrayLike, rows: int) -> Array:
-    matrix = _dense(name, value)
+    matrix = dense(name, value)
     is_column = matrix.ndim < 2 and matrix.size == rows
     matrix = matrix.reshape(-1, 1) if is_column else np.atleast_2d(matrix)
     if matrix.ndim != 2 or len(matrix) != rows:

@@ -27,6 +27,8 @@ _STANDARD_DRAWS: dict[str, Callable[[np.random.Generator, tuple[int, ...]], Arra
 }
 # SciPy builds these from data, so they are complete although they can be called like a family.
 _FROM_DATA = frozenset({"rv_histogram", "rv_sample"})
+# The methods of these modules' objects take a distribution's parameters, and draw from a generator of their own.
+_RANDOM_MODULES = ("numpy.random.", "scipy.stats.", "random.")
 
 
 class FrozenDistribution(Protocol):
@@ -64,13 +66,23 @@ def as_sampler(label: str, source: object) -> Sampler | None:
         return _Batches(label, partial(_from_density, source))
     if not callable(source):
         return None
+    _check_drawing_function(label, source)
+    return _Batches(label, partial(_from_function, source))
+
+
+def _check_drawing_function(label: str, source: Callable[..., object]) -> None:
+    owner = type(getattr(source, "__self__", None))
+    if f"{owner.__module__}.".startswith(_RANDOM_MODULES):
+        raise TypeError(
+            f"{label} is a method that draws numbers, which the seed would not control. Give a distribution, "
+            "as in stats.norm(0, 1), or a function, as in lambda rng, count: rng.normal(size=count)"
+        )
     try:
         inspect.signature(source).bind(None, None)
     except TypeError:
         raise TypeError(
             f"{label} must take a generator and a count, as in lambda rng, count: rng.normal(size=count)"
         ) from None
-    return _Batches(label, partial(_from_function, source))
 
 
 class _Univariate:

@@ -89,11 +89,16 @@ class Layout(Frozen, Mapping[str, slice]):
         return layout
 
     def flat_profiles(self, argument: str, profiles: Parameters) -> Parameters:
-        """Values, arrays by step or functions of time by name, with each matrix in them as a vector."""
+        """Values, arrays by step or functions of time by name, with their entries in this layout's order."""
         flat = dict(profiles)
-        for name in flat.keys() & self.matrices.keys():
-            flatten = partial(_flat_matrices, f"{argument}[{name!r}]", self.matrices[name])
-            profile = flat[name]
+        flatten: Callable[[object], ArrayLike]
+        for name, profile in profiles.items():
+            if name in self.matrices:
+                flatten = partial(_flat_matrices, f"{argument}[{name!r}]", self.matrices[name])
+            elif hasattr(profile, "iloc") or (callable(profile) and self.width(name) > 1):
+                flatten = partial(_steps_by_labels, f"{argument}[{name!r}]", self.labels[self[name]])
+            else:
+                continue
             flat[name] = partial(_flat_at, flatten, profile) if callable(profile) else flatten(profile)
         return flat
 
@@ -212,7 +217,17 @@ def _flat_matrices(argument: str, shape: tuple[int, int], value: object) -> Arra
     return by_columns(array) if array.shape[-2:] == shape else array
 
 
-def _flat_at(flatten: Callable[[object], Array], profile: Callable[[float], ArrayLike], time: float) -> Array:
+def _steps_by_labels(argument: str, labels: Sequence[str], value: object) -> ArrayLike:
+    """A pandas row or table with named entries as (size,) or (step, size). Anything else stays as it is."""
+    if len(labels) == 1 and np.shape(cast(ArrayLike, value))[1:] in ((), (1,)):
+        return cast(ArrayLike, value)  # A single column cannot be mixed up, whatever its name.
+    ordered = by_labels(argument, value, labels)
+    return cast(ArrayLike, value) if ordered is value else as_array(argument, ordered).T
+
+
+def _flat_at(
+    flatten: Callable[[object], ArrayLike], profile: Callable[[float], ArrayLike], time: float
+) -> ArrayLike:
     return flatten(profile(time))
 
 
