@@ -150,6 +150,14 @@ class _Graph:
             line = Line(ops.EXACT_MULTIPLY_ADD, product.a, product.b, right.node, k=left.factor * product.k)
         return _Value(1.0, self.emit(line._replace(m=right.factor)))
 
+    def divide_exactly(self, value: _Value, divisor: float) -> _Value:
+        product = self.product(value.node)
+        if product is None or product.k != 1:
+            line = Line(ops.SCALE_DIVIDE, value.node)
+        else:
+            line = Line(ops.MULTIPLY_DIVIDE, product.a, product.b)
+        return _Value(1.0, self.emit(line._replace(k=value.factor, m=divisor)))
+
     def exact_product(self, value: _Value) -> Line | None:
         """The value's multiplication, if that can take in its factor without rounding."""
         return self.product(value.node) if value.scales_exactly else None
@@ -177,9 +185,7 @@ class _Graph:
             return self.apply(ca.OP_DIV, _Value(1.0), right, exact=exact)
         if op == ca.OP_DIV and right.is_constant and right.factor != 0:
             if exact and not left.is_constant and not right.scales_exactly:
-                return _Value(
-                    1.0, self.emit(Line(ops.SCALE_DIVIDE, left.node, k=left.factor, m=right.factor))
-                )
+                return self.divide_exactly(left, right.factor)
             return _Value(left.factor / right.factor, left.node)
         if op not in _PLAIN:
             raise Unsupported

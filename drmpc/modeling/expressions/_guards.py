@@ -59,9 +59,8 @@ class _Rewriter:
         right = operands[-1].expression
         result = ca.SX.unary(op, left) if len(operands) == 1 else ca.SX.binary(op, left, right)
         if op == ca.OP_IF_ELSE_ZERO and right.is_constant() and math.isnan(float(right)):
-            conditions |= self.require(
-                ca.logic_not(left)
-            )  # A constant NaN marks a failure, as of Newton's method.
+            # A constant NaN marks a failure, as of Newton's method.
+            conditions |= self.require(ca.logic_not(left))
         if op in (ca.OP_FMIN, ca.OP_FMAX):
             has_no_nan = ca.logic_or(left <= right, right < left)
             is_sound = _all([self._conditions[index] for index in sorted(conditions)])
@@ -69,17 +68,17 @@ class _Rewriter:
         return _Value(result, conditions)
 
     def call(self, function: ca.Function, operands: list[_Value]) -> list[_Value]:
-        """The nonzeros of all results. They are NaN if the call fails, or is given what is not finite."""
+        """The nonzeros of all results. They are NaN if the call fails, or an argument is NaN or has run away."""
         arguments = ca.vertcat(ca.SX(0, 1), *(operand.expression for operand in operands))
         varying = [index for index, operand in enumerate(operands) if not operand.expression.is_constant()]
-        if (
-            "Interpolant" in function.class_name()
-        ):  # A table cannot fail, and is much faster without a wrapper.
+        checks = [ca.fabs(arguments[index]) < RUNAWAY for index in varying]
+        # A table cannot fail, and is faster without a wrapper.
+        if "Interpolant" in function.class_name():
             results = _flat_call(function, arguments)
-            has_worked = _all([ca.fabs(arguments[index]) < math.inf for index in varying])
         else:
             results, echo, one = _echoing(function)(arguments)
-            has_worked = _all([one == 1, *(echo[index] - arguments[index] == 0 for index in varying)])
+            checks += [one == 1, *(echo[index] == arguments[index] for index in varying)]
+        has_worked = _all(checks)
         conditions = _inherited(operands) | self.require(has_worked)
         return [_Value(ca.if_else(has_worked, entry, math.nan), conditions) for entry in results.nonzeros()]
 

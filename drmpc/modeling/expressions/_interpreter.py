@@ -16,7 +16,7 @@ SIN, COS, EXP, LOG, POW, TANH, TAN, ASIN, ACOS, ATAN, ATAN2, SINH, COSH, ASINH, 
 LT, LE, EQ, NE, NOT, AND, OR, IF_ELSE_ZERO, FABS, SIGN, COPYSIGN, FLOOR, CEIL, FMOD, ERF = range(24, 39)
 LOG1P, EXPM1, HYPOT = range(39, 42)
 # The first three round after each product, as CasADi does, where their namesakes fuse it with the sum.
-EXACT_MULTIPLY_ADD, EXACT_SCALE_ADD, EXACT_SCALE_SHIFT, SCALE_DIVIDE = range(42, 46)
+EXACT_MULTIPLY_ADD, EXACT_SCALE_ADD, EXACT_SCALE_SHIFT, SCALE_DIVIDE, MULTIPLY_DIVIDE = range(42, 47)
 
 END = -1  # Of a list of rows
 RUNAWAY = 1e30  # No plant's quantity is this large, and a few products of it overflow, to give inf - inf.
@@ -180,7 +180,6 @@ def run(
                         b = uintp(code[line, 3])
                         c = uintp(code[line, 4])
                         k = constants[line, 0]
-                        m = constants[line, 1]
                         if op == MULTIPLY_ADD:
                             for i in range(n):
                                 work[t, i] = k * work[a, i] * work[b, i] + work[c, i]
@@ -191,20 +190,29 @@ def run(
                             for i in range(n):
                                 work[t, i] = k * work[a, i] * work[b, i]
                         elif op == SCALE_SHIFT:
+                            m = constants[line, 1]
                             for i in range(n):
                                 work[t, i] = k * work[a, i] + m
                         elif op == EXACT_MULTIPLY_ADD:
+                            m = constants[line, 1]
                             for i in range(n):
                                 work[t, i] = _rounded(k * work[a, i], work[b, i]) + _rounded(m, work[c, i])
                         elif op == EXACT_SCALE_ADD:
+                            m = constants[line, 1]
                             for i in range(n):
                                 work[t, i] = _rounded(k, work[a, i]) + _rounded(m, work[b, i])
                         elif op == EXACT_SCALE_SHIFT:
+                            m = constants[line, 1]
                             for i in range(n):
                                 work[t, i] = _rounded(k, work[a, i]) + m
                         elif op == SCALE_DIVIDE:
+                            m = constants[line, 1]
                             for i in range(n):
                                 work[t, i] = k * work[a, i] / m
+                        elif op == MULTIPLY_DIVIDE:
+                            m = constants[line, 1]
+                            for i in range(n):
+                                work[t, i] = work[a, i] * work[b, i] * k / m
                         elif op == DIVIDE:
                             for i in range(n):
                                 work[t, i] = work[a, i] / work[b, i]
@@ -216,14 +224,14 @@ def run(
                                 work[t, i] = math.sqrt(work[a, i])
                         elif op == FMAX:
                             # With k = -1 this is the minimum.
-                            nans = 0
+                            has_nan = False
                             for i in range(n):
                                 left = work[a, i]
                                 right = work[b, i]
                                 value = left if (k * left > k * right) | (left != left) else right
                                 work[t, i] = value
-                                nans += value != value
-                            if nans and c:
+                                has_nan |= value != value
+                            if has_nan and c:
                                 _pass_over_nan(work, code[line], origins, int(n))
                         elif op == FABS:
                             for i in range(n):

@@ -118,3 +118,14 @@ def test_a_singular_solve_loses_its_sample_alone(is_called_on_v):
     step = (lambda v: {"x": ca.fmax(function(v.x, v.u), 0)}) if is_called_on_v else function
     model = dr.Model.discrete(step, states=["x"], inputs=["u"])
     assert_allclose(model.step([[2.0, 1.0, 2.0, 2.0, 1.5]], [0.0]), [[np.nan, 1, np.nan, np.nan, 2]])
+
+
+@ENGINES
+def test_a_rollout_loses_a_sample_that_runs_away_behind_fmax(through):
+    model = dr.Model.continuous(
+        lambda v: {"x": ca.fmax(v.x**2 - v.x, 0) + through(v.u)}, states=["x"], inputs=["u"], dt=1.0
+    )
+    problem = dr.ControlProblem(model, 2, constraints={"cap": lambda v: ca.fmin(v.x, 1) <= 2})
+    draws = dr.Uncertainty(initial_state={"x": [0.5, 5.0]}).draw(model, count=2, steps=2)
+    margins = dr.Plan.create(problem, [0.0], [0.0, 0.0]).rollout(draws).margins
+    assert_array_equal(np.sort(margins[0]), [[-1.5, np.inf], [-1.5, np.inf]])
