@@ -104,23 +104,21 @@ def betting_bound(values: Array, weights: Array, count: int, stake: float, delta
     return np.inf
 
 
-@jit
 def mixed_betting_lower_bound(values: Array, weights: Array, count: int, delta: float) -> float:
     """A lower bound on the mean of a variable that is never negative, from `count` independent values.
 
-    It mixes the stakes −bet/m, so that no samples are spent on choosing one.
+    It mixes the stakes −bet/m, so that no samples are spent on choosing one. It is plain NumPy, so that reading
+    a stored study does not start Numba.
     """
     refuted = 0.0
-    plausible = (weights * values).sum()
+    plausible = float(weights @ values)
     if plausible == 0:
         return 0.0
     for _ in range(_BISECTIONS):
         middle = (refuted + plausible) / 2
-        wealth = 0.0
-        for i in range(len(_BETS)):
-            growth, _slope = _growth(values, weights, -_BETS[i] / middle, middle)
-            wealth += _BET_WEIGHTS[i] * math.exp(count * growth)
-        if wealth >= 1 / delta:
+        growths = np.log1p(_BETS[:, None] * (values / middle - 1)) @ weights
+        log_wealth = np.logaddexp.reduce(count * growths + np.log(_BET_WEIGHTS))
+        if log_wealth >= -math.log(delta):
             refuted = middle
         else:
             plausible = middle
