@@ -3,6 +3,7 @@
 import numpy as np
 
 from drmpc.control.plan import Status
+from drmpc.control.scenario.not_finite import not_finite
 from drmpc.control.solvers.solution import Culprit, Solution
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.lqr import linearise
@@ -33,6 +34,8 @@ def remark(task: Task, solution: Solution) -> str:
 def explain(task: Task, solution: Solution) -> str:
     """The message of a failed plan."""
     parts = [solution.message] if solution.message else []
+    if solution.status is Status.FAILED:
+        parts = [*not_finite(task, solution), *parts]
     culprit = solution.culprit
     if culprit is not None:
         lead = "no inputs meet every constraint: at best, " if solution.status is Status.INFEASIBLE else ""

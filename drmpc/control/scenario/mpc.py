@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.checks import count, number, unknown_name
+from drmpc._shared.checks import count, finite_array, number, unknown_name
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.control.controller import BaseController
 from drmpc.control.plan import Plan, Status, clock
@@ -209,7 +209,7 @@ class ScenarioMPC(BaseController):
         previous: Plan | None = None,
         parameters: Parameters | None = None,
         backoff: Values | None = None,
-        guess: Plan | None = None,
+        guess: Plan | ArrayLike | None = None,
     ) -> Plan:
         """Plan from a state.
 
@@ -220,18 +220,21 @@ class ScenarioMPC(BaseController):
             parameters: Known values or profiles that override the problem's for this call. The scenarios of a
                 constant follow its estimate in a filter's `update.constants`.
             backoff: What is added to the margins: a (row, horizon) array, or a mapping by row or constraint name.
-            guess: An earlier plan of this same step, to solve again from.
+            guess: Where the solver starts: an earlier plan of this same step, or inputs, (horizon, nu).
 
         Returns:
             A plan, even if the solve failed. If `plan.solved` is False, `plan.message` says why, and
             `plan.recovery` is the plan that violates least.
 
         Raises:
-            TypeError: If `previous` or `guess` is no `Plan`.
+            TypeError: If `previous` is no `Plan`, or `guess` is neither a plan nor numbers.
             ValueError: If a value has the wrong name or shape or is not finite, if `parameters` sets one that
                 is drawn, or if `gain` has the wrong sign.
         """
-        return self._plan(x, previous, parameters, backoff, guess, recovers=True)
+        if guess is None or isinstance(guess, Plan):
+            return self._plan(x, previous, parameters, backoff, guess, recovers=True)
+        inputs = _guessed_inputs(self.problem, guess)
+        return self._plan(x, previous, parameters, backoff, None, recovers=True, inputs=inputs)
 
     def replan(
         self, guess: Plan, x: Values, *, previous: Plan | None, parameters: Parameters | None, backoff: Values
@@ -256,6 +259,7 @@ class ScenarioMPC(BaseController):
         guess: Plan | None,
         *,
         recovers: bool,
+        inputs: Array | None = None,
     ) -> Plan:
         deadline = time.perf_counter() + (self.time_limit or math.inf)
         budget = Budget(deadline, self.max_iterations or math.inf)
@@ -263,19 +267,19 @@ class ScenarioMPC(BaseController):
         weights = self._scenarios.weights
         x = problem.model.states.flatten("x", x)
         step, last_input = clock(problem, previous)
-        if guess is not None and not isinstance(guess, Plan):
-            raise TypeError(f"guess must be a Plan of this step, got {type(guess).__name__}")
         if guess is not None and previous is None:
             step = guess.step
             last_input = guess.last_input
         known = problem.parameters_at(step, overrides=parameters)
 
         warm = self._warm_start(guess or previous, x, last_input, known)
-        w = warm.shifted(weights) if guess is None else warm.w
-        start = Start(w, warm.substeps, warm.curved, may_restart=guess is None)
         draws = self._scenarios_for(step, parameters)
         backoffs = problem.backoff_array(backoff)
         task = Task(self._stages, self._policy, x, last_input, known, draws, weights, backoffs, warm.gain)
+        w = warm.shifted(weights) if guess is None else warm.w
+        if inputs is not None:
+            w = task.following(inputs, warm.substeps)
+        start = Start(w, warm.substeps, warm.curved, may_restart=guess is None)
         # After a recovery the solve is likely to fail again, and must then leave some of the budget.
         expects_failure = recovers and previous is not None and previous.is_recovery
         share = budget.half() if expects_failure else budget
@@ -382,6 +386,19 @@ class ScenarioMPC(BaseController):
             solver=solution.solver,
             warm_start=warm._replace(w=recovered.next_start, substeps=solution.substeps, cuts=None),
         )
+
+
+def _guessed_inputs(problem: ControlProblem, guess: ArrayLike) -> Array:
+    """(H, nu). A single input may come as a flat sequence."""
+    inputs = finite_array("guess", guess)
+    shape = (problem.horizon, problem.model.nu)
+    if inputs.ndim == 1:
+        inputs = inputs[:, None]
+    if inputs.shape != shape:
+        raise ValueError(
+            f"guess must be a Plan, or inputs of shape (horizon, nu) = {shape}, got {np.shape(guess)}"
+        )
+    return inputs
 
 
 def _kept_policy(earlier: Plan | None, step: int) -> Policy | None:

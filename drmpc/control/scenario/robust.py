@@ -169,7 +169,7 @@ class Robust:
         extended = mixtures.extend(iterate.values[stages.rows], np.ones(shift.shape, dtype=bool))
         worst = extended.max(axis=2)
         if oracle is None:
-            return worst, [], np.empty(0, dtype=int)
+            return worst, [], np.arange(len(mixtures.tails))  # Without its tail, a row would hold nowhere.
         values = iterate.values[stages.rows].reshape(*shift.shape, task.count)
         violated = []
         # A CVaR is at most the largest value, so only groups in which a scenario violates can be violated.

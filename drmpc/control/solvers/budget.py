@@ -30,6 +30,10 @@ class Budget:
         in_time = time.perf_counter() + iterations * seconds_each < self.deadline
         return in_time and self.used + iterations <= self.iterations
 
+    def at_most(self, iterations: int) -> "Budget":
+        """A new meter for no more than so many of the iterations that are left."""
+        return Budget(self.deadline, min(self.iterations, self.used + iterations), self.used)
+
     def half(self) -> "Budget":
         """A new meter for half of what is left, with iterations rounded up."""
         deadline = (time.perf_counter() + self.deadline) / 2

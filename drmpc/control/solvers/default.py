@@ -1,19 +1,20 @@
 """The solvers "sqp" and "auto": the cheapest method that works, and a safeguard for each way that it can fail.
 
 1. One QP of nominal size, if the problem is linear-quadratic.
-2. SQP from up to three starts.
+2. SQP from up to three starts. Under "auto" and without a budget, IPOPT takes over at a convex kink.
 3. With a single scenario, the same on the scenario tree, whose Riccati recursion stands any instability.
 4. Under "auto" and without a budget, IPOPT.
+
+Whatever ends INFEASIBLE is tried again with other scales.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
+from drmpc.control.solvers.infeasibility import confirmed
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.linear.solver import LinearSolver
 from drmpc.control.solvers.nonlinear.ipopt import IpoptFallback
@@ -26,10 +27,9 @@ from drmpc.control.solvers.task import Task
 
 MAX_DECISIONS = 2_000  # The condensed QP is dense in them.
 _SAME_VIOLATION = 0.1  # Relative. Two starts whose least violations are this close found the same one.
-# The last start is off centre, so that a symmetric problem such as an obstacle straight ahead has a side to choose.
-_OFF_CENTRE = 0.55  # A share of a bounded input's range.
-_NUDGE = 0.01  # Added to an input without bounds.
-_ROUND_OFF = 1e-9  # An input this small, in its own units or beside a violation, may be meant as 0.
+_CHEAPER = 1e-6  # Relative. A second optimum that gains less than this is the same one.
+_SECOND_START_ITERATIONS = 60  # There is a plan already, so a start that wanders is cut short.
+_KINK_ITERATIONS = 8  # SQP needs no more unless the optimum lies on a kink, where it would never end.
 
 
 class SqpSolver:
@@ -50,13 +50,9 @@ class SqpSolver:
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         solution = self._solve(task, start, budget)
-        if solution.status is not Status.INFEASIBLE or not budget.allows():
+        if solution.status is not Status.INFEASIBLE:
             return solution
-        at_rest = _without_round_off(task, solution)
-        if at_rest is None:
-            return solution
-        again = self._solve(task, start._replace(w=at_rest, conforms=False), budget)
-        return again if again.usable else solution
+        return confirmed(solution, task, budget, lambda other, first: self._solve(other, first, budget))
 
     def _solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         if self._linear is not None:
@@ -66,7 +62,7 @@ class SqpSolver:
         return self._solve_nonlinear(task, start.guess(task), start, budget)
 
     def _solve_nonlinear(self, task: Task, guess: Array | None, start: Start, budget: Budget) -> Solution:
-        solution, is_final = _multistart(task, guess, start, budget)
+        solution, is_final = self._multistart(task, guess, start, budget)
         if is_final:
             return solution
         broke_down = solution.status is Status.FAILED
@@ -76,12 +72,65 @@ class SqpSolver:
             return self._solve_nonlinear(tree, guess, start, budget)
         if self._fallback is None or budget.limited:
             return solution
-        last = self._fallback.solve(task, Start(None, start.substeps), budget)
+        last = self._fallback.attempt(task, Start(None, start.substeps), budget)
         if last.usable or (broke_down and last.status is Status.INFEASIBLE):
             return last
         if broke_down and last.message != solution.message:
             return solution._replace(message=f"{solution.message}; {last.message}")
         return solution
+
+    def _multistart(
+        self, task: Task, guess: Array | None, start: Start, budget: Budget
+    ) -> tuple[Solution, bool]:
+        """The most telling outcome of SQP from each start, and whether no other method need be tried."""
+
+        def run(first: Iterate) -> Solution:
+            return self._run(first, budget, start.curved)
+
+        best: Solution | None = None
+        for w in _starts(task, guess, start.substeps):
+            solution = refined(task, w, start.substeps, run, cold=w is not guess)
+            if solution.usable and guess is None and best is None and start.may_restart:
+                return self._cheaper_of_two(task, solution, budget), True
+            if solution.usable or solution.conclusive or not budget.allows():
+                return solution, True
+            is_infeasible = solution.status is Status.INFEASIBLE
+            if is_infeasible and not start.may_restart:
+                return solution, True
+            if best is not None and _agree(task, best, solution):
+                return best, True
+            if best is None or (best.status is Status.FAILED and is_infeasible):
+                best = solution
+        assert best is not None
+        return best, False
+
+    def _cheaper_of_two(self, task: Task, first: Solution, budget: Budget) -> Solution:
+        """A cold start may end on a saddle or in a poor valley, so one more is tried unless time is short."""
+        if budget.limited or task.stages.is_convex_quadratic:
+            return first
+
+        def run(iterate: Iterate) -> Solution:
+            return self._run(iterate, budget, first.curved, _SECOND_START_ITERATIONS)
+
+        second = refined(task, task.off_centre(first.substeps), first.substeps, run, cold=True)
+        is_cheaper = second.usable and second.cost < first.cost - _CHEAPER * abs(first.cost)
+        return second if is_cheaper and second.status in (Status.SOLVED, first.status) else first
+
+    def _run(self, first: Iterate, budget: Budget, curved: bool, most: int | None = None) -> Solution:
+        """The outcome from one iterate, in at `most` so many iterations of SQP."""
+        if first.task.stages.has_epigraph and self._fallback is not None and not budget.limited:
+            solution = _short_run(first, budget, curved, _KINK_ITERATIONS)
+            if solution.status is Status.SOLVED:
+                return solution
+            solution = self._fallback.run_lifted(first, budget)
+            if solution.status is Status.FAILED:  # A start at rest gives no units.
+                moving = Iterate.at(first.task, first.task.off_centre(first.substeps), first.substeps)
+                solution = self._fallback.run_lifted(moving, budget)
+            if solution.status is not Status.FAILED:
+                return solution
+        if most is None:
+            return SQP(first, budget, curved).run()
+        return _short_run(first, budget, curved, most)
 
 
 class AutoSolver(SqpSolver):
@@ -93,52 +142,18 @@ class AutoSolver(SqpSolver):
             self._fallback = IpoptFallback(structure)
 
 
-def _without_round_off(task: Task, solution: Solution) -> Array | None:
-    """Its `w` with 0 for the unbounded inputs that are only round-off, or None if there are none.
-
-    Such an input's size is its only scale, so it would seem to move no row at all.
-    """
-    stages = task.stages
-    size = np.abs(solution.w[stages.n :]).max(axis=(1, 2))
-    violation = 0.0 if solution.culprit is None else solution.culprit.size
-    is_round_off = (stages.input_floor == 0) & (size > 0) & (size < _ROUND_OFF * max(violation, 1.0))
-    if not is_round_off.any():
-        return None
-    w = solution.w.copy()
-    w[stages.n :][is_round_off] = 0.0
-    return w
-
-
-def _multistart(task: Task, guess: Array | None, start: Start, budget: Budget) -> tuple[Solution, bool]:
-    """The most telling outcome of SQP from each start, and whether no other method need be tried."""
-
-    def run(first: Iterate) -> Solution:
-        return SQP(first, budget, start.curved).run()
-
-    best: Solution | None = None
-    for w in _starts(task, guess, start.substeps):
-        solution = refined(task, w, start.substeps, run, cold=w is not guess)
-        if solution.usable or solution.conclusive or not budget.allows():
-            return solution, True
-        is_infeasible = solution.status is Status.INFEASIBLE
-        if is_infeasible and not start.may_restart:
-            return solution, True
-        if best is not None and _agree(task, best, solution):
-            return best, True
-        if best is None or (best.status is Status.FAILED and is_infeasible):
-            best = solution
-    assert best is not None
-    return best, False
+def _short_run(first: Iterate, budget: Budget, curved: bool, iterations: int) -> Solution:
+    share = budget.at_most(iterations)
+    solution = SQP(first, share, curved).run()
+    budget.used = share.used
+    return solution
 
 
 def _starts(task: Task, guess: Array | None, substeps: int) -> Iterator[Array]:
     if guess is not None:
         yield guess
     yield task.constant_guess(task.last_input)
-    with np.errstate(invalid="ignore"):
-        inside = task.stages.problem.input_lower + _OFF_CENTRE * task.stages.input_range
-    inputs = np.where(np.isfinite(inside), inside, task.last_input + _NUDGE)
-    yield task.simulated(task.constant_guess(inputs), substeps)
+    yield task.off_centre(substeps)
 
 
 def _agree(task: Task, first: Solution, second: Solution) -> bool:

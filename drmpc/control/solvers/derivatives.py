@@ -6,6 +6,7 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
+from drmpc.control.solvers.smoothness import KINKS, applies
 from drmpc.modeling.dynamics import has_no_jumps
 from drmpc.modeling.expressions.tape import Program, Tape
 
@@ -38,6 +39,14 @@ class Derivatives(NamedTuple):
     patterns: Patterns
     stage: slice  # The cost, its gradient, and the nonzeros of its Hessian.
     terminal: slice  # The same, with the same nonzeros.
+
+    def slopes(self, n: int, m: int) -> Indices:
+        """Every first derivative, as a row of (entry, the entry that it is a derivative of, variable)."""
+        parts = [self.patterns.dynamics, self.patterns.rows + np.array([0, n, 0])]
+        variables = np.arange(m)
+        for cost in (self.stage.start, self.tape.size + self.terminal.start):
+            parts.append(np.column_stack([cost + 1 + variables, np.full(m, cost), variables]))
+        return np.concatenate(parts)
 
 
 class Matrices(NamedTuple):
@@ -84,6 +93,8 @@ def linear_quadratic(node: Expressions, entries: list[int]) -> Matrices | None:
     matrices += [ca.substitute(ca.hessian(cost, variables)[0], weight, ca.SX(1)) for cost in node.costs]
     whole = ca.Function("whole", [node.w, node.data], [node.following, node.rows, *node.costs])
     if any(ca.symvar(matrix) for matrix in matrices) or not has_no_jumps(whole):
+        return None
+    if applies(KINKS, ca.vertcat(*node.costs), variables):
         return None
     return Matrices(*(ca.evalf(matrix).full() for matrix in matrices))
 

@@ -14,6 +14,7 @@ from drmpc.control.solvers.task import Task
 
 ROUND_OFF = 1e-9  # Relative to a row's scale.
 _DIFFERENCE = 1e-6  # The finite difference, relative to a variable's scale.
+_KINK_CHANGE = 0.5  # Over half the difference, curvature stays. That of a kink doubles or vanishes.
 
 
 class Hessian(NamedTuple):
@@ -168,7 +169,7 @@ class Iterate:
         rows = self.values[stages.rows].ravel()[step.keys] @ step.multipliers
         return float(cost + gaps + rows)
 
-    def exact_hessian(self, step: Step, costate: Array) -> Hessian:
+    def exact_hessian(self, step: Step, costate: Array, difference: float = _DIFFERENCE) -> Hessian:
         """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape."""
         stages = self.task.stages
         count = self.task.count
@@ -185,7 +186,7 @@ class Iterate:
         columns = np.empty((m, *base.shape))
         with np.errstate(all="ignore"):
             for j in range(m):
-                distance = _DIFFERENCE * (self.size[j] or 1.0)
+                distance = difference * (self.size[j] or 1.0)
                 point[j] += distance
                 columns[j] = (gradient(stages.evaluate(point, count, self.substeps)) - base) / distance
                 point[j] = self.point[j]
@@ -193,6 +194,19 @@ class Iterate:
         entries[~np.isfinite(entries)] = 0.0
         used = np.flatnonzero(entries.any(axis=1))
         return Hessian(entries, np.column_stack([used, used // m, used % m]))
+
+    def straddles_kink(self, step: Step, costate: Array) -> bool:
+        """Whether `exact_hessian` takes a jump of the gradient for curvature, which would make any step tiny."""
+        stages = self.task.stages
+        units = np.outer(self.size, self.size)[:, :, None]
+        wide = self.exact_hessian(step, costate).entries.reshape(stages.m, stages.m, -1) * units
+        narrow = self.exact_hessian(step, costate, _DIFFERENCE / 2).entries.reshape(wide.shape) * units
+        change = np.abs(wide - narrow)
+        first = slice(self.task.count)  # The states of these nodes are given.
+        change[: stages.n, :, first] = 0.0
+        change[:, : stages.n, first] = 0.0
+        slope = np.abs(self.row_gradient(step, self.values) * self.size[:, None]).max()
+        return bool((change > _KINK_CHANGE * np.abs(wide) + slope).any())
 
     def solution(
         self,

@@ -23,6 +23,7 @@ UNBOUNDED = 1e30
 TINY = 1e-300  # Added to a divisor that may be 0.
 MAX_GROWTH = 1e5  # Of a deviation over the horizon. Condensing squares it, and loses that many digits.
 NO_KEYS = np.empty(0, dtype=np.int64)
+NO_ROOM = "the constraints are met to round-off, but leave no room for a step"
 _NEAR = 0.01  # Rows within this share of their scale from the limit are in the first QP.
 _MAX_ROUNDS = 200
 _USABLE_TOLERANCE = 0.9  # The share of a row's tolerance that a QP may use up. The rest is for round-off.

@@ -5,6 +5,7 @@ it. Arrays are (entry, node), and node k × count + s is step k of scenario s.
 """
 
 import copy
+import math
 from typing import NamedTuple
 
 import casadi as ca
@@ -19,12 +20,18 @@ from drmpc.control.solvers.derivatives import (
     differentiate,
     linear_quadratic,
 )
+from drmpc.control.solvers.epigraph import epigraph
 from drmpc.control.solvers.locks import symbolic_property
 from drmpc.control.solvers.policies import RECOURSE, PolicyKind
+from drmpc.control.solvers.secants import fill_with_secants
+from drmpc.control.solvers.smoothness import KINKS, ROOTS, applies
 from drmpc.modeling import ControlProblem
+from drmpc.modeling.dynamics import has_no_jumps
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.tape import Program, Tape
 
+_NO_LIMIT = 1e19  # From here on a bound stands for infinity, as it does in IPOPT.
+_EIGENVALUE_ROUND_OFF = 1e-14  # Relative to the largest.
 _BOUND_TOLERANCE = 1e-9  # Relative to the bound.
 _BOUND_SOFTNESS = 1e-4  # In a conflict, input bounds give way last.
 INPUT_FLOOR = 1e-6  # A share of an input's range. A smaller value counts as rest.
@@ -84,7 +91,8 @@ class Stages:
         self.rows = slice(self.n, self.n + len(self.names))
         self.cost = self.rows.stop
         self.gradient = slice(self.cost + 1, self.cost + 1 + self.m)
-        self.input_range = problem.input_upper - problem.input_lower
+        width = problem.input_upper - problem.input_lower
+        self.input_range = np.where(width < _NO_LIMIT, width, np.inf)
         self._set_input_floor(np.where(np.isfinite(self.input_range), INPUT_FLOOR * self.input_range, 0.0))
 
     def _set_input_floor(self, floor: Array) -> None:
@@ -112,6 +120,10 @@ class Stages:
         self.shift = np.full((len(self.names), steps), -np.inf)
         self.shift.ravel()[self.entries] = np.where(problem.enforced & problem.controllable, 0.0, -np.inf)
         self.shift[self.own_rows :, :-1] = 0.0
+        for name, limit in problem.limits.items():
+            outward = limit.value if limit.side == "upper" else -limit.value
+            if outward >= _NO_LIMIT:
+                self.shift[problem.rows.index(name)] = -np.inf
         self.beyond_control = np.flatnonzero(problem.enforced & ~problem.controllable)
 
     def _set_penalties(self, penalties: Array) -> None:
@@ -137,11 +149,9 @@ class Stages:
 
     def priced(self, penalties: Array, shift: Array, input_floor: Array) -> "Stages":
         """A copy whose first rows have these `penalties` and this `shift`. It shares the symbolic work."""
-        _ = (
-            self.patterns,
-            self.is_linear_quadratic,
-            self.rows_are_linear,
-        )  # Else each copy would build its own.
+        # Else each copy would build its own.
+        _ = (self.patterns, self.is_linear_quadratic, self.rows_are_linear)
+        _ = (self.has_roots, self.is_smooth, self.has_epigraph)
         given = len(penalties)
         stages = copy.copy(self)
         stages.shift = np.concatenate([shift, self.shift[given:]])
@@ -207,8 +217,17 @@ class Stages:
         """Values and derivatives at every node. The last step has the terminal cost in place of the stage's."""
         tape, _, stage, terminal = self._derivatives
         values = tape.evaluate(point, substeps)
+        if self.has_roots and not math.isfinite(np.vdot(values, values)):
+            self._mend_derivatives(values, point, substeps)
         values[stage, -count:] = values[terminal, -count:]
         return values
+
+    def _mend_derivatives(self, values: Array, point: Array, substeps: int) -> None:
+        derivatives = self._derivatives
+        fill_with_secants(values, derivatives.tape, point, substeps, derivatives.slopes(self.n, self.m))
+        for cost in (derivatives.stage, derivatives.terminal):
+            hessian = values[cost][1 + self.m :]
+            hessian[~np.isfinite(hessian)] = 0.0
 
     @symbolic
     def constant_matrices(self, entries: list[int]) -> Matrices | None:
@@ -228,15 +247,56 @@ class Stages:
         return self.matrices is not None
 
     @symbolic_property
+    def is_convex_quadratic(self) -> bool:
+        """Whether it is linear-quadratic, and neither cost curves down in any direction."""
+        if self.matrices is None:
+            return False
+        spectra = np.linalg.eigvalsh([self.matrices.stage, self.matrices.terminal])
+        return bool((spectra[:, 0] >= -_EIGENVALUE_ROUND_OFF * spectra[:, -1]).all())
+
+    @symbolic_property
     def rows_are_linear(self) -> bool:
         node = self.expressions()
-        return not node.rows.numel() or bool(ca.is_linear(node.rows, node.w))
+        if not node.rows.numel():
+            return True
+        return bool(ca.is_linear(node.rows, node.w)) and has_no_jumps(self.problem.row_function)
+
+    @symbolic_property
+    def has_roots(self) -> bool:
+        """Whether a derivative may be missing where the value is not."""
+        return self._applies(ROOTS)
+
+    @symbolic_property
+    def is_smooth(self) -> bool:
+        """Whether the model, the costs and the rows are free of kinks and jumps."""
+        return not self._applies(KINKS) and all(has_no_jumps(function) for function in self._functions())
+
+    @symbolic_property
+    def has_epigraph(self) -> bool:
+        """Whether a cost or a row has a kink that smooth inequalities can replace."""
+        if self.is_smooth:
+            return False
+        node = self.expressions()
+        return bool(epigraph(ca.vertcat(node.rows, *node.costs), node.data).heights)
+
+    def _functions(self) -> list[ca.Function]:
+        """The user's own. Each takes (x, u, p, ...)."""
+        problem = self.problem
+        costs = [problem.stage_function, problem.terminal_function] if self.has_cost else []
+        return [problem.model.dynamics.f, problem.model.dynamics.g, problem.row_function, *costs]
+
+    def _applies(self, operations: frozenset[int]) -> bool:
+        for function in self._functions():
+            x, u, p, *others = function.sx_in()
+            if applies(operations, function(x, u, p, *others), ca.vertcat(x, u, *others)):
+                return True
+        return False
 
 
 def _input_bounds(problem: ControlProblem) -> list[_Bound]:
     labels = problem.model.inputs.labels
     bounds = []
     for side, sign, limits in (("lower", -1.0, problem.input_lower), ("upper", 1.0, problem.input_upper)):
-        for entry in np.flatnonzero(np.isfinite(limits)).tolist():
+        for entry in np.flatnonzero(sign * limits < _NO_LIMIT).tolist():
             bounds.append(_Bound(sign, entry, limits[entry], f"{side} bound of {labels[entry]}"))
     return bounds

@@ -9,7 +9,7 @@ With w = (ξ, u) at each step k and scenario s, as `stages` lays it out:
                 inputs that lie within their bounds and follow the policy
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,9 @@ from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import Draws, Policy
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.rollout import fill_parameters
+
+_OFF_CENTRE = 0.55  # A share of a bounded input's range.
+_NUDGE = 0.01  # Added to an input without bounds or any other scale.
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +136,23 @@ class Task:
         w[: stages.nx] = (self.x[:, None] + self.draws.initial_state)[:, None]
         w[stages.n :] = u[:, None, None]
         return self.conform(w)
+
+    def following(self, inputs: Array, substeps: int) -> Array:
+        """The trajectories under one sequence of inputs, (H, nu), which is first brought within its bounds."""
+        open_loop = replace(self, gain=None)
+        w = open_loop.constant_guess(self.last_input)
+        w[self.stages.n :, :-1] = inputs.T[:, :, None]
+        return open_loop.simulated(open_loop.conform(w), substeps)
+
+    def off_centre(self, substeps: int) -> Array:
+        """A start that gives a symmetric problem, such as an obstacle straight ahead, a side to choose."""
+        stages = self.stages
+        problem = stages.problem
+        with np.errstate(invalid="ignore"):
+            inside = problem.input_lower + _OFF_CENTRE * stages.input_range
+        nudge = np.where(stages.input_reach > 0, stages.input_reach, _NUDGE)
+        inputs = np.where(np.isfinite(inside), inside, self.last_input + nudge)
+        return self.simulated(self.constant_guess(inputs), substeps)
 
     def simulated(self, w: Array, substeps: int) -> Array:
         """The trajectories that the policy in `w` really gives."""

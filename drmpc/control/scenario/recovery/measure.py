@@ -9,9 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from drmpc._shared.types import Array, Indices, Mask
-from drmpc.control.solvers.iterate import Iterate
-from drmpc.control.solvers.screened_qp import amplification
+from drmpc._shared.types import Array, Mask
+from drmpc.control.solvers.gains import finite, first_scenario, input_gains
 from drmpc.control.solvers.stages import INPUT_FLOOR, Stages
 from drmpc.control.solvers.task import Task
 
@@ -35,10 +34,10 @@ class Measure:
         stages = task.stages
         self._task = task
         self._substeps = substeps
-        here = self._first_scenario(task.constant_guess(task.last_input))
-        row_gains, state_gains = _gains(here)
+        here = first_scenario(task, task.constant_guess(task.last_input), substeps)
+        row_gains, state_gains = input_gains(here)
         distance = np.where(here.shift > -np.inf, np.abs(here.values[stages.rows] + here.shift), 0.0)
-        distance = _finite(distance.max(axis=1))
+        distance = finite(distance.max(axis=1))
         self._input_span = _input_span(stages, row_gains, distance)
         self._span = np.concatenate([state_gains @ self._input_span, self._input_span])
         scale = np.maximum(row_gains @ self._input_span, _LEAST_SCALE * distance)
@@ -57,7 +56,7 @@ class Measure:
     def cost_scale(self, w: Array) -> float:
         """How far the inputs, over their range, move the cost of one step near `w`, soft penalties included."""
         stages = self._task.stages
-        values = self._first_scenario(w).values
+        values = first_scenario(self._task, w, self._substeps).values
         entry, row, column = stages.patterns.hessian.T
         slope = np.abs(values[stages.gradient]).sum(axis=1) @ self._span
         curvature = np.abs(values[entry]).sum(axis=1) @ (self._span[row] * self._span[column])
@@ -77,33 +76,6 @@ class Measure:
         base = Stages.of(stages.problem, task.policy, has_cost=has_cost)
         return replace(task, stages=base.priced(penalties, shift, INPUT_FLOOR * self._input_span))
 
-    def _first_scenario(self, w: Array) -> Iterate:
-        task = self._task
-        alone = replace(task, draws=task.draws.select([0]), weights=np.ones(1), discarded=())
-        return Iterate.at(alone, w[:, :, :1], self._substeps)
-
-
-def _gains(here: Iterate) -> tuple[Array, Array]:
-    """How far inputs of size 1 can move each row and each entry of ξ, (row, nu) and (n, nu).
-
-    These are the absolute sums of the linearised plant's impulse response. Unstable growth is taken out, since
-    it would make a row on the unstable mode count for nothing beside the others.
-    """
-    stages = here.task.stages
-    n = stages.n
-    dynamics = _matrix(here.values[:, 0], stages.patterns.dynamics, (n, stages.m))
-    steepest = np.take_along_axis(here.values, np.abs(here.values).argmax(axis=1)[:, None], axis=1)[:, 0]
-    slopes = _matrix(steepest, stages.patterns.rows, (len(stages.names), stages.m))
-    transition = dynamics[:, :n] / max(amplification(dynamics[:, :n]), 1.0)
-    response = dynamics[:, n:]
-    row_gains = np.abs(slopes[:, n:])
-    state_gains = np.zeros(response.shape)
-    for _ in range(stages.horizon):
-        row_gains += np.abs(slopes[:, :n] @ response)
-        state_gains += np.abs(response)
-        response = transition @ response
-    return _finite(row_gains), _finite(state_gains)
-
 
 def _input_span(stages: Stages, row_gains: Array, distance: Array) -> Array:
     """Each input's range. For one without, how much of it moves a typical row by its `distance` from the limit."""
@@ -120,15 +92,3 @@ def _involves_state(stages: Stages) -> Mask:
     moved = stages.problem.influence.of_state(np.ones(stages.nx, dtype=bool), 1, feedback=False)
     involves[: stages.own_rows] = moved[:, 0] | (stages.problem.offsets == 1)
     return involves
-
-
-def _matrix(values: Array, pattern: Indices, shape: tuple[int, int]) -> Array:
-    entry, row, column = pattern.T
-    matrix = np.zeros(shape)
-    matrix[row, column] = _finite(values[entry])
-    return matrix
-
-
-def _finite(values: Array) -> Array:
-    """With 0 for what could not be evaluated."""
-    return np.where(np.isfinite(values), values, 0.0)

@@ -19,6 +19,7 @@ from drmpc.control.solvers.screened_qp import (
     LEAST_DAMPING,
     MAX_GROWTH,
     NO_KEYS,
+    NO_ROOM,
     PROXIMAL,
     TINY,
     UNBOUNDED,
@@ -35,6 +36,8 @@ _STEP_TOLERANCE = 1e-7  # Relative to the inputs' size.
 # The least violation has been found once a step moves the inputs by less than this share, or after so many steps.
 _SETTLED = 0.5
 _MAX_ELASTIC_STEPS = 5
+# A nearly linear cost has its free minimiser so far away that round-off closes a narrow band. This brings it near.
+_STIFFENING = 1e5
 
 
 class LinearSolver:
@@ -158,6 +161,8 @@ class _CondensedQP:
                 raise QPFailure("the cost is not convex")
         program = ScreenedQP(self, lower, upper, unit, (self.present, self.solver.keys), keys)
         result = program.solve(hessian, gradient)
+        if result is None and not self.slopes.definite:
+            result = program.solve(hessian + np.diag(_STIFFENING * proximal), gradient)
         if result is None:
             result = program.least_violation(LEAST_DAMPING)
         self.v += result.d
@@ -173,8 +178,8 @@ class _CondensedQP:
 
     def _infeasible(self, result: QPSolution) -> Solution:
         keys = result.keys[self.present[result.keys] > 0]
-        if not len(keys):
-            raise QPFailure("no step meets the rows, yet none is violated")
+        if not len(keys) or not self._violates(self._excess()):
+            raise QPFailure(NO_ROOM)
         rows = keys // self.kinds.steps
         violation = self.present[keys] / self.scale[rows]
         apart = self.offsets.apart[keys] / self.scale[rows]
@@ -194,12 +199,19 @@ class _CondensedQP:
         margins = self.vector.take(self.stages.entries)
         return Solution(status, _NAME, self._nodes(), 1, cost, margins, self._multiplier_sums(result))
 
+    def _excess(self) -> Array:
+        return np.maximum(self.present, 0.0).reshape(self.stages.penalties.shape)
+
+    def _violates(self, excess: Array) -> bool:
+        """Whether a hard row is exceeded by more than round-off."""
+        is_violated = excess.max(axis=1) > self.stages.tolerances + ROUND_OFF * self.scale
+        return bool(is_violated[self.stages.hard].any())
+
     def _penalty(self) -> float:
         """What the soft rows cost. The hard ones are checked on the way."""
         stages = self.stages
-        excess = np.maximum(self.present, 0.0).reshape(stages.penalties.shape)
-        is_violated = excess.max(axis=1) > stages.tolerances + ROUND_OFF * self.scale
-        if is_violated[stages.hard].any():
+        excess = self._excess()
+        if self._violates(excess):
             raise QPFailure("the QP's solution violates a row")
         return float(np.vdot(stages.penalties[~stages.hard], excess[~stages.hard]))
 

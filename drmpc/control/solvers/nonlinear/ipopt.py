@@ -8,6 +8,7 @@ import numpy as np
 from drmpc._shared.cache import Cache
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
+from drmpc.control.solvers.infeasibility import confirmed
 from drmpc.control.solvers.iterate import ROUND_OFF, Iterate, Step
 from drmpc.control.solvers.locks import IPOPT_LOCK
 from drmpc.control.solvers.nonlinear.ipopt_program import (
@@ -26,6 +27,8 @@ _NAME = "ipopt"
 _KEPT_PROGRAMS = 2  # They are large, and a closed loop seldom moves between more numbers of substeps.
 _GAP_TOLERANCE = 1e-7  # Relative, on what IPOPT calls a solution.
 _ACTIVE = 1e-6  # An interior point leaves an active row up to this share of its scale inside its limit.
+_COST_TOLERANCE = 1e-7  # Relative, on how far the user's own cost may lie above that of the epigraph program.
+_MOST_LOG_RESCALING = math.log(100)  # Units that are further off cost the result its digits.
 _LEAST_SECONDS = 1e-6  # IPOPT refuses a time limit of 0.
 _FALLBACK_SECONDS = 5.0
 _FALLBACK_SECONDS_PER_SCENARIO = 0.1
@@ -55,17 +58,45 @@ class IpoptSolver:
         self._programs: Cache[tuple[object, ...], IpoptProgram] = Cache(_KEPT_PROGRAMS)
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
+        def attempt(task: Task, start: Start) -> Solution:
+            return self.attempt(task, start, budget)
+
+        return confirmed(attempt(task, start), task, budget, attempt)
+
+    def attempt(self, task: Task, start: Start, budget: Budget) -> Solution:
+        """The outcome from one start."""
         w = start.guess(task)
         if w is None:
             w = task.constant_guess(task.last_input)
         return refined(task, w, start.substeps, lambda first: self._run(first, budget), cold=True)
 
     def _run(self, start: Iterate, budget: Budget) -> Solution:
+        if start.task.stages.has_epigraph:
+            solution = self.run_lifted(start, budget)
+            if solution.status is not Status.FAILED:
+                return solution
+        return self._call(start, budget, lifts=False)
+
+    def run_lifted(self, start: Iterate, budget: Budget) -> Solution:
+        """Solve the epigraph program, and again if the start's units prove unfit for the result."""
+        solution = self._call(start, budget, lifts=True)
+        if solution.status is Status.INFEASIBLE or not budget.allows():
+            return solution
+        end = Iterate.at(start.task, solution.w, start.substeps)
+        if (
+            not end.is_finite
+            or np.abs(np.log(Units.at(end).w / Units.at(start).w)).max() < _MOST_LOG_RESCALING
+        ):
+            return solution
+        again = self._call(end, budget, lifts=True)
+        return again if again.usable else solution
+
+    def _call(self, start: Iterate, budget: Budget, *, lifts: bool) -> Solution:
         stages = start.task.stages
-        units = Units.at(start)
-        arguments = program_arguments(start, units)
         with IPOPT_LOCK:
-            program = self._program(start, budget)
+            program = self._program(start, budget, lifts=lifts)
+            units, heights = program.scaled_at(start)
+            arguments = program_arguments(start, units, heights)
             found = program.solver(**arguments)
             statistics = program.solver.stats()
             w = program.expand(found["x"], arguments["p"]).full()
@@ -77,7 +108,9 @@ class IpoptSolver:
 
         change = w - start.point[: stages.m]
         end = start.moved(change)
-        if statistics["success"] and end.is_feasible(_GAP_TOLERANCE, ROUND_OFF):
+        claimed = float(found["f"])
+        is_tight = not lifts or end.cost / units.cost <= claimed + _COST_TOLERANCE * (1 + abs(claimed))
+        if statistics["success"] and is_tight and end.is_feasible(_GAP_TOLERANCE, ROUND_OFF):
             row_duals = duals[len(duals) - start.shift.size :].reshape(start.shift.shape, order="F")
             keys = np.flatnonzero(end.values[stages.rows] + end.shift > -_ACTIVE * units.rows)
             multipliers = np.abs(units.cost * row_duals / units.rows).ravel()[keys]
@@ -87,13 +120,13 @@ class IpoptSolver:
             status = Status.OUT_OF_BUDGET
         return end.solution(status, _NAME, message=f"IPOPT ended with {reason}")
 
-    def _program(self, start: Iterate, budget: Budget) -> IpoptProgram:
+    def _program(self, start: Iterate, budget: Budget, *, lifts: bool) -> IpoptProgram:
         def build() -> IpoptProgram:
-            return build_program(start.task, start.substeps, self._options(start.task, budget))
+            return build_program(start.task, start.substeps, self._options(start.task, budget), lifts=lifts)
 
         if budget.limited:  # CasADi fixes the options, and so what is left of the budget, when it builds.
             return build()
-        return self._programs.get(program_key(start.task, start.substeps), build)
+        return self._programs.get((*program_key(start.task, start.substeps), lifts), build)
 
     def _options(self, task: Task, budget: Budget) -> dict[str, object]:
         options: dict[str, object] = dict(_OPTIONS)
@@ -107,11 +140,11 @@ class IpoptSolver:
 class IpoptFallback(IpoptSolver):
     """IPOPT for a user who did not ask for it, and so must not be kept waiting for long."""
 
-    def _run(self, start: Iterate, budget: Budget) -> Solution:
+    def _call(self, start: Iterate, budget: Budget, *, lifts: bool) -> Solution:
         most_substeps = max(_FALLBACK_SUBSTEPS, start.task.stages.problem.model.substeps)
         if not start.is_finite or start.substeps > most_substeps:
             return start.solution(Status.FAILED, _NAME, message="IPOPT could not start from here")
-        return super()._run(start, budget)
+        return super()._call(start, budget, lifts=lifts)
 
     def _options(self, task: Task, budget: Budget) -> dict[str, object]:
         seconds = _FALLBACK_SECONDS + _FALLBACK_SECONDS_PER_SCENARIO * task.count

@@ -1,7 +1,8 @@
 """A task as CasADi's NLP, by plain multiple shooting.
 
-The variables are the states after the first step, the free inputs, and the soft rows' slacks. IPOPT's tolerances
-are absolute, so variables, rows and the cost are all divided by units, which are parameters of the program.
+The variables are the states after the first step, the free inputs, the soft rows' slacks, and in a lifted program
+the heights of `epigraph`. IPOPT's tolerances are absolute, so variables, rows and the cost are all divided by
+units, which are parameters of the program.
 """
 
 from collections.abc import Mapping
@@ -11,17 +12,21 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array
+from drmpc.control.solvers.gains import finite
 from drmpc.control.solvers.iterate import Iterate
+from drmpc.control.solvers.nonlinear.ipopt_nodes import node_values
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.expressions.compiled import symbolic
 
 _NO_SCALE = 1e-20  # A variable under this is 0, which says nothing of its unit.
+_NO_HEIGHTS = np.empty(0)
 
 
 class Units(NamedTuple):
     w: Array  # (m,)
     rows: Array  # (row, 1)
     cost: float
+    heights: Array = _NO_HEIGHTS
 
     @classmethod
     def at(cls, start: Iterate) -> "Units":
@@ -40,6 +45,24 @@ class Units(NamedTuple):
 class IpoptProgram(NamedTuple):
     solver: ca.Function
     expand: ca.Function  # (variables, parameters) -> w at every node
+    measure: (
+        ca.Function | None
+    )  # If it is lifted, (w, data, unit) -> the kinks, and `spans` of heights and outputs
+
+    def scaled_at(self, start: Iterate) -> tuple[Units, Array]:
+        """The units, and the first heights. At a kink the slopes are 0, so those of its pieces set the units."""
+        units = Units.at(start)
+        if self.measure is None:
+            return units, _NO_HEIGHTS
+        m = start.task.stages.m
+        measured = self.measure(start.point[:m], start.point[m:], units.w)
+        kinks, of_heights, of_outputs = (finite(part.full()) for part in measured)
+        heights = (np.abs(kinks) + of_heights).ravel()
+        largest = of_outputs.max(axis=1, keepdims=True)
+        violation = start.largest[start.task.stages.n :, None]
+        rows = np.where(largest[:-1] > 0, largest[:-1] + violation, units.rows)
+        cost = float(largest[-1, 0]) or units.cost
+        return Units(units.w, rows, cost, np.where(heights > 0, heights, 1.0)), kinks.ravel()
 
 
 def program_key(task: Task, substeps: int) -> tuple[object, ...]:
@@ -49,7 +72,7 @@ def program_key(task: Task, substeps: int) -> tuple[object, ...]:
 
 
 @symbolic
-def build_program(task: Task, substeps: int, options: Mapping[str, object]) -> IpoptProgram:
+def build_program(task: Task, substeps: int, options: Mapping[str, object], *, lifts: bool) -> IpoptProgram:
     stages = task.stages
     count = task.count
     n = stages.n
@@ -67,7 +90,7 @@ def build_program(task: Task, substeps: int, options: Mapping[str, object]) -> I
     prices = ca.MX.sym("prices", *_slack_shape(task))
 
     w = _nodes(task, ca.horzcat(first, ca.diag(unit[:n]) @ states), ca.diag(unit[n:]) @ inputs)
-    values = _values(task, substeps, w, data)
+    values, heights, height_unit, pieces, measure = node_values(task, substeps, w, data, lifts=lifts)
     gaps = ca.diag(1 / unit[:n]) @ values[:n, : nodes - count] - states
     rows = ca.diag(1 / row_unit) @ values[stages.rows, :]
     cost = ca.sum2(values[-1, :])
@@ -75,14 +98,15 @@ def build_program(task: Task, substeps: int, options: Mapping[str, object]) -> I
         rows[soft, :] -= slacks if has_recourse else slacks[:, (np.arange(nodes) // count).tolist()]
         cost += ca.dot(prices, slacks)
 
-    variables = ca.veccat(states, inputs, slacks)
-    given = ca.veccat(first, data, unit, row_unit, cost_unit, prices)
-    nlp = {"x": variables, "p": given, "f": cost / cost_unit, "g": ca.densify(ca.veccat(gaps, rows))}
+    variables = ca.veccat(states, inputs, slacks, heights)
+    given = ca.veccat(first, data, unit, row_unit, cost_unit, height_unit, prices)
+    constraints = ca.densify(ca.veccat(gaps, pieces, rows))
+    nlp = {"x": variables, "p": given, "f": cost / cost_unit, "g": constraints}
     solver = ca.nlpsol("scenarios", "ipopt", nlp, dict(options))
-    return IpoptProgram(solver, ca.Function("expand", [variables, given], [w]))
+    return IpoptProgram(solver, ca.Function("expand", [variables, given], [w]), measure)
 
 
-def program_arguments(start: Iterate, units: Units) -> dict[str, Array]:
+def program_arguments(start: Iterate, units: Units, heights: Array) -> dict[str, Array]:
     """What `IpoptProgram.solver` is called with."""
     task = start.task
     stages = task.stages
@@ -91,25 +115,27 @@ def program_arguments(start: Iterate, units: Units) -> dict[str, Array]:
     inputs = _free_inputs(task, start.point[: stages.m])
     slack_shape = _slack_shape(task)
 
-    def variables(state: Array | float, action: Array | float, slack: float) -> Array:
+    def variables(state: Array | float, action: Array | float, slack: float, height: Array | float) -> Array:
         return _stacked(
             np.broadcast_to(state, states.shape) / units.w[:n, None],
             np.broadcast_to(action, inputs.shape) / units.w[n:, None],
             np.full(slack_shape, slack),
+            height / units.heights,
         )
 
     lower = -np.inf if stages.bound_rows else stages.problem.input_lower[:, None]
     upper = np.inf if stages.bound_rows else stages.problem.input_upper[:, None]
     gaps = np.zeros(states.shape)
+    pieces = np.zeros(2 * len(heights))
     return {
-        "x0": variables(states, inputs, 0.0),
-        "lbx": variables(-np.inf, lower, 0.0),
-        "ubx": variables(np.inf, upper, np.inf),
+        "x0": variables(states, inputs, 0.0, heights),
+        "lbx": variables(-np.inf, lower, 0.0, -np.inf),
+        "ubx": variables(np.inf, upper, np.inf, np.inf),
         "p": _stacked(
             start.point[:n, : task.count], start.point[stages.m :], *units, _slack_prices(start, units)
         ),
-        "lbg": _stacked(gaps, np.full(start.shift.shape, -np.inf)),
-        "ubg": _stacked(gaps, -start.shift / units.rows),
+        "lbg": _stacked(gaps, pieces - np.inf, np.full(start.shift.shape, -np.inf)),
+        "ubg": _stacked(gaps, pieces, -start.shift / units.rows),
     }
 
 
@@ -158,30 +184,3 @@ def _nodes(task: Task, states: ca.MX, free_inputs: ca.MX) -> ca.MX:
         feedback = ca.DM(task.gain) @ states[: stages.nx, count:acting]
         inputs += ca.horzcat(ca.MX(stages.nu, count), feedback)
     return ca.vertcat(states, ca.horzcat(inputs, inputs[:, acting - count :]))
-
-
-def _values(task: Task, substeps: int, w: ca.MX, data: ca.MX) -> ca.MX:
-    """The next ξ, the rows and the cost at every node.
-
-    Each is evaluated only where it is defined, and is 0 elsewhere, so that nothing unused can give NaN.
-    """
-    stages = task.stages
-    count = task.count
-    n = stages.n
-    whole = stages.value_tape.function(substeps)
-    point = whole.sx_in()
-    result = whole(*point)
-
-    def mapped(nodes: slice, following: ca.SX, offsets: tuple[int, ...], cost: ca.SX) -> ca.MX:
-        rows = [result[n + row] if offset in offsets else 0 for row, offset in enumerate(stages.offsets)]
-        part = ca.Function("part", point, [ca.vertcat(following, *rows, cost)])
-        return part.map(nodes.stop - nodes.start)(w[:, nodes], data[:, nodes])
-
-    acting = stages.horizon * count
-    stage_cost = result[-2]
-    terminal_cost = result[-1]
-    parts = [mapped(slice(0, count), result[:n], (0,), stage_cost)]
-    if stages.horizon > 1:
-        parts.append(mapped(slice(count, acting), result[:n], (0, 1), stage_cost))
-    parts.append(mapped(slice(acting, acting + count), ca.SX.zeros(n), (1,), terminal_cost))
-    return ca.horzcat(*parts)

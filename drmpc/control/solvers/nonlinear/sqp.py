@@ -15,7 +15,7 @@ from drmpc.control.solvers.nonlinear.minimax import Minimax
 from drmpc.control.solvers.nonlinear.recourse import Recourse
 from drmpc.control.solvers.nonlinear.subproblem import Subproblem
 from drmpc.control.solvers.refinement import ROUGH
-from drmpc.control.solvers.screened_qp import FLAT, UNBOUNDED
+from drmpc.control.solvers.screened_qp import FLAT, NO_ROOM, UNBOUNDED
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
@@ -35,6 +35,7 @@ _NEGLIGIBLE_EFFECT = 1e-15  # Relative to the cost.
 _SEEN_EFFECT = (
     0.1  # The weight of the cost's real change, which has round-off in it, beside the predicted one.
 )
+_WAKING = 1e3  # An input that grows by this factor was round-off, and its size alone kept the step short.
 _SLOW_RATE = 0.4  # Above this the exact Hessian takes over.
 _SLOW_RATE_IF_EXPECTED = 0.1  # The same, if the solve before needed it.
 
@@ -124,7 +125,7 @@ class SQP:
     def _take(self, step: Step, *, tightened: bool) -> Solution | None:
         """Move along the step. Return the outcome if that ends the run, and else adapt to how it went."""
         stages = self.task.stages
-        cost_before = self.iterate.cost
+        before = self.iterate
         moves = np.abs(step.change[stages.n :]).max(axis=1)
         self.iterate, length = self.search.run(self.iterate, step, moves)
         if length < _SHORT and self.damping > (_STALLED_IF_SHORT if length else _STALLED_IF_REJECTED):
@@ -139,8 +140,8 @@ class SQP:
         if self.budget.limited:
             self.recent = [self.iterate, *self.recent[:1]]
         size = float((moves / self.iterate.input_size).max())
-        if not step.remaining and not tightened and self._converged(step, size, cost_before):
-            if self.damping > _KINK_DAMPING:
+        if not step.remaining and not tightened and self._converged(step, size, before):
+            if self.damping > _KINK_DAMPING or self._is_at_kink(before, step):
                 return self._end(Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax")
             return self._end(Status.SOLVED)
         if not step.remaining and size > self.slow_rate * self.last_size:
@@ -151,6 +152,11 @@ class SQP:
             self.damping /= _DECAY_AFTER_FULL
         self.last_size = np.inf if step.remaining else size
         return None
+
+    def _is_at_kink(self, iterate: Iterate, step: Step) -> bool:
+        if not self.curved or self.task.stages.is_smooth:
+            return False
+        return iterate.straddles_kink(step, self.subproblem.costate(iterate, step))
 
     def _room(self) -> Array:
         """By how much the next iterate may miss each row, judged by what this one misses."""
@@ -166,13 +172,17 @@ class SQP:
             return False
         return self.task.discretisation_error(self.iterate.w, self.iterate.substeps) > ROUGH * model.accuracy
 
-    def _converged(self, step: Step, size: float, cost_before: float) -> bool:
+    def _converged(self, step: Step, size: float, before: Iterate) -> bool:
         """Whether the iterate is feasible, and steps that shrink at this rate leave little to go."""
         iterate = self.iterate
+        cost_before = before.cost
         solves_all = step.exact and self.task.stages.is_linear_quadratic and not self.damping
         effect = max(abs(step.curvature), _SEEN_EFFECT * abs(iterate.cost - cost_before))
         negligible = _NEGLIGIBLE_EFFECT if self.task.stages.has_cost else FLAT
-        if solves_all or size < _NEGLIGIBLE_STEP or effect <= negligible * abs(cost_before):
+        is_idle = effect <= negligible * abs(cost_before)
+        if is_idle and (iterate.input_size > _WAKING * before.input_size).any():
+            return False
+        if solves_all or size < _NEGLIGIBLE_STEP or is_idle:
             return iterate.is_feasible(ROUND_OFF, ROUND_OFF)
         rate = min(size / self.last_size, _SLOWEST_RATE) if 0 < self.last_size < np.inf else _FIRST_RATE
         remainder = size * max(rate / (1 - rate), _LEAST_REMAINDER)
@@ -185,6 +195,8 @@ class SQP:
 
     def _infeasible(self, step: Step) -> Solution:
         stages = self.task.stages
+        if self.iterate.is_feasible(ROUND_OFF, ROUND_OFF):
+            return self._end(Status.FAILED, NO_ROOM)
         _, violation = self.subproblem.infeasibility(self.iterate, self.iterate.scale)
         # Where the first linearisation foresaw the outcome, the problem is as good as linear and so convex.
         is_close = abs(self.shortfalls[0] - violation) < _FORESEEN_SHARE * violation
