@@ -9,7 +9,7 @@ units of 1. Each problem is planned from cold, and then warm with a back-off of 
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -219,7 +219,7 @@ def outcomes(seed: int) -> list[str]:
     return [judge(case, cold, 0.0), judge(case, warm, case.backoff)]
 
 
-def count_outcomes(seeds: range, report: Callable[[str], None] = print) -> Counter[str]:
+def count_outcomes(seeds: Iterable[int], report: Callable[[str], None] = print) -> Counter[str]:
     counts: Counter[str] = Counter()
     for seed in seeds:
         found = outcomes(seed)

@@ -119,13 +119,7 @@ class SqpSolver:
     def _run(self, first: Iterate, budget: Budget, curved: bool, most: int | None = None) -> Solution:
         """The outcome from one iterate, in at `most` so many iterations of SQP."""
         if first.task.stages.has_epigraph and self._fallback is not None and not budget.limited:
-            solution = _short_run(first, budget, curved, _KINK_ITERATIONS)
-            if solution.status is Status.SOLVED:
-                return solution
-            solution = self._fallback.run_lifted(first, budget)
-            if solution.status is Status.FAILED:  # A start at rest gives no units.
-                moving = Iterate.at(first.task, first.task.off_centre(first.substeps), first.substeps)
-                solution = self._fallback.run_lifted(moving, budget)
+            solution = _run_with_kinks(self._fallback, first, budget, curved)
             if solution.status is not Status.FAILED:
                 return solution
         if most is None:
@@ -140,6 +134,19 @@ class AutoSolver(SqpSolver):
         super().__init__(structure)
         if IpoptFallback.refusal(structure) is None:
             self._fallback = IpoptFallback(structure)
+
+
+def _run_with_kinks(ipopt: IpoptFallback, first: Iterate, budget: Budget, curved: bool) -> Solution:
+    """A short SQP, and unless that converges, the epigraph program. A start at rest gives that no units."""
+    task = first.task
+    trial = _short_run(first, budget, curved, _KINK_ITERATIONS)
+    if trial.status is Status.SOLVED:
+        return trial
+    for w in (trial.w if trial.usable else first.w, task.off_centre(first.substeps)):
+        solution = ipopt.run_lifted(Iterate.at(task, w, first.substeps), budget)
+        if solution.usable or (solution.status is Status.INFEASIBLE and not trial.usable):
+            return solution
+    return solution._replace(status=Status.FAILED)
 
 
 def _short_run(first: Iterate, budget: Budget, curved: bool, iterations: int) -> Solution:

@@ -29,8 +29,9 @@ def confirmed(
     rescaled = _rescaled(task, solution)
     substeps = solution.substeps
     # An unstable plant may run away from the first of these starts.
-    for w in (rescaled.off_centre(substeps), solution.w):
-        again = attempt(rescaled, Start(w, substeps, may_restart=False))
+    elsewhere = Start(rescaled.off_centre(substeps), substeps, may_restart=False, conforms=True)
+    for start in (elsewhere, Start(solution.w, substeps, may_restart=False)):
+        again = attempt(rescaled, start)
         if again.usable:
             return again
         if again.status is Status.INFEASIBLE or not budget.allows():

@@ -152,7 +152,10 @@ class Task:
             inside = problem.input_lower + _OFF_CENTRE * stages.input_range
         nudge = np.where(stages.input_reach > 0, stages.input_reach, _NUDGE)
         inputs = np.where(np.isfinite(inside), inside, self.last_input + nudge)
-        return self.simulated(self.constant_guess(inputs), substeps)
+        w = self.simulated(self.constant_guess(inputs), substeps)
+        # No step moves the input of the last node, so the nudge would stay there and pass for the inputs' size.
+        w[stages.n :, -1] = self.last_input[:, None]
+        return w
 
     def simulated(self, w: Array, substeps: int) -> Array:
         """The trajectories that the policy in `w` really gives."""

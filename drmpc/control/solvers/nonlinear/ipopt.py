@@ -89,7 +89,9 @@ class IpoptSolver:
         ):
             return solution
         again = self._call(end, budget, lifts=True)
-        return again if again.usable else solution
+        if solution.usable:
+            return again if again.cost < solution.cost else solution
+        return solution if again.status is Status.FAILED else again
 
     def _call(self, start: Iterate, budget: Budget, *, lifts: bool) -> Solution:
         stages = start.task.stages
@@ -108,6 +110,9 @@ class IpoptSolver:
 
         change = w - start.point[: stages.m]
         end = start.moved(change)
+        if lifts and statistics["success"] and not end.is_feasible(_GAP_TOLERANCE, ROUND_OFF):
+            # At an optimum of 0, as a norm has, the gaps are no smaller than the states.
+            end = Iterate.at(start.task, start.task.simulated(end.w, end.substeps), end.substeps)
         claimed = float(found["f"])
         is_tight = not lifts or end.cost / units.cost <= claimed + _COST_TOLERANCE * (1 + abs(claimed))
         if statistics["success"] and is_tight and end.is_feasible(_GAP_TOLERANCE, ROUND_OFF):
@@ -115,7 +120,8 @@ class IpoptSolver:
             keys = np.flatnonzero(end.values[stages.rows] + end.shift > -_ACTIVE * units.rows)
             multipliers = np.abs(units.cost * row_duals / units.rows).ravel()[keys]
             return end.solution(Status.SOLVED, _NAME, Step(change, keys, multipliers, 0.0))
-        status = Status.INFEASIBLE if reason == "Infeasible_Problem_Detected" else Status.FAILED
+        is_infeasible = reason == "Infeasible_Problem_Detected" and not end.is_feasible(ROUND_OFF, ROUND_OFF)
+        status = Status.INFEASIBLE if is_infeasible else Status.FAILED
         if not budget.allows():
             status = Status.OUT_OF_BUDGET
         return end.solution(status, _NAME, message=f"IPOPT ended with {reason}")

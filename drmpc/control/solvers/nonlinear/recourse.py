@@ -41,6 +41,9 @@ class Recourse:
         self.count = task.count
         self.multipliers: Array | None = None  # Of the last QP, to start the next from.
         self.last_size = 1.0
+        self.unbounded = [
+            task.stages.n + entry for entry, floor in enumerate(task.stages.input_floor) if not floor
+        ]
 
     def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
         """The sums of the relative gaps and violations, per node."""
@@ -63,7 +66,7 @@ class Recourse:
         values = iterate.values
         nodes = values.shape[1]
         scale = iterate.scale[stages.n :, None]
-        size = np.where(iterate.size > 0, iterate.size, 1.0)
+        size = self._sizes(iterate)
         unit = (self._cost_scale(values, size) or self._penalty_scale(scale) or 1.0) / nodes
         if not math.isfinite(unit):
             raise QPFailure("the derivatives are not finite")
@@ -91,6 +94,17 @@ class Recourse:
             unit=unit,
             damping=damping,
         )
+
+    def _sizes(self, iterate: Iterate) -> Array:
+        """An input without bounds that is too small to move any state is round-off, and says nothing of its scale."""
+        stages = self.stages
+        size = np.where(iterate.size > 0, iterate.size, 1.0)
+        for column in self.unbounded:
+            entry, row, _ = stages.patterns.dynamics[stages.patterns.dynamics[:, 2] == column].T
+            gain = (np.abs(iterate.values[entry, 0]) / size[row])[row < stages.nx].max(initial=0.0)
+            if 0 < gain * size[column] < ROUND_OFF:
+                size[column] = max(size[column], min(1 / gain, 1.0))
+        return size
 
     def _cost_scale(self, values: Array, size: Array) -> float:
         """How far variables of their own `size` move the whole cost."""
