@@ -17,6 +17,9 @@ from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.stages import INPUT_FLOOR
 from drmpc.control.solvers.task import Task
 
+# Holding a row can take inputs that grow from step to step. On a linear plant a far start does no harm.
+_LINEAR_REACH = 1e3
+
 
 def confirmed(
     solution: Solution, task: Task, budget: Budget, attempt: Callable[[Task, Start], Solution]
@@ -52,5 +55,7 @@ def _rescaled(task: Task, solution: Solution) -> Task:
         gains = row_gains[culprit.row]
         needed = np.divide(culprit.size, gains, out=np.zeros(stages.nu), where=gains > 0)
         span = np.maximum(span, needed)
+    if stages.is_linear_quadratic:
+        span = _LINEAR_REACH * span
     floor = np.where(span > 0, INPUT_FLOOR * np.minimum(span, stages.input_range), stages.input_floor)
     return replace(task, stages=stages.priced(stages.penalties, stages.shift, floor))

@@ -41,9 +41,6 @@ class Recourse:
         self.count = task.count
         self.multipliers: Array | None = None  # Of the last QP, to start the next from.
         self.last_size = 1.0
-        self.unbounded = [
-            task.stages.n + entry for entry, floor in enumerate(task.stages.input_floor) if not floor
-        ]
 
     def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
         """The sums of the relative gaps and violations, per node."""
@@ -99,11 +96,16 @@ class Recourse:
         """An input without bounds that is too small to move any state is round-off, and says nothing of its scale."""
         stages = self.stages
         size = np.where(iterate.size > 0, iterate.size, 1.0)
-        for column in self.unbounded:
-            entry, row, _ = stages.patterns.dynamics[stages.patterns.dynamics[:, 2] == column].T
-            gain = (np.abs(iterate.values[entry, 0]) / size[row])[row < stages.nx].max(initial=0.0)
-            if 0 < gain * size[column] < ROUND_OFF:
-                size[column] = max(size[column], min(1 / gain, 1.0))
+        if all(stages.input_floor.tolist()):
+            return size
+        entry, row, column = stages.patterns.dynamics.T
+        effects = np.abs(iterate.values[entry, 0]) * size[column] / size[row]
+        if not any(0 < effect < ROUND_OFF for effect in effects.tolist()):
+            return size
+        for free in stages.n + np.flatnonzero(stages.input_floor == 0):
+            effect = effects[(column == free) & (row < stages.nx)].max(initial=0.0)
+            if 0 < effect < ROUND_OFF:
+                size[free] = max(size[free], min(size[free] / effect, 1.0))
         return size
 
     def _cost_scale(self, values: Array, size: Array) -> float:
