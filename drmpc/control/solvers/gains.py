@@ -38,6 +38,26 @@ def input_gains(here: Iterate) -> tuple[Array, Array]:
     return finite(row_gains), finite(state_gains)
 
 
+def faint_inputs(here: Iterate, size: Array, least: float) -> list[tuple[int, float]]:
+    """The inputs without bounds that, at their `size`, move every state by under the share `least` of its own.
+
+    Each comes as its entry of w, and the largest such share.
+    """
+    stages = here.task.stages
+    if all(stages.input_floor.tolist()):
+        return []
+    entry, row, column = stages.patterns.dynamics.T
+    effects = np.abs(here.values[entry, 0]) * size[column] / size[row]
+    if not any(0 < effect < least for effect in effects.tolist()):
+        return []
+    faint = []
+    for free in (stages.n + np.flatnonzero(stages.input_floor == 0)).tolist():
+        effect = float(effects[(column == free) & (row < stages.nx)].max(initial=0.0))
+        if 0 < effect < least:
+            faint.append((free, effect))
+    return faint
+
+
 def _matrix(values: Array, pattern: Indices, shape: tuple[int, int]) -> Array:
     entry, row, column = pattern.T
     matrix = np.zeros(shape)

@@ -10,12 +10,13 @@ from benchmarks.control.random_problems import count_outcomes
 
 SUM = dr.Model.linear(A=1, B=1)  # x⁺ = x + u
 POLICIES = ["shared", "feedback", "recourse"]
-HARD_SEEDS = [152, 332, 343, 534]  # An optimum of 0, inputs that are round-off, and units far from 1.
+# An optimum of 0, inputs that are round-off or grow, units far from 1, and steps that cross a kink.
+HARD_SEEDS = [152, 332, 343, 534, 730, 900, 930, 1303, 2309]
 ON_KINK = dr.ControlProblem(SUM, 3, stage_cost=lambda v: abs(v.x - 1), input_bounds={"u": (-50, 50)})
 
 
 def test_random_convex_problems_match_cvxpy():
-    assert set(count_outcomes([*range(8), *HARD_SEEDS])) == {"SOLVED", "INFEASIBLE"}
+    assert set(count_outcomes([*range(3), *HARD_SEEDS])) == {"SOLVED", "INFEASIBLE"}
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,15 @@ class _CondensedQP:
         self.scale = np.empty(len(stages.names))
         self.box = np.empty((3, decisions))
         self._evaluate()
+        if guess is None:
+            self._scale_rows_at_rest()
+
+    def _scale_rows_at_rest(self) -> None:
+        """A row that is 0 throughout has the scale 1, which is too coarse if the inputs move it far less."""
+        shape = self.stages.penalties.shape
+        is_at_rest = ~self.vector[self.map.rows].reshape(shape).any(axis=1)
+        moves = (np.abs(self.slopes.by_decision[self.map.rows]) @ self.box[2]).reshape(shape).max(axis=1)
+        np.minimum(self.scale, moves, out=self.scale, where=is_at_rest & (moves > 0))
 
     def worst(self, d: Array) -> tuple[Array, Indices]:
         self.change = self.slopes.by_decision @ d

@@ -12,13 +12,14 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.control.solvers.gains import finite
+from drmpc.control.solvers.gains import faint_inputs, finite
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.nonlinear.ipopt_nodes import node_values
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.expressions.compiled import symbolic
 
 _NO_SCALE = 1e-20  # A variable under this is 0, which says nothing of its unit.
+_LEAST_EFFECT = 1e-2  # Of a unit of an input on the states. With much less, any value would pass for optimal.
 _NO_HEIGHTS = np.empty(0)
 
 
@@ -54,6 +55,8 @@ class IpoptProgram(NamedTuple):
         units = Units.at(start)
         if self.measure is None:
             return units, _NO_HEIGHTS
+        for free, effect in faint_inputs(start, units.w, _LEAST_EFFECT):
+            units.w[free] *= _LEAST_EFFECT / effect
         m = start.task.stages.m
         measured = self.measure(start.point[:m], start.point[m:], units.w)
         kinks, of_heights, of_outputs = (finite(part.full()) for part in measured)

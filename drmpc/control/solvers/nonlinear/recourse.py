@@ -12,6 +12,7 @@ from drmpc._shared.types import Array
 from drmpc.control.solvers._node_loops import accumulate
 from drmpc.control.solvers._screening import INSIDE
 from drmpc.control.solvers.dense_qp import QPFailure
+from drmpc.control.solvers.gains import faint_inputs
 from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear.interior_point import InteriorPoint, NotConvex, Stalled
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
@@ -94,18 +95,9 @@ class Recourse:
 
     def _sizes(self, iterate: Iterate) -> Array:
         """An input without bounds that is too small to move any state is round-off, and says nothing of its scale."""
-        stages = self.stages
         size = np.where(iterate.size > 0, iterate.size, 1.0)
-        if all(stages.input_floor.tolist()):
-            return size
-        entry, row, column = stages.patterns.dynamics.T
-        effects = np.abs(iterate.values[entry, 0]) * size[column] / size[row]
-        if not any(0 < effect < ROUND_OFF for effect in effects.tolist()):
-            return size
-        for free in stages.n + np.flatnonzero(stages.input_floor == 0):
-            effect = effects[(column == free) & (row < stages.nx)].max(initial=0.0)
-            if 0 < effect < ROUND_OFF:
-                size[free] = max(size[free], min(size[free] / effect, 1.0))
+        for free, effect in faint_inputs(iterate, size, ROUND_OFF):
+            size[free] = max(size[free], min(size[free] / effect, 1.0))
         return size
 
     def _cost_scale(self, values: Array, size: Array) -> float:

@@ -49,6 +49,8 @@ _DECAY_AFTER_FULL = 8
 _STALLED_IF_SHORT = 1e5  # With more damping than this, the run gives up.
 _STALLED_IF_REJECTED = 1e3
 _KINK_DAMPING = 0.1  # Steps that are small only under more than this show no optimum.
+_EPIGRAPH_DAMPING = 1e-6  # The same where a cost or a row has kinks, on which optima tend to lie.
+_KINK_MOVE = 1e-4  # Relative. States that move further may have crossed a kink, even if the inputs stayed.
 
 # Infeasibility.
 _SETTLED = 0.01  # An elastic step that changes the violation by less than this share has found the least.
@@ -154,7 +156,10 @@ class SQP:
         return None
 
     def _is_at_kink(self, iterate: Iterate, step: Step) -> bool:
-        if not self.curved or self.task.stages.is_smooth:
+        stages = self.task.stages
+        if self.damping > _EPIGRAPH_DAMPING and stages.has_epigraph:
+            return True
+        if not self.curved or stages.is_smooth:
             return False
         return iterate.straddles_kink(step, self.subproblem.costate(iterate, step))
 
@@ -176,6 +181,8 @@ class SQP:
         """Whether the iterate is feasible, and steps that shrink at this rate leave little to go."""
         iterate = self.iterate
         cost_before = before.cost
+        if not self.task.stages.is_smooth and self._moved_states(step):
+            return False
         solves_all = step.exact and self.task.stages.is_linear_quadratic and not self.damping
         effect = max(abs(step.curvature), _SEEN_EFFECT * abs(iterate.cost - cost_before))
         negligible = _NEGLIGIBLE_EFFECT if self.task.stages.has_cost else FLAT
@@ -187,6 +194,10 @@ class SQP:
         rate = min(size / self.last_size, _SLOWEST_RATE) if 0 < self.last_size < np.inf else _FIRST_RATE
         remainder = size * max(rate / (1 - rate), _LEAST_REMAINDER)
         return remainder <= _STEP_TOLERANCE and iterate.is_feasible(_GAP_TOLERANCE)
+
+    def _moved_states(self, step: Step) -> bool:
+        n = self.task.stages.n
+        return bool((np.abs(step.change[:n]).max(axis=1) > _KINK_MOVE * self.iterate.size[:n]).any())
 
     def _violation_is_least(self, step: Step) -> bool:
         gap, violation = self.subproblem.infeasibility(self.iterate, self.iterate.scale)
