@@ -68,6 +68,8 @@ class Recourse:
         unit = (self._cost_scale(values, size) or self._penalty_scale(scale) or 1.0) / nodes
         if not math.isfinite(unit):
             raise QPFailure("the derivatives are not finite")
+        if not unit:
+            raise QPFailure("the cost's scale is too small to compute with")
         tightening = INSIDE * scale
         if room is not None:
             tightening += room[:, None]
