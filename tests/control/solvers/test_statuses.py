@@ -146,3 +146,11 @@ def test_a_nan_names_its_equation():
     assert plan.message.startswith("the equation of 'b' is not finite at step 0")
     plan = dr.ScenarioMPC(ON_KINK.replace(stage_cost=lambda v: ca.log(v.x))).plan([-1.0])
     assert plan.message.startswith("stage_cost is not finite at step 0")
+
+
+def test_a_start_at_rest_is_no_optimum_once_the_state_has_jumped():
+    """The quartic has neither slope nor curvature at the old states, so the first step moves no input."""
+    problem = dr.ControlProblem(dr.Model.linear(A=1, B=1), 2, stage_cost=lambda v: v.x**4 + 2 * v.u**2)
+    mpc = dr.ScenarioMPC(problem)
+    plan = mpc.plan([2.0], previous=mpc.plan([0.0]))
+    assert plan.u == pytest.approx([-1.0], abs=1e-4)  # 4 (2 + u)³ + 4 u = 0

@@ -50,7 +50,7 @@ _STALLED_IF_SHORT = 1e5  # With more damping than this, the run gives up.
 _STALLED_IF_REJECTED = 1e3
 _KINK_DAMPING = 0.1  # Steps that are small only under more than this show no optimum.
 _EPIGRAPH_DAMPING = 1e-6  # The same where a cost or a row has kinks, on which optima tend to lie.
-_KINK_MOVE = 1e-4  # Relative. States that move further may have crossed a kink, even if the inputs stayed.
+_FAR_MOVE = 1e-4  # Relative. States that move further may meet other slopes, even if the inputs stayed.
 
 # Infeasibility.
 _SETTLED = 0.01  # An elastic step that changes the violation by less than this share has found the least.
@@ -181,7 +181,7 @@ class SQP:
         """Whether the iterate is feasible, and steps that shrink at this rate leave little to go."""
         iterate = self.iterate
         cost_before = before.cost
-        if not self.task.stages.is_smooth and self._moved_states(step):
+        if not self.task.stages.is_linear_quadratic and self._moved_states(step):
             return False
         solves_all = step.exact and self.task.stages.is_linear_quadratic and not self.damping
         effect = max(abs(step.curvature), _SEEN_EFFECT * abs(iterate.cost - cost_before))
@@ -197,7 +197,7 @@ class SQP:
 
     def _moved_states(self, step: Step) -> bool:
         n = self.task.stages.n
-        return bool((np.abs(step.change[:n]).max(axis=1) > _KINK_MOVE * self.iterate.size[:n]).any())
+        return bool((np.abs(step.change[:n]).max(axis=1) > _FAR_MOVE * self.iterate.size[:n]).any())
 
     def _violation_is_least(self, step: Step) -> bool:
         gap, violation = self.subproblem.infeasibility(self.iterate, self.iterate.scale)
