@@ -13,6 +13,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7f6a55", "#8
 LIMIT = "#c0262d"
 _PLACES = {"margin": "on each margin as a whole", "draws": "on each draw"}
 MARKER_SIZE = 4
+_MOST_PERCENT_TICKS = 5  # More would touch on a narrow panel.
 
 
 def colour(study: StudyData, name: str) -> str:
@@ -40,6 +41,8 @@ def prepared(axes: "Axes | None", x: str, y: str, *, percent: Literal["x", "y"] 
     if percent is not None:
         axis = axes.xaxis if percent == "x" else axes.yaxis
         axis.set_major_formatter(PercentFormatter(xmax=1.0))
+    if percent == "x":
+        axes.locator_params(axis="x", nbins=_MOST_PERCENT_TICKS)
     return axes
 
 
