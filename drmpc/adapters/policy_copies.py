@@ -4,10 +4,12 @@ import io
 import pickle
 import random
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import cloudpickle
 import numpy as np
+
+from drmpc.adapters.pickling import Relinker
 
 _NEW_GENERATOR: dict[type, Callable[[int], object]] = {
     np.random.Generator: np.random.default_rng,
@@ -33,7 +35,7 @@ class Snapshot:
 
     def copy(self) -> Callable[..., object]:
         """One more policy in that state."""
-        return _Unpickler(self._saved, self._generators).load()
+        return Relinker(self._saved, self._generators).load()
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -49,12 +51,3 @@ class _Pickler(cloudpickle.Pickler):
             seed = zlib.crc32(pickle.dumps(value), self._salt)
             self.generators[id(value)] = _NEW_GENERATOR[type(value)](seed)
         return id(value)
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, saved: bytes, generators: Mapping[int, object]) -> None:
-        super().__init__(io.BytesIO(saved))
-        self._generators = generators
-
-    def persistent_load(self, key: int) -> object:
-        return self._generators[key]

@@ -20,7 +20,6 @@ from drmpc.modeling.read_only import read_only
 from drmpc.modeling.recorded import SCENARIO, STEP, Key
 from drmpc.modeling.samplers import Sampler, as_sampler
 
-GROUPS = ("constant", "per_step", "initial_state")
 MAX_VALUES = 500_000_000  # In one set of draws, which is 4 GB.
 Seed = int | np.random.Generator | None
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
-import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Mask
+from drmpc.adapters.pickling import pack, unpack
 from drmpc.adapters.policy import PolicyController
 from drmpc.results.records import Batch
 from drmpc.studies.loop import Loop
@@ -105,11 +105,8 @@ def _timed(loop: Loop, name: str, episodes: range) -> tuple[Batch, float]:
 
 
 def _pack(name: str, loop: Loop) -> bytes:
-    import cloudpickle
-
     try:
-        with ca.global_pickle_context():
-            return cloudpickle.dumps(loop)
+        return pack(loop)
     except Exception as error:  # Any object may refuse, each in its own way.
         raise TypeError(
             f"the controller {name!r}, its plant or its estimator cannot be sent to a worker: {error}. "
@@ -119,15 +116,13 @@ def _pack(name: str, loop: Loop) -> bytes:
 
 def _work(parcel: bytes, path: list[str], name: str, episodes: range) -> tuple[Batch, float]:
     """Runs on a worker, which unpacks each loop once. `path` finds the user's modules."""
-    import cloudpickle
     from threadpoolctl import ThreadpoolController
 
     digest = hashlib.sha256(parcel).digest()
     with _one_at_a_time:
         if name not in _unpacked or _unpacked[name].digest != digest:
             sys.path += [folder for folder in path if folder not in sys.path]
-            with ca.global_unpickle_context():
-                _unpacked[name] = _Unpacked(digest, cloudpickle.loads(parcel), ThreadpoolController())
+            _unpacked[name] = _Unpacked(digest, unpack(parcel), ThreadpoolController())
         unpacked = _unpacked[name]
         # The last bits of a matrix product depend on the number of threads.
         with unpacked.thread_pools.limit(limits=1):

@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import casadi as ca
-import cloudpickle
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -17,6 +16,7 @@ from drmpc._shared.types import Array, Indices, Mask
 from drmpc.adapters.dompc.foreign import built, flat, is_do_mpc
 from drmpc.adapters.dompc.model import ARGUMENTS, Variables
 from drmpc.adapters.dompc.solution import own_outcome
+from drmpc.adapters.pickling import pack, unpack
 from drmpc.control.solvers.locks import IPOPT_LOCK
 from drmpc.modeling import Model
 from drmpc.modeling.expressions.layout import Layout
@@ -226,8 +226,8 @@ def _square(name: str, value: ArrayLike | None, size: int) -> Array:
 def _copier(estimator: "EKF | MHE | StateFeedback") -> "Callable[[], EKF | MHE | StateFeedback]":
     """A function that gives copies. `deepcopy` would leave a copy's callbacks reading the original's history."""
     try:
-        with SYMBOLIC_LOCK, ca.global_pickle_context():
-            saved = cloudpickle.dumps(estimator)
+        with SYMBOLIC_LOCK:
+            saved = pack(estimator)
     except Exception as error:
         raise TypeError(
             f"this estimator cannot be copied ({error}); pass a function that builds it"
@@ -236,5 +236,5 @@ def _copier(estimator: "EKF | MHE | StateFeedback") -> "Callable[[], EKF | MHE |
 
 
 def _unpickled(saved: bytes) -> "EKF | MHE | StateFeedback":
-    with SYMBOLIC_LOCK, ca.global_unpickle_context():
-        return cloudpickle.loads(saved)
+    with SYMBOLIC_LOCK:
+        return unpack(saved)

@@ -7,8 +7,6 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import casadi as ca
-import cloudpickle
 import numpy as np
 
 from drmpc._shared.types import Array
@@ -19,6 +17,7 @@ from drmpc.adapters.dompc.nlp import Nlp
 from drmpc.adapters.dompc.rebinding import Functions, attached, detached, running_parts
 from drmpc.adapters.dompc.references import References, is_running
 from drmpc.adapters.dompc.stand_in import RUNNING_NAMES, Blueprint, Past, Step
+from drmpc.adapters.pickling import pack, unpack
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 
 if TYPE_CHECKING:
@@ -168,8 +167,7 @@ class Follower:
             unused = replace(self._unused, functions=first.origin, origin=first.origin)
             state: dict[str, object] = vars(self) | {"_mpc": None, "_functions": {}, "_unused": unused}
             try:
-                with ca.global_pickle_context():
-                    return _unpickled, (cloudpickle.dumps(state),)
+                return _unpickled, (pack(state),)
             except Exception as error:
                 raise TypeError(
                     f"tvp_fun or p_fun reads the running MPC, whose model cannot be sent to another process "
@@ -179,8 +177,8 @@ class Follower:
 
 def _unpickled(saved: bytes) -> Follower:
     follower = object.__new__(Follower)
-    with SYMBOLIC_LOCK, ca.global_unpickle_context():
-        vars(follower).update(cloudpickle.loads(saved))
+    with SYMBOLIC_LOCK:
+        vars(follower).update(unpack(saved))
     return follower
 
 

@@ -1,7 +1,6 @@
 """Copies of a user's functions in which the MPC, and each part of it that runs, is that of a stand-in."""
 
 import io
-import pickle
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, NoReturn
 
@@ -11,6 +10,7 @@ import cloudpickle
 from drmpc.adapters.dompc.isolation import TimeFunction, twin
 from drmpc.adapters.dompc.references import is_running
 from drmpc.adapters.dompc.stand_in import STRUCTURES
+from drmpc.adapters.pickling import Relinker
 
 if TYPE_CHECKING:
     from do_mpc.controller import MPC
@@ -99,15 +99,6 @@ def _fill_cell(cell: CellType, contents: tuple[object]) -> None:
     cell.cell_contents = contents[0]
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, saved: bytes, mpc: "MPC") -> None:
-        super().__init__(io.BytesIO(saved))
-        self._parts = _parts(mpc)
-
-    def persistent_load(self, name: str) -> object:
-        return self._parts[name]
-
-
 def detached(functions: Functions, mpc: "MPC", *, with_templates: bool = True) -> bytes:
     """The functions with all that they refer to, except `mpc`. Call it under `SYMBOLIC_LOCK`.
 
@@ -121,4 +112,4 @@ def detached(functions: Functions, mpc: "MPC", *, with_templates: bool = True) -
 def attached(saved: bytes, mpc: "MPC") -> Functions:
     """New copies of the functions, which read `mpc`. Call it under `SYMBOLIC_LOCK`."""
     with ca.global_unpickle_context():
-        return _Unpickler(saved, mpc).load()
+        return Relinker(saved, _parts(mpc)).load()
