@@ -27,6 +27,7 @@ from drmpc.modeling.expressions.symbols import (
     stack,
 )
 from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.integer import read_integer
 from drmpc.modeling.integrators import MAX_SUBSTEPS
 from drmpc.modeling.read_only import read_only
 
@@ -55,6 +56,7 @@ class Model(Frozen):
         method: As in `Model.continuous`, or "discrete".
         substeps: As in `Model.continuous`.
         accuracy: As in `Model.continuous`.
+        integer: As in `Model.continuous`.
 
     Attributes:
         states: Maps each state's name to its slice of the flat vector x. Its `labels` name the entries.
@@ -62,6 +64,8 @@ class Model(Frozen):
         parameters: Likewise for p.
         algebraic: Likewise for z.
         outputs: Likewise for the outputs.
+        integer: The names of the inputs that take whole numbers only.
+        integer_mask: Which entries of u those are, (nu,).
         nx: The length of x.
         nu: The length of u.
         np: The length of p.
@@ -97,11 +101,13 @@ class Model(Frozen):
         method: str,
         substeps: int | None = None,
         accuracy: float = ACCURACY,
+        integer: Iterable[str] = (),
     ) -> None:
         self.dt = number("dt", dt, above=0)
         self.accuracy = number("accuracy", accuracy, least=_FINEST_ACCURACY)
         self.states = Layout("states", states)
         self.inputs = Layout("inputs", inputs)
+        self.integer, self.integer_mask = read_integer(integer, self.inputs)
         self.parameters, self.nominal = _with_values("parameters", parameters)
         self.algebraic, guess = _with_values("algebraic", algebraic)
         self.nx = self.states.size
@@ -157,6 +163,7 @@ class Model(Frozen):
         method: str = "auto",
         substeps: int | None = None,
         accuracy: float = ACCURACY,
+        integer: Iterable[str] = (),
     ) -> "Model":
         """x' = rhs(v), with inputs and parameters held over each step.
 
@@ -175,6 +182,8 @@ class Model(Frozen):
                 off. Rollouts and `true_step` stay accurate.
             accuracy: Substeps are doubled until a step's relative error is below this, wherever the model
                 is used.
+            integer: The inputs that take whole numbers only, by name or by an entry's label, as "valve[1]".
+                An on/off input is one with the bounds (0, 1).
 
         Raises:
             TypeError: If a function branches in Python on a symbol, or returns no expression.
@@ -193,6 +202,7 @@ class Model(Frozen):
             method=method,
             substeps=substeps,
             accuracy=accuracy,
+            integer=integer,
         )
 
     @classmethod
@@ -206,6 +216,7 @@ class Model(Frozen):
         parameters: Mapping[str, ArrayLike] | None = None,
         algebraic: Mapping[str, ArrayLike] | None = None,
         outputs: Mapping[str, UserFunction] | None = None,
+        integer: Iterable[str] = (),
     ) -> "Model":
         """x⁺ = step(v).
 
@@ -219,6 +230,7 @@ class Model(Frozen):
             algebraic: A guess for each algebraic variable, by name. Under the same names `step` returns the
                 residuals that must be 0.
             outputs: Functions of `v` by name. Equations, costs and constraints can use their results.
+            integer: As in `Model.continuous`.
 
         Raises:
             TypeError: If a function branches in Python on a symbol, or returns no expression.
@@ -238,6 +250,7 @@ class Model(Frozen):
             outputs=outputs,
             dt=dt,
             method="discrete",
+            integer=integer,
         )
 
     @classmethod
@@ -256,6 +269,7 @@ class Model(Frozen):
         inputs: Names | None = None,
         disturbances: Names | None = None,
         outputs: Names | None = None,
+        integer: Iterable[str] = (),
     ) -> "Model":
         """x⁺ = A x + B u + E w, with the outputs y = C x + D u + F w.
 
@@ -272,6 +286,7 @@ class Model(Frozen):
             inputs: Likewise, by default "u".
             disturbances: Likewise, by default "w".
             outputs: Likewise, by default "y".
+            integer: As in `Model.continuous`.
 
         Raises:
             TypeError: If a continuous model has no `dt`.
@@ -290,14 +305,19 @@ class Model(Frozen):
             outputs=outputs,
         )
         if not continuous:
-            return cls.discrete(equations, **quantities, dt=1.0 if dt is None else dt)
+            return cls.discrete(equations, **quantities, dt=1.0 if dt is None else dt, integer=integer)
         if dt is None:
             raise TypeError("a continuous model needs its sampling time: pass dt=")
-        return cls.continuous(equations, **quantities, dt=dt)
+        return cls.continuous(equations, **quantities, dt=dt, integer=integer)
 
     @classmethod
     def from_system(
-        cls, system: "StateSpace", *, dt: float | None = None, disturbances: Names = ()
+        cls,
+        system: "StateSpace",
+        *,
+        dt: float | None = None,
+        disturbances: Names = (),
+        integer: Iterable[str] = (),
     ) -> "Model":
         """A python-control system, with its signal names.
 
@@ -305,15 +325,18 @@ class Model(Frozen):
             system: A `StateSpace`, continuous or discrete.
             dt: The length of a step, unless the system has its own.
             disturbances: The names of its inputs that the controller does not set. They become parameters.
+            integer: As in `Model.continuous`.
 
         Raises:
             TypeError: If `system` is no `StateSpace`, or is continuous and `dt` is missing.
             ValueError: If `dt` is not the system's own, or a disturbance is none of its inputs.
         """
-        return cls.linear(**conversions.system_matrices(system, dt, disturbances))
+        return cls.linear(**conversions.system_matrices(system, dt, disturbances), integer=integer)
 
     def __repr__(self) -> str:
-        names = (f"{layout.kind}={list(layout)}" for layout in (self.states, self.inputs, self.parameters))
+        names = [f"{layout.kind}={list(layout)}" for layout in (self.states, self.inputs, self.parameters)]
+        if self.integer:
+            names.append(f"integer={list(self.integer)}")
         return f"Model({', '.join(names)}, dt={self.dt:g}, method={self.method!r})"
 
     def resampled(self, dt: float) -> "Model":

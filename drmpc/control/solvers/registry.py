@@ -15,6 +15,8 @@ _BUILT_IN = list(SOLVERS.values())
 
 def solver_type(name: str, structure: Structure) -> type[Solver]:
     """The solver of this name, if there is one and it takes such tasks."""
+    if structure.stages.problem.model.integer:
+        raise ValueError("no solver plans with integer inputs")
     if not isinstance(name, str) or name not in SOLVERS:
         raise ValueError(f"solver: {unknown_name(name, SOLVERS)}")
     reason = SOLVERS[name].refusal(structure)
