@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, finite_array, known_names
 from drmpc._shared.frozen import Frozen, FrozenDict
-from drmpc._shared.types import Array, Mask, Parameters, Values
+from drmpc._shared.types import Array, Indices, Mask, Parameters, Values
+from drmpc.modeling.blocks import blocks_over, given_blocks
 from drmpc.modeling.constraints import Constraint, Row
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
 from drmpc.modeling.expressions.layout import Layout, by_name, interval, spread
@@ -48,10 +49,14 @@ class ControlProblem(Frozen):
         input_rate_bounds: By input, (lower, upper) for its change per step.
         profiles: By parameter, its known values: an array by step, or a function of time.
         initial_input: The input before the first step. By default 0, or the nearest bound.
+        blocks: The lengths of the blocks of steps over which the planned inputs are held, such as [1, 2, 4].
+            The last one lasts to the end of the horizon. By default every step has its own input.
 
     Attributes:
         model: The plant.
         horizon: H.
+        blocks: The blocks' lengths, which add up to H. Without move blocking, each is 1.
+        block_of_step: (H,), the index of the block that each step is in.
         constraints: As given.
         arguments: Every keyword argument as given, by name.
         profiles: By parameter, a (step, size) array or a function of time.
@@ -79,8 +84,8 @@ class ControlProblem(Frozen):
 
     Raises:
         TypeError: If `model` is no `Model`, or a function branches in Python on a symbol.
-        ValueError: If a name is unknown or taken, bounds are crossed, a constraint is no inequality, or the
-            terminal cost involves an input.
+        ValueError: If a name is unknown or taken, bounds are crossed, a constraint is no inequality, the
+            terminal cost involves an input, or the blocks add up to more than the horizon.
 
     Example:
         >>> problem = dr.ControlProblem(
@@ -111,11 +116,15 @@ class ControlProblem(Frozen):
         input_rate_bounds: Mapping[str, Bounds] | None = None,
         profiles: Parameters | None = None,
         initial_input: Values | None = None,
+        blocks: Sequence[int] | Indices | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"model must be a drmpc.Model, got {type(model).__name__}")
         self.model = model
         self.horizon = count("horizon", horizon, most=MAX_HORIZON)
+        blocks = given_blocks(blocks)
+        self.blocks = blocks_over(self.horizon, blocks)
+        self.block_of_step = read_only(np.repeat(np.arange(len(self.blocks)), self.blocks))
         self.constraints = FrozenDict(by_name("constraints", constraints))
         input_bounds = _named("input_bounds", input_bounds, model.inputs)
         state_bounds = _named("state_bounds", state_bounds, [*model.states, *model.algebraic, *model.outputs])
@@ -132,6 +141,7 @@ class ControlProblem(Frozen):
             input_rate_bounds=snapshot(input_rate_bounds),
             profiles=snapshot(profiles),
             initial_input=snapshot(initial_input),
+            blocks=blocks,
         )
         self.profiles = FrozenDict(
             (name, as_profile(f"profiles[{name!r}]", value, model.parameters.width(name)))

@@ -62,6 +62,9 @@ def _check_structure(problem: ControlProblem, uncertainty: Uncertainty) -> None:
         raise _refusal("the state is measured exactly, so there is no initial_state uncertainty")
     if problem.profiles:
         raise _refusal("nothing has a profile")
+    if len(problem.blocks) < problem.horizon:
+        # Its guarantee rests on the last plan, moved on by a step, and that does not fit the blocks.
+        raise _refusal("every step has its own input, so there are no blocks")
     if model.algebraic.size or problem.uses_previous:
         raise _refusal("there are no algebraic variables and no input rates")
     if not problem.enforced.all() or np.isfinite(problem.penalties).any():

@@ -19,6 +19,8 @@ def solver_type(name: str, structure: Structure) -> type[Solver]:
         raise ValueError("no solver plans with integer inputs")
     if not isinstance(name, str) or name not in SOLVERS:
         raise ValueError(f"solver: {unknown_name(name, SOLVERS)}")
+    if len(structure.stages.problem.blocks) < structure.stages.horizon:
+        raise ValueError("no solver takes blocks")
     reason = SOLVERS[name].refusal(structure)
     if reason is not None:
         raise ValueError(f"solver={name!r} cannot take this problem: {reason}")
