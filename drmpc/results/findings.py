@@ -1,5 +1,9 @@
-"""A study's verdict in words. The allowed risk is per step, so each step is judged, and so is their mean."""
+"""A study's verdict in words.
 
+`max_risk` is per step, so each step is judged, and so is their mean. `max_joint_risk` is per episode.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,7 +27,8 @@ class Finding:
         controller: Its name in the study.
         outcome: "within" if independent episodes show the violation rate to be under the allowed risk, overall
             and at every step. "exceeds" if they show it to be above, overall or at one step. Else "undecided",
-            or "no target" if no risk was set.
+            or "no target" if no risk was set. With `max_joint_risk`, the share of episodes with any violation is
+            judged too, and the worse outcome counts.
         text: The verdict in sentences, with any failed solves, lost episodes and uncertified plans.
     """
 
@@ -49,6 +54,7 @@ class _WorstStep(NamedTuple):
             step = int(violated.sum(axis=0).argmax())
             return cls(step + 1, Interval(violated[:, step].mean(), 0.0, 1.0))
         violated = violated[simulation.held_out]
+        confidence = simulation.at_each_look(confidence)
         step = int(violated.sum(axis=0).argmax())
         shared = event_rate(violated[:, step], 1 - (1 - confidence) / simulation.steps)
         return cls(step + 1, event_rate(violated[:, step], confidence)._replace(lower=shared.lower))
@@ -67,10 +73,7 @@ class _Standing(NamedTuple):
     def outcome(self) -> str:
         if self.allowed is None:
             return "no target"
-        if max(self.rate.lower, self.worst.rate.lower) > self.allowed:
-            return "exceeds"
-        is_under = max(self.rate.upper, self.worst.rate.upper) <= self.allowed
-        return "within" if is_under and self.is_independent else "undecided"
+        return _outcome([self.rate, self.worst.rate], self.allowed, self.is_independent)
 
     def severity(self) -> tuple[int, float]:
         return _OUTCOMES.index(self.outcome), self.rate.value / (self.allowed or 1.0)
@@ -88,15 +91,29 @@ class _Standing(NamedTuple):
             return f", more than {allowed}."
         if self.outcome == "exceeds":
             return f", but {at_step}, more than {allowed}."
-        side = "above" if self.rate.value > self.allowed else "under"
-        if not self.is_independent:
-            return (
-                f". That is {side} {allowed} on these records, but the episodes reuse them or depend on each "
-                "other, so it takes more independent records to be sure."
-            )
-        if self.rate.upper > self.allowed:
-            return f". That is {side} {allowed}, but it takes more episodes to be sure."
+        if not self.is_independent or self.rate.upper > self.allowed:
+            return _doubt(self.rate, self.allowed, self.is_independent)
         return f". That is under {allowed} on average, but {at_step}: it takes more episodes to be sure."
+
+
+def _outcome(rates: Sequence[Interval], allowed: float, is_independent: bool) -> str:
+    """How some rates stand, all of which must be within what is `allowed`."""
+    if max(rate.lower for rate in rates) > allowed:
+        return "exceeds"
+    is_under = max(rate.upper for rate in rates) <= allowed
+    return "within" if is_under and is_independent else "undecided"
+
+
+def _doubt(rate: Interval, allowed: float, is_independent: bool) -> str:
+    """The end of a sentence that has stated an undecided rate."""
+    side = "above" if rate.value > allowed else "under"
+    stated = f". That is {side} the allowed {percent(allowed)}"
+    if is_independent:
+        return f"{stated}, but it takes more episodes to be sure."
+    return (
+        f"{stated} on these records, but the episodes reuse them or depend on each other, so it takes more "
+        "independent records to be sure."
+    )
 
 
 def findings(study: StudyData, confidence: float = CONFIDENCE) -> list[Finding]:
@@ -110,13 +127,14 @@ def _finding(study: StudyData, name: str, confidence: float) -> Finding:
     troubles = _troubles(simulation)
     if not simulation.rows:
         return Finding(name, "no target", " ".join(["It has no constraint to violate.", *troubles]))
+    is_independent = not (simulation.reuses_records or simulation.dependence)
     standings = [
         _Standing(
             constraint=row,
             rate=simulation.violation_rate(row, confidence=confidence),
             worst=_WorstStep.of(simulation, row, confidence),
             allowed=study.allowed(name, row),
-            is_independent=not (simulation.reuses_records or simulation.dependence),
+            is_independent=is_independent,
         )
         for row in simulation.rows
     ]
@@ -128,7 +146,25 @@ def _finding(study: StudyData, name: str, confidence: float) -> Finding:
     sentence = (
         f"{fact} ({confidence_level(confidence)} interval {share_interval(worst.rate)}){worst.comparison()}"
     )
-    return Finding(name, worst.outcome, " ".join([sentence, *troubles]))
+    allowed = study.settings.get("max_joint_risk")
+    if allowed is None:
+        return Finding(name, worst.outcome, " ".join([sentence, *troubles]))
+    outcome, on_episodes = _whole_episodes(simulation, allowed, is_independent, confidence)
+    worse = max(outcome, worst.outcome, key=_OUTCOMES.index)
+    return Finding(name, worse, " ".join([sentence, on_episodes, *troubles]))
+
+
+def _whole_episodes(
+    simulation: Simulation, allowed: float, is_independent: bool, confidence: float
+) -> tuple[str, str]:
+    """The outcome for the risk of any violation in an episode, and a sentence on it."""
+    rate = simulation.episode_rate(confidence=confidence)
+    outcome = _outcome([rate], allowed, is_independent)
+    fact = f"{percent(rate.value)} of episodes have a violation ({share_interval(rate)})"
+    if outcome == "undecided":
+        return outcome, fact + _doubt(rate, allowed, is_independent)
+    relation = "within" if outcome == "within" else "more than"
+    return outcome, f"{fact}, {relation} the allowed {percent(allowed)}."
 
 
 def _troubles(simulation: Simulation) -> list[str]:

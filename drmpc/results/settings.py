@@ -47,6 +47,7 @@ class StudySettings(TypedDict):
         x0: The first states.
         uncertainty: The true uncertainty.
         max_risk: By row, the violation rate that the verdict allows. None leaves it to the controllers.
+        max_joint_risk: The share of episodes with any violation that the verdict allows, if one was given.
         versions: Those of Python and the packages.
         identity: What tells this study from another in the same folder.
         command: The command line that ran it.
@@ -63,6 +64,7 @@ class StudySettings(TypedDict):
     x0: str
     uncertainty: str
     max_risk: dict[str, float] | None
+    max_joint_risk: NotRequired[float | None]
     versions: dict[str, str]
     identity: Identity
     command: NotRequired[list[str]]

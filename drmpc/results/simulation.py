@@ -1,12 +1,12 @@
 """The episodes of one controller, and what they show."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from drmpc._shared.checks import known_names
+from drmpc._shared.checks import known_names, probability
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array, Json, Mask
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES
@@ -69,6 +69,8 @@ class Simulation:
         withheld: For each of `rows` that has no `certified_risk` although the controller certifies, the reason.
         decided_rows: Those of `rows` with nothing uncertain between the input and their margin.
         late_rows: The constraints that `rows` leaves out although they are not terminal.
+        looks: At how many numbers of episodes the study might have been stopped, as an audit is. Intervals and
+            certificates share their confidence among them, and so hold wherever it stopped.
 
     Example:
         >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
@@ -114,6 +116,7 @@ class Simulation:
     withheld: dict[str, str] = field(default_factory=dict)
     decided_rows: list[str] = field(default_factory=list)
     late_rows: list[str] = field(default_factory=list)
+    looks: int = 1
 
     @property
     def episodes(self) -> int:
@@ -176,6 +179,15 @@ class Simulation:
         used = int((~self.held_out).sum())
         return f"{used:,} of {self.episodes:,} episodes meet recorded rows that the controller planned with"
 
+    def at_each_look(self, confidence: float) -> float:
+        """The confidence that a bound needs at each of the `looks`.
+
+        Args:
+            confidence: That which it is to have wherever the study stopped.
+        """
+        confidence = probability("confidence", confidence)
+        return confidence if self.looks == 1 else 1 - (1 - confidence) / self.looks
+
     def _row(self, constraint: str) -> int:
         known_names("constraint", [constraint], self.rows)
         return self.rows.index(constraint)
@@ -219,7 +231,7 @@ class Simulation:
         self, estimate: Callable[[np.ndarray, float], Interval], by_episode: np.ndarray, confidence: float
     ) -> Interval:
         if _suffice(self.held_out):
-            return estimate(by_episode[self.held_out], confidence)
+            return estimate(by_episode[self.held_out], self.at_each_look(confidence))
         return Interval(estimate(by_episode, confidence).value, 0.0, 1.0)
 
     def cost(self, *, confidence: float = 0.95) -> Interval:
@@ -231,7 +243,7 @@ class Simulation:
         Returns:
             The mean over the held-out episodes. If they are too few, that over all, with NaN for its ends.
         """
-        return mean_cost(self.costs, self.held_out, confidence)
+        return mean_cost(self.costs, self.held_out, self.at_each_look(confidence))
 
     def overshoots(self, constraint: str) -> Array:
         """The size of each violation, in the constraint's own units.
@@ -309,9 +321,15 @@ class Simulation:
             # A solver that holds a limit exactly does not pass it when the draws shift, but a mass at 0 would.
             margins[name] = np.where(margins[name] == 0, margins[name].min(axis=0), margins[name])
         certificate = certify(
-            margins, ambiguity, max_risk=max_risk, confidence=confidence, support=support, scope="closed_loop"
+            margins,
+            ambiguity,
+            max_risk=max_risk,
+            confidence=None if confidence is None else self.at_each_look(confidence),
+            support=support,
+            scope="closed_loop",
         )
-        return certificate.with_notes(*self.caveats)
+        as_asked = replace(certificate.requirement, confidence=confidence)
+        return replace(certificate, requirement=as_asked).with_notes(*self.caveats)
 
     def _check_independent(self) -> None:
         if self.reuses_records:

@@ -33,6 +33,12 @@ class Episodes:
     def records(self) -> Records:
         return Records(**self._arrays)
 
+    def first(self, count: int) -> Records:
+        """The records of the first so many, which hold no memory for the others."""
+        if count == len(self.done):
+            return self.records
+        return Records(**{key: values[:count].copy() for key, values in self._arrays.items()})
+
     def add(self, batch: Batch) -> None:
         place = slice(batch.first, batch.first + len(batch.records.states))
         for key, values in batch.records.arrays().items():

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from drmpc._shared.checks import count, unknown_name
+from drmpc._shared.checks import count, probability, unknown_name
 from drmpc._shared.types import Array, Indices, Values
 from drmpc.control import Plan
 from drmpc.estimation.ekf import Estimator
@@ -53,6 +53,7 @@ class Conditions:
     estimator: Estimator | None = None
     on_failure: FailureRule = "recover"
     max_risk: float | Mapping[str, float] | None = None
+    max_joint_risk: float | None = None
     rows: Mapping[str, Indices] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -60,6 +61,8 @@ class Conditions:
         object.__setattr__(self, "steps", count("steps", self.steps, most=MAX_STEPS))
         object.__setattr__(self, "episodes", count("episodes", self.episodes))
         object.__setattr__(self, "seed", count("seed", self.seed, least=0))
+        if self.max_joint_risk is not None:
+            object.__setattr__(self, "max_joint_risk", probability("max_joint_risk", self.max_joint_risk))
         if not isinstance(self.uncertainty, Uncertainty):
             found = type(self.uncertainty).__name__
             raise TypeError(f"uncertainty must be a drmpc.Uncertainty or None, got {found}")

@@ -31,6 +31,7 @@ _ARGUMENTS = (
     "estimator",
     "on_failure",
     "max_risk",
+    "max_joint_risk",
 )
 _NO_DEFAULT = object()
 
@@ -134,7 +135,8 @@ def load_design(path: Location, /, **options: object) -> Design:
 
     Args:
         path: A .py file that defines `controllers`, `uncertainty`, `x0` and `steps`. It may also define
-            `episodes`, `seed`, `true_plant`, `true_problem`, `measure`, `estimator`, `on_failure` and `max_risk`.
+            `episodes`, `seed`, `true_plant`, `true_problem`, `measure`, `estimator`, `on_failure`, `max_risk` and
+            `max_joint_risk`.
         **options: What its calls of `option` return, by name.
 
     Raises:

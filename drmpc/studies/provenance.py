@@ -114,6 +114,7 @@ def study_settings(
         "x0": text(conditions.x0),
         "uncertainty": text(conditions.drawn_from),
         "max_risk": _allowed(conditions.max_risk, [loop.plant.problem for loop in loops.values()]),
+        "max_joint_risk": conditions.max_joint_risk,
         "versions": versions(),
     }
     settings["identity"] = {key: settings[key] for key in _IDENTIFYING if key in settings} | _fingerprint(

@@ -1,7 +1,8 @@
 """`simulate`: controllers in closed loop, on common random numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def simulate(
     estimator: Estimator | None = None,
     on_failure: FailureRule = "recover",
     max_risk: float | Mapping[str, float] | None = None,
+    max_joint_risk: float | None = None,
     out: Location | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
@@ -74,6 +76,8 @@ def simulate(
             offers no recovery follows its last plan.
         max_risk: The violation rate that the verdict allows, for all constraints or by name. By default that
             of the certified controllers.
+        max_joint_risk: The probability that the verdict allows of any violation in a whole episode. That of a
+            controller is about one plan, and is not taken over.
         out: A folder to which episodes are written as they end. The same call resumes.
         overwrite: Whether another study in `out` may be replaced.
         progress: Whether to show a bar. By default it shows on terminals and in notebooks.
@@ -108,6 +112,7 @@ def simulate(
         estimator=estimator,
         on_failure=on_failure,
         max_risk=max_risk,
+        max_joint_risk=max_joint_risk,
     )
     if out is not None and storage.study_file(out) == Path(out):
         raise ValueError(f"out must be a folder, got {out}")
@@ -133,35 +138,63 @@ def run_study(
     origin: Mapping[str, object] | None = None,
 ) -> Study:
     """`simulate`, on arguments that have been read."""
-    if workers is not None and workers != -1:
-        count("workers (or -1 for every core)", workers)
+    _check_workers(workers)
     loops = assemble(controllers, conditions)
     settings = provenance.study_settings(conditions, loops, origin or {})
     results = Results(loops, dict(settings["identity"]))
     was_finished = folder is not None and results.resume(folder, overwrite)
     if results.is_first_format:
         del settings["identity"][provenance.EQUATIONS]  # Those of the stored episodes are not known.
-    _finish(results, loops, workers, progress)
-    study = Study(_simulations(results, loops, conditions.uncertainty), settings, loops)
+    _run_first(conditions.episodes, results, loops, workers, progress)
+    study = Study(_simulations(conditions.episodes, results, loops, conditions.uncertainty), settings, loops)
     if folder is not None and not was_finished:
         study.save(folder, overwrite=overwrite)
         Journal(folder).remove()
     return study
 
 
-def _finish(results: Results, loops: Mapping[str, Loop], workers: int | None, progress: bool | None) -> None:
+def growing_study(
+    controllers: Mapping[str, BaseController],
+    conditions: Conditions,
+    sizes: Sequence[int],
+    *,
+    workers: int | None,
+    progress: bool | None,
+) -> Iterator[Study]:
+    """One study as it stands at each of the rising `sizes`. Its figures hold at whichever the caller stops."""
+    _check_workers(workers)
+    conditions = replace(conditions, episodes=sizes[-1])
+    loops = assemble(controllers, conditions)
+    settings = provenance.study_settings(conditions, loops, {})
+    results = Results(loops, dict(settings["identity"]))
+    for size in sizes:
+        _run_first(size, results, loops, workers, progress)
+        simulations = _simulations(size, results, loops, conditions.uncertainty)
+        stopped = {name: replace(simulation, looks=len(sizes)) for name, simulation in simulations.items()}
+        yield Study(stopped, settings | {"episodes": size}, loops)
+
+
+def _check_workers(workers: int | None) -> None:
+    if workers is not None and workers != -1:
+        count("workers (or -1 for every core)", workers)
+
+
+def _run_first(
+    size: int, results: Results, loops: Mapping[str, Loop], workers: int | None, progress: bool | None
+) -> None:
+    """Run those of the first `size` episodes that are missing."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True)
     shown = (console.is_terminal or console.is_jupyter) if progress is None else progress
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    total = sum(loop.sampler.episodes for loop in loops.values())
+    total = size * len(loops)
     with Progress(*columns, console=console, disable=not shown, transient=progress is None) as bar:
         task = bar.add_task("Episodes", total=total, completed=results.finished)
         failed_attempts = 0
         while results.finished < total:
-            done = {name: episodes.done for name, episodes in results.episodes.items()}
+            done = {name: episodes.done[:size] for name, episodes in results.episodes.items()}
             try:
                 for batch in run_batches(loops, done, workers):
                     results.add(batch)
@@ -174,25 +207,26 @@ def _finish(results: Results, loops: Mapping[str, Loop], workers: int | None, pr
 
 
 def _simulations(
-    results: Results, loops: Mapping[str, Loop], uncertainty: Uncertainty
+    size: int, results: Results, loops: Mapping[str, Loop], uncertainty: Uncertainty
 ) -> dict[str, Simulation]:
+    """Those of the first `size` episodes."""
     dependence = recorded_dependence(uncertainty)  # Such episodes are worth seeing, though not certifying.
     classes = cost_classes(loops)
     simulations = {}
     for name, episodes in results.episodes.items():
-        in_sample = np.zeros_like(episodes.done)
-        in_sample[list(episodes.facts.in_sample)] = True
+        records = episodes.first(size)
+        in_sample = np.isin(np.arange(size), list(episodes.facts.in_sample))
         description = provenance.describe(name, loops[name], episodes.facts)
         if results.is_first_format:
             description["settings"].pop("space", None)  # Its sets sat on the margin.
         simulations[name] = Simulation(
             **description,
-            **episodes.records._asdict(),
+            **records._asdict(),
             cost_class=classes[name],
             in_sample=in_sample if in_sample.any() else None,
             dependence=dependence,
-            withheld=withheld_rows(loops[name], episodes.records, episodes.facts),
-            decided_rows=decided_rows(loops[name], episodes.records),
+            withheld=withheld_rows(loops[name], records, episodes.facts),
+            decided_rows=decided_rows(loops[name], records),
             late_rows=loops[name].plant.late_rows,
         )
     return simulations
