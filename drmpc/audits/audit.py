@@ -66,7 +66,8 @@ def audit(
         ambiguity: The shifts that are covered, such as `MMDBall(radius=0.01)`.
         max_risk: The probability of violation that is allowed at each step; one, or one per constraint.
         steps: The length of a closed-loop episode. Without it, one plan is certified at each state.
-        episodes: With `steps`, their number. Each is one sample. By default there are enough for `max_risk`.
+        episodes: With `steps`, their number. Each is one sample. By default they are doubled until the audit is
+            decided. More of them give a lower figure.
         states: Without `steps`, how many points of a box or a function to plan from; 100 by default.
         confidence: The probability with which each bound holds. None centres the set on the samples.
         propose: With `steps`, whether too high a risk leads to fixed back-offs, validated on fresh episodes.
@@ -147,8 +148,8 @@ def audit(
             "problem= that imposes them at every step, or audit single plans, without steps"
         )
     propose = propose and design.follows_backoff
-    audited, fresh = split_conditions(design, conditions, requirement, episodes=episodes, validate=propose)
-    return _in_closed_loop(blank, design, Trials(requirement, audited, fresh, workers, progress), propose)
+    split = split_conditions(design, conditions, requirement, episodes=episodes, validate=propose)
+    return _in_closed_loop(blank, design, Trials(requirement, *split, workers, progress), propose)
 
 
 def _limits(problem: ControlProblem) -> dict[str, dict[str, Json]]:
@@ -217,9 +218,8 @@ def _lists_too_much(certificate: Certificate) -> bool:
 
 def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propose: bool) -> Audit:
     conditions = trials.audited
-    study = trials.run({"design": design}, conditions)
+    study, certificate = trials.run_until_decided(design)
     simulation = study["design"]
-    certificate = trials.judge(simulation)
     # A plain policy has no notes on its steps, and its plans for one episode cost more than all its episodes.
     if not isinstance(design, PolicyController):
         certificate = certificate.with_notes(*episode_notes(study.replay("design").plans))
@@ -233,16 +233,21 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
         )
     if failed:
         notes.append(f"After a failed solve the episode went on by the rule {conditions.on_failure!r}.")
+    if simulation.episodes < trials.sizes.looks[-1]:
+        notes.append(
+            f"The audit stopped after {simulation.episodes:,} episodes, since it was decided. Its figures allow "
+            "for that. Set the number of episodes for closer ones."
+        )
     proposal = None
-    if propose and certificate.floor_advice:
-        notes.append("No back-offs are proposed, because none can get under the floor.")
-    elif propose and not certificate.holds and not simulation.failed.all():
+    if propose and not certificate.holds and not simulation.failed.all():
         proposal = backoff_proposal.propose(design, simulation, trials)
+        if proposal is None:
+            notes.append("No back-offs are proposed, because none can get under the floor.")
     return replace(
         blank,
         kind="episodes",
         certificate=certificate,
-        settings={**blank.settings, "steps": conditions.steps, "episodes": conditions.episodes},
+        settings={**blank.settings, "steps": conditions.steps, "episodes": simulation.episodes},
         places=weak_spots.episode_rows(simulation, weak_spots.weak_spot(certificate).constraint),
         failed_solves=failed,
         notes=notes,

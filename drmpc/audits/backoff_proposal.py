@@ -28,7 +28,7 @@ from drmpc.studies.study import Study
 if TYPE_CHECKING:
     import pandas as pd
 
-_ROUNDS = 5  # Each costs as much as the audit itself.
+_ROUNDS = 5  # Each runs all the episodes again.
 _CAUTION = 3.0  # Standard errors to spare, because the fresh episodes must pass at every step at once
 _SETTLED = 0.1  # A need this small, as a share of the first, is within what the caution has to spare.
 _PROGRESS = 0.75  # A round has an effect if it leaves at most this share of the need.
@@ -105,8 +105,14 @@ class Proposal:
         }
 
 
-def propose(controller: BaseController, first: Simulation, trials: Trials) -> Proposal:
-    """Search for back-offs on the audited episodes, of which `first` is the design's own run, and validate them."""
+def propose(controller: BaseController, audited: Simulation, trials: Trials) -> Proposal | None:
+    """Search for back-offs on the audited episodes, and validate them. None if the allowed risk is under the floor.
+
+    The design's own `audited` run serves the search too, unless its size was open.
+    """
+    first = audited if audited.looks == 1 else trials.run({BEFORE: controller}, trials.audited)[BEFORE]
+    if trials.judge(first).is_under_floor:
+        return None
     backoff, obstacle = _search(controller, first, trials)
     backed_off = BackedOff(controller, backoff, trials.audited_rows)
     study = trials.run({BEFORE: controller, AFTER: backed_off}, trials.fresh)

@@ -1,29 +1,26 @@
 """The episodes of an audit. Recorded rows are split between the controller, the audit and the validation."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from drmpc._shared.checks import count
 from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.rows import split_rows
+from drmpc.audits.evidence import is_refuted, is_undecided
+from drmpc.audits.sizes import Sizes
 from drmpc.control import BaseController
 from drmpc.control.planning_data import Ledger, PlanningData, UsedRows
 from drmpc.modeling.recorded import STEP
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.certify import certify
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.setup import assemble
-from drmpc.studies.simulate import run_study
+from drmpc.studies.simulate import growing_study, run_study
 from drmpc.studies.study import Study
 
 _LEAST_EPISODES = 2  # A confidence needs a spread.
-_EPISODES = (1_000, 2_000, 5_000)  # With fewer, a skewed margin often has its floor above the allowed risk.
-_FLOOR_SHARE = 0.75  # By default the floor takes up at most this share of the allowed risk.
-_FAR = 100  # Standard deviations from a limit at which only the floor is left of the risk
 _FRESH_SEED = 1_000_003  # Added to the seed for the validation, so that no neighbouring seed shares its draws
 
 
@@ -35,6 +32,7 @@ class Trials:
         requirement: What they are judged by.
         audited: Those that judge the design, and on which back-offs are found.
         fresh: Those that validate the back-offs.
+        sizes: At how many episodes the audit may stop. Both sets have the `ample` number.
         workers: As in `simulate`.
         progress: As in `simulate`.
     """
@@ -42,6 +40,7 @@ class Trials:
     requirement: Requirement
     audited: Conditions
     fresh: Conditions
+    sizes: Sizes
     workers: int | None
     progress: bool | None
 
@@ -59,6 +58,21 @@ class Trials:
         allowed = {name: asked.allowed[name] for name in simulation.rows}
         return simulation.certify(asked.ambiguity, max_risk=allowed, confidence=asked.confidence)
 
+    def run_until_decided(self, design: BaseController) -> tuple[Study, Certificate]:
+        """The audit's own episodes of the controller "design", and their certificate."""
+        studies = growing_study(
+            {"design": design}, self.audited, self.sizes.looks, workers=self.workers, progress=self.progress
+        )
+        for study in studies:
+            simulation = study["design"]
+            certificate = self.judge(simulation)
+            if certificate.holds or simulation.failed.any() or is_refuted(certificate):
+                break
+            # Short of a refutation, the shape of the margins decides, and few episodes show it poorly.
+            if simulation.episodes >= self.sizes.ample and not is_undecided(certificate):
+                break
+        return study, certificate
+
 
 def split_conditions(
     controller: BaseController,
@@ -67,8 +81,8 @@ def split_conditions(
     *,
     episodes: int | None,
     validate: bool,
-) -> tuple[Conditions, Conditions]:
-    """The conditions of the audited episodes, and of the fresh ones. Rows are kept for those if `validate`.
+) -> tuple[Conditions, Conditions, Sizes]:
+    """The `audited`, `fresh` and `sizes` of `Trials`. Rows are kept for the fresh episodes if `validate`.
 
     Raises:
         ValueError: If the recorded rows are too few, or not independent.
@@ -79,9 +93,12 @@ def split_conditions(
     rows = split.tuning if validate else split.certifying
     if episodes is None:
         covered = [len(kept) // (conditions.steps if kind == STEP else 1) for kind, kept in rows.items()]
-        episodes = max(min([_enough_episodes(requirement), *covered]), _LEAST_EPISODES)
-    audited = replace(conditions, rows=rows, episodes=count("episodes", episodes, least=_LEAST_EPISODES))
-    return audited, replace(audited, rows=split.certifying, seed=conditions.seed + _FRESH_SEED)
+        most = max(min(covered, default=math.inf), _LEAST_EPISODES)
+        sizes = Sizes.choose(requirement, conditions.steps, most)
+    else:
+        sizes = Sizes.fixed(count("episodes", episodes, least=_LEAST_EPISODES))
+    audited = replace(conditions, rows=rows, episodes=sizes.ample)
+    return audited, replace(audited, rows=split.certifying, seed=conditions.seed + _FRESH_SEED), sizes
 
 
 def _planning_data(controller: BaseController, conditions: Conditions) -> PlanningData:
@@ -95,19 +112,3 @@ def _planning_data(controller: BaseController, conditions: Conditions) -> Planni
     with Ledger() as ledger:
         loop.run(range(1))
     return ledger.data
-
-
-def _enough_episodes(requirement: Requirement) -> int:
-    """The fewest that would certify a design far from its limits, with room to spare."""
-    allowed = min(requirement.allowed.values())
-    rng = np.random.default_rng(0)
-    for episodes in _EPISODES:
-        margins = {"far": rng.standard_normal(episodes) - _FAR}
-        certificate = certify(
-            margins, requirement.ambiguity, max_risk=allowed, confidence=requirement.confidence
-        )
-        floor = certificate.risk["far"][0]
-        if floor <= _FLOOR_SHARE * allowed:
-            return episodes
-    # Where even the most would not do, they are not worth their time.
-    return _EPISODES[-1] if floor <= allowed else _EPISODES[0]

@@ -59,7 +59,7 @@ def fitting_slack(count: int) -> float:
     return _SLACK_SCALE / math.sqrt(count)
 
 
-def binomial_bound(violations: ArrayLike, count: int, delta: float) -> Array:
+def binomial_bound(violations: ArrayLike, count: int | Indices, delta: float) -> Array:
     """The Clopper–Pearson bound: the probability at which so few of `count` trials violate with chance `delta`."""
     seen = np.asarray(violations, dtype=float)
     return np.where(
