@@ -16,6 +16,7 @@ from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.control.verdict import Verdict
 from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
 from drmpc.io.csv import TextTable, read_table
+from drmpc.io.logs.read import read_log
 from drmpc.modeling import Constraint, ControlProblem, Draws, Model, Policy, Riccati, Rollout, Uncertainty
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
@@ -153,6 +154,7 @@ __all__ = [
     "mmd",
     "option",
     "problem_from_do_mpc",
+    "read_log",
     "read_table",
     "recorded_dependence",
     "risk_curve",

@@ -12,11 +12,11 @@ from drmpc._shared.checks import count, known_names
 from drmpc._shared.types import Json
 from drmpc.audits.logs.layout import arrange
 from drmpc.audits.logs.limit_parser import mentioned, parse
-from drmpc.audits.logs.readers import Log, open_source
 from drmpc.audits.logs.runs import Runs
 from drmpc.audits.logs.sampling import runs_as_samples, windows_as_samples
 from drmpc.audits.logs.windows import MAX_STEPS, Margins
 from drmpc.audits.result import Audit
+from drmpc.io.logs.sources import Log, open_source
 from drmpc.risk.certificates.certify import certify
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet

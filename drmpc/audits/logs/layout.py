@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from drmpc.audits.logs.readers import Source, field_names
 from drmpc.audits.logs.runs import MAX_VALUES, Column, Runs, from_rows
 from drmpc.audits.logs.wide import Numbered, check_unread, numbered_columns, with_stem
 from drmpc.io.csv_dialect import folded, matches
+from drmpc.io.logs.sources import Source, field_names
 
 # What the vectors beside an array are called, when they number its steps and when they number its runs
 _CLOCKS = {"t", "time", "times", "tout", "tspan", "timestamp", "k", "step", "steps"}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from drmpc.audits.logs.readers import Source
 from drmpc.io.csv import NAMES_SHOWN
 from drmpc.io.csv_dialect import folded
+from drmpc.io.logs.sources import Source
 
 _NUMBER = r"[\s_.]*[\[(]?(\d+(?:[.,]\d+)?)[\])]?"  # The end of T_3, T.3, T3, T[3], T(3) and T_0.5
 _ANY_QUANTITY = ("", "run", "step", "episode")  # Stems of numbered columns that stand for the only quantity.
