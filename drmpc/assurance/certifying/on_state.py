@@ -70,8 +70,8 @@ class StateTable(MarginTable):
     def on_outcomes(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
         return ambiguity.on_states()
 
-    def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> float:
-        return super().joint_risk(ambiguity.on_margins(), chosen, delta)
+    def on_largest(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
+        return ambiguity.on_margins()
 
     def _uncertain_bounds(
         self, ambiguity: AmbiguitySet, chosen: Indices, samples: slice, shifts: Array, delta: float | None

@@ -22,6 +22,7 @@ _LEAST_GAIN = 1.5  # Advice to take fewer samples more than this would be lost i
 # With no violation among n samples, a bound with confidence is a few times ln(1/δ) / n above the set's own.
 _AMPLE_SAMPLES = 20
 _MODERATE_SAMPLES = 10
+_WITHOUT_FLOOR = "a set that has no floor, such as a KLBall"
 
 
 def largest_radius(ambiguity: AmbiguitySet, holds: Callable[[AmbiguitySet], bool]) -> float | None:
@@ -57,12 +58,16 @@ def floor_advice(
     floor: float,
     delta: float | None,
     first_entries: Indices,
+    argument: str,
 ) -> str:
     """Say that `allowed` is under the `floor` of an entry, and name settings that leave room to back off.
 
-    `first_entries` are those that the scope "first_step" would judge, if a user can choose it.
+    `first_entries` are those that the scope "first_step" would judge, if a user can choose it. `argument` is the
+    one that gave `allowed`.
     """
-    fact = f"max_risk {percent(allowed)} is under the floor of {percent(floor)}, which no back-off can lower."
+    fact = (
+        f"{argument} {percent(allowed)} is under the floor of {percent(floor)}, which no back-off can lower."
+    )
     diverged = entries.summary.diverged[entry]
     if diverged > allowed / 2:
         return f"{fact} {percent(diverged)} of the rollouts diverged."
@@ -83,11 +88,13 @@ def floor_advice(
             samples = _round_up(-_MODERATE_SAMPLES * math.log(delta) / goal)
             if _is_accepted(entries, samples):
                 options.append(f"a radius of {radius:g} with about {samples:,} samples")
+    if entries.floors(ambiguity, chosen, None)[0] >= goal:
+        options.append(_WITHOUT_FLOOR)
     if len(first_entries) and entries.floors(ambiguity, first_entries, delta).max() <= goal:
         samples = entries.counts[first_entries].min()
         options.append(f'one step alone (scope="first_step"), which has {samples:,} samples')
     if _ROOM * floor < 1:
-        options.append(f"a max_risk of {percent(_ROOM * floor)} or more")
+        options.append(f"a {argument} of {percent(_ROOM * floor)} or more")
     options.append("a support that ends at or under the limit, if the margin truly cannot pass it")
     return f"{fact} What would do: {'; or '.join(options)}."
 

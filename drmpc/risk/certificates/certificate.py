@@ -20,6 +20,7 @@ from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
 
 Number = TypeVar("Number", bound=np.generic)
+_ONLY = np.zeros(1, np.int64)  # The entries of a table that has one
 _RECORD_VERSION = 1  # Of `to_dict`. Keys may be added within a version.
 
 
@@ -52,7 +53,7 @@ class Certificate:
     constraint's name to an array over its `steps`. Neither they nor those arrays can be edited.
 
     Attributes:
-        holds: Whether every judged risk is at most what is allowed.
+        holds: Whether every judged risk is at most what is allowed, and `joint` too if it has a limit.
         risk: The proven bounds.
         empirical: The share of samples that violate.
         overshoot: The largest sampled margin: 0 if none violates, and infinite if a run diverged.
@@ -60,7 +61,7 @@ class Certificate:
         steps: The steps at which each constraint is imposed.
         first_step: The risk at the first step that the applied input can move, of the constraints that are
             imposed there. With dead time that is a later step than 1.
-        joint: The risk of any violation at any of the `steps`. `holds` does not judge it.
+        joint: The risk of any violation at any of the `steps`; with a `max_joint_risk`, at any judged one.
         premises: What else the figures rest on, in sentences.
         requirement: What was asked for.
         entries: The sampled margins.
@@ -139,9 +140,13 @@ class Certificate:
         overshoot = np.where(summary.diverged > 0, np.inf, np.maximum(summary.top, 0))
         # The joint bound has the set on another quantity, the largest margin, and leaves out the certain entries.
         # So it may well be under an entry's own bound, and the larger of the two covers both.
-        joint = max(entries.joint_risk(requirement.ambiguity, listed, delta), float(risks.max()))
+        joined = slice(None) if requirement.max_joint_risk is None else judged
+        joint = max(
+            _joint_bound(entries, requirement.ambiguity, listed[joined], delta), float(risks[joined].max())
+        )
+        steps_hold = bool((risks <= _allowances(requirement, layout.steps))[judged].all())
         return cls(
-            holds=bool((risks <= _allowances(requirement, layout.steps))[judged].all()),
+            holds=steps_hold and joint <= (requirement.max_joint_risk or 1.0),
             risk=layout.by_name(risks),
             empirical=layout.by_name(summary.violated[listed]),
             overshoot=layout.by_name(overshoot[listed]),
@@ -172,6 +177,16 @@ class Certificate:
     def confidence(self) -> float | None:
         """The probability with which each bound holds; None if the set is centred on the samples themselves."""
         return self.requirement.confidence
+
+    @property
+    def max_joint_risk(self) -> float | None:
+        """What is allowed of `joint`; None if `holds` does not judge it."""
+        return self.requirement.max_joint_risk
+
+    @property
+    def joint_exceeded(self) -> bool:
+        """Whether `joint` is judged and too high."""
+        return self.max_joint_risk is not None and self.joint > self.max_joint_risk
 
     @property
     def scope(self) -> str:
@@ -255,19 +270,38 @@ class Certificate:
 
     @property
     def floor(self) -> float:
-        """The least `max_risk` that backing off could reach. It is computed on first use."""
-        return float(self._floors.max(initial=0.0))
+        """The least risk that backing off could reach, of those that are judged. It is computed on first use."""
+        return max(float(self._floors.max(initial=0.0)), self._joint_floor)
 
     @property
     def is_under_floor(self) -> bool:
-        """Whether the allowed risk is under the floor at a judged step, so that no back-off can meet it."""
-        return not self.holds and bool((self._floors > self._judged_allowances).any())
+        """Whether the allowed risk is under the floor, so that no back-off can meet it."""
+        if self.holds:
+            return False
+        return self._is_under_joint_floor or bool((self._floors > self._judged_allowances).any())
 
     @cached_property
     def floor_advice(self) -> str:
         """If the allowed risk is under the floor, that fact and what would mend it; else an empty string."""
         if not self.is_under_floor:
             return ""
+        largest = (
+            _largest(self.entries, self.ambiguity, self._judged_entries, self.delta)
+            if self._is_under_joint_floor
+            else None
+        )
+        if largest is not None and self.max_joint_risk is not None:
+            ambiguity = self.entries.on_largest(self.ambiguity)
+            return advice.floor_advice(
+                largest,
+                0,
+                ambiguity,
+                self.max_joint_risk,
+                self._joint_floor,
+                self.delta,
+                _ONLY[:0],
+                "max_joint_risk",
+            )
         allowed = self._judged_allowances
         place = int(np.argmax(self._floors / allowed))
         entry = self._judged_entries[place]
@@ -281,6 +315,7 @@ class Certificate:
             self._floors[place],
             self.delta,
             first_entries,
+            "max_joint_risk" if allowed[place] == self.max_joint_risk else "max_risk",
         )
         return f"{remedies} {text.steps_met(self.steps, self.exceeded)}".strip()
 
@@ -297,6 +332,10 @@ class Certificate:
 
         def holds(ambiguity: AmbiguitySet) -> bool:
             risks = _bounds(self.entries, ambiguity, self._judged_entries, self.delta).risk
+            if self.max_joint_risk is not None:
+                joint = _joint_bound(self.entries, ambiguity, self._judged_entries, self.delta)
+                if max(joint, risks.max()) > self.max_joint_risk:
+                    return False
             return bool((risks <= allowed).all())
 
         return advice.largest_radius(self.ambiguity, holds)
@@ -325,6 +364,7 @@ class Certificate:
                 "space": self.space,
                 "covers": self.covers,
                 "joint": self.joint,
+                "max_joint_risk": self.max_joint_risk,
                 "floor": self.floor,
                 "confidence": self.confidence,
                 "samples": self.samples,
@@ -337,12 +377,12 @@ class Certificate:
     def __repr__(self) -> str:
         figures = self._figures()
         lines = [
-            text.headline(self.requirement, self.holds, self.worst),
+            text.headline(self.requirement, self.holds, self.worst, self.joint),
             *(line for caveat in self.caveats for line in textwrap.wrap(caveat, LINE_WIDTH)),
             "",
             *text.table(self.requirement, figures, self._judged_by_name),
             "",
-            f"Any violation at {text.step_span(self.steps)}: at most {percent(self.joint)}. "
+            f"Any violation at {text.step_span(self._joined_steps)}: at most {percent(self.joint)}. "
             f"Floor: {percent(self.floor)}.",
         ]
         assumptions = text.assumptions(self.requirement, figures, self.samples, self.entries.counts.max())
@@ -354,6 +394,13 @@ class Certificate:
         """An array over the listed entries, cut into those of each constraint."""
         ends = np.cumsum([len(steps) for steps in self.steps.values()])
         return dict(zip(self.steps, np.split(_read_only(figures), ends[:-1]), strict=True))
+
+    @property
+    def _joined_steps(self) -> Mapping[str, Indices]:
+        """Those that `joint` is about."""
+        if self.max_joint_risk is None:
+            return self.steps
+        return {name: steps[self._judged_by_name[name]] for name, steps in self.steps.items()}
 
     @cached_property
     def _judged_by_name(self) -> dict[str, Mask]:
@@ -384,6 +431,42 @@ class Certificate:
         """Of the judged figures. The present risk is reached without any back-off, so no floor is above it."""
         floors = self.entries.floors(self.ambiguity, self._judged_entries, self.delta)
         return np.minimum(floors, self._judged_risks)
+
+    @cached_property
+    def _joint_floor(self) -> float:
+        """0 if `joint` is not judged."""
+        if self.max_joint_risk is None:
+            return 0.0
+        largest = _largest(self.entries, self.ambiguity, self._judged_entries, self.delta)
+        floor = (
+            0.0
+            if largest is None
+            else largest.floors(self.entries.on_largest(self.ambiguity), _ONLY, self.delta)[0]
+        )
+        return min(float(max(floor, self._floors.max())), self.joint)
+
+    @property
+    def _is_under_joint_floor(self) -> bool:
+        return self._joint_floor > (self.max_joint_risk or 1.0)
+
+
+def _largest(
+    entries: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None
+) -> MarginTable | None:
+    """The largest margin of the uncertain ones of the `chosen` entries; None if there are fewer than two."""
+    chosen = chosen[~entries.certain[chosen]]
+    return entries.largest(chosen, entries.units(ambiguity, chosen, delta)) if len(chosen) > 1 else None
+
+
+def _joint_bound(
+    entries: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None
+) -> float:
+    largest = _largest(entries, ambiguity, chosen, delta)
+    return (
+        0.0
+        if largest is None
+        else float(_bounds(largest, entries.on_largest(ambiguity), _ONLY, delta).risk[0])
+    )
 
 
 def _bounds(

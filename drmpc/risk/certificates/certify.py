@@ -20,7 +20,8 @@ def certify(
     margins: Mapping[str, ArrayLike],
     ambiguity: AmbiguitySet,
     *,
-    max_risk: float | Mapping[str, float],
+    max_risk: float | Mapping[str, float] | None = None,
+    max_joint_risk: float | None = None,
     confidence: float | None = 0.95,
     support: Box | Mapping[str, Box] | None = None,
     scope: str = "plan",
@@ -32,6 +33,7 @@ def certify(
             have had no part in choosing the design. +inf, for a run that diverged, is a violation.
         ambiguity: The set of distributions that each margin may have.
         max_risk: What is allowed at each step; one number, or one per constraint.
+        max_joint_risk: What is allowed of any violation at any step. With it `max_risk` may be left out.
         confidence: The probability with which each bound covers the set around the source of the samples.
             None centres the set on the samples themselves.
         support: The interval in which a margin can lie; one for all, or by constraint.
@@ -41,7 +43,8 @@ def certify(
         The bounds by constraint and step, and whether all are allowed. Steps are counted from 1.
 
     Raises:
-        TypeError: If `margins` is no mapping of real arrays, or another argument is of the wrong kind.
+        TypeError: If `margins` is no mapping of real arrays, neither risk is given, or another argument is of
+            the wrong kind.
         ValueError: If a margin is NaN, −inf or outside its support, if the constraints have different numbers of
             samples or too few, or if a probability is not between 0 and 1. With a confidence, also if samples are
             plainly copies of each other or overlap.
@@ -59,7 +62,9 @@ def certify(
         )
     if not margins:
         raise ValueError("margins is empty: there is no constraint to certify")
-    requirement = Requirement.read(list(margins), ambiguity, max_risk, confidence, support, scope)
+    requirement = Requirement.read(
+        list(margins), ambiguity, max_risk, confidence, support, scope, max_joint_risk
+    )
     blocks = _read_margins(margins, requirement)
 
     lengths = {name: block.shape[1] for name, block in blocks.items()}

@@ -9,8 +9,8 @@ import numpy as np
 
 from drmpc._shared.jit import jit_sums
 from drmpc._shared.types import Array, Indices, Mask
+from drmpc.risk.certificates.requirement import MOST_MARGINS
 from drmpc.risk.losses.samples import DIVERGED
-from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
 from drmpc.risk.statistics.bounds import binomial_bound, split
 
@@ -230,33 +230,53 @@ class MarginTable:
         shifts = np.maximum(self.summary.top[chosen] + _FAR_CLEARANCES * clearance, 0)
         return self.bounds(ambiguity, chosen, shifts, delta).risk
 
-    def joint_risk(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> float:
-        """The risk that any of some entries is violated, with the set on the largest of their normalised margins.
+    def on_largest(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
+        """The set as it applies to the table that `largest` gives.
 
-        Entries that are certain are left out, and with fewer than two others the result
-        is 0. The caller takes the larger of this figure and the entries' own.
+        Args:
+            ambiguity: The set as the user gave it.
+        """
+        return ambiguity
+
+    def units(self, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None) -> Array:
+        """By what some entries are divided before the largest is taken: their spreads, or 1 for a set with units.
+
+        They are part of the function that is fitted, so the testing samples have no say.
 
         Args:
             ambiguity: The set of distributions that the largest margin may have.
             chosen: The entries.
             delta: The probability with which the bound may be false. None centres the set on the samples.
-
-        Raises:
-            ProofError: If a set that is centred on the samples gives less than the share of them that violate.
         """
-        chosen = chosen[~self.certain[chosen]]
-        if len(chosen) < 2:
-            return 0.0
+        if not self.on_largest(ambiguity).scale_free:
+            return np.ones(len(chosen))
         values = self.values[:, self.independent(self.strides[chosen].max())]
-        units = _units(values, delta)[chosen] if ambiguity.scale_free else np.ones(len(chosen))
-        largest, ends = self._largest_margin(values, chosen, units)
-        draws = None if self.draws is None else np.array([self.draws.in_all])
-        risk = float(
-            self._set_bounds(ambiguity, largest[None], np.zeros(1), ends[None], delta, draws).risk[0]
-        )
         if delta is not None:
-            return risk
-        return checked_upper(risk, float(np.mean(largest > 0)), scale=1.0)
+            fitting, _ = split(values.shape[1])
+            values = values[:, fitting[:_UNIT_SAMPLES]]
+        _, spread, _, _ = _moments(np.ascontiguousarray(values))
+        return spread[chosen]
+
+    def largest(self, chosen: Indices, units: Array) -> "MarginTable":
+        """A table of one entry, which is violated where any of some entries is: their largest margin.
+
+        Args:
+            chosen: The entries.
+            units: By what each is divided.
+        """
+        values = self.values[:, self.independent(self.strides[chosen].max())]
+        largest, ends = self._largest_margin(values, chosen, units)
+        return MarginTable(
+            largest[None],
+            ends[None],
+            strides=np.ones(1, np.int64),
+            certain=np.zeros(1, bool),
+            draws=None
+            if self.draws is None
+            else self.draws._replace(per_entry=np.array([self.draws.in_all])),
+            on_draws=self.on_draws,
+            most_samples=self.most_samples or MOST_MARGINS // len(self.values),
+        )
 
     def _largest_margin(self, values: Array, chosen: Indices, units: Array) -> tuple[Array, Array]:
         """Each sample's largest margin in `units`, which is above 0 if any margin is; and the ends of its support."""
@@ -271,12 +291,3 @@ class MarginTable:
                 ends[1] = np.inf
         # Where no entry has a unit, any negative number stands for "not violated".
         return np.where(largest == -np.inf, -1.0, np.clip(largest, -DIVERGED, DIVERGED)), ends
-
-
-def _units(values: Array, delta: float | None) -> Array:
-    """The spread of each entry. It is part of the function that is fitted, so the testing samples have no say."""
-    if delta is not None:
-        fitting, _ = split(values.shape[1])
-        values = values[:, fitting[:_UNIT_SAMPLES]]
-    _, spread, _, _ = _moments(np.ascontiguousarray(values))
-    return spread

@@ -26,6 +26,7 @@ class Requirement:
         confidence: The probability with which each bound must hold. None centres the set on the samples.
         scope: What the margins are of: "plan", "closed_loop", or "first_step", which judges only that step.
         space: Where the set sits: on each "margin", on each of the "draws" behind it, or on the "state".
+        max_joint_risk: The probability that is allowed of any violation at any judged step, if there is a limit.
     """
 
     ambiguity: AmbiguitySet
@@ -34,6 +35,7 @@ class Requirement:
     confidence: float | None
     scope: str
     space: str = "margin"
+    max_joint_risk: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "allowed", FrozenDict(self.allowed))
@@ -44,28 +46,34 @@ class Requirement:
         cls,
         names: Sequence[str],
         ambiguity: AmbiguitySet,
-        max_risk: float | Mapping[str, float],
+        max_risk: float | Mapping[str, float] | None,
         confidence: float | None,
         support: Box | Mapping[str, Box] | None,
         scope: str,
+        max_joint_risk: float | None = None,
     ) -> "Requirement":
         """The requirement that a user's arguments state, once they are checked.
 
         Args:
             names: The constraints.
             ambiguity: The set of distributions that each margin may have.
-            max_risk: One number for all constraints, or one for each by name.
+            max_risk: One number for all constraints, or one for each by name. None allows each step the joint risk.
             confidence: The probability with which each bound must hold, or None.
             support: One interval for all constraints, or some by name. The others get the whole line.
             scope: "plan", "first_step" or "closed_loop".
+            max_joint_risk: The probability that is allowed of any violation at all, or None.
 
         Raises:
-            TypeError: If an argument is of the wrong kind.
+            TypeError: If an argument is of the wrong kind, or neither risk is given.
             ValueError: If a name is unknown, a probability is not between 0 and 1, or the set can prove nothing
                 on a support.
         """
         checks.known_names("scope", [scope], SCOPES)
-        allowed = _read_allowed(max_risk, names)
+        if max_joint_risk is not None:
+            max_joint_risk = checks.probability("max_joint_risk", max_joint_risk)
+        elif max_risk is None:
+            raise TypeError("give max_risk, for each step, or max_joint_risk, for any violation at all")
+        allowed = _read_allowed(max_joint_risk if max_risk is None else max_risk, names)
         supports = _read_supports(support, names)
         ambiguity = as_ambiguity(ambiguity)
         for box in supports.values():
@@ -74,7 +82,7 @@ class Requirement:
                 ambiguity.check_confidence(box)
         if confidence is not None:
             confidence = checks.probability("confidence", confidence)
-        return cls(ambiguity, allowed, supports, confidence, scope)
+        return cls(ambiguity, allowed, supports, confidence, scope, max_joint_risk=max_joint_risk)
 
     @property
     def delta(self) -> float | None:

@@ -27,12 +27,16 @@ class StepFigures(NamedTuple):
     bandwidth: Array
 
 
-def headline(requirement: Requirement, holds: bool, worst: tuple[str, int, float]) -> str:
+def headline(requirement: Requirement, holds: bool, worst: tuple[str, int, float], joint: float) -> str:
     """The verdict, with the constraint, step and risk that decide it."""
     name, step, risk = worst
     verdict = "holds" if holds else "DOES NOT HOLD"
+    opening = f"{SCOPE_WORDS[requirement.scope].capitalize()} risk: {verdict}."
+    limit = requirement.max_joint_risk
+    if limit is not None and joint / limit >= risk / requirement.allowed[name]:
+        return f"{opening} The worst case is {percent(joint)} for any violation, where {percent(limit)} is allowed."
     return (
-        f"{SCOPE_WORDS[requirement.scope].capitalize()} risk: {verdict}. The worst case is {percent(risk)} for "
+        f"{opening} The worst case is {percent(risk)} for "
         f"{name!r} at step {step}, where {percent(requirement.allowed[name])} is allowed."
     )
 
@@ -109,6 +113,8 @@ def step_span(steps: Mapping[str, Indices]) -> str:
 
 def steps_met(steps: Mapping[str, Indices], exceeded: Mapping[str, Indices]) -> str:
     """A sentence on the steps before the first one with too much risk, if there are any."""
+    if not exceeded:
+        return ""
     first_exceeded = min(found.min() for found in exceeded.values())
     earlier = {name: own[own < first_exceeded] for name, own in steps.items()}
     if not any(map(len, earlier.values())):
