@@ -37,7 +37,7 @@ def count_for_risk(
     """The count that the scenario approach asks for."""
     if policy.has_recourse:
         raise ValueError("risk cannot choose the scenarios under recourse, whose decisions grow with them")
-    decisions = problem.horizon * problem.model.nu
+    decisions = len(problem.blocks) * problem.model.nu
     needed = scenario_count(risk=risk, confidence=confidence, decisions=decisions, discard=discard)
     rows = uncertainty.row_counts.get(SCENARIO, needed)
     if rows < needed:

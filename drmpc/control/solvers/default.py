@@ -39,9 +39,12 @@ class SqpSolver:
     def refusal(structure: Structure) -> str | None:
         if structure.policy.has_recourse and structure.has_mixtures:
             return "robust_cost and robust_cvar cannot be combined with policy='recourse'"
-        decisions = structure.stages.horizon * structure.stages.nu
+        decisions = len(structure.stages.problem.blocks) * structure.stages.nu
         if not structure.policy.has_recourse and decisions > MAX_DECISIONS:
-            return f"horizon × inputs is limited to {MAX_DECISIONS:,}, got {decisions:,}"
+            return (
+                f"horizon × inputs is limited to {MAX_DECISIONS:,}, got {decisions:,}; "
+                "with ControlProblem(blocks=), each block counts as one step"
+            )
         return None
 
     def __init__(self, structure: Structure) -> None:

@@ -1,7 +1,7 @@
 """A linear plant with additive uncertainty and a quadratic cost, as an affine map of nominal size.
 
 Each scenario is the mean plus a deviation that no input changes, so a row is offset by its worst scenario.
-The map takes z = (v, ξ₀, profiles), where u_k = v_k + gain x_k from step 1 on, to the rows, the cost's
+The map takes z = (v, ξ₀, profiles), where v holds the decisions of `blocking`, to the rows, the cost's
 gradient and the mean w, each at every step.
 """
 
@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Array, Indices
+from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.screened_qp import amplification
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
@@ -20,6 +21,7 @@ from drmpc.modeling import Draws
 from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 from drmpc.modeling.expressions.tape import Tape
+from drmpc.modeling.step_gains import step_gains
 
 _MAX_CONDITION = 1e12  # A Hessian whose pivots shrink by more than this counts as singular.
 _MAX_PROFILE_ENTRIES = 500  # With more, simulating the scenarios anew at each step is the cheaper way.
@@ -29,6 +31,7 @@ class Slopes(NamedTuple):
     """The map's linear part."""
 
     key: bytes  # The gain, which is all that it depends on.
+    on_mean: Array | None  # (block, nu, state): the gain by which a block's input is not its v alone.
     matrix: Array  # (rows + gradient + w, z)
     by_decision: Array  # Its columns of v.
     variables: Array  # (variable × (H + 1), z), with the profiles' entries among the variables
@@ -58,6 +61,7 @@ class AffineMap:
     def __init__(self, stages: Stages) -> None:
         steps = stages.horizon + 1
         self.stages = stages
+        self.blocking = Blocking.of(stages.problem)
         with SYMBOLIC_LOCK:
             self.profiled = _profiled(stages)
             matrices = stages.constant_matrices(self._profile_entries()) if len(self.profiled) else None
@@ -69,7 +73,7 @@ class AffineMap:
             self._tape = self._closed_loop_tape()
         sizes = zip((PER_SAMPLE, PER_STEP, PER_BOTH), self._tape.sizes, strict=True)
         self._sources = np.array([(kind, row) for kind, size in sizes for row in range(size)])
-        self.decisions = stages.horizon * stages.nu
+        self.decisions = self.blocking.decisions
         self._size = self.decisions + stages.n + len(self.profiled) * steps
         groups = len(stages.names) * steps
         self.rows = slice(0, groups)
@@ -83,16 +87,17 @@ class AffineMap:
         return [*self.profiled.tolist(), *(self.profiled + self.stages.problem.model.np).tolist()]
 
     def _closed_loop_tape(self) -> Tape:
-        """(ξ, gain, data) -> next ξ, w, rows, and each cost with its gradient, where v = 0."""
+        """(ξ, gain and reference, data) -> next ξ, w, rows, and each cost with its gradient, where v = 0."""
         stages = self.stages
         node = stages.expressions()
         gain = ca.SX.sym("gain", stages.nu, stages.nx)
+        reference = ca.SX.sym("reference", stages.nx)
         variables = ca.vertcat(node.w, *(node.data[entry] for entry in self._profile_entries()))
         costs = [ca.vertcat(cost, ca.gradient(cost, variables)) for cost in node.costs]
         outputs = ca.vertcat(node.following, node.w, node.rows, *costs)
-        inputs = gain @ node.w[: stages.nx] if stages.bound_rows else ca.SX.zeros(stages.nu)
+        inputs = gain @ (node.w[: stages.nx] - reference) if stages.bound_rows else ca.SX.zeros(stages.nu)
         closed = ca.substitute(outputs, node.w[stages.n :], inputs)
-        return Tape([node.w[: stages.n], ca.vec(gain), node.data], closed, node.program)
+        return Tape([node.w[: stages.n], ca.veccat(gain, reference), node.data], closed, node.program)
 
     def slopes(self, gain: Array | None) -> Slopes:
         key = b"" if gain is None else gain.tobytes()
@@ -101,7 +106,8 @@ class AffineMap:
             return kept
         n = self.stages.n
         decisions = self.decisions
-        nodes = self._sensitivities(gain)
+        gains = None if gain is None else self.blocking.on_mean(step_gains(gain, self.stages.horizon))
+        nodes = self._sensitivities(gains)
         weighted = np.concatenate([self.matrices.stage @ nodes[:-1], self.matrices.terminal @ nodes[-1:]])
         hessian = nodes.reshape(-1, self._size).T @ weighted.reshape(-1, self._size)
         variables = nodes.transpose(1, 0, 2).reshape(-1, self._size)
@@ -109,6 +115,7 @@ class AffineMap:
         matrix = np.concatenate([rows, hessian, variables[: self.stages.m * len(nodes)]])
         slopes = Slopes(
             key=key,
+            on_mean=None if gains is None else gains[self.blocking.starts],
             matrix=matrix,
             by_decision=matrix[:, :decisions].copy(),
             variables=variables,
@@ -118,8 +125,8 @@ class AffineMap:
         self._slopes = slopes
         return slopes
 
-    def _sensitivities(self, gain: Array | None) -> Array:
-        """The derivative of each step's w and profiles by z, (H + 1, variable, z)."""
+    def _sensitivities(self, gains: Array | None) -> Array:
+        """The derivative of each step's mean w and profiles by z, (H + 1, variable, z)."""
         stages = self.stages
         n = stages.n
         m = stages.m
@@ -131,9 +138,10 @@ class AffineMap:
             first = self.decisions + n + step * profiles
             node[m:, first : first + profiles] = np.tile(np.eye(profiles), (2, 1))
             if step < stages.horizon:
-                node[n:m, step * nu : (step + 1) * nu] = np.eye(nu)
-                if step and gain is not None:
-                    node[n:m] += gain @ node[: stages.nx]
+                decision = self.blocking.of_step[step] * nu
+                node[n:m, decision : decision + nu] = np.eye(nu)
+                if gains is not None:
+                    node[n:m] += gains[step] @ node[: stages.nx]
                 nodes[step + 1, :n] = self.matrices.dynamics @ node
         return nodes
 
@@ -171,15 +179,27 @@ class AffineMap:
     def _simulate(self, task: Task, known: Array) -> Array:
         """Every scenario at z = 0: the closed-loop tape's outputs after the next ξ, (entry, H + 1, count)."""
         stages = self.stages
-        steps = stages.horizon + 1
-        gains = np.zeros((steps, stages.nu * stages.nx))
-        if task.gain is not None:
-            gains[1:] = task.gain.ravel(order="F")
-        first = np.zeros((stages.n, task.count))
-        first[: stages.nx] = task.draws.initial_state
         data = replace(task, known=known).node_data.transpose(1, 0, 2).copy()
+        gains = step_gains(
+            np.zeros((stages.nu, stages.nx)) if task.gain is None else task.gain, stages.horizon
+        )
+        references = np.zeros((stages.horizon, stages.nx))
+        if task.gain is not None and self.blocking.holds:
+            # A held step feeds back the distance from the mean, so the mean is found first.
+            states = self._scan(task, data, self.blocking.on_mean(gains), references)[: stages.nx, :-1]
+            references = (states @ task.weights * self.blocking.is_held).T
+        return self._scan(task, data, gains, references)
+
+    def _scan(self, task: Task, data: Array, gains: Array, references: Array) -> Array:
+        """`_simulate` under u = gain (x - reference), with one of each for every step."""
+        stages = self.stages
+        steps = stages.horizon + 1
+        per_step = np.zeros((steps, (stages.nu + 1) * stages.nx))
+        per_step[:-1] = np.hstack([gains.transpose(0, 2, 1).reshape(stages.horizon, -1), references])
+        first = np.zeros((stages.n, task.count))
+        first[: stages.problem.model.nx] = task.draws.initial_state
         out = np.empty((self._tape.size - stages.n, steps, task.count))
-        self._tape.scan(self._sources, gains, first, data, out, carried=stages.n)
+        self._tape.scan(self._sources, per_step, first, data, out, carried=stages.n)
         return out
 
 

@@ -84,7 +84,7 @@ class _CondensedQP:
         decisions = self.map.decisions
         previous_input = task.last_input[: stages.n - stages.nx]
         profiles = task.known.take(self.map.profiled, axis=1).ravel()
-        self.z = np.concatenate([_decision(task, guess), task.x, previous_input, profiles])
+        self.z = np.concatenate([self._decision(task, guess), task.x, previous_input, profiles])
         self.v = self.z[:decisions]
         self.state = self.z[decisions : decisions + stages.n]
         self.size = np.empty(stages.nu)
@@ -93,6 +93,21 @@ class _CondensedQP:
         self._evaluate()
         if guess is None:
             self._scale_rows_at_rest()
+
+    def _decision(self, task: Task, guess: Array | None) -> Array:
+        """The v of a guess, or of holding the last input."""
+        stages = self.stages
+        starts = self.map.blocking.starts
+        if guess is None:
+            v = np.tile(task.last_input, (len(starts), 1))
+            states = task.x
+        else:
+            nodes = guess[:, :, 0].T.take(starts, axis=0)
+            v = nodes[:, stages.n :]
+            states = nodes[:, : stages.nx]
+        if self.slopes.on_mean is not None:
+            v = v - (self.slopes.on_mean @ states[..., None])[:, :, 0]
+        return v.ravel()
 
     def _scale_rows_at_rest(self) -> None:
         """A row that is 0 throughout has the scale 1, which is too coarse if the inputs move it far less."""
@@ -230,13 +245,3 @@ class _CondensedQP:
         rows = result.keys // self.kinds.steps
         scaled = result.multipliers * self.scale[rows] * (rows < self.stages.own_rows)
         return np.bincount(self.offsets.scenario[result.keys], scaled).astype(float, copy=False)
-
-
-def _decision(task: Task, guess: Array | None) -> Array:
-    """The v of a guess, or of holding the last input."""
-    stages = task.stages
-    v = np.tile(task.last_input, stages.horizon) if guess is None else guess[stages.n :, :-1, 0].T.flatten()
-    if task.gain is not None:
-        states = np.tile(task.x, (stages.horizon - 1, 1)) if guess is None else guess[: stages.nx, 1:-1, 0].T
-        v[stages.nu :] -= (states @ task.gain.T).ravel()
-    return v

@@ -1,6 +1,8 @@
 """Eliminates the states from the linearised scenario program, without storing any sensitivity matrix.
 
-The decision d is (H × nu,). A node's input changes by its step's part of d, plus gain × the change of its state.
+The decision d is (block × nu,). A node's input changes by its block's part of d, plus its step's gain × the change
+of its state. `centring` is (H, count): that weighted mean of the states' changes is taken off first, as in `blocking`.
+It is empty if no step has one.
 """
 
 import numpy as np
@@ -15,15 +17,21 @@ from drmpc.control.solvers._node_loops import accumulate
 def forward(
     values: Array,
     dynamics: Indices,
-    gain: Array,
+    gains: Array,
+    blocks: Indices,
+    centring: Array,
     point: Array,
     d: Array,
     count: int,
     first: int,
     change: Array,
+    moves: Array,
 ) -> None:
-    """Fill `change` (m, node) from step `first` on. Gaps are closed too unless `point` is empty."""
-    nu = len(gain)
+    """Fill `change` (m, node) from step `first` on. Gaps are closed too unless `point` is empty.
+
+    `moves` (H × nu,) gets the part of each input's change that all scenarios share.
+    """
+    nu = gains.shape[1]
     nodes = change.shape[1]
     n = len(change) - nu
     lanes = uintp(count)
@@ -37,11 +45,15 @@ def forward(
         at = uintp(step * count)
         for c in range(nu):
             row = uintp(n + c)
-            planned = d[step * nu + c]
+            planned = d[blocks[step] * nu + c]
+            for j in range(gains.shape[2] if len(centring) else 0):
+                for s in range(lanes):
+                    planned -= gains[step, c, j] * centring[step, s] * change[uintp(j), at + s]
+            moves[step * nu + c] = planned
             for s in range(lanes):
                 change[row, at + s] = planned
-            for j in range(gain.shape[1]):
-                factor = gain[c, j]
+            for j in range(gains.shape[2]):
+                factor = gains[step, c, j]
                 for s in range(lanes):
                     change[row, at + s] += factor * change[uintp(j), at + s]
         start = step * count
@@ -50,12 +62,22 @@ def forward(
 
 @jit
 def backward(
-    values: Array, dynamics_t: Indices, gain: Array, count: int, first: int, seed: Array, gradient: Array
+    values: Array,
+    dynamics_t: Indices,
+    gains: Array,
+    blocks: Indices,
+    centring: Array,
+    count: int,
+    first: int,
+    seed: Array,
+    gradient: Array,
 ) -> None:
     """Turn the nodes' gradients in `seed` into costates, and fill `gradient` by d, from step `first` on."""
-    nu = len(gain)
+    nu = gains.shape[1]
     n = len(seed) - nu
     lanes = uintp(count)
+    for i in range(blocks[first] * nu, len(gradient)):
+        gradient[i] = 0.0
     for step in range(seed.shape[1] // count - 2, first - 1, -1):
         start = step * count
         accumulate(values, dynamics_t, start, seed, start + count, seed, start, count)
@@ -65,11 +87,13 @@ def backward(
             total = 0.0
             for s in range(lanes):
                 total += seed[row, at + s]
-            gradient[step * nu + c] = total
-            for j in range(gain.shape[1]):
-                factor = gain[c, j]
+            gradient[blocks[step] * nu + c] += total
+            for j in range(gains.shape[2]):
+                factor = gains[step, c, j]
                 for s in range(lanes):
                     seed[uintp(j), at + s] += factor * seed[row, at + s]
+                for s in range(uintp(count if len(centring) else 0)):
+                    seed[uintp(j), at + s] -= factor * centring[step, s] * total
 
 
 @jit_sums
@@ -77,30 +101,36 @@ def condense(
     values: Array,
     dynamics: Indices,
     dynamics_t: Indices,
-    gain: Array,
+    gains: Array,
+    blocks: Indices,
+    centring: Array,
     entries: Array,
     pattern: Indices,
     count: int,
     change: Array,
     seed: Array,
     hessian: Array,
+    moves: Array,
 ) -> None:
-    """Fill the Hessian by d, one column at a time, from the nodes' Hessians. `change` and `seed` are scratch."""
+    """Fill the Hessian by d, one column at a time, from the nodes' Hessians. `change` and `seed` are scratch.
+
+    The zeroed `moves` gets a row for each entry of d: what `forward` gives for a unit of it.
+    """
     size = len(hessian)
     nodes = seed.shape[1]
     no_gaps = values[:0]
     for column in range(size - 1, -1, -1):
-        first = column // len(gain)
+        first = np.searchsorted(blocks, column // gains.shape[1])
         d = hessian[column]
         start = first * count
         for i in range(size):
             d[i] = 1.0 if i == column else 0.0
-        forward(values, dynamics, gain, no_gaps, d, count, first, change)
+        forward(values, dynamics, gains, blocks, centring, no_gaps, d, count, first, change, moves[column])
         for i in range(len(seed)):
             for node in range(uintp(start), uintp(nodes)):
                 seed[uintp(i), node] = 0.0
         accumulate(entries, pattern, start, change, start, seed, start, nodes - start)
-        backward(values, dynamics_t, gain, count, first, seed, d)
+        backward(values, dynamics_t, gains, blocks, centring, count, first, seed, d)
         for i in range(column + 1, size):
             hessian[i, column] = d[i]
 
@@ -144,14 +174,14 @@ def row_gradients(
     values: Array,
     dynamics: Indices,
     slopes: Indices,
-    gain: Array,
+    gains: Array,
     count: int,
     keys: Indices,
     m: int,
     out: Array,
 ) -> None:
-    """Fill the zeroed `out` (key, H × nu) by one backward pass along each key's own scenario."""
-    nu = len(gain)
+    """Fill the zeroed `out` (key, H × nu), by `forward`'s moves, in one backward pass along each key's scenario."""
+    nu = gains.shape[1]
     nodes = values.shape[1]
     here = np.empty(m)
     later = np.empty(m)
@@ -169,7 +199,8 @@ def row_gradients(
             else:
                 for e in range(len(dynamics)):
                     here[dynamics[e, 2]] += values[dynamics[e, 0], node] * later[dynamics[e, 1]]
+            step = node // count
             for c in range(nu if node < nodes - count else 0):
-                out[index, node // count * nu + c] = here[m - nu + c]
-                for j in range(gain.shape[1]):
-                    here[j] += gain[c, j] * here[m - nu + c]
+                out[index, step * nu + c] = here[m - nu + c]
+                for j in range(gains.shape[2]):
+                    here[j] += gains[step, c, j] * here[m - nu + c]

@@ -1,13 +1,16 @@
 """Newton steps for scenarios that share only their first input: one Riccati recursion each, side by side.
 
 `factors` is (m × m, node), with entry (i, j), j <= i, of a node's matrix in row i × m + j.
+
+At a step that `continues` a block, the input is that of the step before. It is not eliminated there, but stays in
+the cost-to-go like a state, until the block's first step is reached.
 """
 
 import numpy as np
 from numpy import uintp
 
 from drmpc._shared.jit import jit, jit_sums
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.control.solvers._node_loops import accumulate
 
 _SLACK, _MULTIPLIER, _EXCESS, _SPARE = range(4)  # The rows of `state` and of `direction`; see `tree_qp`.
@@ -25,6 +28,13 @@ def _share(array: Array, row: int, count: int) -> None:
         array[row, s] = total
 
 
+@jit
+def _take_over(array: Array, row: int, start: int, count: int) -> None:
+    """Add the next step's nodes to those from `start`."""
+    for node in range(start, start + count):
+        array[row, node] += array[row, node + count]
+
+
 @jit_sums
 def factorise(
     values: Array,
@@ -32,6 +42,8 @@ def factorise(
     stiffness: Array,
     left: Indices,
     right: Indices,
+    across: Indices,
+    continues: Mask,
     floor: Array,
     count: int,
     product: Array,
@@ -60,6 +72,13 @@ def factorise(
                 product[uintp(i), s] = 0.0
         accumulate(values, left, start, factors, start + count, product, 0, count)
         accumulate(values, right, start, product, 0, factors, start, count)
+        if continues[start // count + 1]:
+            accumulate(values, across, start, factors, start + count, factors, start, count)
+            for j in range(n, m):
+                for i in range(n, j + 1):
+                    _take_over(factors, j * m + i, start, count)
+        if continues[start // count]:
+            continue
         for j in range(n, m if start == 0 else 0):
             for i in range(n, j + 1):
                 _share(factors, j * m + i, count)
@@ -93,6 +112,8 @@ def substitute(
     cost_to_go: Indices,
     lower: Indices,
     lower_t: Indices,
+    coupling: Indices,
+    continues: Mask,
     gaps: Array,
     count: int,
     gradient: Array,
@@ -111,9 +132,14 @@ def substitute(
             for s in range(lanes):
                 ahead[uintp(i), at + s] += gradient[uintp(i), at + s]
         accumulate(values, dynamics_t, start, ahead, start + count, gradient, start, count)
+        if continues[start // count + 1]:
+            accumulate(factors, coupling, start + count, gaps, start, gradient, start, count)
+            for j in range(n, m):
+                _take_over(gradient, j, start, count)
         for j in range(n, m if start == 0 else 0):
             _share(gradient, j, count)
-        _subtract(factors, lower_t, start, gradient, count)
+        if not continues[start // count]:
+            _subtract(factors, lower_t, start, gradient, count)
     for j in range(n, m):
         for node in range(uintp(nodes - count)):
             change[uintp(j), node] = -gradient[uintp(j), node] * factors[uintp(j * m + j), node]
@@ -121,7 +147,12 @@ def substitute(
         for node in range(uintp(nodes - count)):
             change[uintp(i), node + lanes] = gaps[uintp(i), node]
     for start in range(0, nodes - count, count):
-        _subtract(factors, lower, start, change, count)
+        if continues[start // count]:
+            for j in range(n, m):
+                for node in range(start, start + count):
+                    change[j, node] = change[j, node - count]
+        else:
+            _subtract(factors, lower, start, change, count)
         accumulate(values, dynamics, start, change, start, change, start + count, count)
 
 

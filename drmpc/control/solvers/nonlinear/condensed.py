@@ -1,4 +1,4 @@
-"""The SQP subproblem for policies with one decision per step: shared inputs, and feedback."""
+"""The SQP subproblem for policies with one decision per block of steps: shared inputs, and feedback."""
 
 import functools
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers._node_loops import accumulate
+from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.dense_qp import QPFailure
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear._condensing import backward, condense, forward, row_gradients, screen
@@ -20,6 +21,7 @@ from drmpc.control.solvers.screened_qp import (
     amplification,
 )
 from drmpc.control.solvers.task import Task
+from drmpc.modeling.step_gains import step_gains
 
 _SUSPECT_GROWTH = (
     1e3  # If the first input's curvature is this many times a middle one's, the plant may be unstable.
@@ -37,6 +39,7 @@ class Condensed:
     scale: Array  # (row,)
     present: Array  # The rows at the iterate, with their shift and room, (row, node).
     rows_at_zero: Array  # The same once the gaps are closed, flat.
+    moves: Array  # How each entry of d moves each step's inputs, (decision, H × nu).
     # Under the last d that `worst` was given.
     change: Array  # (m, node)
     rows: Array  # (row, node)
@@ -48,10 +51,18 @@ class Condensed:
         self.kinds = stages.kinds
         self.patterns = stages.patterns
         self.count = task.count
-        self.gain = np.empty((stages.nu, 0)) if task.gain is None else task.gain
+        self.blocking = Blocking.of(stages.problem)
+        self.gains = np.empty((stages.horizon, stages.nu, 0))
+        centring = np.empty((0, self.count))
+        if task.gain is not None:
+            self.gains = step_gains(task.gain, stages.horizon)
+            if self.blocking.holds:
+                centring = np.outer(self.blocking.is_held, task.weights)
+        self._policy = (self.gains, self.blocking.of_step, centring)  # As the compiled loops take it.
         self.mixture: Array | None = None  # The weights of the scenarios' costs, unless the nodes have them.
         self.last: QPSolution | None = None  # None before the first step, and after an elastic one.
-        self._zero = np.zeros(stages.horizon * stages.nu)
+        self._zero = np.zeros(self.blocking.decisions)
+        self._unused_moves = np.empty(stages.horizon * stages.nu)
         self._input_of_decision = np.arange(len(self._zero)) % stages.nu
 
     def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
@@ -65,8 +76,14 @@ class Condensed:
 
     def costate(self, iterate: Iterate, step: Step) -> Array:
         seed = iterate.row_gradient(step, iterate.values)
-        backward(iterate.values, self.patterns.dynamics_t, self.gain, self.count, 0, seed, self._zero.copy())
+        self.gradient(iterate.values, seed)
         return seed
+
+    def gradient(self, values: Array, seed: Array) -> Array:
+        """The gradient by d, from the gradients at the nodes. Those in `seed` become costates."""
+        gradient = np.empty(len(self._zero))
+        backward(values, self.patterns.dynamics_t, *self._policy, self.count, 0, seed, gradient)
+        return gradient
 
     def worst(self, d: Array) -> tuple[Array, Indices]:
         values = self.iterate.values
@@ -75,17 +92,29 @@ class Condensed:
         self.rows = np.empty((rows, nodes))
         worst = np.empty(rows * self.kinds.steps)
         keys = np.empty(len(worst), dtype=np.int64)
-        forward(values, self.patterns.dynamics, self.gain, self.iterate.point, d, self.count, 0, self.change)
+        forward(
+            values,
+            self.patterns.dynamics,
+            *self._policy,
+            self.iterate.point,
+            d,
+            self.count,
+            0,
+            self.change,
+            self._unused_moves,
+        )
         screen(values, self.patterns.rows, self.present, self.change, self.count, self.rows, worst, keys)
         return worst, keys
 
     def gather(self, keys: Indices) -> tuple[Array, Array]:
         values = self.iterate.values
         patterns = self.patterns
-        out = np.zeros((len(keys), len(self._zero)))
+        out = np.zeros((len(keys), self.moves.shape[1]))
         row_gradients(
-            values, patterns.dynamics, patterns.rows, self.gain, self.count, keys, self.stages.m, out
+            values, patterns.dynamics, patterns.rows, self.gains, self.count, keys, self.stages.m, out
         )
+        if self.blocking.holds:
+            out = out @ self.moves.T
         return out, self.rows_at_zero[keys]
 
     def step(self, iterate: Iterate, hessian: Hessian, room: Array | None, damping: float) -> Step:
@@ -126,6 +155,8 @@ class Condensed:
         if stages.bound_rows:
             return self._zero - np.inf, self._zero + np.inf
         inputs = self.iterate.point[stages.n : stages.m, : -self.count : self.count].T
+        if self.blocking.holds:
+            inputs = inputs[self.blocking.starts]
         return (stages.problem.input_lower - inputs).ravel(), (stages.problem.input_upper - inputs).ravel()
 
     def _condense(self, hessian: Hessian) -> tuple[Array, Array]:
@@ -136,12 +167,22 @@ class Condensed:
         entries, pattern = hessian
         size = len(self._zero)
         matrix = np.empty((size, size))
-        gradient = np.empty(size)
+        self.moves = np.zeros((size, len(self._unused_moves)))
         seed = self.iterate.cost_gradient(values, self.mixture)
         accumulate(entries, pattern, 0, self.change, 0, seed, 0, values.shape[1])
-        backward(values, dynamics_t, self.gain, self.count, 0, seed, gradient)
+        gradient = self.gradient(values, seed)
         condense(
-            values, dynamics, dynamics_t, self.gain, entries, pattern, self.count, self.change, seed, matrix
+            values,
+            dynamics,
+            dynamics_t,
+            *self._policy,
+            entries,
+            pattern,
+            self.count,
+            self.change,
+            seed,
+            matrix,
+            self.moves,
         )
 
         curvatures = np.abs(matrix.diagonal()).tolist()
@@ -157,5 +198,5 @@ class Condensed:
         entry, row, column = self.patterns.dynamics.T
         steps = np.zeros((stages.horizon, stages.n, stages.m))
         steps[:, row, column] = self.iterate.values[entry, : -self.count : self.count].T
-        steps[1:, :, : self.gain.shape[1]] += steps[1:, :, stages.n :] @ self.gain
+        steps[:, :, : self.gains.shape[2]] += steps[:, :, stages.n :] @ self.blocking.on_mean(self.gains)
         return amplification(functools.reduce(np.matmul, steps[::-1, :, : stages.n]))

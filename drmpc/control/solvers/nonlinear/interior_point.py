@@ -6,6 +6,7 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control.solvers._node_loops import accumulate
+from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.dense_qp import QPFailure
 from drmpc.control.solvers.nonlinear._riccati import advance, aim, factorise, recover, substitute
 from drmpc.control.solvers.nonlinear.riccati_patterns import riccati_patterns
@@ -61,6 +62,7 @@ class InteriorPoint:
         self.state = state.reshape(len(state), -1)
         self.direction = np.empty(self.state.shape)
         self.products = riccati_patterns(stages)
+        self.continues = Blocking.of(stages.problem).continues
         self.flips = 0
         # These follow the step as it grows.
         self.gradient = qp.gradient.copy()
@@ -101,11 +103,18 @@ class InteriorPoint:
             residual *= 1 - length
             size = self._final_size(total, change, residual, complementarity)
             if size is not None:
-                accumulate(self.factors, self.products.cost_to_go, 0, change, 0, costate, 0, self.nodes)
+                self._complete(costate, change)
                 return TreeSolution(total, costate, size < _EXACT)
             self._follow(change, moved, length)
         failure = NotConvex if self.flips > _SUSPECT_FLIPS else Stalled
         raise failure("the interior-point method did not converge")
+
+    def _complete(self, costate: Array, change: Array) -> None:
+        """Move the cost-to-go's gradient to the end of the Newton step, where it is the costate."""
+        count = self.qp.count
+        accumulate(self.factors, self.products.cost_to_go, 0, change, 0, costate, 0, self.nodes)
+        for start in (self.continues.nonzero()[0] * count).tolist():
+            accumulate(self.factors, self.products.coupling_t, start, change, start, costate, start, count)
 
     def _final_size(
         self, total: Array, change: Array, residual: float, complementarity: float
@@ -171,6 +180,8 @@ class InteriorPoint:
             products.cost_to_go,
             products.lower,
             products.lower_t,
+            products.coupling,
+            self.continues,
             self.gaps,
             qp.count,
             gradient,
@@ -188,6 +199,8 @@ class InteriorPoint:
             self.stiffness,
             products.left,
             products.right,
+            products.across,
+            self.continues,
             self.floor,
             self.qp.count,
             self.scratch,

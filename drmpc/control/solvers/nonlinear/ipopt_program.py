@@ -1,8 +1,8 @@
 """A task as CasADi's NLP, by plain multiple shooting.
 
-The variables are the states after the first step, the free inputs, the soft rows' slacks, and in a lifted program
-the heights of `epigraph`. IPOPT's tolerances are absolute, so variables, rows and the cost are all divided by
-units, which are parameters of the program.
+The variables are the states after the first step, the free inputs, the soft rows' slacks, in a lifted program
+the heights of `epigraph`, and the mean states of `ipopt_inputs`. IPOPT's tolerances are absolute, so variables, rows
+and the cost are all divided by units. Those are parameters of the program, as the gains are.
 """
 
 from collections.abc import Mapping
@@ -14,6 +14,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.solvers.gains import faint_inputs, finite
 from drmpc.control.solvers.iterate import Iterate
+from drmpc.control.solvers.nonlinear.ipopt_inputs import InputLayout
 from drmpc.control.solvers.nonlinear.ipopt_nodes import node_values
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.expressions.compiled import symbolic
@@ -70,8 +71,7 @@ class IpoptProgram(NamedTuple):
 
 def program_key(task: Task, substeps: int) -> tuple[object, ...]:
     """All that `build_program` reads, besides the problem, its costs and the options."""
-    gain = None if task.gain is None else task.gain.tobytes()
-    return task.policy, task.stages.bound_rows, task.stages.hard.tobytes(), task.count, gain, substeps
+    return task.policy, task.stages.bound_rows, task.stages.hard.tobytes(), task.count, substeps
 
 
 @symbolic
@@ -82,8 +82,11 @@ def build_program(task: Task, substeps: int, options: Mapping[str, object], *, l
     nodes = (stages.horizon + 1) * count
     has_recourse = task.policy.has_recourse
     soft = np.flatnonzero(~stages.hard).tolist()
+    layout = InputLayout(task)
     states = ca.MX.sym("states", n, nodes - count)
-    inputs = ca.MX.sym("inputs", stages.nu, 1 + nodes - 2 * count if has_recourse else stages.horizon)
+    inputs = ca.MX.sym("inputs", stages.nu, int(layout.decision[-1]) + 1)
+    means = ca.MX.sym("means", stages.nx, len(layout.centred))
+    gains = ca.MX.sym("gains", *layout.gains.shape)
     slacks = ca.MX.sym("slacks", *_slack_shape(task))
     first = ca.MX.sym("first", n, count)
     data = ca.MX.sym("data", stages.value_tape.sizes[1], nodes)
@@ -92,18 +95,22 @@ def build_program(task: Task, substeps: int, options: Mapping[str, object], *, l
     cost_unit = ca.MX.sym("cost_unit")
     prices = ca.MX.sym("prices", *_slack_shape(task))
 
-    w = _nodes(task, ca.horzcat(first, ca.diag(unit[:n]) @ states), ca.diag(unit[n:]) @ inputs)
+    trajectories = ca.horzcat(first, ca.diag(unit[:n]) @ states)
+    state_unit = unit[: stages.nx]
+    applied = layout.applied(ca.diag(unit[n:]) @ inputs, trajectories, ca.diag(state_unit) @ means, gains)
+    w = ca.vertcat(trajectories, applied)
     values, heights, height_unit, pieces, measure = node_values(task, substeps, w, data, lifts=lifts)
     gaps = ca.diag(1 / unit[:n]) @ values[:n, : nodes - count] - states
+    mean_gaps = ca.diag(1 / state_unit) @ layout.true_means(trajectories, data[-1, :count].T) - means
     rows = ca.diag(1 / row_unit) @ values[stages.rows, :]
     cost = ca.sum2(values[-1, :])
     if soft:
         rows[soft, :] -= slacks if has_recourse else slacks[:, (np.arange(nodes) // count).tolist()]
         cost += ca.dot(prices, slacks)
 
-    variables = ca.veccat(states, inputs, slacks, heights)
-    given = ca.veccat(first, data, unit, row_unit, cost_unit, height_unit, prices)
-    constraints = ca.densify(ca.veccat(gaps, pieces, rows))
+    variables = ca.veccat(states, inputs, slacks, heights, means)
+    given = ca.veccat(first, data, unit, row_unit, cost_unit, height_unit, prices, gains)
+    constraints = ca.densify(ca.veccat(gaps, mean_gaps, pieces, rows))
     nlp = {"x": variables, "p": given, "f": cost / cost_unit, "g": constraints}
     solver = ca.nlpsol("scenarios", "ipopt", nlp, dict(options))
     return IpoptProgram(solver, ca.Function("expand", [variables, given], [w]), measure)
@@ -115,27 +122,35 @@ def program_arguments(start: Iterate, units: Units, heights: Array) -> dict[str,
     stages = task.stages
     n = stages.n
     states = start.point[:n, task.count :]
-    inputs = _free_inputs(task, start.point[: stages.m])
+    layout = InputLayout(task)
+    inputs, means = layout.free(start.w)
     slack_shape = _slack_shape(task)
 
-    def variables(state: Array | float, action: Array | float, slack: float, height: Array | float) -> Array:
+    def variables(
+        state: Array | float, action: Array | float, slack: float, height: Array | float, mean: Array | float
+    ) -> Array:
         return _stacked(
             np.broadcast_to(state, states.shape) / units.w[:n, None],
             np.broadcast_to(action, inputs.shape) / units.w[n:, None],
             np.full(slack_shape, slack),
             height / units.heights,
+            np.broadcast_to(mean, means.shape) / units.w[: stages.nx, None],
         )
 
     lower = -np.inf if stages.bound_rows else stages.problem.input_lower[:, None]
     upper = np.inf if stages.bound_rows else stages.problem.input_upper[:, None]
-    gaps = np.zeros(states.shape)
+    gaps = np.zeros(states.size + means.size)
     pieces = np.zeros(2 * len(heights))
     return {
-        "x0": variables(states, inputs, 0.0, heights),
-        "lbx": variables(-np.inf, lower, 0.0, -np.inf),
-        "ubx": variables(np.inf, upper, np.inf, np.inf),
+        "x0": variables(states, inputs, 0.0, heights, means),
+        "lbx": variables(-np.inf, lower, 0.0, -np.inf, -np.inf),
+        "ubx": variables(np.inf, upper, np.inf, np.inf, np.inf),
         "p": _stacked(
-            start.point[:n, : task.count], start.point[stages.m :], *units, _slack_prices(start, units)
+            start.point[:n, : task.count],
+            start.point[stages.m :],
+            *units,
+            _slack_prices(start, units),
+            layout.gains,
         ),
         "lbg": _stacked(gaps, pieces - np.inf, np.full(start.shift.shape, -np.inf)),
         "ubg": _stacked(gaps, pieces, -start.shift / units.rows),
@@ -161,29 +176,3 @@ def _slack_prices(start: Iterate, units: Units) -> Array:
     if task.policy.has_recourse:
         return prices.repeat(task.count, axis=1) * start.point[-1]
     return prices
-
-
-def _free_inputs(task: Task, w: Array) -> Array:
-    """The inputs in `w` that the policy leaves free, (nu, decision). `_nodes` is its inverse."""
-    stages = task.stages
-    count = task.count
-    if task.policy.has_recourse:
-        return w[stages.n :, count - 1 : -count]
-    inputs = w[stages.n :, :-count:count].copy()
-    if task.gain is not None:
-        inputs[:, 1:] -= task.gain @ w[: stages.nx, count:-count:count]
-    return inputs
-
-
-def _nodes(task: Task, states: ca.MX, free_inputs: ca.MX) -> ca.MX:
-    """w at every node. The last step repeats the inputs of the one before."""
-    stages = task.stages
-    count = task.count
-    acting = stages.horizon * count
-    node = np.arange(acting)
-    decision = np.maximum(node - count + 1, 0) if task.policy.has_recourse else node // count
-    inputs = free_inputs[:, decision.tolist()]
-    if task.gain is not None and stages.horizon > 1:
-        feedback = ca.DM(task.gain) @ states[: stages.nx, count:acting]
-        inputs += ca.horzcat(ca.MX(stages.nu, count), feedback)
-    return ca.vertcat(states, ca.horzcat(inputs, inputs[:, acting - count :]))

@@ -9,7 +9,6 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.mixtures import Mixtures
-from drmpc.control.solvers.nonlinear._condensing import backward
 from drmpc.control.solvers.nonlinear.condensed import Condensed
 from drmpc.control.solvers.stages import RowKinds
 from drmpc.control.solvers.task import Task
@@ -116,6 +115,6 @@ class _MixedRows:
         for place in (~of_rows).nonzero()[0]:
             mixture = keys[place] % self.count
             seed = owner.iterate.cost_gradient(evaluated, owner.differences[mixture])
-            backward(evaluated, owner.patterns.dynamics_t, owner.gain, owner.count, 0, seed, gradients[place])
+            gradients[place] = owner.gradient(evaluated, seed)
             values[place] = self.excess_at_zero[mixture]
         return gradients, values

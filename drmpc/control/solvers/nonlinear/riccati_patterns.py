@@ -1,7 +1,8 @@
 """The sparse products of the Riccati recursion, listed once for each problem.
 
-F is the dynamics' Jacobian, C the rows', D their stiffness, P the cost-to-go and L the inputs' factor. Each pattern
-is one for `accumulate`, on the `factors` that `_riccati` lays out.
+F is the dynamics' Jacobian, C the rows', D their stiffness, P the cost-to-go and L the inputs' factor. Where an input
+is held, S is the cost-to-go's block of that input and the state. Each pattern is one for `accumulate`, on the
+`factors` that `_riccati` lays out.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,9 @@ class RiccatiPatterns(NamedTuple):
     cost_to_go: Indices  # P
     lower: Indices  # L
     lower_t: Indices  # Lᵀ, in the order of a backward substitution
+    across: Indices  # S F and its transpose, in the inputs' rows
+    coupling: Indices  # S
+    coupling_t: Indices  # Sᵀ
 
 
 def riccati_patterns(stages: Stages) -> RiccatiPatterns:
@@ -47,7 +51,12 @@ def _list_products(stages: Stages) -> RiccatiPatterns:
     cost_to_go = [(place(i, j), i, j) for i in range(n) for j in range(n)]
     lower = [(j * m + i, j, i) for j in range(n, m) for i in range(j)]
     lower_t = [(entry, i, j) for entry, j, i in reversed(lower)]
-    triples = [
-        np.array(rows, dtype=np.int64).reshape(-1, 3) for rows in (left, right, cost_to_go, lower, lower_t)
-    ]
+    inputs = range(n, m)
+    across = [(entry, place(i, j), place(i, k)) for entry, k, j in dynamics for i in inputs]
+    # The product and its transpose meet on the diagonal.
+    across += [(entry, place(j, j), place(j, k)) for entry, k, j in dynamics if j in inputs]
+    coupling = [(place(i, j), i, j) for i in inputs for j in range(n)]
+    coupling_t = [(entry, j, i) for entry, i, j in coupling]
+    products = (left, right, cost_to_go, lower, lower_t, across, coupling, coupling_t)
+    triples = [np.array(rows, dtype=np.int64).reshape(-1, 3) for rows in products]
     return RiccatiPatterns(np.array(pairs, dtype=np.int64).reshape(-1, 4), *triples)

@@ -1,0 +1,13 @@
+"""A feedback gain is one matrix for all steps, (nu, state), or one for each, (step, nu, state)."""
+
+import numpy as np
+
+from drmpc._shared.types import Array
+
+
+def step_gains(gain: Array, steps: int) -> Array:
+    """A new (steps, nu, state) array of the gain that acts at each step. The first input has no feedback."""
+    gains = np.empty((steps, *gain.shape[-2:]))
+    gains[:] = gain if gain.ndim == 2 else gain[:steps]
+    gains[0] = 0.0
+    return gains
