@@ -195,7 +195,9 @@ class PolicyController(BaseController):
             extras = self._caller.extras(plan.step + step, plan.parameters[step], backoff)
             return self._caller.inputs(policies, x, extras)
 
-        return close_loop(plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps)
+        return close_loop(
+            plan.problem, plan.x, plan.u, act, draws, plan.parameters, plan.last_input, steps, plan.in_transit
+        )
 
     def _policies_after(self, plan: Plan, draws: Draws) -> list[UserPolicy]:
         if not self.factory:

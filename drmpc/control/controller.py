@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
+import numpy as np
+
 from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Json, Parameters, Values
-from drmpc.control.plan import Plan
+from drmpc.control.plan import Plan, transit_after
 from drmpc.control.planning_data import Ledger, PlanningData, merged
 from drmpc.modeling import ControlProblem
 
@@ -164,6 +166,13 @@ class UserController(BaseController):
             plan = self.controller.plan(x, previous=previous, **given)  # type: ignore[arg-type]
         if not isinstance(plan, Plan):
             raise TypeError(f"a controller's plan() must return a drmpc.Plan, got {type(plan).__name__}")
+        if len(plan.in_transit) and not np.array_equal(
+            plan.in_transit, transit_after(self.problem, previous)
+        ):
+            raise ValueError(
+                "the plan does not know the inputs that its dead time holds in transit. Pass `previous` on, to the "
+                "controller that makes it or to Plan.create"
+            )
         if plan.solved and plan.applied_input is not None:
             plan = plan.with_first_input(
                 plan.applied_input

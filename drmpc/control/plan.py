@@ -1,7 +1,7 @@
 """What a controller returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -13,6 +13,7 @@ from drmpc._shared.types import Array, Parameters, Values
 from drmpc.control.planning_data import PlanningData
 from drmpc.control.verdict import Verdict
 from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
+from drmpc.modeling.dead_time import NO_TRANSIT
 from drmpc.modeling.peaks import peak_margins
 from drmpc.modeling.state_error import StateError
 from drmpc.risk.certificates.certificate import Certificate
@@ -88,6 +89,8 @@ class Plan:
         warm_start: What the solver hands to its own next step.
         applied_input: The input that was applied in place of `u`; see `applied`.
         replay: Takes the place of `rollout` for a policy that is no fixed sequence of inputs.
+        in_transit: Under dead time, the earlier commands that have not acted yet: for each delayed input in turn,
+            as many as its delay, oldest first.
 
     Example:
         >>> model = dr.Model.discrete(
@@ -134,6 +137,7 @@ class Plan:
     warm_start: object = None
     applied_input: Array | None = None
     replay: Replayer | None = None
+    in_transit: Array = field(default_factory=lambda: NO_TRANSIT)
 
     @classmethod
     def create(
@@ -173,6 +177,7 @@ class Plan:
         defaults = {
             "step": step,
             "last_input": last_input,
+            "in_transit": transit_after(problem, previous),
             "parameters": problem.parameters_at(step, overrides=parameters) if known is None else known,
             "backoff": dict(zip(problem.rows, problem.backoff_array(backoff), strict=True)),
             "states": np.full((problem.horizon + 1, model.nx), np.nan),
@@ -210,6 +215,15 @@ class Plan:
     def u(self) -> Array:
         """The input to apply now, (nu,). A failed plan raises `SolverError`."""
         return self.inputs[0].copy()
+
+    @property
+    def acting_input(self) -> Array:
+        """The input that moves the plant in this step, (nu,), for `model.step`. Without dead time it is `u`.
+
+        An input that was `applied` takes the place of `u`. Without one, a failed plan raises `SolverError`.
+        """
+        commanded = self.u if self.applied_input is None else self.applied_input.copy()
+        return self.problem.model.dead_time.acting(self.in_transit, commanded)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -262,7 +276,16 @@ class Plan:
             return self.replay(plan, draws, steps)
         if steps < horizon:
             policy = replace(policy, inputs=policy.inputs[:steps])
-        return Rollout(self.problem, self.x, policy, draws, self.parameters, self.last_input, self.substeps)
+        return Rollout(
+            self.problem,
+            self.x,
+            policy,
+            draws,
+            self.parameters,
+            self.last_input,
+            self.substeps,
+            self.in_transit,
+        )
 
     def peaks(self, draws: Draws | None = None, *, points: int = 10) -> Array:
         """The largest margins when instants inside each step count too, (row, H, sample).
@@ -303,6 +326,20 @@ def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:
     if previous.applied_input is not None:
         return previous.step + 1, previous.applied_input
     return previous.step + 1, previous.u if previous.solved else previous.last_input
+
+
+def transit_after(problem: ControlProblem, previous: Plan | None) -> Array:
+    """The inputs that are in transit at the step that follows `previous`."""
+    dead_time = problem.model.dead_time
+    if previous is None or not dead_time.size:
+        return problem.initial_transit
+    if not np.array_equal(previous.problem.model.dead_time.delays, dead_time.delays):
+        raise ValueError(
+            f"previous is a plan for a model with the delays {dict(previous.problem.model.delay)}, and not "
+            f"{dict(problem.model.delay)}. Start this controller with problem.replace(past_inputs=...)"
+        )
+    _, last_input = clock(problem, previous)
+    return dead_time.following(previous.in_transit, last_input)
 
 
 def episode_notes(plans: Sequence[Plan]) -> list[str]:

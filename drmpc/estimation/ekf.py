@@ -47,7 +47,7 @@ class Estimator(Protocol):
 
         Returns:
             That episode's function `(y, u) -> x` or `-> (x, covariance)`. `y` holds this step's readings by
-            name. `u` is the input applied since the last call, and None at first.
+            name. `u` is the input commanded at the last step, and None at first. Under dead time it acts later.
         """
 
 
@@ -62,7 +62,8 @@ class ExtendedKalmanFilter(Frozen):
     Each episode has its own belief, so threads can share the filter.
 
     Args:
-        model: The plant. Pass a problem in its place to follow its profiles.
+        model: The plant. Pass a problem in its place to follow its profiles. A dead time needs the problem,
+            which tells the inputs before the first step.
         uncertainty: Its `initial_state` is the error of the first guess, and its `per_step` the process noise.
             `constant` parameters are estimated along with the state, so their doubt shows in its covariance.
         measure: Maps states and outputs to their noise: a standard deviation, or any per-step source.
@@ -78,7 +79,7 @@ class ExtendedKalmanFilter(Frozen):
 
     Raises:
         TypeError: If `model` or `uncertainty` is of another type.
-        ValueError: If `measure` is empty, or a name is not the model's.
+        ValueError: If `measure` is empty, a name is not the model's, or a model with dead time comes alone.
 
     Example:
         >>> doubt = dr.Uncertainty(initial_state={"x": stats.norm(0, 1)})
@@ -100,6 +101,11 @@ class ExtendedKalmanFilter(Frozen):
         if not isinstance(model, Model | ControlProblem) or not isinstance(uncertainty, Uncertainty):
             raise TypeError(
                 "ExtendedKalmanFilter takes a model or a problem, an Uncertainty, and what is measured"
+            )
+        if isinstance(model, Model) and model.delay:
+            raise ValueError(
+                "under dead time the filter must know the inputs that are in transit at the start; pass the "
+                "ControlProblem in place of its model"
             )
         self.problem = model if isinstance(model, ControlProblem) else ControlProblem(model, 1)
         self.model = self.problem.model
@@ -172,6 +178,7 @@ class Belief:
     def __init__(self, ekf: ExtendedKalmanFilter, x0: Array) -> None:
         self._ekf = ekf
         self._step = 0
+        self._in_transit = ekf.problem.initial_transit
         self._state = slice(len(x0))
         self._parameters = slice(len(x0), None)
         self._lasting = slice(len(ekf._prior.mean))  # The state and the constants
@@ -188,11 +195,13 @@ class Belief:
         readings = ekf._sensor.layout.flatten("y", {name: y[name] for name in y if name in ekf.measure})
         with np.errstate(all="ignore"):
             if u is None:
-                u = ekf.problem.initial_input
+                acting = ekf.problem.initial_acting
             else:
                 u = ekf.model.inputs.flatten("u", u)
-                self._predict(u)
-            self._correct(readings, u)
+                acting = ekf.model.dead_time.acting(self._in_transit, u)
+                self._in_transit = ekf.model.dead_time.following(self._in_transit, u)
+                self._predict(acting)
+            self._correct(readings, acting)
         return self._mean[self._state].copy(), without_round_off(self._covariance[self._state, self._state])
 
     @property

@@ -16,9 +16,11 @@ def close_loop(
     known: Array,
     last_input: Array,
     steps: int,
+    in_transit: Array | None = None,
 ) -> Rollout:
     """The rollout of `first_input`, followed by the inputs that `act(x, step)` gives.
 
     `act` maps states (nx, n) to inputs (nu, n). The states of a lost sample are +inf.
     """
-    return Rollout(problem, state, FunctionPolicy(first_input, act, steps), draws, known, last_input)
+    policy = FunctionPolicy(first_input, act, steps)
+    return Rollout(problem, state, policy, draws, known, last_input, in_transit=in_transit)

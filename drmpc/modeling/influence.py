@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Indices, Mask
+from drmpc.modeling.dead_time import DeadTime
 from drmpc.modeling.dynamics import Dynamics
 
 
@@ -15,28 +16,36 @@ class Influence:
     """The sparsity of one step: which next state and which row depends on which argument.
 
     Each of its matrices has the columns (x, u, p, previous input), with the algebraic variables solved for.
+    Here x is the whole state, which ends with the inputs in transit.
 
     Args:
         dynamics: The model's equations.
-        row_function: The rows' margins, as a function of (x, u, p, z, previous input).
+        dead_time: The delays of its inputs.
+        row_function: The rows' margins, as a function of (x, u, p, z, earlier inputs).
         offsets: For each row, 1 if it is read at the end of a step, and 0 if at its start.
     """
 
-    def __init__(self, dynamics: Dynamics, row_function: ca.Function, offsets: Indices) -> None:
+    def __init__(
+        self, dynamics: Dynamics, dead_time: DeadTime, row_function: ca.Function, offsets: Indices
+    ) -> None:
         *f_on_given, f_on_z = _dependence(dynamics.f)
         *g_on_given, g_on_z = _dependence(dynamics.g)
-        *rows_on_given, rows_on_z, rows_on_previous = _dependence(row_function)
-        self._nx, self._nu, self._np = (block.shape[1] for block in f_on_given)
+        *rows_on_given, rows_on_z, rows_on_earlier = _dependence(row_function)
+        nx, self._nu, self._np = (block.shape[1] for block in f_on_given)
+        self._nx = nx + dead_time.size
 
         z_on_given = _solved(g_on_z, np.hstack(g_on_given))
         step = np.hstack(f_on_given) | _product(f_on_z, z_on_given)
         if dynamics.method != "discrete":  # Within one step, an effect travels along every path.
-            step[:, : self._nx] |= np.eye(self._nx, dtype=bool)
-            step = _product(_closure(step[:, : self._nx]), step)
-        rows = np.hstack(rows_on_given) | _product(rows_on_z, z_on_given)
+            step[:, :nx] |= np.eye(nx, dtype=bool)
+            step = _product(_closure(step[:, :nx]), step)
 
-        self._next_state = np.hstack([step, np.zeros((self._nx, self._nu), bool)])
-        self._rows = np.hstack([rows, rows_on_previous])
+        columns = np.eye(self._nx + 2 * self._nu + self._np, dtype=bool)
+        x, in_transit, u, p, previous = np.split(columns, np.cumsum([nx, dead_time.size, self._nu, self._np]))
+        of_model = np.vstack([x, dead_time.acting(in_transit, u), p])
+        of_rows = np.vstack([x, u, p, _product(z_on_given, of_model), previous, in_transit])
+        self._next_state = np.vstack([_product(step, of_model), dead_time.following(in_transit, u)])
+        self._rows = _product(np.hstack([*rows_on_given, rows_on_z, rows_on_earlier]), of_rows)
         at_end = offsets == 1
         through_state = _product(self._rows[at_end, : self._nx], self._next_state)
         self._rows[at_end, : self._nx] = False
@@ -54,7 +63,7 @@ class Influence:
         With `feedback`, every input after the first reacts to every state, and may remember it.
         """
         first = np.zeros(self._rows.shape[1], bool)
-        first[: self._nx] = states
+        first[: len(states)] = states
         return self._follow(first, steps, feedback=feedback)
 
     def of_parameters(self, parameters: Mask, steps: int, *, feedback: bool) -> Mask:

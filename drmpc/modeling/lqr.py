@@ -23,7 +23,8 @@ class Riccati:
     """As `terminal_cost`: what the unconstrained regulator costs from the last state on.
 
     That is (x - state)ᵀ P (x - state), where P solves the Riccati equation for the model and the stage cost
-    at an equilibrium. `ControlProblem` raises a ValueError if it has no stabilising solution.
+    at an equilibrium. `ControlProblem` raises a ValueError if it has no stabilising solution. Under dead time
+    the inputs in transit count as states.
 
     Args:
         state: The equilibrium's state: an array or a mapping by name, and 0 where it is left out. With a
@@ -46,7 +47,12 @@ class Riccati:
 
 
 def linearise(model: Model, x: Array, u: Array, p: Array) -> tuple[Array, Array]:
-    """The Jacobians A and B of one step."""
+    """The Jacobians A and B of one step of the whole state: x, and the inputs in transit, which all equal `u`."""
+    return model.dead_time.whole_step(*linearise_acting(model, x, u, p))
+
+
+def linearise_acting(model: Model, x: Array, u: Array, p: Array) -> tuple[Array, Array]:
+    """The Jacobians of the model's own step, by x and by the input that acts."""
     columns = model.jacobian_tape(x, u, p, substeps=model.substeps_for(x, u, p))
     both = columns.reshape(-1, model.nx).T
     return both[:, : model.nx], both[:, model.nx :]
@@ -61,9 +67,10 @@ def regulator(
 
         xᵀ P x = min over u of (x, u)ᵀ (W + Fᵀ P F) (x, u).
 
-    Unless `exact`, a model with no stabilising solution gets the gain of a long finite horizon.
+    Under dead time they are for the whole state, as in `linearise`. Unless `exact`, a model with no stabilising
+    solution gets the gain of a long finite horizon.
     """
-    nx = model.nx
+    nx = model.nx + model.dead_time.size
     dynamics = np.hstack(linearise(model, x, u, p))
     weights = _curvature(model, stage, x, u, p)
     if not np.isfinite(dynamics).all() or not np.isfinite(weights).all():
@@ -94,10 +101,10 @@ def regulator(
 
 
 def _curvature(model: Model, stage: ca.Function, x: Array, u: Array, p: Array) -> Array:
-    """Half the stage cost's Hessian by (x, u), without any negative part."""
+    """Half the stage cost's Hessian by the whole state and u, without any negative part."""
     # The previous input is held, so a cost on the input's rate counts as a cost on the input.
-    hessian = _hessian_tape(model, stage)(x, u, p, u)
-    weights = 0.5 * hessian.reshape(model.nx + model.nu, -1)
+    hessian = _hessian_tape(model, stage)(x, u[model.dead_time.entries], u, p, u)
+    weights = 0.5 * hessian.reshape(model.nx + model.dead_time.size + model.nu, -1)
     if np.isfinite(weights).all():
         units = np.outer(_units(weights), _units(weights))
         spectrum, vectors = np.linalg.eigh(weights / units)
@@ -108,13 +115,15 @@ def _curvature(model: Model, stage: ca.Function, x: Array, u: Array, p: Array) -
 
 @symbolic
 def _hessian_tape(model: Model, stage: ca.Function) -> Tape:
-    """(x, u, p, previous input) -> the stage cost's Hessian by (x, u)."""
+    """(x, in transit, u, p, previous input) -> the stage cost's Hessian by the first three."""
     program = Program()
     x, u, p, _ = model.symbols()
     previous = ca.SX.sym("previous", model.nu)
-    z = model.dynamics.algebraic(program, x, u, p)
-    hessian, _ = ca.hessian(stage(x, u, p, z, previous), ca.vertcat(x, u))
-    return Tape([x, u, p, previous], ca.vec(ca.densify(hessian)), program)
+    in_transit = ca.SX.sym("in_transit", model.dead_time.size)
+    z = model.dynamics.algebraic(program, x, model.dead_time.acting(in_transit, u), p)
+    cost = stage(x, u, p, z, ca.vertcat(previous, in_transit))
+    hessian, _ = ca.hessian(cost, ca.vertcat(x, in_transit, u))
+    return Tape([x, in_transit, u, p, previous], ca.vec(ca.densify(hessian)), program)
 
 
 def _units(quadratic: Array) -> Array:
@@ -144,14 +153,28 @@ def _recursion(dynamics: Array, weights: Array, steps: int) -> Array:
 def riccati_cost(
     options: Riccati, model: Model, stage: ca.Function, symbols: list[ca.SX], values: NamedSymbols
 ) -> ca.SX:
-    """The terminal cost in the symbols (x, u, p, ...), whose quantities by name are `values`."""
-    x, _, p = symbols[:3]
+    """The terminal cost in the symbols (x, u, p, z, earlier inputs), whose quantities by name are `values`."""
+    x, _, p, _, earlier = symbols
     given_input = {} if options.input is None else options.input
     u = model.inputs.flatten("Riccati(input=)", given_input, default=np.zeros(model.nu))
     target = _target(options, model, values)
     nominal_target = closed_function("Riccati(state=)", [p], target)(model.nominal).full().ravel()
     P, _ = regulator(model, stage, nominal_target, u, model.nominal, exact=True)
-    return ca.bilin(ca.DM(P), x - target)
+    deviation = x - target
+    if model.dead_time.size:
+        holding = _holding_input(model, target, nominal_target, u)
+        deviation = ca.vertcat(deviation, earlier[model.nu :] - holding[model.dead_time.entries.tolist(), :])
+    return ca.bilin(ca.DM(P), deviation)
+
+
+def _holding_input(model: Model, target: ca.SX, x: Array, u: Array) -> ca.SX:
+    """The input nearest to `u` that holds the plant, linearised at (x, u), at the `target`.
+
+    Inputs in transit are measured from it, so it must be right even if the user left it out or the target moves.
+    """
+    by_state, by_input = linearise_acting(model, x, u, model.nominal)
+    drift = model.step(x, u) + ca.DM(by_state) @ (target - x) - target
+    return u - ca.DM(np.linalg.pinv(by_input)) @ drift
 
 
 def _target(options: Riccati, model: Model, values: NamedSymbols) -> ca.SX:

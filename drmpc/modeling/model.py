@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import as_array, count, finite_array, number, unknown_name
-from drmpc._shared.frozen import Frozen
+from drmpc._shared.frozen import Frozen, FrozenDict
 from drmpc._shared.types import Array, Values
 from drmpc.modeling import conversions
 from drmpc.modeling.adaptive import AdaptiveIntegrator
+from drmpc.modeling.dead_time import DeadTime, read_delay
 from drmpc.modeling.doubling import fixed_step, refine, refined_step
 from drmpc.modeling.dynamics import METHODS, Dynamics, has_no_jumps
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 ACCURACY = 1e-4
 LENIENCE = 10.0  # A discretisation that a plan has settled on is kept until it is this much too coarse.
 _FINEST_ACCURACY = 1e-12  # Below this, round-off hides the error of a step.
+_WHOLE_STEPS = 1e-9  # Relative. It allows for the round-off of a ratio of two sampling times.
 
 
 class Model(Frozen):
@@ -57,6 +59,7 @@ class Model(Frozen):
         substeps: As in `Model.continuous`.
         accuracy: As in `Model.continuous`.
         integer: As in `Model.continuous`.
+        delay: As in `Model.continuous`.
 
     Attributes:
         states: Maps each state's name to its slice of the flat vector x. Its `labels` name the entries.
@@ -66,6 +69,7 @@ class Model(Frozen):
         outputs: Likewise for the outputs.
         integer: The names of the inputs that take whole numbers only.
         integer_mask: Which entries of u those are, (nu,).
+        dead_time: The inputs' delays as a shift register, for solvers and simulations.
         nx: The length of x.
         nu: The length of u.
         np: The length of p.
@@ -102,12 +106,14 @@ class Model(Frozen):
         substeps: int | None = None,
         accuracy: float = ACCURACY,
         integer: Iterable[str] = (),
+        delay: Mapping[str, int] | None = None,
     ) -> None:
         self.dt = number("dt", dt, above=0)
         self.accuracy = number("accuracy", accuracy, least=_FINEST_ACCURACY)
         self.states = Layout("states", states)
         self.inputs = Layout("inputs", inputs)
         self.integer, self.integer_mask = read_integer(integer, self.inputs)
+        self.dead_time = read_delay(delay, self.inputs)
         self.parameters, self.nominal = _with_values("parameters", parameters)
         self.algebraic, guess = _with_values("algebraic", algebraic)
         self.nx = self.states.size
@@ -164,6 +170,7 @@ class Model(Frozen):
         substeps: int | None = None,
         accuracy: float = ACCURACY,
         integer: Iterable[str] = (),
+        delay: Mapping[str, int] | None = None,
     ) -> "Model":
         """x' = rhs(v), with inputs and parameters held over each step.
 
@@ -184,6 +191,8 @@ class Model(Frozen):
                 is used.
             integer: The inputs that take whole numbers only, by name or by an entry's label, as "valve[1]".
                 An on/off input is one with the bounds (0, 1).
+            delay: Dead time: by an input's name or an entry's label, the steps that pass before a command acts.
+                Equations and outputs see the input that acts. Costs and constraints see the commanded one.
 
         Raises:
             TypeError: If a function branches in Python on a symbol, or returns no expression.
@@ -203,6 +212,7 @@ class Model(Frozen):
             substeps=substeps,
             accuracy=accuracy,
             integer=integer,
+            delay=delay,
         )
 
     @classmethod
@@ -217,6 +227,7 @@ class Model(Frozen):
         algebraic: Mapping[str, ArrayLike] | None = None,
         outputs: Mapping[str, UserFunction] | None = None,
         integer: Iterable[str] = (),
+        delay: Mapping[str, int] | None = None,
     ) -> "Model":
         """x⁺ = step(v).
 
@@ -231,6 +242,7 @@ class Model(Frozen):
                 residuals that must be 0.
             outputs: Functions of `v` by name. Equations, costs and constraints can use their results.
             integer: As in `Model.continuous`.
+            delay: As in `Model.continuous`.
 
         Raises:
             TypeError: If a function branches in Python on a symbol, or returns no expression.
@@ -251,6 +263,7 @@ class Model(Frozen):
             dt=dt,
             method="discrete",
             integer=integer,
+            delay=delay,
         )
 
     @classmethod
@@ -270,6 +283,7 @@ class Model(Frozen):
         disturbances: Names | None = None,
         outputs: Names | None = None,
         integer: Iterable[str] = (),
+        delay: Mapping[str, int] | None = None,
     ) -> "Model":
         """x⁺ = A x + B u + E w, with the outputs y = C x + D u + F w.
 
@@ -287,6 +301,7 @@ class Model(Frozen):
             disturbances: Likewise, by default "w".
             outputs: Likewise, by default "y".
             integer: As in `Model.continuous`.
+            delay: As in `Model.continuous`.
 
         Raises:
             TypeError: If a continuous model has no `dt`.
@@ -305,10 +320,12 @@ class Model(Frozen):
             outputs=outputs,
         )
         if not continuous:
-            return cls.discrete(equations, **quantities, dt=1.0 if dt is None else dt, integer=integer)
+            return cls.discrete(
+                equations, **quantities, dt=1.0 if dt is None else dt, integer=integer, delay=delay
+            )
         if dt is None:
             raise TypeError("a continuous model needs its sampling time: pass dt=")
-        return cls.continuous(equations, **quantities, dt=dt, integer=integer)
+        return cls.continuous(equations, **quantities, dt=dt, integer=integer, delay=delay)
 
     @classmethod
     def from_system(
@@ -318,6 +335,7 @@ class Model(Frozen):
         dt: float | None = None,
         disturbances: Names = (),
         integer: Iterable[str] = (),
+        delay: Mapping[str, int] | None = None,
     ) -> "Model":
         """A python-control system, with its signal names.
 
@@ -326,32 +344,49 @@ class Model(Frozen):
             dt: The length of a step, unless the system has its own.
             disturbances: The names of its inputs that the controller does not set. They become parameters.
             integer: As in `Model.continuous`.
+            delay: As in `Model.continuous`.
 
         Raises:
             TypeError: If `system` is no `StateSpace`, or is continuous and `dt` is missing.
             ValueError: If `dt` is not the system's own, or a disturbance is none of its inputs.
         """
-        return cls.linear(**conversions.system_matrices(system, dt, disturbances), integer=integer)
+        return cls.linear(
+            **conversions.system_matrices(system, dt, disturbances), integer=integer, delay=delay
+        )
 
     def __repr__(self) -> str:
         names = [f"{layout.kind}={list(layout)}" for layout in (self.states, self.inputs, self.parameters)]
         if self.integer:
             names.append(f"integer={list(self.integer)}")
+        if self.delay:
+            names.append(f"delay={dict(self.delay)}")
         return f"Model({', '.join(names)}, dt={self.dt:g}, method={self.method!r})"
 
+    @property
+    def delay(self) -> Mapping[str, int]:
+        """The dead time in steps, by the label of each input that has one."""
+        delays = zip(self.inputs.labels, self.dead_time.delays.tolist(), strict=True)
+        return FrozenDict({label: steps for label, steps in delays if steps})
+
     def resampled(self, dt: float) -> "Model":
-        """The same continuous plant with another sampling time.
+        """The same continuous plant with another sampling time. A dead time lasts as long as before.
 
         Args:
             dt: The new length of a step.
 
         Raises:
-            ValueError: If the model is discrete.
+            ValueError: If the model is discrete, or a dead time is no whole number of the new steps.
         """
         if self.method == "discrete":
             raise ValueError("a discrete model says nothing about the time between its steps")
         dt = number("dt", dt, above=0)
+        delays = self.dead_time.delays * self.dt / dt
+        if not np.allclose(delays, delays.round(), rtol=_WHOLE_STEPS, atol=0):
+            raise ValueError(
+                f"the delays {dict(self.delay)}, in steps of {self.dt:g}, are no whole numbers of steps of {dt:g}"
+            )
         model = copy.copy(self)
+        vars(model).update(dead_time=DeadTime(delays.round().astype(np.int64)))
         dynamics = self.dynamics.resampled(dt)
         integrator = None if self.integrator is None else self.integrator.resampled(dynamics)
         vars(model).update(dt=dt, dynamics=dynamics, integrator=integrator, _compiled=Compiled())
@@ -362,7 +397,7 @@ class Model(Frozen):
 
         Args:
             x: The state: (nx,), (nx, n) for n samples, or a mapping by name.
-            u: The input, likewise.
+            u: The input that acts, likewise. Under dead time that is `plan.acting_input`, and not `plan.u`.
             p: The parameters, likewise. Those that are left out have their nominal value.
             substeps: The discretisation to start from. With a plan's `substeps`, an undisturbed plant follows
                 the plan exactly.

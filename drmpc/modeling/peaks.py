@@ -24,11 +24,11 @@ def peaks_and_errors(rollout: Rollout, points: int) -> tuple[Array, Array]:
     peaks = rollout.margins.copy()
     upper = peaks + rollout.errors
     previous = Twins(rollout.last_input, rollout.last_input)
-    for step, (x, u) in enumerate(zip(run.starts, run.inputs, strict=True)):
+    for step, (x, u, acting) in enumerate(zip(run.starts, run.inputs, run.acting, strict=True)):
         p = rollout.draws.parameters(rollout.known[step], step)
         for _ in range(points):
-            x = stepper.advance(x, u, p)
-            margins, errors = twin_margins(problem, (x, u, x, previous), p, p)
+            x = stepper.advance(x, acting, p)
+            margins, errors = twin_margins(problem, (x, u, x, previous, acting), p, p)
             margins[:, ~np.isfinite(x.best).all(axis=0)] = np.inf
             np.maximum(peaks[:, step], margins, out=peaks[:, step])
             np.maximum(upper[:, step], margins + errors, out=upper[:, step])

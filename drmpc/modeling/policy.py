@@ -18,7 +18,8 @@ class Policy:
         u_k = inputs[k]                                      without feedback, and at step 0
         u_k = clip(inputs[k] + gain (x_k - reference[k]))    otherwise
 
-    The first input has no feedback: the controller does not know the error of its initial state.
+    The first input has no feedback: the controller does not know the error of its initial state. Under dead
+    time, x_k is the whole state: the model's, followed by the inputs in transit, as in `Plan.in_transit`.
 
     Attributes:
         inputs: The planned inputs, (steps, nu).

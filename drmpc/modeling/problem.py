@@ -8,11 +8,12 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.checks import count, finite_array, known_names
+from drmpc._shared.checks import as_array, count, finite_array, known_names
 from drmpc._shared.frozen import Frozen, FrozenDict
 from drmpc._shared.types import Array, Indices, Mask, Parameters, Values
 from drmpc.modeling.blocks import blocks_over, given_blocks
 from drmpc.modeling.constraints import Constraint, Row
+from drmpc.modeling.dead_time import read_past
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
 from drmpc.modeling.expressions.layout import Layout, by_name, interval, spread
 from drmpc.modeling.expressions.symbols import UserFunction, closed_function, concatenated, depends
@@ -49,6 +50,8 @@ class ControlProblem(Frozen):
         input_rate_bounds: By input, (lower, upper) for its change per step.
         profiles: By parameter, its known values: an array by step, or a function of time.
         initial_input: The input before the first step. By default 0, or the nearest bound.
+        past_inputs: For a plant with dead time that is already running, the commands before the first step,
+            oldest first: (steps, nu), or sequences by name. Those that are left out are `initial_input`.
         blocks: The lengths of the blocks of steps over which the planned inputs are held, such as [1, 2, 4].
             The last one lasts to the end of the horizon. By default every step has its own input.
 
@@ -64,6 +67,8 @@ class ControlProblem(Frozen):
         input_lower: The inputs' lower bounds, (nu,).
         input_upper: Their upper bounds, (nu,).
         initial_input: The input before the first step, (nu,).
+        initial_transit: The commands that are on their way at the first step; see `Plan.in_transit`.
+        initial_acting: The input that acted in the step before the first, (nu,).
         rows: The rows' names.
         groups: For each row, the name of the constraint that it came from.
         offsets: (row,). Entry j of a row is at step j + its offset, which is 0 or 1.
@@ -78,7 +83,8 @@ class ControlProblem(Frozen):
         tolerance_given: (row,), whether that is the constraint's own `tolerance`, and not round-off.
         limits: For each row that is a constant bound on one quantity, (quantity, side, value).
         uses_previous: Whether a cost or a row involves the input of the step before.
-        stage_function: The stage cost as a CasADi function of (x, u, p, z, previous input).
+        stage_function: The stage cost as a CasADi function of (x, u, p, z, earlier inputs). Those are the
+            previous input, followed by the inputs in transit.
         terminal_function: The terminal cost, likewise.
         row_function: The rows' margins, likewise.
 
@@ -116,6 +122,7 @@ class ControlProblem(Frozen):
         input_rate_bounds: Mapping[str, Bounds] | None = None,
         profiles: Parameters | None = None,
         initial_input: Values | None = None,
+        past_inputs: Values | None = None,
         blocks: Sequence[int] | Indices | None = None,
     ) -> None:
         if not isinstance(model, Model):
@@ -141,6 +148,7 @@ class ControlProblem(Frozen):
             input_rate_bounds=snapshot(input_rate_bounds),
             profiles=snapshot(profiles),
             initial_input=snapshot(initial_input),
+            past_inputs=snapshot(past_inputs),
             blocks=blocks,
         )
         self.profiles = FrozenDict(
@@ -150,9 +158,7 @@ class ControlProblem(Frozen):
         self.imported_profiles: frozenset[str] = frozenset()
 
         self.input_lower, self.input_upper = _input_bounds(model.inputs, input_bounds)
-        at_rest = np.clip(0.0, self.input_lower, self.input_upper)
-        given = {} if initial_input is None else initial_input
-        self.initial_input = read_only(model.inputs.flatten("initial_input", given, default=at_rest))
+        self._set_history(initial_input, past_inputs)
 
         symbols = ProblemSymbols(model)
         self.stage_function = symbols.stage_function(stage_cost, input_rate_costs)
@@ -160,10 +166,24 @@ class ControlProblem(Frozen):
         self._set_rows(symbols.rows(self.constraints, state_bounds, input_rate_bounds), symbols)
         per_step = ca.vertcat(self.stage_function(*symbols.arguments), self.row_function(*symbols.arguments))
         self.uses_previous = depends(per_step, symbols.previous)
+        self._uses_acting = model.dead_time.size > 0 and (
+            model.algebraic.size > 0 or depends(per_step, symbols.in_transit)
+        )
 
         self.parameters_at(0)  # A profile that fails should do so here, and not in the first plan.
         self._compiled = Compiled()
         self._freeze()
+
+    def _set_history(self, initial_input: Values | None, past_inputs: Values | None) -> None:
+        inputs = self.model.inputs
+        dead_time = self.model.dead_time
+        at_rest = np.clip(0.0, self.input_lower, self.input_upper)
+        given = {} if initial_input is None else initial_input
+        earlier = inputs.flatten("initial_input", given, default=at_rest)
+        past = read_past(past_inputs, inputs, earlier, int(dead_time.delays.max()) + 1)
+        self.initial_input = past[-1]
+        self.initial_transit = read_only(past[-dead_time.lags, dead_time.entries])
+        self.initial_acting = read_only(past[-1 - dead_time.delays, np.arange(inputs.size)])
 
     def _set_rows(self, rows: list[Row], symbols: ProblemSymbols) -> None:
         margins = [row.left - row.right for row in rows]
@@ -177,7 +197,7 @@ class ControlProblem(Frozen):
             enforced[index] = row.options.enforced(row.name, self.horizon, offsets[index])
         self.enforced = read_only(enforced)
         self.watched = read_only(np.zeros_like(enforced))
-        self.influence = Influence(self.model.dynamics, self.row_function, self.offsets)
+        self.influence = Influence(self.model.dynamics, self.model.dead_time, self.row_function, self.offsets)
         self.controllable = read_only(np.logical_or.accumulate(self.influence.of_input(self.horizon), axis=1))
         self.reach = read_only(self.controllable.argmax(axis=1) + self.offsets)
         self.penalties = read_only(np.array([row.options.soft or np.inf for row in rows]))
@@ -343,25 +363,37 @@ class ControlProblem(Frozen):
         p: Values | None = None,
         p_next: Values | None = None,
         last_input: Values | None = None,
+        acting_input: Values | None = None,
     ) -> Array:
         """The margins of one transition, (row,) or (row, n). One that is not finite becomes +inf.
 
         Args:
             x: The state at its start: (nx,), (nx, n) for n samples, or a mapping by name.
-            u: The input, likewise.
+            u: The commanded input, likewise.
             x_next: The state at its end, where the rows on states alone are read.
             p: The parameters at its start. By default the nominal ones.
             p_next: The parameters at its end. By default `p`.
             last_input: The input of the step before. By default `initial_input`.
+            acting_input: Under dead time, the input that acts in this step. Outputs and algebraic variables use it.
+
+        Raises:
+            ValueError: If `acting_input` is needed and missing.
         """
         previous = self.initial_input if last_input is None else last_input
         end = self.model.batch(x_next, previous, p if p_next is None else p_next)
         start = self.model.batch(x, u, p)
-        margins = self._compiled.get("margins", self._build_margins)(*start, *end)
+        margins = self._compiled.get("margins", self._build_margins)(
+            *start, *end, self._arriving(acting_input)
+        )
         return np.where(np.isfinite(margins), margins, np.inf)
 
     def stage_cost(
-        self, x: Values, u: Values, p: Values | None = None, last_input: Values | None = None
+        self,
+        x: Values,
+        u: Values,
+        p: Values | None = None,
+        last_input: Values | None = None,
+        acting_input: Values | None = None,
     ) -> Array:
         """The cost of one step, as a number or (n,). Input rates are part of it, and soft penalties are not.
 
@@ -370,51 +402,86 @@ class ControlProblem(Frozen):
             u: As in `margins`.
             p: As in `margins`.
             last_input: As in `margins`.
+            acting_input: As in `margins`.
         """
         _, previous, _ = self.model.batch(x, self.initial_input if last_input is None else last_input, p)
-        return self._compiled.get("costs", self._build_costs)(*self.model.batch(x, u, p), previous)[0]
+        cost = self._compiled.get("stage cost", self._build_stage_cost)
+        return cost(*self.model.batch(x, u, p), previous, self._arriving(acting_input))[0]
 
-    def terminal_cost(self, x: Values, p: Values | None = None) -> Array:
+    def terminal_cost(self, x: Values, p: Values | None = None, in_transit: ArrayLike | None = None) -> Array:
         """The cost of the last state, as a number or (n,).
 
         Args:
             x: As in `margins`.
             p: As in `margins`.
+            in_transit: As `Plan.in_transit`, or with a column for each sample. Only a `Riccati` cost uses it.
+                By default `initial_transit`.
+
+        Raises:
+            ValueError: If a shape does not fit.
         """
+        waiting = self.initial_transit if in_transit is None else as_array("in_transit", in_transit)
+        if waiting.shape[:1] != self.initial_transit.shape:
+            raise ValueError(f"in_transit must have {len(self.initial_transit)} entries, got {waiting.shape}")
         point = self.model.batch(x, self.initial_input, p)
-        return self._compiled.get("costs", self._build_costs)(*point, self.initial_input)[1]
+        return self._compiled.get("terminal cost", self._build_terminal_cost)(*point, waiting)[0]
+
+    def _arriving(self, acting_input: Values | None) -> Array:
+        """The delayed entries of the input that acts."""
+        delayed = self.model.dead_time.delayed
+        if acting_input is not None and len(delayed):
+            return self.model.batch(np.zeros(self.model.nx), acting_input)[1][delayed]
+        if self._uses_acting:
+            raise ValueError("this problem's outputs depend on a delayed input: pass acting_input=")
+        return self.initial_acting[delayed]
 
     def transition_margins(self, program: Program, start: list[ca.SX], x_next: ca.SX, p_next: ca.SX) -> ca.SX:
         """`margins` in symbols, for solvers.
 
         Args:
             program: Takes the loop that finds the algebraic variables at the end.
-            start: (x, u, p, z, previous input).
+            start: (x, u, p, z, earlier inputs).
             x_next: The state at the end.
             p_next: The parameters at the end.
         """
-        u = start[1]
-        z_next = self.model.dynamics.algebraic(program, x_next, u, p_next)
-        by_offset = [self.row_function(*start), self.row_function(x_next, u, p_next, z_next, u)]
+        _, u, _, _, earlier = start
+        acting = self.model.dead_time.acting(earlier[self.model.nu :, :], u)
+        z_next = self.model.dynamics.algebraic(program, x_next, acting, p_next)
+        by_offset = [self.row_function(*start), self.row_function(x_next, u, p_next, z_next, earlier)]
         return concatenated(by_offset[offset][row] for row, offset in enumerate(self.offsets))
 
-    def _build_margins(self) -> Tape:
-        """(x, u, p, next x, previous input, next p) -> the margins."""
-        program = Program()
-        x, u, p, _ = self.model.symbols()
-        x_next, previous, p_next, _ = self.model.symbols()
-        z = self.model.dynamics.algebraic(program, x, u, p)
-        margins = self.transition_margins(program, [x, u, p, z, previous], x_next, p_next)
-        return Tape([x, u, p, x_next, previous, p_next], margins, program)
-
-    def _build_costs(self) -> Tape:
-        """(x, u, p, previous input) -> (stage cost, terminal cost)."""
-        program = Program()
+    def _step_symbols(self, program: Program) -> tuple[list[ca.SX], ca.SX, ca.SX]:
+        """The arguments of `row_function`, and in its earlier inputs the previous ones and those that arrive."""
+        dead_time = self.model.dead_time
         x, u, p, _ = self.model.symbols()
         previous = ca.SX.sym("previous", self.model.nu)
-        point = [x, u, p, self.model.dynamics.algebraic(program, x, u, p), previous]
-        costs = ca.vertcat(self.stage_function(*point), self.terminal_function(*point))
-        return Tape([x, u, p, previous], costs, program)
+        in_transit, arriving = dead_time.arrival_symbols()
+        z = self.model.dynamics.algebraic(program, x, dead_time.acting(in_transit, u), p)
+        return [x, u, p, z, ca.vertcat(previous, in_transit)], previous, arriving
+
+    def _build_margins(self) -> Tape:
+        """(x, u, p, next x, previous input, next p, arriving inputs) -> the margins."""
+        program = Program()
+        start, previous, arriving = self._step_symbols(program)
+        x_next, _, p_next, _ = self.model.symbols()
+        margins = self.transition_margins(program, start, x_next, p_next)
+        return Tape([*start[:3], x_next, previous, p_next, arriving], margins, program)
+
+    def _build_stage_cost(self) -> Tape:
+        """(x, u, p, previous input, arriving inputs) -> the cost."""
+        program = Program()
+        point, previous, arriving = self._step_symbols(program)
+        return Tape([*point[:3], previous, arriving], self.stage_function(*point), program)
+
+    def _build_terminal_cost(self) -> Tape:
+        """(x, any input, p, in transit) -> the cost."""
+        program = Program()
+        x, u, p, _ = self.model.symbols()
+        in_transit = ca.SX.sym("in_transit", self.model.dead_time.size)
+        z = self.model.dynamics.algebraic(program, x, u, p)
+        return Tape(
+            [x, u, p, in_transit], self.terminal_function(x, u, p, z, ca.vertcat(u, in_transit)), program
+        )
 
 
 def _input_bounds(inputs: Layout, bounds: Mapping[str, Bounds]) -> tuple[Array, Array]:

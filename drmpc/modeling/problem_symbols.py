@@ -26,21 +26,25 @@ class ProblemSymbols:
     """The symbols of one step, on which a user's costs and constraints are called.
 
     Attributes:
-        arguments: (x, u, p, z, previous input), which each of the problem's CasADi functions takes.
-        previous: The last of them.
+        arguments: (x, u, p, z, earlier inputs), which each of the problem's CasADi functions takes.
+        previous: The first of the earlier inputs: those of the step before.
+        in_transit: The others, which a dead time holds back.
         quantities: The model's quantities by name, as expressions in them.
     """
 
     def __init__(self, model: Model) -> None:
         x, u, p, z = model.symbols()
         self.previous = ca.SX.sym("previous", model.nu)
-        self.arguments = [x, u, p, z, self.previous]
-        self.quantities = model.quantities(x, u, p, z)
+        self.in_transit = ca.SX.sym("in_transit", model.dead_time.size)
+        earlier = ca.vertcat(self.previous, self.in_transit)
+        self.arguments = [x, u, p, z, earlier]
+        acting = model.dead_time.acting(self.in_transit, u)
+        self.quantities = model.quantities(x, acting, p, z) | split(model.inputs, u)
         self._model = model
         self._previous_inputs = split(model.inputs, self.previous)
         self._values = self.quantities | {"previous": Quantities(self._previous_inputs)}
         set_by_inputs = [z[index] for index in np.flatnonzero(model.dynamics.algebraic_inputs)]
-        self._inputs = ca.vertcat(u, self.previous, *set_by_inputs)
+        self._inputs = ca.vertcat(u, earlier, *set_by_inputs)
 
     def involves_input(self, expression: ca.SX) -> bool:
         """Whether it needs an input, and so has no value at the last step."""
@@ -61,8 +65,8 @@ class ProblemSymbols:
         """The terminal cost. A `Riccati` takes its weights from the `stage` function."""
         if isinstance(cost, Riccati):
             terminal = riccati_cost(cost, self._model, stage, self.arguments, self._values)
-        else:
-            terminal = self._cost("terminal_cost", cost)
+            return closed_function("terminal_cost", self.arguments, terminal)
+        terminal = self._cost("terminal_cost", cost)
         if self.involves_input(terminal):
             raise ValueError(
                 "terminal_cost involves an input, but the last step has none; move it to stage_cost"

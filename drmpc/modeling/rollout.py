@@ -6,6 +6,7 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling.adaptive import AdaptiveIntegrator
+from drmpc.modeling.dead_time import NO_TRANSIT
 from drmpc.modeling.draws import Draws
 from drmpc.modeling.error_budget import error_bounds, is_affordable
 from drmpc.modeling.integrators import misfit
@@ -33,16 +34,17 @@ class Rollout:
         last_input: The input before the first step, (nu,).
         substeps: The integrator's substeps that a `Policy` was planned with. If they are too coarse for
             these draws, more are taken, even if the model fixes them.
+        in_transit: As `Plan.in_transit`. A model with dead time needs it.
 
     Attributes:
         margins: Left side minus right side of each row, (row, step, sample). Above 0 is a violation.
         errors: Bounds on the integration error of `margins`, which a certificate adds to them:
             (row, step, sample), or (row, step, 1) if one bound holds for all samples.
-        problem: As given, like `x`, `policy`, `draws`, `known`, `last_input` and `substeps`.
+        problem: As given, like `x`, `policy`, `draws`, `known`, `last_input`, `substeps` and `in_transit`.
 
     Raises:
         TypeError: If `draws` is no `Draws`.
-        ValueError: If the draws are too short, or were made for another model.
+        ValueError: If the draws are too short, or were made for another model, or `in_transit` does not fit.
 
     Example:
         >>> model = dr.Model.linear(A=1, B=1, E=1)
@@ -64,6 +66,7 @@ class Rollout:
         known: Array,
         last_input: Array,
         substeps: int = 1,
+        in_transit: Array | None = None,
     ) -> None:
         _check_fit(problem, draws, policy.steps)
         self.problem = problem
@@ -73,11 +76,17 @@ class Rollout:
         self.known = known
         self.last_input = last_input
         self.substeps = substeps
+        self.in_transit = NO_TRANSIT if in_transit is None else in_transit
+        if len(self.in_transit) != problem.model.dead_time.size:
+            raise ValueError(
+                f"the model has {problem.model.dead_time.size} inputs in transit, but in_transit has "
+                f"{len(self.in_transit)}; pass the plan's in_transit"
+            )
         self.errors = np.zeros((len(problem.rows), policy.steps, 1))
         if not isinstance(policy, Policy):
             self._take(self.stepped)
             return
-        self._scan = PolicyScan(problem, x, policy, known, last_input)
+        self._scan = PolicyScan(problem, x, policy, known, last_input, self.in_transit)
         if self._scan_accurately():
             return
         self._take(self.stepped)
@@ -99,21 +108,32 @@ class Rollout:
 
     @cached_property
     def inputs(self) -> Array:
-        """The inputs that were applied, feedback included, (step, nu, sample)."""
+        """The inputs that were commanded, feedback included, (step, nu, sample)."""
         model = self.problem.model
         return np.ascontiguousarray(self._results[model.nx : model.nx + model.nu].transpose(1, 0, 2))
+
+    @cached_property
+    def acting_inputs(self) -> Array:
+        """The inputs that acted, (step, nu, sample). Without dead time they are `inputs`."""
+        commands = self.inputs.swapaxes(0, 1)
+        return self.problem.model.dead_time.acting_along(self.in_transit, commands).swapaxes(0, 1)
 
     @cached_property
     def costs(self) -> Array:
         """The stage costs and the terminal cost together, (sample,), without the penalties of soft rows."""
         steps = self.policy.steps
         p_last = self.draws.parameters(self.known[steps], steps - 1)
-        total = self.problem.terminal_cost(self.states[-1], p_last)
+        in_transit = self.in_transit
+        for u in self.inputs:
+            in_transit = self.problem.model.dead_time.following(in_transit, u)
+        total = self.problem.terminal_cost(self.states[-1], p_last, in_transit)
         previous = self.last_input
         with np.errstate(all="ignore"):
             for step, u in enumerate(self.inputs):
                 p = self.draws.parameters(self.known[step], step)
-                total = total + self.problem.stage_cost(self.states[step], u, p, previous)
+                total = total + self.problem.stage_cost(
+                    self.states[step], u, p, previous, self.acting_inputs[step]
+                )
                 previous = u
         return np.where(np.isfinite(total), total, np.inf)
 
@@ -131,7 +151,16 @@ class Rollout:
         return self.x[:, None] + draws.initial_state
 
     def _run(self, stepper: Stepper) -> SteppedRun:
-        return SteppedRun(self.problem, self.x, self.policy, self.draws, self.known, self.last_input, stepper)
+        return SteppedRun(
+            self.problem,
+            self.x,
+            self.policy,
+            self.draws,
+            self.known,
+            self.last_input,
+            self.in_transit,
+            stepper,
+        )
 
     def _take(self, run: SteppedRun) -> None:
         model = self.problem.model
@@ -180,13 +209,13 @@ class Rollout:
         return bool(misfit(*paths, along=1, noise=noise.cumsum(axis=1)).max() <= accuracy)
 
     def _points(self, draws: Draws, results: Array) -> Array:
-        """(x, u, p) at the start of each step of a scan's `results`, (entry, step × sample)."""
+        """(x, acting input, p) at the start of each step of a scan's `results`, (entry, step × sample)."""
         model = self.problem.model
         inputs = slice(model.nx, model.nx + model.nu)
         points = np.empty((inputs.stop + model.np, self.policy.steps, draws.count))
         points[: model.nx, 0] = self._start(draws)
         points[: model.nx, 1:] = results[: model.nx, :-1]
-        points[inputs] = results[inputs]
+        points[inputs] = model.dead_time.acting_along(self.in_transit, results[inputs])
         fill_parameters(points[inputs.stop :], self.known[: self.policy.steps], draws)
         return points.reshape(len(points), -1)
 

@@ -4,6 +4,7 @@ Each sample has a twin that is integrated less accurately from start to end. The
 shrinks as an error does, so it measures the global error.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -110,7 +111,8 @@ class SteppedRun:
         results: The next state, the input and the margins in one array, (entry, step, sample).
         errors: Bounds on the integration error of those margins, (row, step, sample).
         starts: The states at the start of each step.
-        inputs: The inputs of each step.
+        inputs: The inputs that are commanded in each step.
+        acting: Those that act in it.
     """
 
     def __init__(
@@ -121,6 +123,7 @@ class SteppedRun:
         draws: Draws,
         known: Array,
         last_input: Array,
+        in_transit: Array,
         stepper: Stepper,
     ) -> None:
         model = problem.model
@@ -129,16 +132,20 @@ class SteppedRun:
         self.errors = np.zeros((rows, policy.steps, draws.count))
         self.starts: list[Twins] = []
         self.inputs: list[Twins] = []
+        self.acting: list[Twins] = []
         lost = np.zeros(draws.count, dtype=bool)
         first = x[:, None] + draws.initial_state
         start = Twins(first, first)
         previous = Twins(last_input, last_input)
+        waiting = np.repeat(in_transit[:, None], draws.count, axis=1)
+        transit = Twins(waiting, waiting)
         for step in range(policy.steps):
-            u = _inputs(problem, policy, step, start)
+            u = _inputs(problem, policy, step, start, transit)
+            acting = _each(model.dead_time.acting, transit, u)
             p = draws.parameters(known[step], step)
             p_next = draws.parameters(known[step + 1], step)
-            end = stepper.advance(start, u, p)
-            margins, errors = twin_margins(problem, (start, u, end, previous), p, p_next)
+            end = stepper.advance(start, acting, p)
+            margins, errors = twin_margins(problem, (start, u, end, previous, acting), p, p_next)
             result = np.concatenate([end.best, u.best, margins])
             lost |= ~np.isfinite(result).all(axis=0)
             result[:, lost] = np.inf
@@ -146,20 +153,29 @@ class SteppedRun:
             self.errors[:, step] = np.where(lost, 0.0, errors)
             self.starts.append(start)
             self.inputs.append(u)
+            self.acting.append(acting)
             following = result[: model.nx]
             start = Twins(following, following if end.rough is end.best else end.rough)
             previous = u
+            transit = _each(model.dead_time.following, transit, u)
+
+
+def _each(function: Callable[[Array, Array], Array], first: Twins, second: Twins) -> Twins:
+    best = function(first.best, second.best)
+    is_single = first.rough is first.best and second.rough is second.best
+    return Twins(best, best if is_single else function(first.rough, second.rough))
 
 
 def twin_margins(
-    problem: ControlProblem, transition: tuple[Twins, Twins, Twins, Twins], p: Array, p_next: Array
+    problem: ControlProblem, transition: tuple[Twins, Twins, Twins, Twins, Twins], p: Array, p_next: Array
 ) -> tuple[Array, Array]:
-    """The margins (row, n) of (state, input, next state, previous input), and bounds on their errors."""
-    x, u, x_next, previous = transition
-    margins = problem.margins(x.best, u.best, x_next.best, p, p_next, previous.best)
+    """The margins (row, n) of (state, input, next state, previous input, acting input), and bounds on their errors."""
+    x, u, x_next, previous, acting = transition
+    margins = problem.margins(x.best, u.best, x_next.best, p, p_next, previous.best, acting.best)
     if x_next.rough is x_next.best:
         return margins, np.zeros_like(margins)
-    errors = error_bounds(margins, problem.margins(x.rough, u.rough, x_next.rough, p, p_next, previous.rough))
+    rough = problem.margins(x.rough, u.rough, x_next.rough, p, p_next, previous.rough, acting.rough)
+    errors = error_bounds(margins, rough)
     # An input that the policy has put right on a limit would be there from a slightly different state too.
     is_saturated = (problem.offsets == 0)[:, None] & (
         np.abs(margins) <= round_off_tolerances(problem)[:, None]
@@ -168,8 +184,12 @@ def twin_margins(
     return margins, errors
 
 
-def _inputs(problem: ControlProblem, policy: Policy | FunctionPolicy, step: int, x: Twins) -> Twins:
+def _inputs(
+    problem: ControlProblem, policy: Policy | FunctionPolicy, step: int, x: Twins, in_transit: Twins
+) -> Twins:
     bounds = (problem.input_lower, problem.input_upper)
+    if isinstance(policy, Policy) and len(in_transit.best):
+        x = _each(lambda *parts: np.concatenate(parts), x, in_transit)
     u = policy.input_at(step, x.best, *bounds)
     if x.rough is x.best:
         return Twins(u, u)

@@ -1,4 +1,8 @@
-"""The fast path of a rollout: all steps and samples in one call of the interpreter."""
+"""The fast path of a rollout: all steps and samples in one call of the interpreter.
+
+Only feedback makes the inputs in transit differ by sample. Without it they are not carried from step to step, and
+the one that arrives is a value of its step, so a long dead time costs nothing.
+"""
 
 from typing import NamedTuple
 
@@ -31,28 +35,32 @@ class PolicyScan:
         policy: Policy,
         known: Array,
         last_input: Array,
+        in_transit: Array,
     ) -> None:
         self._problem = problem
         self._x = x
         self._last_input = last_input
         self._feedback = policy.gain is not None
-        self._per_step = _per_step_values(policy, known)
+        self._per_step = _per_step_values(problem.model, policy, known, in_transit)
+        self._carried_transit = in_transit if self._feedback else in_transit[:0]
 
     def run(self, draws: Draws, stored: int, substeps: int) -> tuple[Array, Array]:
         """The last `stored` entries of each step's results, which are (next state, input, margins).
 
         Returns:
-            Those entries, (stored, step, sample), and each sample's final (roughness, state, input, constant
-            draws). Only a model with substeps has a roughness.
+            Those entries, (stored, step, sample), and each sample's final (roughness, in transit, state, input,
+            constant draws). Only a model with substeps has a roughness.
         """
         problem = self._problem
         key = ("rollout", self._feedback, draws.constant_index, draws.per_step_index)
         tape, sources = problem.compiled(key, lambda: _bind(problem, self._feedback, draws))
         model = problem.model
-        states = slice(_roughness_size(model), _roughness_size(model) + model.nx)
+        transit = slice(_roughness_size(model), _roughness_size(model) + len(self._carried_transit))
+        states = slice(transit.stop, transit.stop + model.nx)
         carried = states.stop + model.nu
         per_sample = np.empty((carried + len(draws.constant), draws.count))
-        per_sample[: states.start] = 0.0
+        per_sample[: transit.start] = 0.0
+        per_sample[transit] = self._carried_transit[:, None]
         np.add(self._x[:, None], draws.initial_state, out=per_sample[states])
         per_sample[states.stop : carried] = self._last_input[:, None]
         per_sample[carried:] = draws.constant
@@ -74,21 +82,24 @@ def _roughness_size(model: Model) -> int:
     return 0 if model.integrator is None else model.nx
 
 
-def _per_step_values(policy: Policy, known: Array) -> Array:
-    """One row for each step: (planned input, p, next p), and with feedback (gain, reference)."""
+def _per_step_values(model: Model, policy: Policy, known: Array, in_transit: Array) -> Array:
+    """One row for each step: (planned input, p, next p), and then (gain, reference) or else the arriving inputs."""
     steps = policy.steps
     columns = [policy.inputs, known[:steps], known[1 : steps + 1]]
     if policy.gain is not None and policy.reference is not None:
         gains = np.tile(policy.gain.ravel(order="F"), (steps, 1))
         gains[0] = 0.0
         columns += [gains, policy.reference[:steps]]
+    elif len(in_transit):
+        acting = model.dead_time.acting_along(in_transit, policy.inputs.T[:, :, None])
+        columns.append(acting[model.dead_time.delayed, :, 0].T)
     return np.concatenate(columns, axis=1)
 
 
 def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> _BoundTape:
     model = problem.model
     tape = _step_tape(problem, feedback)
-    carried = _roughness_size(model) + model.nx + model.nu
+    carried = _roughness_size(model) + (model.dead_time.size if feedback else 0) + model.nx + model.nu
     sources = [(PER_SAMPLE, row) for row in range(carried)]
     sources += [(PER_STEP, row) for row in range(sum(tape.sizes) - carried)]
     # The draws of a step replace the known values at both of its ends.
@@ -102,23 +113,33 @@ def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> _BoundTape:
 
 
 def _step_tape(problem: ControlProblem, feedback: bool) -> Tape:
-    """(roughness, x, previous input, a row of `_per_step_values`) -> (roughness, next state, input, margins)."""
+    """(roughness, in transit, x, previous input, a row of `_per_step_values`) -> the first four a step on, margins."""
     model = problem.model
+    dead_time = model.dead_time
     program = Program()
     x, planned, p, _ = model.symbols()
-    reference, previous, p_next, _ = model.symbols()
+    _, previous, p_next, _ = model.symbols()
     roughness = ca.SX.sym("roughness", _roughness_size(model))
-    inputs = [roughness, x, previous, planned, p, p_next]
-    u = planned
     if feedback:
-        gain = ca.SX.sym("gain", model.nu, model.nx)
-        inputs += [ca.vec(gain), reference]
+        in_transit = ca.SX.sym("in_transit", dead_time.size)
+        state = ca.vertcat(x, in_transit)
+        gain = ca.SX.sym("gain", model.nu, state.numel())
+        reference = ca.SX.sym("reference", state.numel())
+        inputs = [roughness, in_transit, x, previous, planned, p, p_next, ca.vec(gain), reference]
         # `Policy.input_at` in symbols.
-        u = ca.fmin(ca.fmax(planned + gain @ (x - reference), problem.input_lower), problem.input_upper)
-    z = model.dynamics.algebraic(program, x, u, p)
-    if roughness.numel():
-        x_next, roughness = model.dynamics.integrate(program, [x, u, p, z], roughness)
+        u = ca.fmin(ca.fmax(planned + gain @ (state - reference), problem.input_lower), problem.input_upper)
+        transit_next = dead_time.following(in_transit, u)
     else:
-        x_next = model.dynamics.advance(program, x, u, p, z)
-    margins = problem.transition_margins(program, [x, u, p, z, previous], x_next, p_next)
-    return Tape(inputs, ca.vertcat(roughness, x_next, u, margins), program)
+        in_transit, arriving = dead_time.arrival_symbols()
+        inputs = [roughness, x, previous, planned, p, p_next, arriving]
+        u = planned
+        transit_next = ca.SX(0, 1)
+    acting = dead_time.acting(in_transit, u)
+    z = model.dynamics.algebraic(program, x, acting, p)
+    if roughness.numel():
+        x_next, roughness = model.dynamics.integrate(program, [x, acting, p, z], roughness)
+    else:
+        x_next = model.dynamics.advance(program, x, acting, p, z)
+    start = [x, u, p, z, ca.vertcat(previous, in_transit)]
+    margins = problem.transition_margins(program, start, x_next, p_next)
+    return Tape(inputs, ca.vertcat(roughness, transit_next, x_next, u, margins), program)

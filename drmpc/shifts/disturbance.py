@@ -25,7 +25,7 @@ def revealed_disturbance(plan: Plan, x_next: Array, uncertainty: Uncertainty, sa
         )
     model = plan.problem.model
     entries = _drawn_entries(model, uncertainty)
-    u = _applied_input(plan)
+    u = plan.acting_input
     typical = samples[:_TYPICAL_SAMPLES]
     nudges = _NUDGE * np.where(np.ptp(typical, axis=0) > 0, typical.std(axis=0), 1.0)
     offsets = np.column_stack([np.zeros(len(nudges)), np.diag(nudges)])
@@ -52,12 +52,9 @@ def realised_margins(plan: Plan, x_next: Array, uncertainty: Uncertainty, distur
     parameters = plan.parameters[:2].copy()
     parameters[:, _drawn_entries(plan.problem.model, uncertainty)] = disturbance
     at_start, at_end = parameters
-    return plan.problem.margins(plan.x, _applied_input(plan), x_next, at_start, at_end, plan.last_input)
+    u = plan.u if plan.applied_input is None else plan.applied_input
+    return plan.problem.margins(plan.x, u, x_next, at_start, at_end, plan.last_input, plan.acting_input)
 
 
 def _drawn_entries(model: Model, uncertainty: Uncertainty) -> list[int]:
     return [entry for name in uncertainty.per_step for entry in range(model.np)[model.parameters[name]]]
-
-
-def _applied_input(plan: Plan) -> Array:
-    return plan.u if plan.applied_input is None else plan.applied_input

@@ -108,7 +108,8 @@ class Planner:
         age = failed.step - last.step
         if age >= len(last.inputs):
             return failed.last_input
-        return last.policy.input_at(age, x, problem.input_lower, problem.input_upper)
+        whole_state = np.concatenate([x, failed.in_transit])
+        return last.policy.input_at(age, whole_state, problem.input_lower, problem.input_upper)
 
 
 class BatchActor:

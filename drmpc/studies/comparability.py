@@ -65,7 +65,7 @@ def _same_model(reference: Loop, other: Loop) -> bool:
     if model is reference.plant.model:
         return True
     x, u, p = _points(reference)
-    if (model.nx, model.nu) != (len(x), len(u)):
+    if (model.nx, model.nu) != (len(x), len(u)) or model.delay != reference.plant.model.delay:
         return False
     expected = reference.plant.model.step(x, u, p)
     found = model.step(x, u, _points(other).p)
@@ -76,7 +76,10 @@ def _same_model(reference: Loop, other: Loop) -> bool:
 def cost_classes(loops: Mapping[str, Loop]) -> dict[str, int]:
     """A number for each controller. Costs can be compared where the numbers are equal."""
     x, u, _ = _points(next(iter(loops.values())))
-    costs = {name: loop.plant.problem.stage_cost(x, u, _points(loop).p) for name, loop in loops.items()}
+    costs = {
+        name: loop.plant.problem.stage_cost(x, u, _points(loop).p, acting_input=u)
+        for name, loop in loops.items()
+    }
     classes = {}
     for name, own in costs.items():
         same = [np.allclose(own, other, rtol=_ROUND_OFF, atol=0, equal_nan=True) for other in costs.values()]

@@ -15,7 +15,8 @@ class Steps(NamedTuple):
     """The steps of some episodes. Each array is (entry, step, episode)."""
 
     x: Array  # At the start
-    u: Array
+    u: Array  # As commanded
+    acting: Array
     x_next: Array
     p: Array
     p_next: Array
@@ -57,11 +58,13 @@ def drop_discretisation(plant: Plant, margins: Array, steps: Steps, substeps: In
     tolerances = round_off_tolerances(problem)[plant.judged, None]
     x = steps.x[:, chosen]
     u = steps.u[:, chosen]
+    acting = steps.acting[:, chosen]
     p = steps.p[:, chosen]
     foreseen = steps.x_next.copy()
-    foreseen[:, chosen] = _planned_step(plant, x, u, p, None if substeps is None else substeps[chosen])
+    foreseen[:, chosen] = _planned_step(plant, x, acting, p, None if substeps is None else substeps[chosen])
     before = inputs_before(problem, steps.u)[:, chosen]
-    planned = problem.margins(x, u, foreseen[:, chosen], p, steps.p_next[:, chosen], before)[plant.judged]
+    p_next = steps.p_next[:, chosen]
+    planned = problem.margins(x, u, foreseen[:, chosen], p, p_next, before, acting)[plant.judged]
 
     forgiven = np.zeros_like(violates)
     forgiven[:, chosen] = (planned <= tolerances) & (tolerances > 0)
@@ -86,10 +89,11 @@ def _planned_step(plant: Plant, x: Array, u: Array, p: Array, substeps: Indices 
 def _effect(plant: Plant, steps: Steps, chosen: Mask) -> Array:
     """How far what the controller did not know moved the margins of the `chosen` steps, (row, chosen)."""
     u = steps.u[:, chosen]
+    acting = steps.acting[:, chosen]
 
     def margins_from(x: Array, p: Array) -> Array:
         x = x[:, chosen]
         p = p[:, chosen]
-        return plant.problem.margins(x, u, plant.model.step(x, u, p), p, p, u)[plant.judged]
+        return plant.problem.margins(x, u, plant.model.step(x, acting, p), p, p, u, acting)[plant.judged]
 
     return np.abs(margins_from(steps.x, steps.p) - margins_from(steps.told_x, steps.told_p))

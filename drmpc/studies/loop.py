@@ -17,7 +17,7 @@ from drmpc.studies.episode_draws import EpisodeDraws, EpisodeSampler
 from drmpc.studies.forgiven import Steps, drop_discretisation, drop_round_off
 from drmpc.studies.handover import ERROR_NOT_HANDED, NEEDS_EXACT_STATE
 from drmpc.studies.observer import Observer, Sensing, live_columns
-from drmpc.studies.plant import Plant
+from drmpc.studies.plant import Plant, inputs_acting
 
 
 class _Paths(NamedTuple):
@@ -82,7 +82,8 @@ class Loop:
         taken = np.isfinite(x[:, :-1]).all(axis=0) & np.isfinite(u).all(axis=0)
         stepped = x.copy()
         if taken.any():
-            following = self.plant.step(x[:, :-1][:, taken], u[:, taken], p[:, taken])
+            acting = inputs_acting(self.plant.problem, u)
+            following = self.plant.step(x[:, :-1][:, taken], acting[:, taken], p[:, taken])
             stepped[:, 1:][:, taken] = np.where(np.isfinite(following).all(axis=0), following, np.nan)
         margins, costs = self.plant.judge(x, u, p, self.sampler.parameters(drawn, known[1:]))
         return stepped.T, margins.T, costs.T
@@ -126,21 +127,27 @@ class Loop:
         live = np.arange(count)
         now = drawn.x0
         applied = np.repeat(plant.problem.initial_input[:, None], count, axis=1)
+        acting = np.repeat(plant.problem.initial_acting[:, None], count, axis=1)
+        in_transit = np.repeat(plant.problem.initial_transit[:, None], count, axis=1)
         for step in range(steps):
-            state, errors = observer.look(step, now, applied, live_columns(p[:, step], live), live)
-            live, now, state = _where_finite(state, live, now, state)
+            state, errors = observer.look(step, now, applied, acting, live_columns(p[:, step], live), live)
+            live, now, state, in_transit = _where_finite(state, live, now, state, in_transit)
             if not len(live):
                 break
             given[:, step, live] = state
 
             applied = actor.act(step, state, live, errors)
-            live, now, applied = _where_finite(applied, live, now, applied)
+            live, now, applied, in_transit = _where_finite(applied, live, now, applied, in_transit)
             if not len(live):
                 break
             u[:, step, live] = applied
 
-            now = plant.step(now, applied, live_columns(p[:, step], live))
-            live, now, applied = _where_finite(now, live, now, applied)
+            acting = plant.model.dead_time.acting(in_transit, applied)
+            in_transit = plant.model.dead_time.following(in_transit, applied)
+            now = plant.step(now, acting, live_columns(p[:, step], live))
+            live, now, applied, acting, in_transit = _where_finite(
+                now, live, now, applied, acting, in_transit
+            )
             if not len(live):
                 break
             x[:, step + 1, live] = now
@@ -156,7 +163,8 @@ class Loop:
         told_x = true_x.copy()
         told_x[self.plant.seen] = paths.given
         told_p = np.broadcast_to(known[:-1].T[:, :, None], p.shape)
-        steps = Steps(true_x, paths.u, paths.x[:, 1:], p, p_next, told_x, told_p)
+        acting = inputs_acting(self.plant.problem, paths.u)
+        steps = Steps(true_x, paths.u, acting, paths.x[:, 1:], p, p_next, told_x, told_p)
         drop_round_off(self.plant, margins, steps)
         drop_discretisation(self.plant, margins, steps, None if substeps is None else substeps.T)
         return margins, costs

@@ -63,15 +63,20 @@ class Observer:
             guesses = (drawn.x0 - drawn.errors[0])[plant.seen]
             self._updates = [sensing.estimator.start(guess.copy()) for guess in guesses.T]
 
-    def look(self, step: int, x: Array, u: Array, p: Array, live: Indices) -> tuple[Array, dict[int, Told]]:
-        """The states that the controller is given, and by episode what else it is told."""
+    def look(
+        self, step: int, x: Array, u: Array, acting: Array, p: Array, live: Indices
+    ) -> tuple[Array, dict[int, Told]]:
+        """The states that the controller is given, and by episode what else it is told.
+
+        `u` was commanded in the step before, and `acting` acted in it.
+        """
         sensor = self._sensing.sensor
         pilot = self._sensing.pilot
         error = live_columns(self._drawn.errors[step], live)
         if sensor is None:
             return (x - error)[self._seen], {}
 
-        y = sensor.read(x, u, p) + live_columns(self._drawn.noise[step], live)
+        y = sensor.read(x, acting, p) + live_columns(self._drawn.noise[step], live)
         told = {} if pilot is None else dict.fromkeys(live.tolist(), Told(pilot.at(step), {}))
         if self._sensing.estimator is None:
             readings = [sensor.layout.labels.index(label) for label in self._labels]

@@ -64,7 +64,7 @@ class Plant:
         return [self.problem.rows[row] for row in np.flatnonzero(is_late)]
 
     def step(self, x: Array, u: Array, p: Array) -> Array:
-        """The next states, (nx, n), free of the controller's integration error."""
+        """The next states, (nx, n), under the inputs `u` that act, free of the controller's integration error."""
         if self._function is not None:
             points = zip(x.T, u.T, p.T, strict=True)
             with np.errstate(all="ignore"):
@@ -92,15 +92,16 @@ class Plant:
         problem = self.problem
         shape = u.shape[1:]
         u_before = _columns(inputs_before(problem, u))
+        acting = _columns(inputs_acting(problem, u))
         start = _columns(x[:, :-1])
         end = _columns(x[:, 1:])
         u = _columns(u)
         p = _columns(p)
 
         lost = ~np.isfinite(end).all(axis=0)
-        margins = problem.margins(start, u, end, p, _columns(p_next), u_before)[self.judged]
+        margins = problem.margins(start, u, end, p, _columns(p_next), u_before, acting)[self.judged]
         margins = np.where(lost, np.inf, margins)
-        costs = np.where(lost, np.nan, problem.stage_cost(start, u, p, u_before))
+        costs = np.where(lost, np.nan, problem.stage_cost(start, u, p, u_before, acting))
         return margins.reshape(len(margins), *shape), costs.reshape(shape)
 
 
@@ -108,6 +109,11 @@ def inputs_before(problem: ControlProblem, u: Array) -> Array:
     """For the inputs `u`, (nu, step, n), those of the step before."""
     first = np.broadcast_to(problem.initial_input[:, None, None], u[:, :1].shape)
     return np.concatenate([first, u[:, :-1]], axis=1)
+
+
+def inputs_acting(problem: ControlProblem, u: Array) -> Array:
+    """For the commanded inputs `u`, (nu, step, n), those that act in each step."""
+    return problem.model.dead_time.acting_along(problem.initial_transit, u)
 
 
 def _columns(paths: Array) -> Array:

@@ -17,7 +17,7 @@ from drmpc.results import withheld
 from drmpc.results.records import PlanFacts, Records
 from drmpc.studies.handover import unwrapped
 from drmpc.studies.loop import Loop
-from drmpc.studies.plant import inputs_before
+from drmpc.studies.plant import inputs_acting, inputs_before
 
 _COMPARED_STEPS = 20_000  # Two constraints that agree on so many steps of a study count as one.
 _SAME_MARGIN = 1e-9  # Relative to the row's largest margin
@@ -146,7 +146,13 @@ def _excesses(
     """By row, the margins of the `kept` steps, less the user's own tolerance."""
     before = inputs_before(problem, u)
     margins = problem.margins(
-        x[:, :-1][:, kept], u[:, kept], x[:, 1:][:, kept], p[:, kept], p_next[:, kept], before[:, kept]
+        x[:, :-1][:, kept],
+        u[:, kept],
+        x[:, 1:][:, kept],
+        p[:, kept],
+        p_next[:, kept],
+        before[:, kept],
+        inputs_acting(problem, u)[:, kept],
     )
     tolerances = problem.tolerances * problem.tolerance_given
     return dict(zip(problem.rows, margins - tolerances[:, None], strict=True))

@@ -166,6 +166,13 @@ def _equations_digest(loop: Loop) -> str:
     for problem in (loop.controller.problem, loop.plant.problem):
         model = problem.model
         digest.update(repr((model.nominal.tolist(), model.method, model.accuracy, model.substeps)).encode())
+        history = (
+            model.dead_time.delays,
+            problem.initial_input,
+            problem.initial_transit,
+            problem.initial_acting,
+        )
+        digest.update(_digest(*history).encode())
         costs = (problem.stage_function, problem.terminal_function)
         for function in (model.dynamics.f, model.dynamics.g, problem.row_function, *costs):
             with suppress(RuntimeError):  # A callback into Python has no such form. Stored steps check it.

@@ -151,6 +151,7 @@ def _states_covariance(loop: Loop) -> bool:
     problem = loop.plant.problem
     drawn = loop.sampler.take(range(1))
     u = problem.initial_input[:, None]
+    acting = problem.initial_acting[:, None]
     p = loop.sampler.parameters(drawn, problem.parameters_at(0, loop.sampler.steps))[:, 0]
-    _, errors = Observer(loop.sensing, loop.plant, drawn).look(0, drawn.x0, u, p, np.arange(1))
+    _, errors = Observer(loop.sensing, loop.plant, drawn).look(0, drawn.x0, u, acting, p, np.arange(1))
     return bool(errors)

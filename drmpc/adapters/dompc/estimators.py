@@ -112,8 +112,13 @@ class DoMpcEstimator(Frozen):
             model: The controller's model.
 
         Raises:
-            ValueError: If the estimator has other states or inputs, or another step.
+            ValueError: If the estimator has other states or inputs, or another step, or lacks a dead time.
         """
+        if model.delay and self.kind != "StateFeedback":
+            raise ValueError(
+                f"do-mpc's {self.kind} knows no dead time, and the model has {dict(model.delay)}; "
+                "use drmpc.ExtendedKalmanFilter"
+            )
         if self._dt is not None and not np.isclose(self._dt, model.dt, rtol=_SAME_STEP, atol=0):
             raise ValueError(
                 f"the estimator's t_step is {self._dt:g}, but the controller's step is {model.dt:g}. "

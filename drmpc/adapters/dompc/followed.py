@@ -127,16 +127,22 @@ class EchoProblem(ControlProblem):
         p: Values | None = None,
         p_next: Values | None = None,
         last_input: Values | None = None,
+        acting_input: Values | None = None,
     ) -> Array:
         before = self.initial_input if last_input is None else last_input
         following = self._echoed(x_next, u, p if p_next is None else p_next)
-        return super().margins(x, u, x_next, self._echoed(x, before, p), following, last_input)
+        return super().margins(x, u, x_next, self._echoed(x, before, p), following, last_input, acting_input)
 
     def stage_cost(
-        self, x: Values, u: Values, p: Values | None = None, last_input: Values | None = None
+        self,
+        x: Values,
+        u: Values,
+        p: Values | None = None,
+        last_input: Values | None = None,
+        acting_input: Values | None = None,
     ) -> Array:
         before = self.initial_input if last_input is None else last_input
-        return super().stage_cost(x, u, self._echoed(x, before, p), last_input)
+        return super().stage_cost(x, u, self._echoed(x, before, p), last_input, acting_input)
 
 
 def followed_problems(

@@ -26,7 +26,7 @@ class StateSpace:
             raise ValueError('support is an interval of margins, so it cannot be combined with space="state"')
         model = problem.model
         x, u, p, z = model.symbols()
-        margins = problem.row_function(x, u, p, z, ca.SX.sym("previous", model.nu))
+        margins = problem.row_function(x, u, p, z, 0)
         uncertain = (*uncertainty.constant, *uncertainty.per_step)
         drawn = [p[model.parameters[name]] for name in uncertain if name in model.parameters]
         self._tolerances = problem.tolerances * problem.tolerance_given

@@ -24,7 +24,7 @@ def _margins_along(trial: Trial, states: Array) -> Array:
     last_inputs = np.concatenate([first_input, inputs[:-1]])
     at_start = [draws.parameters(plan.parameters[step], step) for step in range(trial.steps)]
     at_end = [draws.parameters(plan.parameters[step + 1], step) for step in range(trial.steps)]
-    by_step = (states[:-1], inputs, states[1:], at_start, at_end, last_inputs)
+    by_step = (states[:-1], inputs, states[1:], at_start, at_end, last_inputs, trial.rollout.acting_inputs)
     margins = plan.problem.margins(*(np.concatenate(list(part), axis=1) for part in by_step))
     return margins.reshape(len(margins), trial.steps, -1)
 

@@ -60,6 +60,8 @@ def _check_structure(problem: ControlProblem, uncertainty: Uncertainty) -> None:
     model = problem.model
     if uncertainty.initial_state:
         raise _refusal("the state is measured exactly, so there is no initial_state uncertainty")
+    if model.delay:
+        raise _refusal("no input has a dead time (delay=)")
     if problem.profiles:
         raise _refusal("nothing has a profile")
     if len(problem.blocks) < problem.horizon:

@@ -73,7 +73,8 @@ def _describe(task: Task, culprit: Culprit) -> str:
 
 def _growth(task: Task) -> float:
     """How much a small difference between states grows over the horizon, at the present state."""
-    transition, _ = linearise(task.stages.problem.model, task.x, task.last_input, task.known[0])
+    model = task.stages.problem.model
+    transition, _ = linearise(model, task.x[: model.nx], task.last_input, task.known[0])
     if not np.isfinite(transition).all():
         return 0.0
     with np.errstate(over="ignore"):

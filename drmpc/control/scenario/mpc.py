@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from drmpc._shared.checks import count, finite_array, number, unknown_name
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.control.controller import BaseController
-from drmpc.control.plan import Plan, Status, clock
+from drmpc.control.plan import Plan, Status, clock, transit_after
 from drmpc.control.planning_data import declare
 from drmpc.control.scenario import sizing
 from drmpc.control.scenario.diagnosis import explain, remark
@@ -30,6 +30,7 @@ from drmpc.control.solvers.task import Task
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.drawn_names import check_not_drawn
+from drmpc.modeling.predictor import on_whole_state
 from drmpc.modeling.state_error import EstimatedConstants
 from drmpc.risk.sets.base import AmbiguitySet
 
@@ -46,7 +47,9 @@ class ScenarioMPC(BaseController):
         scenarios: How many. By default 20, or as many as there are weights, or all recorded rows if fewer.
         policy: "shared" for one input sequence, "feedback" for u = v + gain (x - mean x), or "recourse", under
             which the scenarios share only the first input.
-        gain: The feedback policy's, (nu, nx). By default the LQR gain at the first state of a run.
+        gain: The feedback policy's, (nu, nx). By default the LQR gain at the first state of a run. Under dead
+            time it acts on the state that is predicted for the input's arrival, unless it has further columns
+            for `plan.in_transit`.
         weights: Each scenario's weight in the cost. Constraints hold in all of them, whatever their weight.
         fresh: Whether each step has new scenarios, which `seed` and the clock fix.
         risk: In place of `scenarios`: the violation probability from which the scenario approach chooses them.
@@ -117,6 +120,7 @@ class ScenarioMPC(BaseController):
             )
         if not isinstance(policy, str) or policy not in POLICIES:
             raise ValueError(f"policy: {unknown_name(policy, POLICIES)}")
+        _check_horizon(problem)
         self._policy = POLICIES[policy]
         if gain is not None and not self._policy.has_gain:
             raise ValueError("gain is used only with policy='feedback'")
@@ -267,15 +271,18 @@ class ScenarioMPC(BaseController):
         weights = self._scenarios.weights
         x = problem.model.states.flatten("x", x)
         step, last_input = clock(problem, previous)
+        in_transit = transit_after(problem, previous)
         if guess is not None and previous is None:
             step = guess.step
             last_input = guess.last_input
+            in_transit = guess.in_transit
         known = problem.parameters_at(step, overrides=parameters)
 
         warm = self._warm_start(guess or previous, x, last_input, known)
         draws = self._scenarios_for(step, parameters)
         backoffs = problem.backoff_array(backoff)
-        task = Task(self._stages, self._policy, x, last_input, known, draws, weights, backoffs, warm.gain)
+        state = np.concatenate([x, in_transit]) if len(in_transit) else x
+        task = Task(self._stages, self._policy, state, last_input, known, draws, weights, backoffs, warm.gain)
         w = warm.shifted(weights) if guess is None else warm.w
         if inputs is not None:
             w = task.following(inputs, warm.substeps)
@@ -314,7 +321,7 @@ class ScenarioMPC(BaseController):
             self._policy, self._stages, len(self._scenarios.weights)
         ):
             if self._gain is not None:
-                warm = warm._replace(gain=self._gain.copy())
+                warm = warm._replace(gain=on_whole_state(model, self._gain, x, last_input, known[0]))
             if not model.refines and warm.substeps != model.substeps:
                 warm = warm._replace(substeps=model.substeps)
             return warm
@@ -334,24 +341,25 @@ class ScenarioMPC(BaseController):
 
     def _as_plan(self, task: Task, solution: Solution, step: int, iterations: int, warm: WarmStart) -> Plan:
         problem = self.problem
-        stages = self._stages
+        nx = problem.model.nx
         if solution.usable:
             states, policy = task.mean_policy(solution.w)
             message = remark(task, solution)
         else:
-            states = np.full((problem.horizon + 1, stages.nx), np.nan)
+            states = np.full((problem.horizon + 1, nx), np.nan)
             policy = None
             message = explain(task, solution)
         return Plan(
             problem=problem,
-            x=task.x,
+            x=task.x[:nx],
+            in_transit=task.x[nx:],
             status=solution.status,
             policy=policy,
             step=step,
             last_input=task.last_input,
             parameters=task.known,
             backoff=dict(zip(problem.rows, task.backoff, strict=True)),
-            states=states,
+            states=states[:, :nx],
             cost=solution.cost,
             message=message,
             margins=solution.margins,
@@ -376,7 +384,7 @@ class ScenarioMPC(BaseController):
             failed,
             status=Status.RECOVERY,
             policy=best.policy,
-            states=scenario_mean(solution.w, task.weights)[: self._stages.nx].T.copy(),
+            states=scenario_mean(solution.w, task.weights)[: self.problem.model.nx].T.copy(),
             cost=solution.cost,
             message=recovered.message,
             margins=solution.margins,
@@ -386,6 +394,15 @@ class ScenarioMPC(BaseController):
             solver=solution.solver,
             warm_start=warm._replace(w=recovered.next_start, substeps=solution.substeps, cuts=None),
         )
+
+
+def _check_horizon(problem: ControlProblem) -> None:
+    for name, delay in problem.model.delay.items():
+        if delay >= problem.horizon:
+            raise ValueError(
+                f"{name!r} acts after {delay} steps, so a plan over a horizon of {problem.horizon} never sees its "
+                f"effect; use a horizon well above {delay}"
+            )
 
 
 def _guessed_inputs(problem: ControlProblem, guess: ArrayLike) -> Array:

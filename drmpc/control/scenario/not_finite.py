@@ -50,7 +50,10 @@ def _name(iterate: Iterate, node: int, found: Mask) -> str:
     if is_source.any():
         entry = int(is_source.argmax())
     model = stages.problem.model
-    labels = [*model.states.labels, *model.inputs.labels]
+    labels = [
+        *model.states.labels,
+        *(model.inputs.labels[index] for index in [*model.dead_time.entries, *range(model.nu)]),
+    ]
     return f"the equation of {labels[entry]!r}"
 
 
@@ -58,8 +61,7 @@ def _equations(iterate: Iterate, node: int) -> Array:
     stages = iterate.task.stages
     model = stages.problem.model
     point = iterate.point[:, node]
-    x = point[: stages.nx]
-    u = point[stages.n : stages.m]
+    x, u = iterate.task.model_arguments(point)
     parameters = point[stages.m : stages.m + model.np]
     with SYMBOLIC_LOCK:
         return model.dynamics.f(x, u, parameters, model.dynamics.guess).full().ravel()

@@ -1,7 +1,8 @@
 """A control problem as identical nodes, one for each step 0..H and scenario.
 
-A node's variables are w = (ξ, u), where ξ is the state, followed by the previous input if the problem uses
-it. Arrays are (entry, node), and node k × count + s is step k of scenario s.
+A node's variables are w = (ξ, u), where ξ is the whole state, followed by the previous input if the problem uses
+it. The whole state is the model's, followed by the inputs that a dead time holds in transit.
+Arrays are (entry, node), and node k × count + s is step k of scenario s.
 """
 
 import copy
@@ -62,6 +63,7 @@ class Stages:
     """Evaluates nodes into: the next ξ, the rows, the cost, its gradient, and the entries of `patterns`.
 
     Attributes:
+        nx: The size of the whole state.
         n: The size of ξ.
         m: The size of w.
         bound_rows: Whether the input bounds are rows too, as they are where inputs differ by scenario.
@@ -80,9 +82,9 @@ class Stages:
         model = problem.model
         self.problem = problem
         self.horizon = problem.horizon
-        self.nx = model.nx
+        self.nx = model.nx + model.dead_time.size
         self.nu = model.nu
-        self.n = model.nx + (model.nu if problem.uses_previous else 0)
+        self.n = self.nx + (model.nu if problem.uses_previous else 0)
         self.m = self.n + model.nu
         self.bound_rows = bound_rows
         self.has_cost = has_cost
@@ -173,19 +175,23 @@ class Stages:
         x, u, p, _ = problem.model.symbols()
         _, before, arrival, _ = problem.model.symbols()
         weight = ca.SX.sym("weight")
-        z = dynamics.algebraic(program, x, u, p)
-        following = dynamics.advance(program, x, u, p, z)
-        here = (x, u, p, z, before if problem.uses_previous else 0)
+        dead_time = problem.model.dead_time
+        in_transit = ca.SX.sym("in_transit", dead_time.size)
+        state = ca.vertcat(x, in_transit)
+        acting = dead_time.acting(in_transit, u)
+        z = dynamics.algebraic(program, x, acting, p)
+        following = ca.vertcat(dynamics.advance(program, x, acting, p, z), dead_time.following(in_transit, u))
+        here = (x, u, p, z, ca.vertcat(before if problem.uses_previous else ca.SX.zeros(self.nu), in_transit))
         ends = (
             problem.row_function(*here),
-            problem.row_function(x, u, arrival, dynamics.algebraic(program, x, u, arrival), 0),
+            problem.row_function(x, u, arrival, dynamics.algebraic(program, x, acting, arrival), 0),
         )
         rows = [ends[offset][row] for row, offset in enumerate(problem.offsets)]
         rows += [bound.sign * (u[bound.entry] - bound.limit) for bound in self._bounds]
         share = weight if self.has_cost else ca.SX(0)
         return Expressions(
             program=program,
-            w=ca.vertcat(x, before, u) if problem.uses_previous else ca.vertcat(x, u),
+            w=ca.vertcat(state, before, u) if problem.uses_previous else ca.vertcat(state, u),
             data=ca.vertcat(p, arrival, weight),
             following=ca.vertcat(following, u) if problem.uses_previous else following,
             rows=ca.vertcat(ca.SX(0, 1), *rows),

@@ -34,7 +34,7 @@ class Task:
     Attributes:
         stages: The problem as nodes.
         policy: How inputs may differ by scenario.
-        x: The state, (nx,).
+        x: The whole state, (nx,). Like every nx here, that counts the inputs in transit.
         last_input: The input that was applied before, (nu,).
         known: The known parameters, (H + 1, np).
         draws: The scenarios.
@@ -107,13 +107,26 @@ class Task:
         np.minimum(inputs, stages.problem.input_upper, out=inputs)
         return states, Policy(inputs) if self.gain is None else Policy(inputs, self.gain.copy(), states)
 
+    def first_states(self) -> Array:
+        """Each scenario's whole state at step 0, (nx, count). The inputs in transit are known exactly."""
+        errors = self.draws.initial_state
+        states = self.x[:, None].repeat(errors.shape[1], axis=1)
+        states[: len(errors)] += errors
+        return states
+
+    def model_arguments(self, w: Array) -> tuple[Array, Array]:
+        """The model's own state and the input that acts on it, from variables `w`, (m, ...)."""
+        stages = self.stages
+        model = stages.problem.model
+        return w[: model.nx], model.dead_time.acting(w[model.nx : stages.nx], w[stages.n : stages.m])
+
     def conform(self, w: Array) -> Array:
         """Make a guess (m, H + 1, count) start at the state and follow the policy, in place."""
         stages = self.stages
         problem = stages.problem
         x = w[: stages.nx]
         u = w[stages.n :]
-        np.add(self.x[:, None], self.draws.initial_state, out=x[:, 0])
+        x[:, 0] = self.first_states()
         if self.policy.has_recourse:
             u[:, 0] = u[:, 0, :1]
         if self.gain is None:
@@ -133,7 +146,7 @@ class Task:
         """The present state and the input `u` at every node."""
         stages = self.stages
         w = np.empty((stages.m, stages.horizon + 1, self.count))
-        w[: stages.nx] = (self.x[:, None] + self.draws.initial_state)[:, None]
+        w[: stages.nx] = self.first_states()[:, None]
         w[stages.n :] = u[:, None, None]
         return self.conform(w)
 
@@ -167,21 +180,21 @@ class Task:
         u = true[stages.n :]
         with np.errstate(all="ignore"):
             for step in range(stages.horizon):
-                following = model.step_tape(x[:, step], u[:, step], parameters[:, step], substeps=substeps)
-                x[:, step + 1] = following
+                arguments = self.model_arguments(true[:, step])
+                x[: model.nx, step + 1] = model.step_tape(*arguments, parameters[:, step], substeps=substeps)
+                x[model.nx :, step + 1] = model.dead_time.following(x[model.nx :, step], u[:, step])
                 if self.gain is not None:
-                    u[:, step + 1] += self.gain @ (following - w[: stages.nx, step + 1])
+                    u[:, step + 1] += self.gain @ (x[:, step + 1] - w[: stages.nx, step + 1])
         if stages.problem.uses_previous:
             true[stages.nx : stages.n, 1:] = u[:, :-1]
         return true
 
     def discretisation_error(self, w: Array, substeps: int) -> float:
         """The largest relative change of any step of `w` when the substeps are doubled."""
-        stages = self.stages
-        model = stages.problem.model
-        nodes = np.concatenate([w[: stages.nx, :-1], w[stages.n :, :-1], self.node_data[: model.np, :-1]])
+        model = self.stages.problem.model
+        nodes = np.concatenate([*self.model_arguments(w[:, :-1]), self.node_data[: model.np, :-1]])
         nodes = nodes.reshape(len(nodes), -1)
         coarse = model.step_tape.evaluate(nodes, substeps)
         fine = model.step_tape.evaluate(nodes, 2 * substeps)
         noise = 0.0 if model.integrator is None else model.integrator.step_noise(nodes)
-        return float(misfit(nodes[: stages.nx], coarse, fine, along=1, noise=noise).max())
+        return float(misfit(nodes[: model.nx], coarse, fine, along=1, noise=noise).max())

@@ -53,10 +53,15 @@ class Judge:
         """From a replay of `policy` on the scenarios, in which feedback saturates."""
         task = self._task
         stages = task.stages
-        rollout = Rollout(stages.problem, task.x, policy, task.draws, task.known, task.last_input, substeps)
+        model = stages.problem.model
+        x, in_transit = np.split(task.x, [model.nx])
+        rollout = Rollout(
+            stages.problem, x, policy, task.draws, task.known, task.last_input, substeps, in_transit
+        )
         w = task.constant_guess(task.last_input)
         inputs = rollout.inputs.transpose(1, 0, 2)
-        w[: stages.nx] = rollout.states.transpose(1, 0, 2)
+        w[: model.nx] = rollout.states.transpose(1, 0, 2)
+        w[model.nx : stages.nx] = model.dead_time.transit_along(in_transit, inputs)
         w[stages.n :, :-1] = inputs
         w[stages.n :, -1] = inputs[:, -1]
         if stages.problem.uses_previous:

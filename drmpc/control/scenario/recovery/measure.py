@@ -89,6 +89,6 @@ def _input_span(stages: Stages, row_gains: Array, distance: Array) -> Array:
 def _involves_state(stages: Stages) -> Mask:
     """(row,)"""
     involves = np.zeros(len(stages.names), dtype=bool)
-    moved = stages.problem.influence.of_state(np.ones(stages.nx, dtype=bool), 1, feedback=False)
+    moved = stages.problem.influence.of_state(np.ones(stages.problem.model.nx, dtype=bool), 1, feedback=False)
     involves[: stages.own_rows] = moved[:, 0] | (stages.problem.offsets == 1)
     return involves
