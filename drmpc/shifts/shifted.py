@@ -12,10 +12,10 @@ from drmpc._shared.types import Array
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.expressions.layout import by_name, spread
-from drmpc.modeling.recorded import SCENARIO, Key
+from drmpc.modeling.moments import Moments, group_places, group_values, moments
+from drmpc.modeling.moments import pooled_samples as pooled_samples
+from drmpc.modeling.recorded import Key
 
-_MOMENT_SAMPLES = 50_000  # A mean is then right to about 0.005 standard deviations.
-_LEAST_TRAJECTORIES = 100  # However long they are, since their steps may depend on each other.
 _SEED_RANGE = 2**63
 
 Size = float | Mapping[str, ArrayLike]
@@ -160,7 +160,7 @@ class Shifted(Uncertainty):
         self._base = base
         self._shift = settings
         self._whole = whole
-        self._moments: dict[str, tuple[Array, Array]] = {}
+        self._moments: dict[str, Moments] = {}
 
     def __repr__(self) -> str:
         changes = self._shift.changes()
@@ -192,11 +192,11 @@ class Shifted(Uncertainty):
     def _moved(self, model: Model, draws: Draws, group: str, rng: np.random.Generator) -> Array:
         """One group of the draws, shifted. A value x becomes centre + spread · stretch · (x − centre) + mean · sd."""
         settings = self._shift
-        values = _values(draws, group).copy()
+        values = group_values(draws, group).copy()
         # Each kind of shift has its own stream, so that a sweep over one leaves the others' draws alone.
         tail_rng, outlier_rng = map(np.random.default_rng, rng.integers(_SEED_RANGE, size=2))
         places = {
-            name: at for name, at in self._places(model, draws, group).items() if name in settings.names
+            name: at for name, at in group_places(self, model, draws, group).items() if name in settings.names
         }
         if not values.size or not places:
             return values
@@ -221,39 +221,12 @@ class Shifted(Uncertainty):
             values[..., at, :] = moved
         return values
 
-    def _places(self, model: Model, draws: Draws, group: str) -> dict[str, list[int]]:
-        """The rows of each name in the group's array of draws."""
-        if group == "initial_state":
-            return {name: list(range(model.nx)[model.states[name]]) for name in self.initial_state}
-        names = self.constant if group == "constant" else self.per_step
-        drawn = draws.constant_index if group == "constant" else draws.per_step_index
-        return {
-            name: [drawn.index(entry) for entry in range(model.np)[model.parameters[name]]] for name in names
-        }
-
-    def _moments_of(self, model: Model, group: str) -> tuple[Array, Array]:
+    def _moments_of(self, model: Model, group: str) -> Moments:
         """The mean and the standard deviation of each entry. The seed is fixed, so the cache changes nothing."""
         key = f"{group} {model.states.labels} {model.parameters.labels}"
         if key not in self._moments:
-            values = pooled_samples(self._whole, model, group, _MOMENT_SAMPLES)
-            self._moments[key] = (values.mean(axis=1), values.std(axis=1))
+            self._moments[key] = moments(self._whole, model, group)
         return self._moments[key]
-
-
-def pooled_samples(uncertainty: Uncertainty, model: Model, group: str, count: int) -> Array:
-    """About `count` samples of one group, (entry, sample), pooled over the steps of recorded trajectories."""
-    if group != "per_step":
-        return _values(uncertainty.draw(model, max(count, _LEAST_TRAJECTORIES), 0, rng=0), group)
-    recorded = uncertainty.tables.get(SCENARIO, {})
-    steps = min((data.shape[1] for (kind, _), data in recorded.items() if kind == group), default=1)
-    draws = uncertainty.draw(model, max(count // steps, _LEAST_TRAJECTORIES), steps, rng=0)
-    return np.concatenate(list(draws.per_step), axis=1)
-
-
-def _values(draws: Draws, group: str) -> Array:
-    return {"constant": draws.constant, "per_step": draws.per_step, "initial_state": draws.initial_state}[
-        group
-    ]
 
 
 def _student_stretch(tails: float | None, shape: tuple[int, ...], rng: np.random.Generator) -> Array | float:

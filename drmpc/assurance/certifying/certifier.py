@@ -78,7 +78,7 @@ class Certifier:
         self._states = StateSpace(problem, uncertainty, requirement) if requirement.space == "state" else None
         check_profiles(problem, uncertainty)
         check_independent(uncertainty)
-        self._margins = MarginReader(requirement)
+        self._margins = MarginReader(requirement, uncertainty)
         self._coverages: Cache[tuple[object, ...], Coverage] = Cache(_KEPT)
         self._holdouts: Cache[tuple[object, ...], Holdout] = Cache(_KEPT)
 
@@ -103,7 +103,7 @@ class Certifier:
                 samples=self.samples,
                 seed=self.seed,
                 tuning=tuning,
-                also_used=also_used,
+                also_used=(*also_used, *self._margins.set_aside),
             ),
         )
 

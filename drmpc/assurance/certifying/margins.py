@@ -9,7 +9,9 @@ from drmpc._shared.types import Array, Mask
 from drmpc.assurance.certifying.draw_counts import count_draws, over_whole_steps
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
-from drmpc.modeling import ControlProblem
+from drmpc.control.planning_data import PlanningData, UsedRows
+from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.moments import rows_for_moments
 from drmpc.modeling.round_off import is_negligible, is_round_off, round_off_tolerances
 from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
@@ -22,10 +24,17 @@ class MarginReader:
 
     Args:
         requirement: Gives the support of each margin, and where the ambiguity set sits.
+        uncertainty: What is sampled.
+
+    Attributes:
+        set_aside: The recorded rows that have a say in the ambiguity set, and so must not certify.
     """
 
-    def __init__(self, requirement: Requirement) -> None:
+    def __init__(self, requirement: Requirement, uncertainty: Uncertainty) -> None:
         self._requirement = requirement
+        sizes = requirement.ambiguity.shift_sizes if requirement.space == "draws" else None
+        rows = {} if sizes is None or requirement.confidence is None else rows_for_moments(uncertainty)
+        self.set_aside: PlanningData = (UsedRows(uncertainty, rows),) if rows else ()
         self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
 
     def read(

@@ -26,6 +26,10 @@ def describe(requirement: Requirement, entries: MarginTable, entry: int, name: s
             "The set sits on the state at each step, and not on each draw. "
             "For the joint risk it sits on the largest margin."
         )
+    sizes = requirement.ambiguity.shift_sizes
+    if sizes is not None:
+        counts = entries.draws if entries.on_draws else None
+        return sizes.describe(name, step, None if counts is None else int(counts.per_entry[entry]))
     if entries.draws is None:
         return "The set sits on each margin as a whole, and not on each of the disturbances behind it."
     covered = _covered(requirement, entries, entry, int(entries.draws.per_entry[entry]), name, step)

@@ -97,6 +97,7 @@ class MarginTable:
         draws: The draws behind the margins, where those come from rollouts.
         on_draws: Whether the ambiguity set sits on each of those draws, and not on the margin.
         most_samples: The most samples that could be asked for in place of these, if there is a limit.
+        lowest: (entry, sample): the least margins over the shifts of a set that needs them. `values` has the largest.
     """
 
     values: Array
@@ -107,6 +108,7 @@ class MarginTable:
     draws: DrawCounts | None = None
     on_draws: bool = False
     most_samples: int | None = None
+    lowest: Array | None = None
 
     @cached_property
     def summary(self) -> Summary:
@@ -197,7 +199,8 @@ class MarginTable:
         ends[:, 0] += np.minimum(shifts, 0)
         ends[:, 1] += np.maximum(shifts, 0)
         draws = None if self.draws is None else self.draws.per_entry[chosen]
-        return self._set_bounds(ambiguity, values, shifts, ends, delta, draws)
+        lowest = None if self.lowest is None else self.lowest[chosen, samples]
+        return self._set_bounds(ambiguity, values, shifts, ends, delta, draws, lowest)
 
     def _set_bounds(
         self,
@@ -207,8 +210,11 @@ class MarginTable:
         ends: Array,
         delta: float | None,
         draws: Indices | None,
+        lowest: Array | None = None,
     ) -> MarginBounds:
-        if self.on_draws and draws is not None:
+        if lowest is not None and draws is not None:
+            bounds = ambiguity.enclosed_bounds(lowest, values, limits, ends, delta, np.maximum(draws, 1))
+        elif self.on_draws and draws is not None:
             bounds = ambiguity.composed_bounds(values, limits, ends, delta, np.maximum(draws, 1))
         else:
             bounds = ambiguity.margin_bounds(values, limits, ends, delta)
@@ -264,8 +270,11 @@ class MarginTable:
             chosen: The entries.
             units: By what each is divided.
         """
-        values = self.values[:, self.independent(self.strides[chosen].max())]
-        largest, ends = self._largest_margin(values, chosen, units)
+        samples = self.independent(self.strides[chosen].max())
+        largest, ends = self._largest_margin(self.values[:, samples], chosen, units)
+        lowest = None
+        if self.lowest is not None:
+            lowest = self._largest_margin(self.lowest[:, samples], chosen, units)[0][None]
         return MarginTable(
             largest[None],
             ends[None],
@@ -276,6 +285,7 @@ class MarginTable:
             else self.draws._replace(per_entry=np.array([self.draws.in_all])),
             on_draws=self.on_draws,
             most_samples=self.most_samples or MOST_MARGINS // len(self.values),
+            lowest=lowest,
         )
 
     def _largest_margin(self, values: Array, chosen: Indices, units: Array) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.covered_shifts import CoveredShifts, shifts_within
 from drmpc.risk.sets.dual_forms import DualForms
+from drmpc.risk.sets.shift_sizes import ShiftSizes
 from drmpc.risk.sets.witness import FittedWitness, Witness
 from drmpc.risk.statistics.bounds import binomial_bound, fitting_slack, split
 
@@ -181,6 +182,14 @@ class AmbiguitySet(ABC):
         """The set that `space="state"` puts on the largest margin, for the joint risk."""
         return self
 
+    def on_draw(self, name: str) -> "AmbiguitySet":
+        """The set to which `ShiftMonitor` holds one quantity, where the set sits on the draws.
+
+        Args:
+            name: The quantity.
+        """
+        return self
+
     def check_provable(self, support: Support) -> None:
         """Raise a `ValueError` if only the trivial bound can be proven.
 
@@ -288,6 +297,37 @@ class AmbiguitySet(ABC):
             ValueError: Unless the set `composes`.
         """
         raise ValueError(f'{self!r} does not carry over from draws to a margin; use space="margin"')
+
+    def inflate(self, probability: Array, draws: Indices | int = 1) -> Array | None:
+        """The worst probability of an event, if it is a rising function of that at the centre alone; else None.
+
+        With it, samples need only be counted. Under `shift_sizes` it speaks of each sample's worst margin.
+
+        Args:
+            probability: That of the event at the centre.
+            draws: How many independent draws decide the event, each of which may shift within the set.
+        """
+        return probability if self.is_point else None
+
+    @property
+    def shift_sizes(self) -> ShiftSizes | None:
+        """How far the set moves each draw, or None. On the draws, bounds then get each sample's worst margin."""
+        return None
+
+    def enclosed_bounds(
+        self, lowest: Array, highest: Array, limits: Array, ends: Array, delta: float | None, draws: Indices
+    ) -> MarginBounds:
+        """As `composed_bounds`, from both ends of each sample's margin over the `shift_sizes`.
+
+        Args:
+            lowest: (entry, sample).
+            highest: (entry, sample).
+            limits: As in `margin_bounds`.
+            ends: As in `margin_bounds`.
+            delta: As in `margin_bounds`.
+            draws: As in `composed_bounds`.
+        """
+        return self.composed_bounds(highest, limits, ends, delta, draws)
 
     def fit_margins(self, margins: Array, bandwidth: float) -> "AmbiguitySet":
         """The very set that `margin_bounds` covered with confidence.

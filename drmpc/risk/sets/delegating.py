@@ -12,6 +12,7 @@ from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet, Bracket, Form, MarginBounds
 from drmpc.risk.sets.covered_shifts import CoveredShifts
 from drmpc.risk.sets.dual_forms import DualForms
+from drmpc.risk.sets.shift_sizes import ShiftSizes
 from drmpc.risk.sets.witness import FittedWitness
 
 
@@ -57,6 +58,9 @@ class DelegatingSet(AmbiguitySet):
 
     def on_margins(self) -> AmbiguitySet:
         return self.stands_for().on_margins()
+
+    def on_draw(self, name: str) -> AmbiguitySet:
+        return self.stands_for().on_draw(name)
 
     def solve(self, samples: Samples, loss: Loss, support: Support, slack: float = 0.0) -> Bracket:
         return self.stands_for().solve(samples, loss, support, slack)
@@ -110,6 +114,18 @@ class DelegatingSet(AmbiguitySet):
         self, margins: Array, limits: Array, ends: Array, delta: float | None, draws: Indices
     ) -> MarginBounds:
         return self.stands_for().composed_bounds(margins, limits, ends, delta, draws)
+
+    def inflate(self, probability: Array, draws: Indices | int = 1) -> Array | None:
+        return self.stands_for().inflate(probability, draws)
+
+    @property
+    def shift_sizes(self) -> ShiftSizes | None:
+        return self.stands_for().shift_sizes
+
+    def enclosed_bounds(
+        self, lowest: Array, highest: Array, limits: Array, ends: Array, delta: float | None, draws: Indices
+    ) -> MarginBounds:
+        return self.stands_for().enclosed_bounds(lowest, highest, limits, ends, delta, draws)
 
     def fit_margins(self, margins: Array, bandwidth: float) -> AmbiguitySet:
         return self.stands_for().fit_margins(margins, bandwidth)
