@@ -60,7 +60,8 @@ class PolicyCaller:
         else:
             values = self._one_by_one([policies[index] for index in alive.tolist()], x.T[alive], extras)
         u[:, alive] = np.where(np.isfinite(values), values, np.nan)
-        return np.clip(u, problem.input_lower[:, None], problem.input_upper[:, None])
+        saturated = np.clip(u, problem.input_lower[:, None], problem.input_upper[:, None])
+        return problem.whole_inputs(_RESULT, saturated.T).T
 
     def check_no_memory(self, policy: UserPolicy, x: Array, u: Array, extras: Mapping[str, object]) -> None:
         """One integrator shared by all samples would give a certificate for no real controller."""

@@ -15,10 +15,11 @@ from drmpc.modeling.blocks import blocks_over, given_blocks
 from drmpc.modeling.constraints import Constraint, Row
 from drmpc.modeling.dead_time import read_past
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
-from drmpc.modeling.expressions.layout import Layout, by_name, interval, spread
+from drmpc.modeling.expressions.layout import by_name, interval, spread
 from drmpc.modeling.expressions.symbols import UserFunction, closed_function, concatenated, depends
 from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.influence import Influence
+from drmpc.modeling.integer import checked_whole, whole_bounds
 from drmpc.modeling.limits import plain_limits, tolerances
 from drmpc.modeling.lqr import Riccati
 from drmpc.modeling.model import Model
@@ -45,6 +46,7 @@ class ControlProblem(Frozen):
         terminal_cost: A function of `v` without inputs, or a `Riccati`.
         constraints: By name, a function of `v` that returns comparisons, or a `Constraint`.
         input_bounds: By input, (lower, upper), where None is no bound. They are always met, and are no rows.
+            Those of an integer input move in to the nearest whole numbers.
         state_bounds: By state, output or algebraic variable, (lower, upper).
         input_rate_costs: By input, the weight of its squared change per step.
         input_rate_bounds: By input, (lower, upper) for its change per step.
@@ -157,7 +159,7 @@ class ControlProblem(Frozen):
         )
         self.imported_profiles: frozenset[str] = frozenset()
 
-        self.input_lower, self.input_upper = _input_bounds(model.inputs, input_bounds)
+        self.input_lower, self.input_upper = _input_bounds(model, input_bounds)
         self._set_history(initial_input, past_inputs)
 
         symbols = ProblemSymbols(model)
@@ -179,8 +181,9 @@ class ControlProblem(Frozen):
         dead_time = self.model.dead_time
         at_rest = np.clip(0.0, self.input_lower, self.input_upper)
         given = {} if initial_input is None else initial_input
-        earlier = inputs.flatten("initial_input", given, default=at_rest)
+        earlier = self.whole_inputs("initial_input", inputs.flatten("initial_input", given, default=at_rest))
         past = read_past(past_inputs, inputs, earlier, int(dead_time.delays.max()) + 1)
+        past = read_only(self.whole_inputs("past_inputs", past))
         self.initial_input = past[-1]
         self.initial_transit = read_only(past[-dead_time.lags, dead_time.entries])
         self.initial_acting = read_only(past[-1 - dead_time.delays, np.arange(inputs.size)])
@@ -333,6 +336,19 @@ class ControlProblem(Frozen):
     def _check_row_names(self, argument: str, names: Collection[str]) -> None:
         known_names(argument, names, dict.fromkeys(self.rows + self.groups))
 
+    def whole_inputs(self, argument: str, inputs: Array) -> Array:
+        """Inputs that come from elsewhere, without round-off in those that are integers.
+
+        Args:
+            argument: What they are, for the error.
+            inputs: (..., nu).
+
+        Raises:
+            ValueError: If an integer input has a fraction.
+        """
+        model = self.model
+        return checked_whole(argument, inputs, model.integer_mask, model.inputs) if model.integer else inputs
+
     def backoff_array(self, backoff: Values | None) -> Array:
         """A back-off as a new (row, H) array.
 
@@ -484,12 +500,14 @@ class ControlProblem(Frozen):
         )
 
 
-def _input_bounds(inputs: Layout, bounds: Mapping[str, Bounds]) -> tuple[Array, Array]:
+def _input_bounds(model: Model, bounds: Mapping[str, Bounds]) -> tuple[Array, Array]:
+    inputs = model.inputs
     lower = np.full(inputs.size, -np.inf)
     upper = np.full(inputs.size, np.inf)
     for name, pair in bounds.items():
         place = inputs[name]
         lower[place], upper[place] = interval(f"input_bounds[{name!r}]", pair, inputs.width(name))
+    lower, upper = whole_bounds(lower, upper, model.integer_mask, inputs)
     return read_only(lower), read_only(upper)
 
 

@@ -8,6 +8,7 @@ from drmpc._shared.types import Array
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.integer import rounded
 from drmpc.shifts.residual_test import View
 
 # The sizes of the states and inputs at which gains are compared. They are positive, as roots and logarithms need.
@@ -83,7 +84,7 @@ def _gains(problem: ControlProblem, uncertainty: Uncertainty, samples: Array, si
     rng = np.random.default_rng(0)
     x = size * rng.uniform(0.5, 1, model.nx)
     inputs = size * rng.uniform(0.5, 1, (problem.horizon, model.nu))
-    inputs = np.clip(inputs, problem.input_lower, problem.input_upper)
+    inputs = rounded(np.clip(inputs, problem.input_lower, problem.input_upper), model.integer_mask)
     known = np.tile(model.nominal, (problem.horizon + 1, 1))
     rows = np.arange(len(problem.rows))
     margins = Plan.create(problem, x, inputs, known=known).rollout(draws, steps=steps).margins[rows, at_reach]

@@ -100,7 +100,10 @@ class Planner:
     def _fall_back(self, x: Array, failed: Plan, last: Plan | None) -> Array:
         problem = self._problem
         if callable(self._rule):
-            return problem.model.inputs.flatten("the result of on_failure", self._rule(x, failed))
+            argument = "the result of on_failure"
+            return problem.whole_inputs(
+                argument, problem.model.inputs.flatten(argument, self._rule(x, failed))
+            )
         if self._rule == "stop":
             return np.full(problem.model.nu, np.nan)
         if self._rule == "hold" or last is None or last.policy is None:

@@ -168,6 +168,7 @@ def _equations_digest(loop: Loop) -> str:
         digest.update(repr((model.nominal.tolist(), model.method, model.accuracy, model.substeps)).encode())
         history = (
             model.dead_time.delays,
+            model.integer_mask,
             problem.initial_input,
             problem.initial_transit,
             problem.initial_acting,

@@ -60,6 +60,8 @@ def _check_structure(problem: ControlProblem, uncertainty: Uncertainty) -> None:
     model = problem.model
     if uncertainty.initial_state:
         raise _refusal("the state is measured exactly, so there is no initial_state uncertainty")
+    if model.integer:
+        raise _refusal("no input is an integer (integer=), since its feedback needs fractions")
     if model.delay:
         raise _refusal("no input has a dead time (delay=)")
     if problem.profiles:

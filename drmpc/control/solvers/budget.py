@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 RAN_OUT = "the budget ran out before the optimum"
+_LEAST_SECONDS = 1e-6  # Solvers refuse a time limit of 0, or take it for none.
 
 
 @dataclass(slots=True)
@@ -29,6 +30,10 @@ class Budget:
         """Whether this many more iterations fit."""
         in_time = time.perf_counter() + iterations * seconds_each < self.deadline
         return in_time and self.used + iterations <= self.iterations
+
+    def seconds_left(self) -> float:
+        """As another solver's time limit."""
+        return max(self.deadline - time.perf_counter(), _LEAST_SECONDS)
 
     def at_most(self, iterations: int) -> "Budget":
         """A new meter for no more than so many of the iterations that are left."""

@@ -2,6 +2,7 @@
 
 from drmpc._shared.checks import unknown_name
 from drmpc.control.solvers.default import AutoSolver, SqpSolver
+from drmpc.control.solvers.integer.solver import IntegerSolver
 from drmpc.control.solvers.nonlinear.ipopt import IpoptSolver
 from drmpc.control.solvers.protocol import Solver, Structure
 
@@ -15,16 +16,20 @@ _BUILT_IN = list(SOLVERS.values())
 
 def solver_type(name: str, structure: Structure) -> type[Solver]:
     """The solver of this name, if there is one and it takes such tasks."""
-    if structure.stages.problem.model.integer:
-        raise ValueError("no solver plans with integer inputs")
     if not isinstance(name, str) or name not in SOLVERS:
         raise ValueError(f"solver: {unknown_name(name, SOLVERS)}")
     if len(structure.stages.problem.blocks) < structure.stages.horizon:
         raise ValueError("no solver takes blocks")
-    reason = SOLVERS[name].refusal(structure)
+    kind = SOLVERS[name]
+    if structure.stages.problem.model.integer:
+        if name != "auto":
+            raise ValueError(f"solver={name!r} takes no integer inputs; leave solver out")
+        kind = IntegerSolver
+        raise ValueError("no solver plans with integer inputs")
+    reason = kind.refusal(structure)
     if reason is not None:
         raise ValueError(f"solver={name!r} cannot take this problem: {reason}")
-    return SOLVERS[name]
+    return kind
 
 
 def built_in_solver(name: str, structure: Structure) -> Solver | None:
@@ -32,6 +37,8 @@ def built_in_solver(name: str, structure: Structure) -> Solver | None:
 
     A recovery changes which rows are soft from one task to the next, which a user's solver need not expect.
     """
+    if structure.stages.problem.model.integer:
+        return IntegerSolver(structure)
     wanted = [SOLVERS[name]] if SOLVERS.get(name) in _BUILT_IN else _BUILT_IN
     for kind in wanted:
         if kind.refusal(structure) is None:

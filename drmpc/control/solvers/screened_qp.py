@@ -26,7 +26,7 @@ NO_KEYS = np.empty(0, dtype=np.int64)
 NO_ROOM = "the constraints are met to round-off, but leave no room for a step"
 _NEAR = 0.01  # Rows within this share of their scale from the limit are in the first QP.
 _MAX_ROUNDS = 200
-_USABLE_TOLERANCE = 0.9  # The share of a row's tolerance that a QP may use up. The rest is for round-off.
+USABLE_TOLERANCE = 0.9  # The share of a row's tolerance that a QP may use up. The rest is for round-off.
 # DAQP needs curvature in a slack. It is this share of the cost's own along the row, within these shares of the price.
 _SLACK_CURVATURE = 1e-5
 _LEAST_SLACK_CURVATURE = 1e-8
@@ -96,7 +96,7 @@ class ScreenedQP:
             return solution
         # A plant that rides a limit with saturated inputs may end a round-off beyond it.
         kinds = self.rows.kinds
-        room = _USABLE_TOLERANCE * kinds.tolerances / self.rows.scale + INSIDE
+        room = USABLE_TOLERANCE * kinds.tolerances / self.rows.scale + INSIDE
         return self._solve_within(cost, cost_unit, room.repeat(kinds.steps))
 
     def steepest_penalty(self) -> float:

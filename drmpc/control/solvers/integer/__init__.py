@@ -1,0 +1,1 @@
+"""The solver for plants with integer inputs."""
