@@ -14,8 +14,8 @@ from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.modeling.covariance import without_round_off
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.moments import pooled_samples
 from drmpc.modeling.state_error import EstimatedConstants, JointCovariance
-from drmpc.shifts.shifted import pooled_samples
 
 # (readings by name, the input since the last call) -> the state, alone or with its covariance
 Update = Callable[[Mapping[str, Array], Array | None], ArrayLike | tuple[ArrayLike, ArrayLike]]

@@ -13,7 +13,6 @@ from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.expressions.layout import by_name, spread
 from drmpc.modeling.moments import Moments, group_places, group_values, moments
-from drmpc.modeling.moments import pooled_samples as pooled_samples
 from drmpc.modeling.recorded import Key
 
 _SEED_RANGE = 2**63
