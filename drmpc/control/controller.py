@@ -100,7 +100,11 @@ class BaseController(Frozen, ABC):
 
     def settings(self) -> dict[str, Json]:
         """What the record of a study or an audit says of it."""
-        return {"type": type(self).__name__, "horizon": self.problem.horizon}
+        problem = self.problem
+        settings: dict[str, Json] = {"type": type(self).__name__, "horizon": problem.horizon}
+        if len(problem.blocks) < problem.horizon:
+            settings["blocks"] = list(problem.blocks)
+        return settings
 
     def backoff_code(self, backoff: Mapping[str, float]) -> str:
         """Lines for the user's own script that keep a fixed distance from the limits.

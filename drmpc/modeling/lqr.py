@@ -68,7 +68,7 @@ def regulator(
         xᵀ P x = min over u of (x, u)ᵀ (W + Fᵀ P F) (x, u).
 
     Under dead time they are for the whole state, as in `linearise`. Unless `exact`, a model with no stabilising
-    solution gets the gain of a long finite horizon.
+    solution gets the gain of a long finite horizon, and integer inputs are held: their rows of K are 0.
     """
     nx = model.nx + model.dead_time.size
     dynamics = np.hstack(linearise(model, x, u, p))
@@ -79,6 +79,10 @@ def regulator(
             f"the model or the stage cost has no finite derivative at the state {x} and the input {u}; "
             f"{advice}"
         )
+    is_free = ~model.integer_mask | exact
+    kept = np.append(np.ones(nx, dtype=bool), is_free)
+    dynamics = dynamics[:, kept]
+    weights = weights[kept][:, kept]
     # A few steps of the recursion give every state and input a cost, and so a unit in which to solve.
     unit = _units(_recursion(dynamics, weights, nx))
     dynamics = unit[:nx, None] * dynamics / unit
@@ -96,8 +100,9 @@ def regulator(
         total = _recursion(dynamics, weights, _RECURSION_STEPS)
     P, K = _minimise(total, nx)
     P = P * unit[:nx] * unit[:nx, None]
-    K = K * unit[:nx] / unit[nx:, None]
-    return P, np.ascontiguousarray(K)
+    gain = np.zeros((model.nu, nx))
+    gain[is_free] = K * unit[:nx] / unit[nx:, None]
+    return P, gain
 
 
 def _curvature(model: Model, stage: ca.Function, x: Array, u: Array, p: Array) -> Array:
@@ -105,12 +110,17 @@ def _curvature(model: Model, stage: ca.Function, x: Array, u: Array, p: Array) -
     # The previous input is held, so a cost on the input's rate counts as a cost on the input.
     hessian = _hessian_tape(model, stage)(x, u[model.dead_time.entries], u, p, u)
     weights = 0.5 * hessian.reshape(model.nx + model.dead_time.size + model.nu, -1)
-    if np.isfinite(weights).all():
-        units = np.outer(_units(weights), _units(weights))
-        spectrum, vectors = np.linalg.eigh(weights / units)
-        if spectrum[0] < _NEGATIVE_CURVATURE:
-            weights = (vectors * np.maximum(spectrum, 0.0)) @ vectors.T * units
-    return 0.5 * (weights + weights.T)
+    return without_negative_curvature(weights) if np.isfinite(weights).all() else weights
+
+
+def without_negative_curvature(weights: Array) -> Array:
+    """The positive part of a symmetric matrix, or of each in a stack. It does not depend on the variables' units."""
+    unit = _units(weights)
+    units = unit[..., None] * unit[..., None, :]
+    spectrum, vectors = np.linalg.eigh(weights / units)
+    if spectrum.min() < _NEGATIVE_CURVATURE:
+        weights = (vectors * np.maximum(spectrum, 0.0)[..., None, :]) @ vectors.swapaxes(-1, -2) * units
+    return 0.5 * (weights + weights.swapaxes(-1, -2))
 
 
 @symbolic
@@ -127,7 +137,7 @@ def _hessian_tape(model: Model, stage: ca.Function) -> Tape:
 
 
 def _units(quadratic: Array) -> Array:
-    root = np.sqrt(np.abs(quadratic.diagonal()))
+    root = np.sqrt(np.abs(quadratic.diagonal(axis1=-2, axis2=-1)))
     return np.where(root > 0, root, 1.0)
 
 

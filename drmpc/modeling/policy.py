@@ -16,18 +16,18 @@ class Policy:
     """Planned inputs, with or without feedback.
 
         u_k = inputs[k]                                      without feedback, and at step 0
-        u_k = clip(inputs[k] + gain (x_k - reference[k]))    otherwise
+        u_k = clip(inputs[k] + K_k (x_k - reference[k]))     otherwise
 
     The first input has no feedback: the controller does not know the error of its initial state. Under dead
     time, x_k is the whole state: the model's, followed by the inputs in transit, as in `Plan.in_transit`.
 
     Attributes:
         inputs: The planned inputs, (steps, nu).
-        gain: The feedback gain, (nu, nx), or None.
+        gain: K, as one (nu, nx) matrix for all steps, or (steps, nu, nx) or longer. None without feedback.
         reference: The states at which the feedback is zero, (steps, nx) or longer. A gain needs it.
 
     Raises:
-        ValueError: If there is a gain but no reference.
+        ValueError: If there is a gain but no reference, or the gains end before the inputs do.
 
     Example:
         >>> policy = dr.Policy(np.zeros((2, 1)), gain=np.array([[-2.0]]), reference=np.zeros((2, 1)))
@@ -44,6 +44,8 @@ class Policy:
             raise ValueError(
                 "a policy with a gain needs a reference: the states at which its feedback is zero"
             )
+        if self.gain is not None and np.ndim(self.gain) > 2 and len(self.gain) < self.steps:
+            raise ValueError(f"the gains cover {len(self.gain)} steps, but the inputs {self.steps}")
 
     @property
     def steps(self) -> int:
@@ -65,9 +67,10 @@ class Policy:
         planned = self.inputs[step]
         if step == 0 or self.gain is None or self.reference is None:
             return planned.copy() if x.ndim == 1 else np.repeat(planned[:, None], x.shape[1], axis=1)
+        gain = self.gain[step] if np.ndim(self.gain) > 2 else self.gain
         column = np.s_[:] if x.ndim == 1 else np.s_[:, None]
         with np.errstate(all="ignore"):  # A sample that has diverged is no error.
-            u = planned[column] + self.gain @ (x - self.reference[step][column])
+            u = planned[column] + gain @ (x - self.reference[step][column])
         return np.clip(u, lower[column], upper[column])
 
 

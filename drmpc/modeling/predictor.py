@@ -19,7 +19,7 @@ def on_whole_state(model: Model, gain: Array, x: Array, u: Array, p: Array) -> A
     """A new gain on x and the inputs in transit, for the plant linearised here. One that has their columns stays."""
     dead_time = model.dead_time
     size = model.nx + dead_time.size
-    if gain.shape[1] == size:
+    if gain.shape[-1] == size:
         return gain.copy()
     transition, effect = linearise_acting(model, x, u, p)
     predicted, in_transit = np.vsplit(np.eye(size), [model.nx])

@@ -16,6 +16,7 @@ from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.model import Model
 from drmpc.modeling.policy import Policy
 from drmpc.modeling.problem import ControlProblem
+from drmpc.modeling.step_gains import by_column, step_gains
 
 
 class _BoundTape(NamedTuple):
@@ -87,9 +88,7 @@ def _per_step_values(model: Model, policy: Policy, known: Array, in_transit: Arr
     steps = policy.steps
     columns = [policy.inputs, known[:steps], known[1 : steps + 1]]
     if policy.gain is not None and policy.reference is not None:
-        gains = np.tile(policy.gain.ravel(order="F"), (steps, 1))
-        gains[0] = 0.0
-        columns += [gains, policy.reference[:steps]]
+        columns += [by_column(step_gains(policy.gain, steps)), policy.reference[:steps]]
     elif len(in_transit):
         acting = model.dead_time.acting_along(in_transit, policy.inputs.T[:, :, None])
         columns.append(acting[model.dead_time.delayed, :, 0].T)

@@ -11,3 +11,8 @@ def step_gains(gain: Array, steps: int) -> Array:
     gains[:] = gain if gain.ndim == 2 else gain[:steps]
     gains[0] = 0.0
     return gains
+
+
+def by_column(gains: Array) -> Array:
+    """Each step's gain as one row, in the order of `casadi.vec`."""
+    return gains.transpose(0, 2, 1).reshape(len(gains), -1)

@@ -16,6 +16,7 @@ class ControllerSettings(TypedDict):
     Attributes:
         type: The name of its class.
         horizon: The steps of a plan.
+        blocks: The lengths of its move blocks, if it has any.
         max_risk: By row, the risk that its certificates allow.
         ambiguity: The set of its certificates, as text.
         space: Where that set sits, unless that is on each margin.
@@ -26,6 +27,7 @@ class ControllerSettings(TypedDict):
 
     type: str
     horizon: int
+    blocks: NotRequired[list[int]]
     max_risk: NotRequired[dict[str, float]]
     ambiguity: NotRequired[str]
     space: NotRequired[str]

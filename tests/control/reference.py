@@ -14,15 +14,27 @@ def literal_plan(mpc, plan):
         opti.variable(len(problem.rows), horizon),
     )
     cost, mean_inputs, soft = 0, 0, np.isfinite(problem.penalties)
+    # Feedback acts on the distance from the mean state, and an equality holds each input within its block.
+    means = opti.variable(model.nx, horizon)
+    opti.set_initial(means, plan.states[:-1].T)
+    mean_states = 0
+    held = np.flatnonzero(np.diff(problem.block_of_step) == 0) + 1
+    for k in held.tolist():
+        opti.subject_to(common[:, k] == common[:, k - 1])
     for scenario in range(draws.count):
         own = mpc.policy == "recourse"
         slack = opti.variable(*slack.shape) if own else slack
         x, before, inputs = plan.x + draws.initial_state[:, scenario], plan.last_input, []
+        states = []
         for k in range(horizon):
             p, p_next = (draws.parameters(plan.parameters[at], k)[:, scenario] for at in (k, k + 1))
             u = unit * opti.variable(model.nu) if own and k else common[:, k]
             if mpc.policy == "feedback" and k:
-                u = u + ca.DM(plan.policy.gain) @ (x - plan.states[k])
+                gain = plan.policy.gain
+                u = u + ca.DM(gain if gain.ndim == 2 else gain[k]) @ (x - means[:, k])
+            if own and k in held:
+                opti.subject_to(u == before)
+            states.append(x)
             following = opti.variable(model.nx)
             opti.set_initial(following, plan.x)
             opti.subject_to(
@@ -43,6 +55,8 @@ def literal_plan(mpc, plan):
             x, before, inputs = following, u, [*inputs, u]
         cost += problem.terminal_function(x, u, p_next, [], u) / draws.count
         mean_inputs += ca.horzcat(*inputs).T / draws.count
+        mean_states += ca.horzcat(*states) / draws.count
+    opti.subject_to(ca.vec(means - mean_states) == 0)
     opti.minimize(cost)
     options = {"print_level": 0, "sb": "yes", "tol": 1e-10, "bound_relax_factor": 0}
     opti.solver("ipopt", {"print_time": False, "detect_simple_bounds": False}, options)

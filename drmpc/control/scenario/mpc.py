@@ -32,6 +32,7 @@ from drmpc.modeling.description import text
 from drmpc.modeling.drawn_names import check_not_drawn
 from drmpc.modeling.predictor import on_whole_state
 from drmpc.modeling.state_error import EstimatedConstants
+from drmpc.modeling.step_gains import step_gains
 from drmpc.risk.sets.base import AmbiguitySet
 
 
@@ -47,7 +48,8 @@ class ScenarioMPC(BaseController):
         scenarios: How many. By default 20, or as many as there are weights, or all recorded rows if fewer.
         policy: "shared" for one input sequence, "feedback" for u = v + gain (x - mean x), or "recourse", under
             which the scenarios share only the first input.
-        gain: The feedback policy's, (nu, nx). By default the LQR gain at the first state of a run. Under dead
+        gain: The feedback policy's, (nu, nx), or one for each step, (H, nu, nx). By default the LQR gain at the
+            first state of a run. Under dead
             time it acts on the state that is predicted for the input's arrival, unless it has further columns
             for `plan.in_transit`.
         weights: Each scenario's weight in the cost. Constraints hold in all of them, whatever their weight.
@@ -124,7 +126,7 @@ class ScenarioMPC(BaseController):
         self._policy = POLICIES[policy]
         if gain is not None and not self._policy.has_gain:
             raise ValueError("gain is used only with policy='feedback'")
-        self._gain = None if gain is None else checked_gain(problem, gain)
+        self._gain = None if gain is None else checked_gain(problem, gain, may_vary=True)
 
         self.problem = problem
         self.uncertainty = uncertainty
@@ -427,9 +429,9 @@ def _kept_policy(earlier: Plan | None, step: int) -> Policy | None:
     if policy is None:
         return None
     rest = slice(min(max(step - earlier.step, 0), policy.steps - 1), None)
-    return Policy(
-        policy.inputs[rest], policy.gain, None if policy.reference is None else policy.reference[rest]
-    )
+    if policy.gain is None or policy.reference is None:
+        return Policy(policy.inputs[rest])
+    return Policy(policy.inputs[rest], step_gains(policy.gain, policy.steps)[rest], policy.reference[rest])
 
 
 def _read_only_copy(array: Array) -> Array:

@@ -37,6 +37,11 @@ def count_for_risk(
     """The count that the scenario approach asks for."""
     if policy.has_recourse:
         raise ValueError("risk cannot choose the scenarios under recourse, whose decisions grow with them")
+    if problem.model.integer:
+        raise ValueError(
+            "risk cannot choose the scenarios for integer inputs, since its bound needs a convex program; "
+            "give scenarios, and certify with CertifiedMPC"
+        )
     decisions = len(problem.blocks) * problem.model.nu
     needed = scenario_count(risk=risk, confidence=confidence, decisions=decisions, discard=discard)
     rows = uncertainty.row_counts.get(SCENARIO, needed)

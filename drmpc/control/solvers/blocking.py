@@ -31,8 +31,9 @@ class Blocking:
         self._lengths = np.array(problem.blocks)
         self.of_step = problem.block_of_step.copy()
         self.starts = np.cumsum(self._lengths) - self._lengths
+        self._first_of_step = self.starts[self.of_step]
         self.is_held = self._lengths[self.of_step] > 1
-        self.continues = np.append(self.starts[self.of_step] < np.arange(problem.horizon), False)
+        self.continues = np.append(self._first_of_step < np.arange(problem.horizon), False)
         self.holds = len(self.starts) < problem.horizon
         self.decisions = len(self.starts) * problem.model.nu
 
@@ -47,8 +48,8 @@ class Blocking:
         return means[:, self.of_step]
 
     def held(self, inputs: Array) -> Array:
-        """Inputs (H, nu), each replaced by the first of its block."""
-        return inputs[self.starts[self.of_step]]
+        """A new (H, nu) array, in which each step has the first of its block's `inputs`."""
+        return inputs.take(self._first_of_step, axis=0)
 
     def on_mean(self, gains: Array) -> Array:
         """The part of the `gains` (H, nu, state) that acts on the scenarios' mean: none where it is held."""

@@ -18,8 +18,6 @@ def solver_type(name: str, structure: Structure) -> type[Solver]:
     """The solver of this name, if there is one and it takes such tasks."""
     if not isinstance(name, str) or name not in SOLVERS:
         raise ValueError(f"solver: {unknown_name(name, SOLVERS)}")
-    if len(structure.stages.problem.blocks) < structure.stages.horizon:
-        raise ValueError("no solver takes blocks")
     kind = SOLVERS[name]
     if structure.stages.problem.model.integer:
         if name != "auto":

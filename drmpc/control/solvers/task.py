@@ -6,7 +6,7 @@ With w = (ξ, u) at each step k and scenario s, as `stages` lays it out:
     subject to  ξ_0s = the state + the scenario's error in it
                 ξ_(k+1)s = following(w_ks)
                 row(w_ks) + back-off <= 0, from the row's reach on, unless it is soft or the scenario discarded
-                inputs that lie within their bounds and follow the policy
+                inputs that lie within their bounds, follow the policy, and are held over each block
 """
 
 from dataclasses import dataclass, replace
@@ -15,13 +15,16 @@ from functools import cached_property
 import numpy as np
 
 from drmpc._shared.types import Array
+from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.mixtures import Mixtures
 from drmpc.control.solvers.policies import PolicyKind
 from drmpc.control.solvers.solution import scenario_mean
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import Draws, Policy
+from drmpc.modeling.integer import rounded
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.rollout import fill_parameters
+from drmpc.modeling.step_gains import step_gains
 
 _OFF_CENTRE = 0.55  # A share of a bounded input's range.
 _NUDGE = 0.01  # Added to an input without bounds or any other scale.
@@ -40,7 +43,7 @@ class Task:
         draws: The scenarios.
         weights: Their weights in the cost, (count,). They add up to 1.
         backoff: What is added to the margins, (row, H).
-        gain: The policy's gain if it has one, (nu, nx).
+        gain: The policy's gain if it has one, (nu, nx), or one for each step, (H, nu, nx).
         discarded: The scenarios that keep only their input bounds.
         mixtures: These take the place of `weights` and of the scenarios' rows in a robust program.
     """
@@ -102,9 +105,12 @@ class Task:
         stages = self.stages
         mean = scenario_mean(w, self.weights)
         states = mean[: stages.nx].T.copy()
-        inputs = mean[stages.n :, :-1].T.copy()
+        # Within a block the solver's inputs agree only to round-off.
+        inputs = Blocking.of(stages.problem).held(mean[stages.n :].T)
         np.maximum(inputs, stages.problem.input_lower, out=inputs)
         np.minimum(inputs, stages.problem.input_upper, out=inputs)
+        if stages.problem.model.integer:  # A mean of equal numbers has round-off.
+            inputs = rounded(inputs, stages.problem.model.integer_mask)
         return states, Policy(inputs) if self.gain is None else Policy(inputs, self.gain.copy(), states)
 
     def first_states(self) -> Array:
@@ -121,21 +127,24 @@ class Task:
         return w[: model.nx], model.dead_time.acting(w[model.nx : stages.nx], w[stages.n : stages.m])
 
     def conform(self, w: Array) -> Array:
-        """Make a guess (m, H + 1, count) start at the state and follow the policy, in place."""
+        """Make a guess (m, H + 1, count) start at the state and follow the policy and the blocks, in place."""
         stages = self.stages
         problem = stages.problem
         x = w[: stages.nx]
         u = w[stages.n :]
         x[:, 0] = self.first_states()
+        blocking = Blocking.of(problem)
+        if blocking.holds:
+            u[:, :-1] = blocking.averaged(u[:, :-1])
         if self.policy.has_recourse:
-            u[:, 0] = u[:, 0, :1]
+            u[:, : problem.blocks[0]] = u[:, :1, :1]
         if self.gain is None:
             np.minimum(u, problem.input_upper[:, None, None], out=u)
             np.maximum(u, problem.input_lower[:, None, None], out=u)
         else:
             deviation = x - (x @ self.weights)[:, :, None]
-            deviation[:, 0] = 0.0
-            u[:] = (u @ self.weights)[:, :, None] + np.tensordot(self.gain, deviation, 1)
+            feedback = step_gains(self.gain, stages.horizon) @ deviation[:, :-1].transpose(1, 0, 2)
+            u[:, :-1] = (u[:, :-1] @ self.weights)[:, :, None] + feedback.transpose(1, 0, 2)
         u[:, -1] = u[:, -2]
         if problem.uses_previous:
             w[stages.nx : stages.n, 0] = self.last_input[:, None]
@@ -178,13 +187,18 @@ class Task:
         true = w.copy()
         x = true[: stages.nx]
         u = true[stages.n :]
+        gains = None if self.gain is None else step_gains(self.gain, stages.horizon)
+        is_held = Blocking.of(stages.problem).is_held
         with np.errstate(all="ignore"):
             for step in range(stages.horizon):
+                if gains is not None:
+                    moved = x[:, step] - w[: stages.nx, step]
+                    if is_held[step]:
+                        moved -= (moved @ self.weights)[:, None]
+                    u[:, step] += gains[step] @ moved
                 arguments = self.model_arguments(true[:, step])
                 x[: model.nx, step + 1] = model.step_tape(*arguments, parameters[:, step], substeps=substeps)
                 x[model.nx :, step + 1] = model.dead_time.following(x[model.nx :, step], u[:, step])
-                if self.gain is not None:
-                    u[:, step + 1] += self.gain @ (x[:, step + 1] - w[: stages.nx, step + 1])
         if stages.problem.uses_previous:
             true[stages.nx : stages.n, 1:] = u[:, :-1]
         return true

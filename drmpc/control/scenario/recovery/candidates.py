@@ -9,10 +9,12 @@ from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.scenario.recovery.measure import Measure
 from drmpc.control.scenario.robust import Robust
+from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.protocol import Start
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 from drmpc.modeling import Policy, Rollout
+from drmpc.modeling.integer import rounded
 
 
 class Candidate(NamedTuple):
@@ -124,10 +126,11 @@ def inputs_at_hand(task: Task, earlier: Policy | None, iterates: list[Array]) ->
 
 
 def _padded(policy: Policy, task: Task) -> Policy:
-    """`policy` over the task's horizon and within its bounds, with the last step repeated. It may be another's."""
+    """`policy` as the task allows it, with the last step repeated. It may be another controller's."""
     problem = task.stages.problem
     steps = np.arange(problem.horizon)
     inputs = np.clip(policy.inputs.take(steps, axis=0, mode="clip"), problem.input_lower, problem.input_upper)
+    inputs = rounded(Blocking.of(problem).held(inputs), problem.model.integer_mask)
     if task.gain is None or policy.reference is None:
         return Policy(inputs)
     return Policy(inputs, task.gain.copy(), policy.reference.take(steps, axis=0, mode="clip"))
