@@ -1,0 +1,1 @@
+"""Tightening from what really happens, with a bound on the violations of any sequence."""
