@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from drmpc._shared.types import Json, Parameters, Values
+from drmpc.assurance.wrapping import Wrapping
 from drmpc.control import BaseController, Plan
 from drmpc.control.planning_data import PlanningData, declare, merged
-from drmpc.studies.handover import Wrapping
 
 _NOT_HELD_OUT = (
     "The fixed back-offs were found on recorded rows that this first certificate does not hold out. "

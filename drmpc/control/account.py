@@ -128,9 +128,9 @@ class Account(Mapping[str, RowAccount]):
         return len(self.rows)
 
     def __repr__(self) -> str:
-        lines = [("row", "allowed", "steps", "violations", "bound", "apart", "misses", "debt", "back-off")]
+        lines = [["row", "allowed", "steps", "violations", "bound", "apart", "misses", "debt", "back-off"]]
         for name, row in self.rows.items():
             counts = (row.steps, row.violations, int(row.bound()), row.apart, row.misses)
             figures = (*(f"{count:,}" for count in counts), f"{row.debt:.1f}", f"{row.backoff:.4g}")
-            lines.append((name, percent(row.max_risk), *figures))
+            lines.append([name, percent(row.max_risk), *figures])
         return "\n".join(columns(lines, labels=1))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, finite_array
 from drmpc._shared.types import Array, Parameters, Values
+from drmpc.control.account import Account
 from drmpc.control.planning_data import PlanningData
 from drmpc.control.verdict import Verdict
 from drmpc.modeling import ControlProblem, Draws, Policy, Rollout, Uncertainty
@@ -91,6 +92,7 @@ class Plan:
         replay: Takes the place of `rollout` for a policy that is no fixed sequence of inputs.
         in_transit: Under dead time, the earlier commands that have not acted yet: for each delayed input in turn,
             as many as its delay, oldest first.
+        account: The misses and violations so far, if an `AdaptiveMPC` made it.
 
     Example:
         >>> model = dr.Model.discrete(
@@ -138,6 +140,7 @@ class Plan:
     applied_input: Array | None = None
     replay: Replayer | None = None
     in_transit: Array = field(default_factory=lambda: NO_TRANSIT)
+    account: Account | None = None
 
     @classmethod
     def create(

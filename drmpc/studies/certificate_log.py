@@ -5,11 +5,11 @@ import numpy as np
 from drmpc._shared.types import Indices
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube.steering import Memory as TubeMemory
+from drmpc.assurance.wrapping import unwrapped
 from drmpc.control import BaseController, Plan
 from drmpc.modeling.description import text
 from drmpc.results.records import VERDICTS, PlanFacts, Records
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.studies.handover import unwrapped
 
 
 class CertificateLog:

@@ -1,14 +1,13 @@
 """Hands an estimate's constants to the controller and its error to the certificates."""
 
-from abc import abstractmethod
-
-from drmpc._shared.types import Array, Parameters, Values
+from drmpc._shared.types import Array, Parameters
 from drmpc.adapters.dompc.controller import DoMPCController
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube import TubeMPC
+from drmpc.assurance.wrapping import unwrapped, with_error
 from drmpc.control import BaseController, Plan, as_controller
 from drmpc.control.scenario.mpc import ScenarioMPC
-from drmpc.modeling.state_error import EstimatedConstants, JointCovariance, StateError
+from drmpc.modeling.state_error import EstimatedConstants
 from drmpc.studies.observer import Told
 
 NEEDS_EXACT_STATE = (
@@ -21,25 +20,6 @@ ERROR_NOT_HANDED = (
     "Only an outermost CertifiedMPC is given that error: write CertifiedMPC(wrapper(mpc), ...) in place of "
     "wrapper(CertifiedMPC(mpc, ...)). An estimator that states a covariance must do so at every step"
 )
-
-
-class Wrapping(BaseController):
-    """A wrapper of our own, which a study can see through.
-
-    Attributes:
-        controller: What it wraps.
-    """
-
-    controller: BaseController
-
-    @abstractmethod
-    def around(self, controller: BaseController) -> "Wrapping":
-        """The same wrapper around another controller."""
-
-
-def unwrapped(controller: BaseController) -> BaseController:
-    """The controller inside our own wrappers."""
-    return unwrapped(controller.controller) if isinstance(controller, Wrapping) else controller
 
 
 class Handover:
@@ -57,7 +37,7 @@ class Handover:
     def plan(self, x: Array, previous: Plan | None, told: Told | None) -> Plan:
         if told is None:
             return self._controller.plan(x, previous=previous)
-        informed = _with_error(self._controller, told.error)
+        informed = with_error(self._controller, told.error)
         return informed.plan(x, previous=previous, parameters=self._parameters(told) or None)
 
     def _parameters(self, told: Told) -> Parameters:
@@ -68,35 +48,6 @@ class Handover:
         return told.constants.only(
             name for name in told.constants if name in known and not _keeps_own_values(self._design, name)
         )
-
-
-class _WithError(BaseController):
-    """A `CertifiedMPC` for one step, with that step's `covariance` filled in."""
-
-    def __init__(self, certified: CertifiedMPC, error: JointCovariance | StateError) -> None:
-        self.problem = certified.problem
-        self._certified = certified
-        self._error = error
-
-    def plan(
-        self,
-        x: Values,
-        *,
-        previous: Plan | None = None,
-        parameters: Parameters | None = None,
-        backoff: Values | None = None,
-    ) -> Plan:
-        return self._certified.plan(
-            x, previous=previous, parameters=parameters, backoff=backoff, covariance=self._error
-        )
-
-
-def _with_error(controller: BaseController, error: JointCovariance | StateError) -> BaseController:
-    if isinstance(controller, CertifiedMPC):
-        return _WithError(controller, error)
-    if isinstance(controller, Wrapping):
-        return controller.around(_with_error(controller.controller, error))
-    return controller
 
 
 def _design(controller: BaseController) -> BaseController:

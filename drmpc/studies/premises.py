@@ -11,11 +11,11 @@ import numpy as np
 from drmpc._shared.types import Array, Mask
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube import TubeMPC
+from drmpc.assurance.wrapping import unwrapped
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.samplers import is_normal
 from drmpc.results import withheld
 from drmpc.results.records import PlanFacts, Records
-from drmpc.studies.handover import unwrapped
 from drmpc.studies.loop import Loop
 from drmpc.studies.plant import inputs_acting, inputs_before
 

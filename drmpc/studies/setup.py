@@ -7,6 +7,7 @@ import numpy as np
 
 from drmpc.adapters.dompc.estimators import DoMpcEstimator
 from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.wrapping import unwrapped
 from drmpc.control import BaseController, Controller, as_controller
 from drmpc.control.controller import HOW_TO_WRAP
 from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
@@ -17,7 +18,6 @@ from drmpc.modeling.drawn_names import check_not_drawn
 from drmpc.studies.comparability import check_no_memory, check_one_plant
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.episode_draws import EpisodeSampler
-from drmpc.studies.handover import unwrapped
 from drmpc.studies.loop import Loop
 from drmpc.studies.observer import Observer, Sensing
 from drmpc.studies.plant import Plant

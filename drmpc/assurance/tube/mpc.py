@@ -174,16 +174,18 @@ class TubeMPC(BaseController):
             x: The state, as a flat array or a mapping by name.
             previous: The plan of the step before. Unless its input was applied, a new run starts.
             parameters: Refused, since the tube has fixed them.
-            backoff: Likewise, unless it is 0.
+            backoff: What z keeps on top of the tube's own back-offs: a (row, horizon) array, or a mapping by
+                name. The plan's `margins` are those of z too.
 
         Raises:
-            ValueError: If `parameters` or a back-off is given.
+            ValueError: If `parameters` is given, or a back-off is negative.
         """
-        if parameters or (backoff is not None and self.problem.backoff_array(backoff).any()):
-            raise ValueError(
-                "TubeMPC has fixed its parameters and back-offs; build another one to change them"
-            )
-        plan = self._steering.plan(self.problem.model.states.flatten("x", x), previous)
+        if parameters:
+            raise ValueError("TubeMPC has fixed its parameters; build another one to change them")
+        given = self.problem.backoff_array(backoff)
+        if (given < 0).any():
+            raise ValueError("a negative back-off would void the tube's certificate; raise max_risk instead")
+        plan = self._steering.plan(self.problem.model.states.flatten("x", x), previous, given)
         # The state follows from earlier plans, so what those rest on is held out too.
         data = merged(self.planning_data, () if previous is None else previous.planning_data)
         return self._certified(plan, declare(data))

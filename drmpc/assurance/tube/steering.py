@@ -20,6 +20,8 @@ from drmpc.modeling import Policy
 
 _SHARES = (1.0, 0.5, 0.0)  # Of a back-off that may not fit, in the order in which they are tried
 _SAME_INPUT = 1e-9  # An applied input within this share of the planned one is that input.
+_GIVEN_TOO_LARGE = "the given back-off does not fit in the tube"
+_WITHOUT_GIVEN = "the tube goes on without the given back-off"
 
 
 @dataclass(frozen=True)
@@ -57,27 +59,38 @@ class Steering:
         self._backoff_at_reach = np.take_along_axis(backoff, np.minimum(reach, backoff.shape[1] - 1), axis=1)
         self._plain: Cache[None, ScenarioMPC] = Cache(1)  # Most runs never need it.
 
-    def plan(self, x: Array, previous: Plan | None) -> Plan:
-        """The plan from `x`. Its `memory`, and that of its recovery, is a `Memory`."""
+    def plan(self, x: Array, previous: Plan | None, given: Array) -> Plan:
+        """The plan from `x`. Its `memory`, and that of its recovery, is a `Memory`.
+
+        A `given` back-off, (row, H), is added in full to the tube's own, or else the plan fails.
+        """
         step, last_input = clock(self._problem, previous)
         memory = _memory_if_followed(previous, last_input)
         elapsed = 0 if memory is None else memory.elapsed + 1
         blank = Plan.create(self._problem, x, None, Status.FAILED, step=step, last_input=last_input)
 
         if memory is not None and memory.nominal_plan is not None:
-            continued = self._continued(blank, elapsed, memory.nominal_plan)
+            continued = self._continued(blank, elapsed, memory.nominal_plan, given)
             if continued is not None:
                 return continued
-        started = self._started(blank, elapsed)
+            # Whether a tube goes on must depend on the error alone, so a given back-off never ends one.
+            unhindered = None
+            if given.any():
+                unhindered = self._continued(blank, elapsed, memory.nominal_plan, np.zeros_like(given))
+            if unhindered is not None:
+                recovery = replace(unhindered, status=Status.RECOVERY, message=_WITHOUT_GIVEN)
+                failed = replace(blank, status=Status.INFEASIBLE, message=_GIVEN_TOO_LARGE)
+                return replace(failed, memory=Memory(elapsed, None), recovery=recovery)
+        started = self._started(blank, elapsed, given)
         if started.solved:
             return started
-        plain = self._plain_plan(x, previous, elapsed)
+        plain = self._plain_plan(x, previous, elapsed, given)
         if previous is None and plain.solved:
             # The run's certificate needs a first plan in the tube, so the lack of one must not pass unseen.
             return replace(started, recovery=plain)
         return plain
 
-    def _continued(self, blank: Plan, elapsed: int, earlier: Plan) -> Plan | None:
+    def _continued(self, blank: Plan, elapsed: int, earlier: Plan, given: Array) -> Plan | None:
         """The next plan of the tube that `earlier` belongs to, or None if that tube ends here."""
         nominal = self._loop.plant.step(earlier.x[: len(blank.x)], earlier.u)
         error = blank.x - nominal
@@ -93,16 +106,17 @@ class Steering:
             if tried and np.array_equal(added, tried[-1]):
                 continue
             tried.append(added)
-            inner = self._program.solve(nominal, path, own + added, earlier)
+            backoff = own + added + given
+            inner = self._program.solve(nominal, path, backoff, earlier)
             if inner.solved:
                 memory = Memory(elapsed, inner, is_short=bool((added < at_reach).any()))
-                return self._in_tube(blank, inner, path, own + added, memory)
+                return self._in_tube(blank, inner, path, backoff, memory)
         return None
 
-    def _started(self, blank: Plan, elapsed: int) -> Plan:
+    def _started(self, blank: Plan, elapsed: int, given: Array) -> Plan:
         """The first plan of a new tube, which may have failed. With no error, its input has the whole range."""
         path = self._loop.path(np.zeros_like(blank.x))
-        backoff = self._backoffs_from(0)
+        backoff = self._backoffs_from(0) + given
         inner = self._program.solve(blank.x, path, backoff, None)
         failed = replace(
             blank, backoff=self._by_row(backoff), solver=inner.solver, memory=Memory(elapsed, None)
@@ -124,6 +138,7 @@ class Steering:
             backoff=self._by_row(backoff),
             states=inner.states[:, : problem.model.nx] + path.errors,
             cost=inner.cost,
+            margins=None if inner.margins is None else inner.margins[: len(problem.rows)],
             message=inner.message,
             scope="first_step",
             iterations=inner.iterations,
@@ -131,13 +146,13 @@ class Steering:
             memory=memory,
         )
 
-    def _plain_plan(self, x: Array, previous: Plan | None, elapsed: int) -> Plan:
+    def _plain_plan(self, x: Array, previous: Plan | None, elapsed: int, given: Array) -> Plan:
         """Plain MPC, with as much as fits of the back-off at each row's reach."""
         mpc = self._plain.get(None, lambda: ScenarioMPC(self._problem))
         backoff = self._backoff_at_reach * self._problem.controllable
         failures = []
         for share in _SHARES:
-            plan = mpc.plan(x, previous=previous, backoff=share * backoff)
+            plan = mpc.plan(x, previous=previous, backoff=share * backoff + given)
             if plan.solved:
                 return replace(plan, scope="first_step", memory=Memory(elapsed, None, is_short=share < 1))
             failures.append(plan)
