@@ -30,6 +30,8 @@ event.register("numba:compile", _Announcer())
 
 
 def _compile(function: Function, **options: object) -> Function:
+    if numba.config.DISABLE_JIT:
+        return function
     compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
     with contextlib.suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
         compiled.enable_caching()

@@ -10,8 +10,7 @@ import drmpc as dr
 from drmpc.modeling import Policy, Rollout
 from drmpc.modeling.closed_loop import close_loop
 from drmpc.modeling.peaks import peak_margins
-
-TABLE = ca.interpolant("identity", "linear", [[-1, 1]], [-1, 1])
+from tests.modeling.engines import ENGINES
 
 
 def plan_for(rhs, inputs, *, kind="discrete", x=(0.0,), **options):
@@ -22,7 +21,7 @@ def plan_for(rhs, inputs, *, kind="discrete", x=(0.0,), **options):
     return dr.Plan.create(dr.ControlProblem(model, len(inputs), **options), x, inputs)
 
 
-@pytest.mark.parametrize("through", [lambda x: x, TABLE], ids=["interpreter", "casadi"])
+@ENGINES
 def test_a_saturated_feedback_rollout_matches_a_plain_loop(through):
     plan = plan_for(
         lambda v: v.a * through(v.x) + v.u + v.w,
@@ -46,7 +45,7 @@ def test_a_saturated_feedback_rollout_matches_a_plain_loop(through):
     assert_array_equal(plan.rollout(draws, steps=1).margins, rollout.margins[:, :1])
 
 
-@pytest.mark.parametrize("through", [lambda x: x, TABLE], ids=["interpreter", "casadi"])
+@ENGINES
 def test_a_lost_sample_violates_from_then_on(through):
     plan = plan_for(lambda v: 0.5 * ca.sqrt(v.w) + through(v.u), [0, 0, 0])
     paths = np.array([[4.0, 4, 4], [4, -1, 4]])

@@ -13,8 +13,9 @@ from scipy import stats
 
 import drmpc as dr
 from drmpc.modeling import Draws, Policy, Rollout
-from drmpc.modeling.expressions import _interpreter
+from drmpc.modeling.expressions.native import scan
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
+from tests.modeling.engines import in_casadi
 
 THREADS = 4
 TABLE = ca.interpolant("ramp", "linear", [[-9, 0, 9]], [-9, 0, 18])
@@ -95,11 +96,11 @@ def test_draws_leave_the_callers_arrays_writable():
     assert values.flags.writeable and rows.flags.writeable
 
 
-def test_the_interpreter_is_compiled_for_one_set_of_types():
+def test_the_scan_is_compiled_for_one_set_of_types():
     problem = make_problem()
     plan = dr.Plan.create(problem, [0.5], [0, 0, 0])
     assert np.isfinite(plan.rollout(NOISE.draw(problem.model, 5, 3, 0)).costs).all()
-    assert len(_interpreter.run.signatures) == 1
+    assert len(scan.run.signatures) == 1
 
 
 def test_imported_profiles_are_not_called_and_yield_to_the_problems_own():
@@ -139,7 +140,7 @@ def test_a_result_is_built_once_under_the_lock_and_belongs_to_its_problem():
     assert problem.with_imported_profiles({}).compiled("outer", dict) == {}
 
 
-@pytest.mark.parametrize("through", [ca.sin, TABLE], ids=["interpreter", "casadi"])
+@pytest.mark.parametrize("through", [ca.sin, TABLE, in_casadi], ids=["plain", "table", "casadi"])
 def test_threads_that_share_a_new_problem_get_the_results_of_one_thread(through):
     def results(problem, index):
         draws = NOISE.draw(problem.model, 40 + 100 * index, 3, index)

@@ -1,7 +1,7 @@
 """Rewrites a function that CasADi evaluates, so that no operation hides a lost sample.
 
 A value is sound if nothing that it stems from has failed or run away. `fmin` and `fmax` pass over a NaN only
-among sound values, as on the interpreter.
+among sound values, as in machine code.
 """
 
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import casadi as ca
 
-from drmpc.modeling.expressions._interpreter import RUNAWAY
+from drmpc.modeling.expressions.native.vectors import RUNAWAY
 
 
 class _Value(NamedTuple):

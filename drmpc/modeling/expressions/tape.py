@@ -7,10 +7,12 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.modeling.expressions._engines import CasadiEngine, InterpreterEngine, Segment, unrolled
-from drmpc.modeling.expressions._instructions import Unsupported
-from drmpc.modeling.expressions._interpreter import PER_SAMPLE
+from drmpc.modeling.expressions._casadi_engine import CasadiEngine
+from drmpc.modeling.expressions._segments import Segment, unrolled
 from drmpc.modeling.expressions.compiled import symbolic
+from drmpc.modeling.expressions.native.engine import NativeEngine
+from drmpc.modeling.expressions.native.scan import PER_SAMPLE
+from drmpc.modeling.expressions.native.tables import Unsupported
 from drmpc.modeling.read_only import read_only
 
 SUBSTEPS = 0  # As a loop's count: as many turns as the caller asks for.
@@ -80,9 +82,9 @@ class Tape:
         total = sum(self.sizes)
         self._all_by_sample = np.column_stack([np.full(total, PER_SAMPLE), np.arange(total)])
         self._segments = _segments(inputs, outputs, program or Program())
-        self._engine: InterpreterEngine | CasadiEngine
+        self._engine: NativeEngine | CasadiEngine
         try:
-            self._engine = InterpreterEngine(self._segments)
+            self._engine = NativeEngine(self._segments)
         except Unsupported:
             self._engine = CasadiEngine(self._segments, total)
 
@@ -126,8 +128,8 @@ class Tape:
         carried: int = 0,
         guarded: bool = False,
     ) -> None:
-        """Run over the steps of `out`; see `_interpreter.run`. `sources` has (kind, row) for each input."""
-        # Draws are read-only, which is a type of its own to Numba. With no other, the interpreter compiles once.
+        """Run over the steps of `out`; see `native.scan.run`. `sources` has (kind, row) for each input."""
+        # Draws are read-only, which is a type of its own to Numba. With no other, the scan compiles once.
         if per_both.flags.writeable:
             per_both = read_only(per_both)
         self._engine.scan(substeps, sources, per_step, per_sample, per_both, carried, guarded, out)

@@ -1,4 +1,4 @@
-"""The batched interpreter against CasADi's own evaluation."""
+"""Tapes against CasADi's own evaluation."""
 
 import casadi as ca
 import numpy as np

@@ -1,0 +1,1 @@
+"""Compiles tapes to machine code, through the LLVM that Numba brings."""
