@@ -19,7 +19,7 @@ from drmpc.modeling.problem import ControlProblem
 from drmpc.modeling.step_gains import by_column, step_gains
 
 
-class _BoundTape(NamedTuple):
+class BoundTape(NamedTuple):
     """The tape of one step, and (kind, row) for each of its inputs: where the interpreter finds it."""
 
     tape: Tape
@@ -27,7 +27,16 @@ class _BoundTape(NamedTuple):
 
 
 class PolicyScan:
-    """Runs one policy from one state, on any draws. The arguments are those of `Rollout`."""
+    """Runs one policy from one state, on any draws.
+
+    The arguments are those of `Rollout`. With `instants`, the margins at a step's end are followed by those at so
+    many instants inside it.
+
+    Attributes:
+        per_step: The values that all samples share, with a row for each step.
+        carried: The rows of `start` that a step passes to the next, less the roughness.
+        states: Those of the state.
+    """
 
     def __init__(
         self,
@@ -37,13 +46,37 @@ class PolicyScan:
         known: Array,
         last_input: Array,
         in_transit: Array,
+        instants: int = 0,
     ) -> None:
         self._problem = problem
         self._x = x
         self._last_input = last_input
         self._feedback = policy.gain is not None
-        self._per_step = _per_step_values(problem.model, policy, known, in_transit)
+        self._instants = instants
+        self.per_step = _per_step_values(problem.model, policy, known, in_transit)
         self._carried_transit = in_transit if self._feedback else in_transit[:0]
+        model = problem.model
+        first_state = _roughness_size(model) + len(self._carried_transit)
+        self.states = slice(first_state, first_state + model.nx)
+        self.carried = slice(_roughness_size(model), self.states.stop + model.nu)
+
+    def bound(self, draws: Draws) -> BoundTape:
+        """The tape of one step, which is the same object for all draws of the same quantities."""
+        problem = self._problem
+        key = ("rollout", self._feedback, draws.constant_index, draws.per_step_index, self._instants)
+        return problem.compiled(key, lambda: _bind(problem, self._feedback, draws, self._instants))
+
+    def start(self, draws: Draws) -> Array:
+        """Each sample's first (roughness, in transit, state, input, constant draws)."""
+        states = self.states
+        carried = self.carried
+        per_sample = np.empty((carried.stop + len(draws.constant), draws.count))
+        per_sample[: carried.start] = 0.0
+        per_sample[carried.start : states.start] = self._carried_transit[:, None]
+        np.add(self._x[:, None], draws.initial_state, out=per_sample[states])
+        per_sample[states.stop : carried.stop] = self._last_input[:, None]
+        per_sample[carried.stop :] = draws.constant
+        return per_sample
 
     def run(self, draws: Draws, stored: int, substeps: int) -> tuple[Array, Array]:
         """The last `stored` entries of each step's results, which are (next state, input, margins).
@@ -52,28 +85,17 @@ class PolicyScan:
             Those entries, (stored, step, sample), and each sample's final (roughness, in transit, state, input,
             constant draws). Only a model with substeps has a roughness.
         """
-        problem = self._problem
-        key = ("rollout", self._feedback, draws.constant_index, draws.per_step_index)
-        tape, sources = problem.compiled(key, lambda: _bind(problem, self._feedback, draws))
-        model = problem.model
-        transit = slice(_roughness_size(model), _roughness_size(model) + len(self._carried_transit))
-        states = slice(transit.stop, transit.stop + model.nx)
-        carried = states.stop + model.nu
-        per_sample = np.empty((carried + len(draws.constant), draws.count))
-        per_sample[: transit.start] = 0.0
-        per_sample[transit] = self._carried_transit[:, None]
-        np.add(self._x[:, None], draws.initial_state, out=per_sample[states])
-        per_sample[states.stop : carried] = self._last_input[:, None]
-        per_sample[carried:] = draws.constant
-        out = np.empty((stored, len(self._per_step), draws.count))
+        tape, sources = self.bound(draws)
+        per_sample = self.start(draws)
+        out = np.empty((stored, len(self.per_step), draws.count))
         tape.scan(
             sources,
-            self._per_step,
+            self.per_step,
             per_sample,
             np.ascontiguousarray(draws.per_step, float),
             out,
             substeps=substeps,
-            carried=carried,
+            carried=self.carried.stop,
             guarded=True,
         )
         return out, per_sample
@@ -95,9 +117,9 @@ def _per_step_values(model: Model, policy: Policy, known: Array, in_transit: Arr
     return np.concatenate(columns, axis=1)
 
 
-def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> _BoundTape:
+def _bind(problem: ControlProblem, feedback: bool, draws: Draws, instants: int) -> BoundTape:
     model = problem.model
-    tape = _step_tape(problem, feedback)
+    tape = _step_tape(problem, feedback, instants)
     carried = _roughness_size(model) + (model.dead_time.size if feedback else 0) + model.nx + model.nu
     sources = [(PER_SAMPLE, row) for row in range(carried)]
     sources += [(PER_STEP, row) for row in range(sum(tape.sizes) - carried)]
@@ -108,10 +130,10 @@ def _bind(problem: ControlProblem, feedback: bool, draws: Draws) -> _BoundTape:
             sources[start + index] = (PER_SAMPLE, carried + row)
         for row, index in enumerate(draws.per_step_index):
             sources[start + index] = (PER_BOTH, row)
-    return _BoundTape(tape, np.array(sources, dtype=np.int64))
+    return BoundTape(tape, np.array(sources, dtype=np.int64))
 
 
-def _step_tape(problem: ControlProblem, feedback: bool) -> Tape:
+def _step_tape(problem: ControlProblem, feedback: bool, instants: int) -> Tape:
     """(roughness, in transit, x, previous input, a row of `_per_step_values`) -> the first four a step on, margins."""
     model = problem.model
     dead_time = model.dead_time
@@ -141,4 +163,19 @@ def _step_tape(problem: ControlProblem, feedback: bool) -> Tape:
         x_next = model.dynamics.advance(program, x, acting, p, z)
     start = [x, u, p, z, ca.vertcat(previous, in_transit)]
     margins = problem.transition_margins(program, start, x_next, p_next)
-    return Tape(inputs, ca.vertcat(roughness, transit_next, x_next, u, margins), program)
+    inner = _inner_margins(problem, program, start, acting, instants)
+    return Tape(inputs, ca.vertcat(roughness, transit_next, x_next, u, margins, *inner), program)
+
+
+def _inner_margins(
+    problem: ControlProblem, program: Program, start: list[ca.SX], acting: ca.SX, instants: int
+) -> list[ca.SX]:
+    """The margins at evenly spaced instants inside a step, as `peaks_and_errors` reads them."""
+    x, u, p, z, earlier = start
+    dynamics = problem.model.dynamics.resampled(problem.model.dt / (instants + 1))
+    margins = []
+    for _ in range(instants):
+        x = dynamics.advance(program, x, acting, p, z)
+        z = dynamics.algebraic(program, x, acting, p)
+        margins.append(problem.row_function(x, u, p, z, earlier))
+    return margins
