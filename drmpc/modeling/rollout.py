@@ -242,7 +242,7 @@ def fill_parameters(target: Array, known: Array, draws: Draws) -> None:
 
 
 def _check_fit(problem: ControlProblem, draws: Draws, steps: int) -> None:
-    """The interpreter does not check bounds, so shapes are checked here."""
+    """Machine code does not check bounds, so shapes are checked here."""
     if not isinstance(draws, Draws):
         raise TypeError(
             f"draws must come from uncertainty.draw(model, count, steps), got {type(draws).__name__}"

@@ -1,4 +1,4 @@
-"""The fast path of a rollout: all steps and samples in one call of the interpreter.
+"""The fast path of a rollout: all steps and samples in one call of its tape.
 
 Only feedback makes the inputs in transit differ by sample. Without it they are not carried from step to step, and
 the one that arrives is a value of its step, so a long dead time costs nothing.
@@ -11,7 +11,7 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling.draws import Draws
-from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
+from drmpc.modeling.expressions.native.scan import PER_BOTH, PER_SAMPLE, PER_STEP
 from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.model import Model
 from drmpc.modeling.policy import Policy
@@ -20,7 +20,7 @@ from drmpc.modeling.step_gains import by_column, step_gains
 
 
 class BoundTape(NamedTuple):
-    """The tape of one step, and (kind, row) for each of its inputs: where the interpreter finds it."""
+    """The tape of one step, and (kind, row) for each of its inputs: where the scan finds it."""
 
     tape: Tape
     sources: Indices

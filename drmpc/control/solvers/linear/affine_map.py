@@ -18,7 +18,7 @@ from drmpc.control.solvers.screened_qp import amplification
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 from drmpc.modeling import Draws
-from drmpc.modeling.expressions._interpreter import PER_BOTH, PER_SAMPLE, PER_STEP
+from drmpc.modeling.expressions.native.scan import PER_BOTH, PER_SAMPLE, PER_STEP
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 from drmpc.modeling.expressions.tape import Tape
 from drmpc.modeling.step_gains import step_gains
