@@ -48,7 +48,8 @@ def audit(
     *,
     x0: OperatingRange,
     ambiguity: AmbiguitySet,
-    max_risk: float | Mapping[str, float],
+    max_risk: float | Mapping[str, float] | None = None,
+    max_joint_risk: float | None = None,
     steps: int | None = None,
     episodes: int | None = None,
     states: int | None = None,
@@ -65,6 +66,8 @@ def audit(
         x0: The operating range: a `Box`, an (n, nx) array or pandas table, a function `rng -> state`, or one state.
         ambiguity: The shifts that are covered, such as `MMDBall(radius=0.01)`.
         max_risk: The probability of violation that is allowed at each step; one, or one per constraint.
+        max_joint_risk: That of any violation in a whole episode, or without `steps` in a whole plan. With it
+            `max_risk` may be left out.
         steps: The length of a closed-loop episode. Without it, one plan is certified at each state.
         episodes: With `steps`, their number. Each is one sample. By default they are doubled until the audit is
             decided. More of them give a lower figure.
@@ -104,8 +107,8 @@ def audit(
     problem = options.get("problem") or design.problem
     if not problem.rows:
         raise ValueError("the design has no constraint to audit; add one, with limits= for a do-mpc design")
-    allowed = by_row(problem, "max_risk", max_risk)
-    requirement = Requirement.read(problem.rows, ambiguity, allowed, confidence, None, "plan")
+    allowed = None if max_risk is None else by_row(problem, "max_risk", max_risk)
+    requirement = Requirement.read(problem.rows, ambiguity, allowed, confidence, None, "plan", max_joint_risk)
 
     seed = count("seed", seed, least=0)
     workers = options.pop("workers", None)
@@ -121,11 +124,13 @@ def audit(
     layout = design.problem.model.states
 
     if steps is None:
+        if max_joint_risk is not None:
+            raise ValueError("max_joint_risk needs steps")
         certified = CertifiedMPC(
             design,
             uncertainty,
             ambiguity=ambiguity,
-            max_risk=allowed,
+            max_risk=requirement.allowed,
             confidence=confidence,
             seed=seed,
             **cast(PlanOptions, options),
@@ -140,6 +145,7 @@ def audit(
         episodes=1,
         seed=seed,
         max_risk=requirement.allowed,
+        max_joint_risk=max_joint_risk,
         **cast(LoopOptions, options),
     )
     if not len(Plant(design.problem, conditions.problem, conditions.plant).judged):

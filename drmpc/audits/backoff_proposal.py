@@ -8,7 +8,7 @@ where need(b) is how far that constraint's margins must still come down at its w
 until it passes the distance that the design keeps by itself, so the gain doubles after a round without effect.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,11 +17,13 @@ from drmpc._shared.text import percent, round_down, round_up
 from drmpc._shared.types import Array, Json
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
 from drmpc.audits.backed_off import BackedOff
+from drmpc.audits.evidence import Judged, any_step, each_step
 from drmpc.audits.trials import Trials
 from drmpc.control import BaseController, Controller, verdict
 from drmpc.control.verdict import Verdict
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
+from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.statistics.intervals import Interval
 from drmpc.studies.study import Study
 
@@ -66,7 +68,7 @@ class Proposal:
         """The outcome in plain sentences."""
         if self.verdict != verdict.MET:
             return f"Fixed back-offs do not mend it ({self.verdict})."
-        _, _, risk = self.after.worst
+        risk = self.after.worst[2] if self.after.max_joint_risk is None else self.after.joint
         usual = self.study[BEFORE].cost().value
         change = self.cost
         return (
@@ -132,12 +134,21 @@ def propose(controller: BaseController, audited: Simulation, trials: Trials) -> 
 
 def _needs(certificate: Certificate) -> Array:
     """For each constraint, how far its margins must come down at the worst step."""
-    entries = certificate.entries
-    steps = len(next(iter(certificate.steps.values())))
-    allowed = np.repeat(list(certificate.allowed.values()), steps)
-    near = entries.summary.top + certificate.ambiguity.clearance(entries.summary.spread, allowed) > 0
-    shifts, _ = needed_shifts(entries, near, certificate.requirement, allowed, _CAUTION, None)
-    return np.maximum(shifts.reshape(-1, steps).max(axis=1), 0)
+    shifts = _shifts(each_step(certificate), certificate.requirement)
+    largest = any_step(certificate)
+    if largest is not None and largest.units is not None:
+        # The largest margin comes down by s if each comes down by s units. Those that are far off may stay.
+        needed = _shifts(largest, certificate.requirement) * largest.units
+        shifts = np.maximum(shifts, np.where(shifts > -np.inf, needed, 0.0))
+    return np.maximum(shifts.reshape(len(certificate.steps), -1).max(axis=1), 0)
+
+
+def _shifts(judged: Judged, requirement: Requirement) -> Array:
+    """How far each margin must come down; −inf for those that are far from their limit."""
+    table, _, allowed, ambiguity, _ = judged
+    near = table.summary.top + ambiguity.clearance(table.summary.spread, allowed) > 0
+    shifts, _ = needed_shifts(table, near, replace(requirement, ambiguity=ambiguity), allowed, _CAUTION, None)
+    return shifts
 
 
 def _search(controller: BaseController, first: Simulation, trials: Trials) -> tuple[dict[str, float], str]:
@@ -172,6 +183,8 @@ def _outcome(after: Certificate, failures: int, obstacle: str) -> Verdict:
         return Verdict(verdict.FLOOR, after.floor_advice.removesuffix("."))
     name, step, risk = after.worst
     left = f"the risk of {name!r} at step {step} stays at up to {percent(risk)}"
+    if after.joint_exceeded:
+        left = f"the risk of any violation in an episode stays at up to {percent(after.joint)}"
     if obstacle == verdict.NO_EFFECT:
         causes = "the limit may be soft, out of the inputs' reach, or unknown to the controller"
         return Verdict(obstacle, f"{left}; {causes}")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 FORMAT = "drmpc-audit"
 VERSION = 1
 _OUTCOMES = ("holds", "undecided", "fails")  # From the best to the worst
+_WHOLES = {"episodes": "an episode", "states": "the weakest plan", "log": "a run"}
 _SHOWN_PLACES = 5
 _START_COLUMN = "x0: "  # Before a state's name in the tables
 
@@ -91,7 +92,7 @@ class Audit:
         """The finding in plain sentences, with what it does not cover."""
         sentences = [self._headline()]
         if self.certificate is not None:
-            sentences.append(self._weakness(self.certificate))
+            sentences += [*self._joint_risk(self.certificate), self._weakness(self.certificate)]
             sentences += [*self.caveats, *self.certificate.caveats, self.certificate.covers]
         if self.proposal is not None:
             sentences.append(self.proposal.finding)
@@ -110,6 +111,15 @@ class Audit:
             f"Undecided: {self.certificate.samples:,} {samples} are too few to tell whether the {subject} meets "
             "the allowed risk."
         )
+
+    def _joint_risk(self, certificate: Certificate) -> list[str]:
+        """A sentence on the risk of any violation, if that has a limit."""
+        if certificate.max_joint_risk is None:
+            return []
+        return [
+            f"The risk of any violation in {_WHOLES[self.kind]} is at most {percent(certificate.joint)}, and "
+            f"{percent(certificate.max_joint_risk)} is allowed."
+        ]
 
     def _weakness(self, certificate: Certificate) -> str:
         spot = weak_spot(certificate)
@@ -147,6 +157,7 @@ class Audit:
             "ambiguity": repr(self.requirement.ambiguity),
             "radius": self.requirement.ambiguity.radius,
             "max_risk": self.requirement.allowed,
+            "max_joint_risk": self.requirement.max_joint_risk,
             "confidence": self.requirement.confidence,
         }
         return json_record(

@@ -56,7 +56,12 @@ class Trials:
     def judge(self, simulation: Simulation) -> Certificate:
         asked = self.requirement
         allowed = {name: asked.allowed[name] for name in simulation.rows}
-        return simulation.certify(asked.ambiguity, max_risk=allowed, confidence=asked.confidence)
+        return simulation.certify(
+            asked.ambiguity,
+            max_risk=allowed,
+            max_joint_risk=asked.max_joint_risk,
+            confidence=asked.confidence,
+        )
 
     def run_until_decided(self, design: BaseController) -> tuple[Study, Certificate]:
         """The audit's own episodes of the controller "design", and their certificate."""

@@ -35,7 +35,8 @@ def weak_spot(certificate: Certificate) -> Spot:
     name, step, risk = certificate.worst
     any_violation = np.concatenate(list(certificate.empirical.values()))[certificate.judged].any()
     if any_violation or not certificate.holds or risk > _ABOVE_FLOOR * certificate.floor:
-        return Spot(name, step, risk, rank=(risk / certificate.allowed[name], 0.0))
+        joint_share = certificate.joint / (certificate.max_joint_risk or np.inf)
+        return Spot(name, step, risk, rank=(max(risk / certificate.allowed[name], joint_share), 0.0))
     return _least_room(certificate)
 
 

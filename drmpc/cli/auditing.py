@@ -1,6 +1,6 @@
 """Turns the options of `drmpc certify` into calls of `audit` and `certify_log`.
 
-Throughout, `asked` holds the command line's `ambiguity`, `max_risk` and `confidence`, as far as they were given.
+Throughout, `asked` holds the command line's `ambiguity`, allowed risks and `confidence`, as far as they were given.
 """
 
 from dataclasses import replace
@@ -11,6 +11,7 @@ from drmpc._shared.checks import known_names
 from drmpc.cli.options import Options, given, open_design
 
 _OF_CLOSED_LOOPS = ("true_plant", "true_problem", "measure", "estimator")
+_RISKS = ("max_risk", "max_joint_risk")
 
 
 def audit_log(file: Path, asked: Options, options: Options) -> dr.Audit:
@@ -67,7 +68,7 @@ def _unused(design: dr.Design, audit: dr.Audit) -> list[str]:
 
 def _in_closed_loop(design: dr.Design) -> Options:
     """The design's arguments for `audit`, which itself chooses enough episodes for the allowed risk."""
-    return {name: value for name, value in design.arguments.items() if name not in ("max_risk", "episodes")}
+    return {name: value for name, value in design.arguments.items() if name not in (*_RISKS, "episodes")}
 
 
 def _at_states(design: dr.Design) -> Options:
@@ -86,18 +87,18 @@ def _at_states(design: dr.Design) -> Options:
 def _stated_requirement(design: dr.Design, name: str) -> Options:
     """The `ambiguity` and `max_risk` of the file's top level, else of this controller, else of another.
 
-    The `confidence` is that of the top level alone.
+    The `confidence` is that of the top level alone. So is `max_joint_risk`: a controller's is about one plan.
     """
     stated: Options = {}
     for controller in (*design.controllers.values(), design.controllers[name]):  # The later one counts.
         if isinstance(controller, dr.CertifiedMPC | dr.TubeMPC):
-            stated = {"ambiguity": controller.ambiguity, "max_risk": controller.max_risk}
+            stated = given(ambiguity=controller.ambiguity, max_risk=controller.max_risk)
     top_level = vars(design.module)
-    return stated | given(**{key: top_level.get(key) for key in ("ambiguity", "max_risk", "confidence")})
+    return stated | given(**{key: top_level.get(key) for key in ("ambiguity", *_RISKS, "confidence")})
 
 
 def _check_complete(requirement: Options) -> None:
     if "ambiguity" not in requirement:
         raise ValueError("give --radius, such as 0.01, or 0 for no shift")
-    if "max_risk" not in requirement:
-        raise ValueError("give --max-risk, such as 0.05")
+    if requirement.keys().isdisjoint(_RISKS):
+        raise ValueError("give --max-risk, such as 0.05, or --max-joint-risk for a whole run")

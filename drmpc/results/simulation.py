@@ -291,7 +291,8 @@ class Simulation:
         self,
         ambiguity: AmbiguitySet,
         *,
-        max_risk: float | Mapping[str, float],
+        max_risk: float | Mapping[str, float] | None = None,
+        max_joint_risk: float | None = None,
         confidence: float | None = 0.95,
         support: Box | Mapping[str, Box] | None = None,
     ) -> Certificate:
@@ -300,6 +301,7 @@ class Simulation:
         Args:
             ambiguity: The shifts that are covered, such as `MMDBall(radius=0.01)`.
             max_risk: What is allowed at each step; one number, or one for each of `rows`.
+            max_joint_risk: What is allowed of any violation in a whole episode. With it `max_risk` may be left out.
             confidence: The probability with which each bound holds. None centres the set on the samples.
             support: The interval in which a margin can lie; one for all, or by row.
 
@@ -324,6 +326,7 @@ class Simulation:
             margins,
             ambiguity,
             max_risk=max_risk,
+            max_joint_risk=max_joint_risk,
             confidence=None if confidence is None else self.at_each_look(confidence),
             support=support,
             scope="closed_loop",
