@@ -13,6 +13,7 @@ import drmpc as dr
 from drmpc.audits.result import overall_outcome, to_json
 from drmpc.cli.auditing import audit_design, audit_log
 from drmpc.cli.exits import Exit
+from drmpc.cli.log_flags import LogFlags
 from drmpc.cli.options import REPORT, Data, Flag, Options, Settings, given
 from drmpc.io.files import check_free, write_atomically
 
@@ -46,8 +47,7 @@ def certify(
     window: Annotated[int | None, _LOGS] = None,
     missing: Annotated[Literal["refuse", "violation"] | None, _LOGS] = None,
     independent: Annotated[Flag, _LOGS] = False,
-    decimal: Annotated[str | None, _LOGS] = None,
-    encoding: Annotated[str | None, _LOGS] = None,
+    reading: LogFlags | None = None,
     controller: Annotated[Texts, _DESIGNS] = None,
     episodes: Annotated[int | None, _DESIGNS] = None,
     steps: Annotated[int | None, _DESIGNS] = None,
@@ -65,7 +65,7 @@ def certify(
     Parameters
     ----------
     file
-        A design (.py), or a log: CSV, .npz, .npy or .mat.
+        A design (.py), or a log: a text, Excel, Parquet, NumPy or MATLAB file.
     radius
         How far the distribution may shift; 0 for not at all. A design may state its own.
     max_risk
@@ -85,7 +85,7 @@ def certify(
     run
         The column that tells runs apart, if it is not called run.
     step
-        The column of steps or times, if it is not called step.
+        The column of steps or times, if it holds no dates and has no usual name.
     rows
         What the rows of a wide table or of arrays are.
     window
@@ -94,10 +94,6 @@ def certify(
         Count missing values and runs that end early as violations. By default they are refused.
     independent
         Vouch for runs that look dependent because they are sorted.
-    decimal
-        The decimal mark, where 1,234 could mean either.
-    encoding
-        Of a text file that is not UTF-8.
     controller
         Audit only this one of the design's controllers. May be repeated.
     episodes
@@ -114,7 +110,7 @@ def certify(
         The number of processes for episodes, or -1 for one per core.
     """
     for_logs = given(limit=limit, run=run, step=step, rows=rows, window=window, missing=missing)
-    for_logs |= given(independent=independent, decimal=decimal, encoding=encoding)
+    for_logs |= given(independent=independent) | (reading or LogFlags()).given()
     for_designs = given(controller=controller, episodes=episodes, steps=steps, states=states, seed=seed)
     for_designs |= given(no_proposal=no_proposal, workers=workers, data=data, set=settings)
     is_design = file.suffix == ".py"

@@ -5,6 +5,13 @@ import traceback
 from enum import IntEnum
 from pathlib import Path
 
+# Advice that reads otherwise on the command line
+_AS_FLAGS = {
+    "ask to overwrite it": "pass --overwrite",
+    "set time to False": "pass --no-time",
+    "set sentinels to an empty list": "pass --no-sentinels",
+}
+
 
 class Exit(IntEnum):
     """The documented exit codes, on which users' scripts gate."""
@@ -27,7 +34,9 @@ def explain(error: BaseException) -> str:
     """The error, after the last line of the user's own code that it passed through."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
     place = f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""
-    message = str(error).replace("ask to overwrite it", "pass --overwrite")
+    message = str(error)
+    for in_python, flag in _AS_FLAGS.items():
+        message = message.replace(in_python, flag)
     # Errors of these kinds are written to be read alone. Any other needs its name.
     if message and isinstance(error, ValueError | TypeError | OSError):
         return place + message

@@ -1,22 +1,19 @@
-"""How text tables spell their separators, headers, names and numbers."""
+"""Finds the separator and the header of a text table."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-if TYPE_CHECKING:
-    import pandas as pd
+from drmpc.io.names import folded
+from drmpc.io.spelling import NO_VALUE, NUMBER, is_data, is_time, lacks_value
 
 _SEPARATORS = ("\t", ";", ",", "|")  # On a tie the earlier wins: a comma may be a decimal mark.
-NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
-EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a fraction or a thousand.
-# A number with a decimal mark. Its digits may be grouped by the other mark.
-FRACTION = re.compile(r"[-+]?(?:0?|[1-9]\d*|\d{1,3}(?:([.,])\d{3})+)(?!\1)(?P<mark>[.,])\d+(?:[eE][-+]?\d+)?")
 _LONGEST_CELL = 10_000
+_COMMENT = re.compile(r"[#%] +|#(?=[^\W\d]\w+[\s,;]|[^\W\d][\s,;])")  # Ahead of a header, as by np.savetxt
+_MOST_UNIT_ROWS = 3  # Loggers add a description, a unit and a statistic.
+
+Rows = dict[int, list[str]]  # By line number: the cells up to the last that is not empty
 
 
 class Header(NamedTuple):
@@ -26,29 +23,20 @@ class Header(NamedTuple):
         separator: That separator.
         line: The number of the header's last line.
         names: Its cells.
-        known: How many of them were expected.
+        units: The rows of units or descriptions under it.
+        known: How many of its names were expected.
         regular_rows: How many rows under it have its width. Negative if the separator cuts through numbers.
     """
 
     separator: str
     line: int
     names: list[str]
+    units: Rows
     known: int
     regular_rows: int
 
     def fit(self) -> tuple[int, int]:
         return self.known, self.regular_rows
-
-
-def folded(name: str) -> str:
-    """A name without its letter case and with one kind of gap."""
-    return re.sub(r"[\s_]+", "_", name.strip().casefold())
-
-
-def matches(name: str, names: Sequence[str]) -> list[int]:
-    """Where `name` stands among `names`. An exact spelling wins, since T and t can both be columns."""
-    exact = [index for index, other in enumerate(names) if other == name]
-    return exact or [index for index, other in enumerate(names) if folded(other) == folded(name)]
 
 
 def find_header(lines: list[str], wanted: set[str]) -> Header:
@@ -64,25 +52,59 @@ def find_header(lines: list[str], wanted: set[str]) -> Header:
 def _header(lines: list[str], separator: str, wanted: set[str]) -> Header:
     rows, full_widths = _rows(lines, separator)
     if not rows:
-        return Header(separator, line=0, names=[], known=0, regular_rows=0)
+        return Header(separator, line=0, names=[], units={}, known=0, regular_rows=0)
     # The body is the longest run of rows with one width; on a tie the later, since titles come first.
     body_width = Counter(len(cells) for cells in reversed(rows.values())).most_common(1)[0][0]
-    known = {line: len(wanted & {folded(cell) for cell in cells}) for line, cells in rows.items()}
-    line = max(rows, key=lambda line: (known[line], len(rows[line]) >= body_width))
-    names = rows[line]
+    known = {line: _known(cells, wanted) for line, cells in rows.items()}
 
+    def likeness(line: int) -> tuple[int, bool, bool]:
+        return known[line], len(rows[line]) >= body_width, _is_all_names(rows[line])
+
+    line = max(rows, key=likeness)
+    names = rows[line]
     regular_rows = 0
     if line > min(rows) and all(NUMBER.fullmatch(name) for name in names):
         regular_rows = -1  # One column with decimal commas, cut at those commas.
     elif len(names) > 1:
         regular_rows = sum(len(names) in (len(rows[at]), full_widths[at]) for at in rows if at > line)
-    return Header(separator, line, names, known[line], regular_rows)
+    return Header(separator, line, names, _unit_rows(rows, line), known[line], regular_rows)
 
 
-def _rows(lines: list[str], separator: str) -> tuple[dict[int, list[str]], dict[int, int]]:
-    """By line number: the cells up to the last that is not empty, and the number of all cells."""
+def _known(cells: list[str], wanted: set[str]) -> int:
+    """A record of a tag-and-value table holds a wanted name too, but beside a time."""
+    count = len(wanted & {folded(cell) for cell in cells})
+    return 0 if count == 1 and any(map(is_time, cells)) else count
+
+
+def _is_all_names(cells: list[str]) -> bool:
+    """Unlike a row of details, of groups or of gaps. The column of an index may have no name."""
+    if is_data(cells[0]) or len(set(cells)) == 1 < len(cells):
+        return False
+    return not any(is_data(cell) or lacks_value(cell) for cell in cells[1:] or cells)
+
+
+def _unit_rows(rows: Rows, header_line: int) -> Rows:
+    """The rows right under the header that have only words, where later rows have numbers."""
+    below = [line for line in rows if line > header_line]
+    units = {}
+    for index, line in enumerate(below[:_MOST_UNIT_ROWS]):
+        cells = rows[line]
+        if any(is_data(cell) or NO_VALUE.fullmatch(cell) for cell in cells):
+            break
+        are_dashes = set(cells) <= {"", "-"}
+        worded = [place for place, cell in enumerate(cells) if are_dashes or not lacks_value(cell)]
+        later = (rows[other] for other in below[index + 1 :])
+        if not any(is_data(row[place]) for row in later for place in worded if place < len(row)):
+            break
+        units[line] = cells
+    return units
+
+
+def _rows(lines: list[str], separator: str) -> tuple[Rows, dict[int, int]]:
+    """The rows, and by line number the count of all their cells."""
     # In a wide table the wrong separator makes one cell of a line, which is more than the csv module takes.
     lines = [line if separator in line else line[:_LONGEST_CELL] for line in lines]
+    lines = [_uncommented(line, separator) for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = {}
     full_widths = {}
@@ -96,18 +118,12 @@ def _rows(lines: list[str], separator: str) -> tuple[dict[int, list[str]], dict[
     return rows, full_widths
 
 
-def parse_numbers(cells: "pd.Series", decimal: str) -> "pd.Series":
-    """Numbers with padding, a typeset minus or grouped digits. Anything else becomes NaN."""
-    other_mark = "," if decimal == "." else "."
-    group = rf"[{other_mark}'’\s]"
-    mark = re.escape(decimal)
-    valid = re.compile(rf"[-+]?(?=.*\d)(\d*|[1-9]\d{{0,2}}({group}\d{{3}})+)({mark}\d*)?([eE][-+]?\d+)?")
-
-    def parse(cell: object) -> float:
-        text = str(cell).strip().replace("−", "-")
-        lacks_mantissa = text.lstrip("+-" + decimal)[:1] in "eE"
-        if lacks_mantissa or not valid.fullmatch(text):
-            return np.nan
-        return float(re.sub(group, "", text).replace(decimal, "."))
-
-    return cells.map(parse).astype(float)
+def _uncommented(line: str, separator: str) -> str:
+    """A header in a comment is typed by hand, and so may have another separator than the rows."""
+    comment = _COMMENT.match(line)
+    if comment is None:
+        return line
+    text = line[comment.end() :].strip()
+    if separator != " " and separator in text:
+        return text
+    return re.sub(r"[\s,;]+", separator, text)

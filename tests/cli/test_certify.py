@@ -39,6 +39,17 @@ def test_a_log_gates(limit, code, capsys):
     assert "Closed-loop risk" in capsys.readouterr().out
 
 
+def test_the_options_of_reading_reach_the_log(tmp_path, capsys):
+    rows = [f"01/02/2024 08:{minute:02},{-1 if minute == 7 else 135}" for minute in range(60)]
+    (tmp_path / "day.csv").write_text("\n".join(["when,T", *rows]))
+    command = ["certify", "day.csv", "--limit", "T <= 140", *ASKED, "--window", "1", "--json"]
+    assert main([*command, "--sentinels", "-1"]) == 2
+    assert "line 9: 'T' holds -1" in capsys.readouterr().err
+    main([*command, "--interval", "120", "--no-dayfirst", "--no-sentinels", "--timezone", "Asia/Tokyo"])
+    settings = json.loads(capsys.readouterr().out)["audits"][0]["settings"]
+    assert [settings[name] for name in ("steps", "dayfirst", "sentinels")] == [31, False, []]
+
+
 def test_results_are_written_and_never_replaced_unasked(tmp_path, capsys):
     command = ["certify", "runs.csv", "--limit", "temperature <= 140", *ASKED, "--out", "out", "--json"]
     assert main(command) == 0

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import drmpc as dr
-from drmpc.io import csv
+from drmpc.io import csv, delimited
 
 CLEAN = "time,forecast,actual\nmon,1.5,-2\ntue,1200.25,4e-1\n"
 VARIANTS = {
@@ -16,6 +16,7 @@ VARIANTS = {
     "aligned": "time  forecast actual\n mon      1.5     -2\n tue  1200.25    0.4\n",
     "title": "Load, north\n\n" + CLEAN,
     "padded title": "Load,,\nsite,north,2019\n" + CLEAN,
+    "units": CLEAN.replace("\nmon", "\n,MW,MW\nmon"),
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "letter case": CLEAN.replace("forecast", " Forecast ").replace("actual", "ACTUAL"),
     "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
@@ -52,7 +53,7 @@ def test_variants_give_the_same_table(read, text):
         ("a,b\n1,2\n3\n", "line 3: 'b' has no value"),
         ("a,b\n1,2\nNaN,NaN\n", "line 3: 'a' holds 'NaN'"),
         ("a,b\n1,inf\n", "line 2: 'b' holds 'inf'"),
-        ("a,b\nK,bar\n1,2\n", "line 2: 'a' holds 'K'"),
+        ("a,b\n1,2\nK,bar\n", "line 3: 'a' holds 'K'"),
         ("a,b\n1,True\n", "holds 'True'"),
         ("a,b\n1,5,2\n", "line 2: more cells"),
         ("a,b\n1,5,2,5\n", "more cells"),
@@ -89,7 +90,7 @@ def test_another_encoding_is_named_or_given(read):
 
 
 def test_chunks_keep_every_bit_and_line_number(read, monkeypatch):
-    monkeypatch.setattr(csv, "_CHUNK_CELLS", 14)
+    monkeypatch.setattr(delimited, "_CHUNK_CELLS", 14)
     values = np.r_[np.arange(20), np.random.default_rng(0).normal(size=30)].tolist()
     text = "a;b\n" + "".join(f"{value:.17g};1\n".replace(".", ",") for value in values)
     assert read(text)["a"].to_dict() == dict(enumerate(values, start=2))

@@ -5,18 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from drmpc._shared.checks import count, known_names
-from drmpc._shared.types import Json
+from drmpc._shared.types import Array, Json, Mask
 from drmpc.audits.logs.layout import arrange
 from drmpc.audits.logs.limit_parser import mentioned, parse
 from drmpc.audits.logs.runs import Runs
 from drmpc.audits.logs.sampling import runs_as_samples, windows_as_samples
 from drmpc.audits.logs.windows import MAX_STEPS, Margins
 from drmpc.audits.result import Audit
+from drmpc.io.logs.options import LogOptions, Options
 from drmpc.io.logs.sources import Log, open_source
+from drmpc.io.logs.tags import find_tags
+from drmpc.io.table import Table
 from drmpc.risk.certificates.certify import certify
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
@@ -35,27 +39,26 @@ def certify_log(
     window: int | None = None,
     missing: str = "refuse",
     independent: bool = False,
-    decimal: str | None = None,
-    encoding: str = "utf-8-sig",
+    **options: Unpack[LogOptions],
 ) -> Audit:
     """The closed-loop risk at each step of logged runs, with one sample for each run.
 
     Args:
-        log: A CSV, .npz, .npy or .mat file, a DataFrame, or arrays by name.
+        log: A text, Excel, Parquet, NumPy or MATLAB file, a DataFrame, or arrays by name.
         limits: Text such as "temperature <= 140" or "0 <= level - target <= 0.2", or a list of such texts.
         ambiguity: The shifts of each margin's distribution that the risk must cover.
         max_risk: The allowed probability of violating each limit at each step.
         confidence: The chance, over the runs, that the bounds are right. None takes the runs as the whole
             distribution, and does not test their independence.
         run: The column that tells runs apart, if it is not called "run".
-        step: The column of step numbers or times, if it is not called "step".
+        step: The column of step numbers or times, if it holds no dates and has no usual name.
         rows: What the rows of a wide table or of arrays are, "runs" or "steps".
         window: Cuts a long log into samples of this many steps. Windows are refused if they depend on each other,
             or average over a cycle or over unlike steps of the runs.
         missing: "refuse" a missing value or a run that ends early, or count it as a "violation".
         independent: Vouches for runs that were made independently and look dependent because they are sorted.
-        decimal: The decimal mark of a CSV file, "." or ",", where its numbers leave that open.
-        encoding: That of a CSV file.
+        **options: Those of `read_log`, such as `timezone` or `sheet`. With `interval`, each step is judged by
+            the worst of its readings.
 
     Returns:
         An audit, whose certificate names each limit by its text.
@@ -79,13 +82,20 @@ def certify_log(
     if window is not None:
         window = count("window", window, most=MAX_STEPS)
 
-    expected = [run or "run", step or "step", *(name for text in texts for name in mentioned(text))]
-    source = open_source(log, expected, gaps=missing == "violation", decimal=decimal, encoding=encoding)
-    parsed = [limit for text in texts for limit in parse(text, source.names)]
-    quantities = list(dict.fromkeys(name for limit in parsed for name in limit.quantities))
-    runs = arrange(source, quantities, run, step, rows)
+    if step is not None:
+        if options.get("time") not in (None, step):
+            raise ValueError("step and time name the same column; give only one")
+        options["time"] = step
+    reading = Options.read(options)
 
-    margins: Margins = {limit.text: limit.margins(runs.values) for limit in parsed}
+    names = [name for text in texts for name in mentioned(text)]
+    source = open_source(log, [run or "run", "step", *names], reading)
+    tags = find_tags(source, names, reading) if isinstance(source, Table) else None
+    parsed = [limit for text in texts for limit in parse(text, (tags or source).names)]
+    quantities = list(dict.fromkeys(name for limit in parsed for name in limit.quantities))
+    runs = arrange(source, tags, quantities, run, rows, reading)
+
+    margins: Margins = {limit.text: runs.worst(limit.margins) for limit in parsed}
     tested = confidence is not None
     try:
         gap_notes = _check_gaps(runs, missing)
@@ -107,8 +117,7 @@ def certify_log(
         "window": window,
         "missing": missing,
         "independent": independent,
-        "decimal": decimal,
-        "encoding": encoding,
+        **reading.record(),
         "layout": runs.layout,
         "runs": len(runs.lengths),
         "steps": int(runs.lengths.max()),
@@ -132,7 +141,7 @@ def _texts(limits: str | Sequence[str]) -> list[str]:
 
 def _check_gaps(runs: Runs, missing: str) -> list[str]:
     """Refuse missing values, or return a note on them. A run that ends early may have tripped."""
-    absent = np.logical_or.reduce([~np.isfinite(values) for values in runs.values.values()])
+    absent = runs.worst(_is_absent)
     longest = absent.shape[1]
     total = absent.sum()
     if not total:
@@ -140,18 +149,22 @@ def _check_gaps(runs: Runs, missing: str) -> list[str]:
     if missing == "violation":
         return [f"{total:,} steps have a missing value, and count as violations of the limits that need it."]
 
-    run, step = np.unravel_index(absent.argmax(), absent.shape)
+    run, step = divmod(int(absent.argmax()), longest)
+    remedy = "set missing to 'violation' to count it as one"
     if step >= runs.lengths[run]:
         fact = f"ends after {runs.lengths[run]} of the {longest} steps"
-        remedy = "if no run was stopped by a trip, cut them all to one length or join them into one series"
+        remedy += (
+            "; or, if no run was stopped by a trip, cut them all to one length or join them into one series"
+        )
     else:
-        remedy = "fill it in"
-        name = next(name for name, values in runs.values.items() if not np.isfinite(values[run, step]))
-        fact = f"has no value of {name!r} at step {step + runs.first_step}"
-    raise ValueError(
-        f"run {runs.names[run]} {fact}; {total:,} steps are missing in all. A gap could hide a violation: "
-        f"{remedy}, or set missing to 'violation'"
-    )
+        lacking = (repr(name) for name, values in runs.values.items() if not np.isfinite(values[run, step]))
+        fact = f"has no value of {next(lacking, 'one reading')} at step {step + runs.first_step}"
+    problem = f"run {runs.names[run]} {fact}; {total:,} steps are missing in all."
+    raise ValueError(" ".join([problem, f"A gap could hide a violation: {remedy}.", *runs.notes]))
+
+
+def _is_absent(values: Mapping[str, Array]) -> Mask:
+    return np.logical_or.reduce([~np.isfinite(array) for array in values.values()])
 
 
 def _file_identity(log: Log) -> dict[str, str] | None:

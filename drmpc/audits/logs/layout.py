@@ -5,10 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from drmpc.audits.logs.runs import MAX_VALUES, Column, Runs, from_rows
+from drmpc.audits.logs.runs import Runs
 from drmpc.audits.logs.wide import Numbered, check_unread, numbered_columns, with_stem
-from drmpc.io.csv_dialect import folded, matches
-from drmpc.io.logs.sources import Source, field_names
+from drmpc.io.limits import check_values
+from drmpc.io.logs.arrays import Arrays, field_names
+from drmpc.io.logs.clock import Clock
+from drmpc.io.logs.gaps import Gaps
+from drmpc.io.logs.grid import on_grid
+from drmpc.io.logs.options import Options
+from drmpc.io.logs.readings import Quantity, Readings, read_rows
+from drmpc.io.logs.tags import Tags, find_tags
+from drmpc.io.names import folded, matches
+from drmpc.io.table import Table
 
 # What the vectors beside an array are called, when they number its steps and when they number its runs
 _CLOCKS = {"t", "time", "times", "tout", "tspan", "timestamp", "k", "step", "steps"}
@@ -16,33 +24,39 @@ _RUN_LABELS = {"run", "runs", "batch", "episode", "trial", "seed", "seeds", "id"
 
 
 def arrange(
-    source: Source, quantities: Sequence[str], run: str | None, step: str | None, rows: str | None
+    source: Table | Arrays,
+    tags: Tags | None,
+    quantities: Sequence[str],
+    run: str | None,
+    rows: str | None,
+    options: Options,
 ) -> Runs:
-    """`run` and `step` name those columns. `rows` says what the rows of a wide log are, "runs" or "steps"."""
-    names = source.names if source.is_table else field_names(source.names)
-    if not run and matches("run", names):
+    """`run` names that column. `rows` says what the rows of a wide log are, "runs" or "steps"."""
+    if isinstance(source, Arrays):
+        found = source.find(quantities)
+        if any(array.ndim > 1 for array in found.values()):
+            return _arrays(source, quantities, run, rows, options)
+        source = source.table(found, options.decimal)
+        tags = find_tags(source, quantities, options)
+    if not run and matches("run", source.names):
         run = "run"
-    if not step and matches("step", names):
-        step = "step"
+    step = options.time or ("step" if matches("step", source.names) else None)
 
     absent = [name for name in quantities if not _has_own_column(name, source.names)]
-    if source.is_table and absent and not (run and step):
+    if tags is None and absent and not (run and step):
         columns = {name: numbered_columns(source, name, alone=len(quantities) == 1) for name in absent}
         if all(columns.values()):
+            if not (rows or run or step):
+                raise ValueError(
+                    f"{source.label} has numbered columns but none named run or step. Set rows to 'runs' or 'steps'"
+                )
             shared = [name for name in quantities if name not in absent]
-            return _wide(source, columns, shared, run, step, rows)
+            return _wide(source, columns, shared, run, rows or ("runs" if run else "steps"), options)
 
-    data = source.read(quantities, run, step)
-    values = {name: data[name] for name in quantities}
-    run_column = Column(run, data[run]) if run else None
-    step_column = Column(step, data[step]) if step else None
-    shape = _common_shape(source.label, values)
-    if len(shape) == 2:
-        return _arrays(source.label, values, rows or _rows_of_arrays(source, shape, run, step_column))
-    runs = from_rows(source.label, values, run_column, step_column, "long")
-    if runs.lengths.max() == 1:
+    grid = on_grid(read_rows(source, tags, quantities, options, run=run, needs_calendar=False), options)
+    if grid.lengths.max() == 1:
         _check_not_wide(source, quantities)
-    return runs
+    return Runs.on(grid, "long" if tags is None else "tag and value")
 
 
 def _has_own_column(quantity: str, names: Sequence[str]) -> bool:
@@ -53,7 +67,7 @@ def _has_own_column(quantity: str, names: Sequence[str]) -> bool:
     return bool(matches(quantity, names)) and len(numbered) < 2
 
 
-def _check_not_wide(source: Source, quantities: Sequence[str]) -> None:
+def _check_not_wide(source: Table, quantities: Sequence[str]) -> None:
     """With one row for each run, T beside T.1 and T.2 is the first of several steps, as pandas names them."""
     unread = [name for name in source.names if name not in quantities]
     for quantity in quantities:
@@ -63,6 +77,28 @@ def _check_not_wide(source: Source, quantities: Sequence[str]) -> None:
                 f"{source.label} has both {quantity!r} and {further[0][1]!r}. If these are steps of one "
                 "quantity, give each a number. If not, remove or rename those that are numbered"
             )
+
+
+def _arrays(
+    source: Arrays, quantities: Sequence[str], run: str | None, rows: str | None, options: Options
+) -> Runs:
+    values = {name: source.array(name) for name in quantities}
+    shape = _common_shape(source.label, values)
+    check_values(source.label, sum(array.size for array in values.values()))
+    for name in ("interval", "timezone", "tag", "value", "good"):
+        if vars(options)[name] is not None:
+            raise ValueError(f"{name} is for tables, but {source.label} holds (run, step) arrays")
+    rows = rows or _rows_of_arrays(source, shape, run, options.time or None)
+
+    gaps = Gaps("row")
+    for name, array in values.items():
+        if array.dtype.kind not in "fiub":
+            raise ValueError(f"{source.label}: {name!r} must hold real numbers, got {array.dtype}")
+        array = array.astype(float, copy=False)
+        array = gaps.without_sentinels(name, array, np.arange(1, len(array) + 1), options.sentinels)
+        values[name] = array.T if rows == "steps" else array
+    count, steps = shape[::-1] if rows == "steps" else shape
+    return Runs(values, np.full(count, steps), range(1, count + 1), 1, "arrays", tuple(gaps.notes))
 
 
 def _common_shape(label: str, values: Mapping[str, np.ndarray]) -> tuple[int, ...]:
@@ -77,15 +113,17 @@ def _common_shape(label: str, values: Mapping[str, np.ndarray]) -> tuple[int, ..
     return shape
 
 
-def _rows_of_arrays(
-    source: Source, shape: tuple[int, ...], run: str | None, step_column: Column | None
-) -> str:
+def _rows_of_arrays(source: Arrays, shape: tuple[int, ...], run: str | None, step: str | None) -> str:
     """Rows are runs, unless the vectors beside the arrays say otherwise. MATLAB has time down the rows."""
-    clocks = {folded(step_column.name)} if step_column else _CLOCKS
+    if not step and matches("step", field_names(source.names)):
+        step = "step"
+    clocks = {folded(step)} if step else _CLOCKS
     run_labels = {folded(name) for name in field_names([run])} if run else _RUN_LABELS
-    lengths = source.rising_vectors()
-    if step_column is not None and step_column.cells.ndim == 1:  # It may stand in any order.
-        lengths[step_column.name] = len(step_column.cells)
+    vectors = source.vectors()
+    rising = {name: vector for name, vector in vectors.items() if _rises(vector)}
+    lengths = dict(zip(field_names(list(rising)), map(len, rising.values()), strict=True))
+    if step and source.array(step).ndim == 1:  # It may stand in any order.
+        lengths[step] = len(source.array(step))
     down = {name for name, length in lengths.items() if length == shape[0]}
     across = {name for name, length in lengths.items() if length == shape[1]}
     clock_is_down = any(folded(name) in clocks for name in down)
@@ -101,54 +139,47 @@ def _rows_of_arrays(
     return "runs"
 
 
-def _arrays(label: str, values: dict[str, np.ndarray], rows: str) -> Runs:
-    total = sum(array.size for array in values.values())
-    if total > MAX_VALUES:
-        raise ValueError(f"{label}: {total:,} values are more than the limit of {MAX_VALUES:,}")
-    if rows == "steps":
-        values = {name: array.T for name, array in values.items()}
-    count, steps = next(iter(values.values())).shape
-    return Runs(values, np.full(count, steps), names=range(1, count + 1), first_step=1, layout="arrays")
+def _rises(vector: np.ndarray) -> bool:
+    return vector.dtype.kind in "fiumMU" and bool((vector[1:] > vector[:-1]).all())
 
 
 def _wide(
-    source: Source,
+    table: Table,
     columns: dict[str, Numbered],
     shared: list[str],
     run: str | None,
-    step: str | None,
-    rows: str | None,
+    rows: str,
+    options: Options,
 ) -> Runs:
     """`shared` quantities have one column, which holds for the whole row."""
-    if not rows and not run and not step:
-        raise ValueError(
-            f"{source.label} has numbered columns but none named run or step. Set rows to 'runs' or 'steps'"
-        )
-    if not rows:
-        rows = "runs" if run else "steps"
     numbers = list(next(iter(columns.values())))
     if any(list(others) != numbers for others in columns.values()):
-        raise ValueError(f"{source.label}: the columns of {', '.join(columns)} must have the same numbers")
-
-    notes = check_unread(source, columns, [name for name in (*shared, run, step) if name])
-    numbered_names = [name for names in columns.values() for name in names.values()]
-    data = source.read([*shared, *numbered_names], run, step)
-    values = {key: np.column_stack([data[name] for name in names.values()]) for key, names in columns.items()}
-    values |= {name: np.tile(data[name][:, None], len(numbers)) for name in shared}
-
-    row_numbers = np.arange(1, len(data[numbered_names[0]]) + 1)
-    if rows == "steps":
-        run_names = np.array([f"{number:.15g}" for number in numbers])
-        steps = data[step] if step else row_numbers
-        values = {name: array.T for name, array in values.items()}
+        raise ValueError(f"{table.label}: the columns of {', '.join(columns)} must have the same numbers")
+    names = [*shared, *(name for numbered in columns.values() for name in numbered.values())]
+    if rows == "runs":
+        wide = read_rows(table, None, names, replace(options, time=False), run=run, needs_calendar=False)
     else:
-        run_names = data[run] if run else row_numbers
-        steps = np.array(numbers)
-    runs = from_rows(
-        source.label,
-        {name: array.ravel() for name, array in values.items()},
-        Column("run", np.repeat(run_names, len(steps))),
-        Column("step", np.tile(steps, len(run_names))),
-        layout=f"wide, with {rows} as rows",
-    )
-    return replace(runs, notes=tuple(notes))
+        wide = read_rows(table, None, names, options, needs_calendar=False)
+    used = [*shared, run, "step", options.time, wide.clock and wide.clock.name]
+    notes = check_unread(table, columns, [name for name in used if name])
+
+    # The long table has a row for each cell, row by row.
+    read = {name: quantity.values for name, quantity in wide.quantities.items()}
+    values = {
+        key: np.column_stack([read[name] for name in own.values()]).ravel() for key, own in columns.items()
+    }
+    values |= {name: np.repeat(read[name], len(numbers)) for name in shared}
+    count = len(wide.runs)
+    if rows == "runs":
+        run_names = wide.run_names or range(1, count + 1)
+        runs = np.repeat(wide.runs if run else np.arange(count), len(numbers))
+        clock = Clock("step", np.tile(numbers, count), counts_steps=True)
+    else:
+        run_names = [f"{number:.15g}" for number in numbers]
+        runs = np.tile(np.arange(len(numbers)), count)
+        clock = wide.clock or Clock("row", np.arange(1.0, count + 1), counts_steps=True)
+        clock = replace(clock, values=np.repeat(clock.values, len(numbers)))
+    every_row = np.arange(len(runs))
+    quantities = {name: Quantity(array, every_row) for name, array in values.items()}
+    long = Readings(table.label, quantities, runs, run_names, clock, wide.notes)
+    return Runs.on(on_grid(long, options), f"wide, with {rows} as rows", notes)

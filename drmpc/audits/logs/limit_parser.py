@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.io.csv_dialect import matches
+from drmpc.io.names import matches
 
 MAX_LENGTH = 500
 _QUOTATION = r"""'[^']*'|"[^"]*"|`[^`]*`"""

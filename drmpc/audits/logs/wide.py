@@ -3,9 +3,8 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from drmpc.io.csv import NAMES_SHOWN
-from drmpc.io.csv_dialect import folded
-from drmpc.io.logs.sources import Source
+from drmpc.io.names import folded, listed
+from drmpc.io.table import Table
 
 _NUMBER = r"[\s_.]*[\[(]?(\d+(?:[.,]\d+)?)[\])]?"  # The end of T_3, T.3, T3, T[3], T(3) and T_0.5
 _ANY_QUANTITY = ("", "run", "step", "episode")  # Stems of numbered columns that stand for the only quantity.
@@ -15,14 +14,14 @@ _WORD = r"(?<![^\W_]){}(?![^\W\d_])"  # T in T_ref, final T and T2b, but not in 
 Numbered = dict[float, str]  # The columns of one quantity, by their number.
 
 
-def numbered_columns(source: Source, quantity: str, alone: bool) -> Numbered:
+def numbered_columns(table: Table, quantity: str, alone: bool) -> Numbered:
     """The quantity's columns, if it has several. One that is `alone` need not be named in them."""
     for stem in (quantity, *_ANY_QUANTITY) if alone else (quantity,):
-        found = with_stem(stem, source.names)
+        found = with_stem(stem, table.names)
         if len(found) > 1:
             columns = dict(sorted(found))
             if len(columns) < len(found):
-                raise ValueError(f"{source.label}: two columns of {quantity!r} have the same number")
+                raise ValueError(f"{table.label}: two columns of {quantity!r} have the same number")
             return columns
     return {}
 
@@ -39,26 +38,26 @@ def with_stem(stem: str, names: Sequence[str]) -> list[tuple[float, str]]:
     return []
 
 
-def check_unread(source: Source, columns: Mapping[str, Numbered], used: Collection[str]) -> list[str]:
+def check_unread(table: Table, columns: Mapping[str, Numbered], used: Collection[str]) -> list[str]:
     """Refuse a column that may be one more of a quantity, and return a note on all others that are not read.
 
     Args:
-        source: A wide table.
+        table: A wide table.
         columns: The numbered columns of each quantity.
         used: The names of the other columns that are read.
     """
     read = {name for numbered in columns.values() for name in numbered.values()}
     taken = {folded(name) for name in used}
-    unread = [name for name in source.names if name and name not in read and folded(name) not in taken]
+    unread = [name for name in table.names if name and name not in read and folded(name) not in taken]
     for quantity, numbered in columns.items():
-        strays = _strays(quantity, numbered, unread, source.names)
+        strays = _strays(quantity, numbered, unread, table.names)
         if strays:
             raise ValueError(
-                f"{source.label}: {_listed(strays)} may hold values of {quantity!r}, which would not be judged. "
+                f"{table.label}: {listed(strays)} may hold values of {quantity!r}, which would not be judged. "
                 f"Number each like {next(iter(numbered.values()))!r}; or, if it is something else, remove it "
                 "or give it another name"
             )
-    return [f"These columns are not read: {_listed(unread)}."] if unread else []
+    return [f"These columns are not read: {listed(unread)}."] if unread else []
 
 
 def _strays(quantity: str, numbered: Numbered, unread: list[str], names: Sequence[str]) -> list[str]:
@@ -80,8 +79,3 @@ def _of_other_quantities(unread: list[str], numbers: list[float]) -> set[str]:
     stems = {part[1] for part in map(last.fullmatch, unread) if part}
     families = (dict(with_stem(stem, unread)) for stem in stems)
     return {name for family in families if set(family) >= set(numbers) for name in family.values()}
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(map(repr, names[:NAMES_SHOWN]))
-    return shown if len(names) <= NAMES_SHOWN else f"{shown} and {len(names) - NAMES_SHOWN:,} more"
