@@ -16,9 +16,11 @@ import numpy as np
 
 import drmpc as dr
 from benchmarks.adapters.random_recipes import Recipe, build, draw_recipe
+from drmpc.control.solvers.integer.containment import contained_bonmin
 
 STEPS = 4
 DISTURBANCE = 0.02  # Added to each state, so that no step is the one that the last plan foresaw
+WHOLE = 1e-6  # Bonmin ends this near a whole number, and a plan has the number itself.
 SAME_INPUT = 2e-3  # IPOPT stops this short of a weakly active limit, and collocation has an error of its own.
 
 
@@ -46,7 +48,11 @@ def own_loop(recipe):
     run = Run([], [])
     x = mpc.x0.cat.full().ravel()
     for _ in range(STEPS):
-        u = mpc.make_step(x).ravel()
+        try:
+            with contained_bonmin():
+                u = mpc.make_step(x).ravel()
+        except RuntimeError:  # Bonmin throws where IPOPT breaks down on a branch.
+            break
         if not mpc.solver_stats["success"]:
             break
         run.states.append(x)
@@ -82,7 +88,9 @@ def check(seed):
     run = own_loop(recipe)
     mpc = build(recipe)
     design = dr.from_do_mpc(mpc)
-    is_same = largest_gap(design, run) == 0 and not len(mpc.data["_time"])
+    is_same = largest_gap(design, run) <= (0 if recipe.integer == "none" else WHOLE) and not len(
+        mpc.data["_time"]
+    )
     adapter = "same" if is_same else "DIFFERENT"
     try:
         gap = largest_gap(converted(mpc, design, recipe), run)
@@ -99,6 +107,7 @@ def _reason(error):
         "tvp_fun's forecast": "tvp_fun revises its forecast",
         "objective is not the sum": "another cost",
         "does not enforce": "other constraints",
+        "takes no integer inputs": "integer inputs under recourse",
         "under open_loop": "soft limit under open_loop",
     }
     for words, reason in reasons.items():

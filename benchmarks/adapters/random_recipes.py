@@ -1,4 +1,4 @@
-"""Random do-mpc designs. They are convex, so two solvers of one problem must agree on its optimum."""
+"""Random do-mpc designs. Their relaxations are convex, so two solvers of one problem must agree on its optimum."""
 
 import warnings
 from typing import NamedTuple
@@ -41,8 +41,10 @@ _CHOICES = {
         "plan": 1,
     },
     "p_fun": {"values": 12, "fresh": 2, "varying": 1, "u0": 1, "z0": 1},
+    "integer": {"none": 17, "all": 1, "one beside the others": 2},
 }
 _STEP = 0.1
+_BONMIN = {"print_level": 0, "sb": "yes", "bb_log_level": 0}
 _LIMIT = 0.6  # The targets lie above it.
 
 
@@ -59,6 +61,7 @@ class Recipe(NamedTuple):
     scaled: bool
     tvp_fun: str
     p_fun: str
+    integer: str
 
 
 def draw_recipe(seed):
@@ -67,6 +70,8 @@ def draw_recipe(seed):
     for feature, weights in _CHOICES.items():
         shares = np.array(list(weights.values())) / sum(weights.values())
         chosen[feature] = list(weights)[rng.choice(len(weights), p=shares)]
+    if chosen["integer"] == "all" and chosen["shape"] == (2, 2):  # Bonmin would take minutes.
+        chosen["shape"] = (2, 1)
     return Recipe(seed, **chosen)
 
 
@@ -77,11 +82,15 @@ def build(recipe):
     mpc.set_param(n_horizon=recipe.horizon, t_step=_STEP, collocation_deg=3, store_full_solution=True)
     mpc.set_param(n_robust=int(recipe.tree != "none"), open_loop=recipe.tree == "open loop")
     mpc.set_param(cons_check_colloc_points=False)
-    mpc.settings.supress_ipopt_output()
+    if recipe.integer == "none":
+        mpc.settings.supress_ipopt_output()
+    else:
+        mpc.settings.nlpsol_opts = {"print_time": False, "bonmin": _BONMIN}
     _set_costs(mpc, recipe, rng)
     _set_limits(mpc, recipe, rng)
     if recipe.scaled:
         mpc.scaling["_x", "x"] = rng.uniform(0.2, 5, recipe.shape)
+    if recipe.scaled and recipe.integer != "all":
         mpc.scaling["_u", "u"] = rng.uniform(0.5, 2, recipe.shape)
     mpc.set_tvp_fun(_tvp_fun(mpc, recipe.tvp_fun, rng))
     _set_p(mpc, recipe)
@@ -97,11 +106,13 @@ def build(recipe):
 def _model(recipe, rng):
     model = do_mpc.model.Model(recipe.kind, recipe.symbols)
     x = model.set_variable("_x", "x", recipe.shape)
-    u = model.set_variable("_u", "u", recipe.shape)
+    u = model.set_variable("_u", "u", recipe.shape, input_type_integer=recipe.integer == "all")
     gain = model.set_variable("_p", "gain")
     model.set_variable("_tvp", "target")
     rows = recipe.shape[0]
     rate = ca.DM(rng.uniform(-0.5, 0.5, (rows, rows)) - np.eye(rows)) @ x + 3 * gain * u
+    if recipe.integer == "one beside the others":
+        rate += 1.5 * model.set_variable("_u", "boost", input_type_integer=True)
     if recipe.algebraic != "none":
         z = model.set_variable("_z", "z")
         model.set_alg("balance", 2 * z - x[0] - rng.choice([0.0, 0.2]) * u[0])
@@ -118,6 +129,8 @@ def _set_costs(mpc, recipe, rng):
     stage = terminal + 0.1 * ca.sumsqr(u)
     if recipe.algebraic == "in the cost":
         stage += 3 * (model.z["z"] - 0.2) ** 2
+    if recipe.integer == "one beside the others":
+        stage += 0.05 * model.u["boost"]
     mpc.set_objective(lterm=stage, mterm=terminal)
     if recipe.rate == "custom":
         mpc.set_rterm(0.2 * ca.sumsqr(u - mpc.u_prev["u"]))
@@ -129,7 +142,13 @@ def _set_limits(mpc, recipe, rng):
     x = mpc.model.x["x"]
     u = mpc.model.u["u"]
     mpc.bounds["lower", "_u", "u"] = -2
-    mpc.bounds["upper", "_u", "u"] = rng.uniform(0.5, 2, recipe.shape)
+    most = rng.uniform(0.5, 2, recipe.shape)
+    mpc.bounds["upper", "_u", "u"] = (
+        np.ceil(most) if recipe.integer == "all" else most
+    )  # Bonmin needs whole ones.
+    if recipe.integer == "one beside the others":
+        mpc.bounds["lower", "_u", "boost"] = 0
+        mpc.bounds["upper", "_u", "boost"] = 1
     soft = {"soft_constraint": True, "penalty_term_cons": rng.uniform(0.1, 1.5)}
     if recipe.algebraic == "limited":
         mpc.bounds["upper", "_z", "z"] = 0.32

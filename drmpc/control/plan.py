@@ -170,7 +170,7 @@ class Plan:
             **fields: Any other field. Unless given, `states` and `cost` come from a nominal rollout.
 
         Raises:
-            ValueError: If `inputs` has another shape, or is not finite.
+            ValueError: If `inputs` has another shape, is not finite, or has a fraction for an integer input.
         """
         model = problem.model
         step, last_input = clock(problem, previous)
@@ -240,8 +240,11 @@ class Plan:
 
         Args:
             u: That input, as a flat array or a mapping by name.
+
+        Raises:
+            ValueError: If it has a fraction for an integer input.
         """
-        u = self.problem.model.inputs.flatten("u", u)
+        u = self._read_input(u)
         if not self.solved or np.array_equal(u, self.u):
             return replace(self, applied_input=u)
         return replace(self, applied_input=u, certificate=None, verdict=None)
@@ -255,11 +258,14 @@ class Plan:
         Raises:
             SolverError: If the solve failed.
         """
-        u = self.problem.model.inputs.flatten("u", u)
+        u = self._read_input(u)
         if np.array_equal(u, self.u):
             return self
         policy = replace(self._policy(), inputs=np.vstack([u, self.inputs[1:]]))
         return replace(self, policy=policy, margins=None, certificate=None, verdict=None)
+
+    def _read_input(self, u: Values) -> Array:
+        return self.problem.whole_inputs("u", self.problem.model.inputs.flatten("u", u))
 
     def rollout(self, draws: Draws, *, steps: int | None = None) -> Rollout:
         """Replay the plan's policy on each sample. An input that was `applied` takes the first one's place.
@@ -315,7 +321,7 @@ def _read_inputs(problem: ControlProblem, inputs: ArrayLike | None) -> Array:
     is_flat_single_input = problem.model.nu == 1 and sequence.shape == (problem.horizon,)
     if sequence.shape != shape and not is_flat_single_input:
         raise ValueError(f"inputs must have shape (horizon, nu) = {shape}, got {sequence.shape}")
-    return sequence.reshape(shape).copy()
+    return problem.whole_inputs("inputs", sequence.reshape(shape).copy())
 
 
 def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:

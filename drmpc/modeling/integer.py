@@ -51,12 +51,13 @@ def checked_whole(argument: str, inputs: Array, mask: Mask, layout: Layout) -> A
 
 
 def whole_bounds(lower: Array, upper: Array, mask: Mask, layout: Layout) -> tuple[Array, Array]:
-    """The inputs' bounds, where those of an integer are the outermost whole numbers within them."""
+    """The inputs' bounds (..., nu), where those of an integer are the outermost whole numbers within them."""
     least = rounded(np.where(mask, np.ceil(lower - _ROUND_OFF), lower), mask)
     most = rounded(np.where(mask, np.floor(upper + _ROUND_OFF), upper), mask)
-    for entry in np.flatnonzero(least > most):
+    if (least > most).any():
+        place = tuple(np.argwhere(least > most)[0])
         raise ValueError(
-            f"input_bounds: no whole number lies between {lower[entry]:g} and {upper[entry]:g}, the bounds of the "
-            f"integer input {layout.labels[entry]!r}"
+            f"input_bounds: no whole number lies between {lower[place]:g} and {upper[place]:g}, the bounds of the "
+            f"integer input {layout.labels[place[-1]]!r}"
         )
     return least, most

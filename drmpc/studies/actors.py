@@ -7,9 +7,11 @@ from typing import Protocol
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
+from drmpc.adapters.dompc.followed import assumed_names, check_assumed
 from drmpc.adapters.policy import PolicyController
 from drmpc.control import BaseController, Plan, Status
 from drmpc.control.planning_data import declare
+from drmpc.modeling import ControlProblem
 from drmpc.results.records import STATUSES, Codes
 from drmpc.studies.certificate_log import CertificateLog
 from drmpc.studies.conditions import FailureRule
@@ -43,11 +45,18 @@ class Planner:
     """An `Actor` that calls `plan` for each episode. It appends every plan to `plans`, if that is a list."""
 
     def __init__(
-        self, controller: BaseController, rule: FailureRule, count: int, steps: int, plans: list[Plan] | None
+        self,
+        controller: BaseController,
+        plant: ControlProblem,
+        rule: FailureRule,
+        count: int,
+        steps: int,
+        plans: list[Plan] | None,
     ) -> None:
         self._controller = controller
         self._handover = Handover(controller)
         self._problem = controller.problem
+        self._assumed = assumed_names(plant)
         self._rule = rule
         self._plans = plans
         self._previous: list[Plan | None] = [None] * count
@@ -71,6 +80,8 @@ class Planner:
         plan = self._handover.plan(x, self._previous[episode], told)
         self.times[episode, step] = perf_counter() - started
         self.statuses[episode, step] = STATUSES.index(plan.status.value)
+        if self._assumed:
+            check_assumed(plan, self._assumed)
 
         applied = plan
         if self._rule == "recover" and not plan.solved and plan.recovery is not None:

@@ -111,7 +111,7 @@ class Loop:
     def _actor(self, count: int, plans: list[Plan] | None) -> Actor:
         if isinstance(self.controller, PolicyController) and self.is_plain_policy and plans is None:
             return BatchActor(self.controller, self.on_failure, count, self.sampler.steps)
-        return Planner(self.controller, self.on_failure, count, self.sampler.steps, plans)
+        return Planner(self.controller, self.plant.problem, self.on_failure, count, self.sampler.steps, plans)
 
     def _advance(self, actor: Actor, drawn: EpisodeDraws, p: Array) -> _Paths:
         """Sense, act and step. An episode drops out as soon as one of the three gives no finite result."""

@@ -2,6 +2,7 @@
 
 import random
 
+import casadi as ca
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,6 +24,8 @@ WEATHER = pd.DataFrame({"wind[1]": [3.0, 4.0], "rain": [5.0, 6.0], "wind[0]": [1
 def test_a_constraint_that_always_holds_is_named():
     with pytest.raises(ValueError, match=r"constraints\['void'\] always holds"):
         dr.ControlProblem(WINDY, 2, constraints={"void": lambda v: -(v.x**2) <= 0})
+    with pytest.raises(ValueError, match=r"entry 1 of constraints\['both'\] always holds"):
+        dr.ControlProblem(WINDY, 2, constraints={"both": lambda v: ca.vertcat(v.x, -(v.x**2)) <= [1, 0]})
 
 
 @pytest.mark.parametrize(

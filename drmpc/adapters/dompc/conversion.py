@@ -14,6 +14,7 @@ from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.adapters.dompc.sameness import check_same_program
 from drmpc.modeling import Constraint, ControlProblem
 from drmpc.modeling.expressions.symbols import UserFunction
+from drmpc.modeling.integer import whole_bounds
 from drmpc.modeling.model import ACCURACY
 
 _SAME_BOUND = 1e-12  # The relative error that scaling a bound and scaling it back may leave
@@ -47,7 +48,7 @@ def problem_from_do_mpc(
 
     Raises:
         TypeError: If `mpc` is no do-mpc `MPC`.
-        ValueError: Where `from_do_mpc` does, and for what would make it another problem: integer inputs,
+        ValueError: Where `from_do_mpc` does, and for what would make it another problem: a scaled integer input,
             a cost or constraint that differs from that of do-mpc's own program at random points, a `p_fun` that
             varies, a `tvp_fun` that revises its forecast, and either of them reading the running controller.
             A function that varies or revises only later is refused by the first plan that looks that far.
@@ -106,10 +107,12 @@ def _constraints(design: DesignReader) -> dict[str, Constraint | UserFunction]:
 def _check_nlp(design: DesignReader) -> None:
     nlp = design.nlp
     has_soft_limits = any(limit.penalty for limit in design.limits)
-    input_bounds = np.array([nlp.lower[nlp.u], nlp.upper[nlp.u]]) * nlp.scaling[nlp.u]
+    model = design.problem.model
+    lower, upper = np.array([nlp.lower[nlp.u], nlp.upper[nlp.u]]) * nlp.scaling[nlp.u]
+    input_bounds = np.array(whole_bounds(lower, upper, model.integer_mask, model.inputs))
     declared = np.array([design.problem.input_lower, design.problem.input_upper])[:, None, None]
     unsupported = {
-        f"integer inputs ({', '.join(nlp.integer_inputs)})": nlp.integer_inputs,
+        "an integer input that is scaled, or whose u0 is a fraction": not nlp.has_plain_integers,
         f"{nlp.extra_rows} rows added to nlp_cons by hand": nlp.extra_rows,
         "nl_cons_single_slack": has_soft_limits and nlp.single_slack,
         "input bounds edited by step": not np.allclose(input_bounds, declared, rtol=_SAME_BOUND, atol=0),

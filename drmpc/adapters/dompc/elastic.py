@@ -84,7 +84,7 @@ class ElasticNlp:
             return np.fmax(signs * values[places] / units - limits, 0)
 
         def minimise(start: Array, least: Array, most: Array, cost_weight: float) -> NlpSolution:
-            with IPOPT_LOCK:
+            with IPOPT_LOCK, self._nlp.contained():
                 result = self._solver(
                     x0=np.concatenate([start, violations(start)]),
                     p=np.concatenate([given, units, [cost_weight]]),

@@ -2,19 +2,22 @@
 
 A study has one value of each parameter for each step, whatever the episode. That holds for the entries which only
 follow the clock. They are told from the others by running the functions through very different made-up episodes.
+Those can miss a function that differs only in a narrow band of states, so a study also checks each plan.
 """
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Array, Indices, Parameters, Values
 from drmpc.adapters.dompc.following import Follower, History
+from drmpc.adapters.dompc.notes import original
 from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.adapters.dompc.solution import NlpSolution, Outcome
 from drmpc.adapters.dompc.stand_in import Step
+from drmpc.control import Plan
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 
@@ -87,23 +90,57 @@ class Trials:
         is_same = (values[:, :, None] == inputs[:, None, :]).all(axis=0)
         return {int(entry): int(source) for entry, source in np.argwhere(is_same)}
 
-    def profile(self, name: str, echoes: Mapping[int, int]) -> Callable[[float], Array]:
-        """A parameter as a function of time. Entries among `echoes` have a value that must not be used."""
-        return partial(self._profile, name, echoes)
 
-    def _profile(self, name: str, echoes: Mapping[int, int], time: float) -> Array:
-        step = round(time / self._design.nlp.dt)
-        values, inputs = self.at(step)
-        place = self._design.problem.model.parameters[name]
-        for entry in range(place.start, place.stop):
-            expected = inputs[:, echoes[entry]] if entry in echoes else values[0, entry]
+@dataclass(frozen=True, eq=False)
+class AssumedProfile:
+    """A parameter as the function of time that the `trials` take it for.
+
+    Attributes:
+        place: Its entries among the model's parameters.
+        echoes: The entries that repeat an input instead. Their value must not be used.
+    """
+
+    trials: Trials
+    name: str
+    place: slice
+    dt: float
+    echoes: Mapping[int, int]
+
+    def __call__(self, time: float) -> Array:
+        step = round(time / self.dt)
+        values, inputs = self.trials.at(step)
+        self.check(step, values, inputs, self.echoes)
+        return values[0, self.place]
+
+    def check(self, step: int, values: Array, inputs: Array, echoes: Mapping[int, int]) -> None:
+        """Refuse the `values` (episode, entry) after these `inputs` (episode, nu) unless they are as assumed."""
+        assumed = self.trials.at(step)[0][0]
+        for entry in range(self.place.start, self.place.stop):
+            expected = inputs[:, echoes[entry]] if entry in echoes else assumed[entry]
             if (values[:, entry] != expected).any():
                 raise ValueError(
-                    f"at step {step}, the design's {name!r} is no function of time alone, since its function reads "
-                    "the running controller. A simulated plant needs a value of its own: pass "
-                    f"true_profiles={{{name!r}: ...}} to from_do_mpc. The design keeps using its function"
+                    f"at step {step}, the design's {self.name!r} is no function of time alone, since its function "
+                    "reads the running controller. A simulated plant needs a value of its own: pass "
+                    f"true_profiles={{{self.name!r}: ...}} to from_do_mpc. The design keeps using its function"
                 )
-        return values[0, place]
+
+
+def assumed_names(problem: ControlProblem) -> list[str]:
+    """The parameters whose profile rests on made-up episodes."""
+    return [
+        name for name, profile in problem.arguments["profiles"].items() if isinstance(profile, AssumedProfile)
+    ]
+
+
+def check_assumed(plan: Plan, names: list[str]) -> None:
+    """Refuse a design's plan whose functions gave these parameters other values than a plant assumes."""
+    own = original(plan)
+    if not isinstance(own.memory, History):
+        return
+    for name in names:
+        profile = own.problem.arguments["profiles"].get(name)
+        if isinstance(profile, AssumedProfile):
+            profile.check(own.step, own.memory.present[None], own.last_input[None], profile.trials.echoes())
 
 
 class EchoProblem(ControlProblem):
@@ -155,7 +192,13 @@ def followed_problems(
     layouts = design.variables.layouts
     names = [name for name in (*layouts["tvp"], *layouts["p"]) if name not in true_profiles]
     stated = problem.replace(profiles=true_profiles).profiles if true_profiles else {}
-    strict = problem.with_imported_profiles({**{name: trials.profile(name, {}) for name in names}, **stated})
+
+    def assumed(names: list[str], echoes: Mapping[int, int]) -> dict[str, AssumedProfile]:
+        return {
+            name: AssumedProfile(trials, name, model.parameters[name], model.dt, echoes) for name in names
+        }
+
+    strict = problem.with_imported_profiles({**assumed(names, {}), **stated})
 
     names = [name for name in names if name not in problem.profiles]
     entries = np.arange(model.np)
@@ -164,7 +207,7 @@ def followed_problems(
     if not echoes:
         return strict, strict
     # A copy by `replace` is a plain problem. It takes its profiles from `arguments`, which stay the strict ones.
-    lenient = FrozenDict({**strict.profiles, **{name: trials.profile(name, echoes) for name in names}})
+    lenient = FrozenDict({**strict.profiles, **assumed(names, echoes)})
     echoing = object.__new__(EchoProblem)
     vars(echoing).update(vars(strict), profiles=lenient)
     vars(echoing).update(entries=np.array(list(echoes)), sources=np.array(list(echoes.values())))

@@ -91,10 +91,12 @@ def convert_model(
     guess: Array,
     algebraic: Mapping[str, ArrayLike],
     accuracy: float,
+    integer: Iterable[str],
 ) -> Model:
     """The same plant. Its parameters are do-mpc's tvp, its p, its noise and the added noise, in this order.
 
     `nominal` has the values of tvp and p. `guess` has the algebraic variables that `algebraic` omits.
+    `integer` has do-mpc's names.
     """
     states = variables.layouts["x"]
     unknowns = variables.layouts["z"]
@@ -128,6 +130,7 @@ def convert_model(
         parameters=parameters,
         algebraic={name: guess[place] for name, place in unknowns.items()},
         outputs=outputs,
+        integer=[name for name in variables.layouts["u"] if variables.original[name] in integer],
     )
     # drmpc's own models have only vectors, so the constructor takes no shapes.
     for kind in ("states", "inputs", "parameters", "algebraic"):

@@ -5,6 +5,7 @@
 `given` holds the state, the input before, and the values of `tvp_fun` and `p_fun`.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,11 +13,14 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.adapters.dompc.foreign import flat
 from drmpc.adapters.dompc.solution import NlpSolution, Outcome, own_outcome
+from drmpc.control.solvers.integer.containment import contained_bonmin
 from drmpc.control.solvers.locks import IPOPT_LOCK
 
 if TYPE_CHECKING:
     from casadi.tools.structure import CasadiStructured
     from do_mpc.controller import MPC
+
+_BONMIN_THREW = "Uncaught error in Bonmin"
 
 
 class Paths(NamedTuple):
@@ -148,6 +152,12 @@ class Nlp:
         values[self.z] = z
         return values / self.scaling
 
+    @property
+    def has_plain_integers(self) -> bool:
+        """Whether its integer inputs are whole from the start. do-mpc makes the scaled value whole."""
+        first = self.first_input[np.isin(self.u[0, 0], self.integers)]
+        return bool((self.scaling[self.integers] == 1).all() and (first == np.rint(first)).all())
+
     def within_bounds(self, inputs: Array) -> Array:
         """The nearest (H, nu) inputs that the program allows on its first path. One input is repeated."""
         places = self.u[:, 0]
@@ -179,10 +189,12 @@ class Nlp:
         multipliers = {} if start is None else start.multipliers
         size = len(self.scaling)
         bounds = {"lbx": lower[:size], "ubx": upper[:size], "lbg": lower[size:], "ubg": upper[size:]}
-        with IPOPT_LOCK:
+        with IPOPT_LOCK, self.contained():
             try:
                 result = self.solver(x0=guess, p=given, **bounds, **multipliers)
-            except RuntimeError:  # With error_on_fail, a failed solve raises.
+            except RuntimeError as error:  # With error_on_fail, a failed solve raises.
+                if _BONMIN_THREW in str(error):  # It then leaves no statistics.
+                    return NlpSolution(guess, {}, given, np.nan, Outcome(False, _BONMIN_THREW, 0, False))
                 outcome = own_outcome(self.solver.stats())
                 if outcome.success:
                     raise
@@ -190,6 +202,10 @@ class Nlp:
             outcome = own_outcome(self.solver.stats())
         multipliers = {"lam_x0": flat(result["lam_x"]), "lam_g0": flat(result["lam_g"])}
         return NlpSolution(flat(result["x"]), multipliers, given, float(result["f"]), outcome)
+
+    def contained(self) -> AbstractContextManager[None]:
+        """Around a solve of this program, or of one with the same variables."""
+        return contained_bonmin() if self.integer_inputs else nullcontext()
 
     def _first_guess(self, given: Array, z: Array | None) -> Array:
         if self._own_guess is not None:

@@ -13,6 +13,7 @@ from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.adapters.dompc.solution import NlpSolution
 from drmpc.control import Plan, Status
 from drmpc.modeling import ControlProblem
+from drmpc.modeling.integer import rounded
 
 # Loose, because do-mpc's first algebraic value stands at a collocation point just after the instant.
 _SAME_ROOT = 1e-2
@@ -78,7 +79,7 @@ def as_plan(solve: Solve, solution: NlpSolution, *, is_recovery: bool = False) -
     replayed = slice(nlp.leaves) if nlp.has_recourse else slice(None)
     points = (values[:, replayed] for values in (predicted.x, predicted.u, predicted.p))
     plan = solve.plan(
-        paths.inputs[:, 0],
+        rounded(paths.inputs[:, 0], solve.problem.model.integer_mask),
         Status.SOLVED,
         states=paths.states.mean(axis=1),
         cost=solution.cost,
@@ -127,7 +128,7 @@ def _broken_limit(design: DesignReader, solution: NlpSolution, known: Array) -> 
     """The hard limit that the state breaks now, or else that the last iterate presses against."""
     problem = design.problem
     x = solution.given[design.nlp.start]
-    inputs = design.nlp.paths(solution).inputs[:, 0]
+    inputs = rounded(design.nlp.paths(solution).inputs[:, 0], problem.model.integer_mask)
     hard = {row: limit for row, limit in enumerate(design.limits) if limit.penalty is None and limit.enforced}
 
     def is_broken(row: int, margin: float) -> bool:

@@ -88,6 +88,7 @@ class DesignReader(Frozen):
                 guess=interior(nlp.first_algebraic, flat(mpc._z_lb), flat(mpc._z_ub)),
                 algebraic=additions.algebraic,
                 accuracy=additions.accuracy,
+                integer=nlp.integer_inputs if nlp.has_plain_integers else (),
             )
             self.limits = tuple(find_limits(mpc, nlp, self.variables, model, additions.limits))
             self.problem = self._problem(mpc, model, additions)

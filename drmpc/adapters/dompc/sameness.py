@@ -7,7 +7,8 @@ path to each of the L leaves, the problem's cost is
 
 and their mean must be do-mpc's objective, up to a constant. The margins enter with their sign, and each slack is
 set to the largest margin that it covers, so soft limits count at any point. The two must also have the same
-margins at each step. What lies between the sampling instants is not compared.
+margins at each step. A problem has no limits between the sampling instants, so at collocation points the program may
+only repeat the limit of the instant, or have a looser one.
 """
 
 from collections import defaultdict
@@ -46,6 +47,7 @@ def check_same_program(design: DesignReader) -> None:
         raise ValueError(
             f"a ControlProblem cannot hold equations or slacks that were relaxed by hand; {_WAY_FORWARD}"
         )
+    _check_collocation_points(design)
     rng = np.random.default_rng(0)
     is_compared = False
     for lower, upper in _boxes(design):
@@ -62,6 +64,26 @@ def check_same_program(design: DesignReader) -> None:
             "the design's cost is not finite at any point that was tried, so it cannot be compared. Give its "
             f"states and inputs bounds inside which it is defined; {_WAY_FORWARD}"
         )
+
+
+def _check_collocation_points(design: DesignReader) -> None:
+    nlp = design.nlp
+    for step, count in enumerate(nlp.node_counts[1:]):
+        # Each is (node, point, entry), with the point that stands for the sampling instant.
+        quantities = {
+            "a state": (nlp.x[step + 1, :count], -1),
+            "an algebraic variable": (nlp.z[step, :count], 0),
+            "an nl_cons": (nlp.rows[step], -1),
+        }
+        for kind, (places, instant) in quantities.items():
+            if not places.size:
+                continue
+            own = places[:, [instant]]
+            if (nlp.upper[places] < nlp.upper[own]).any() or (nlp.lower[places] > nlp.lower[own]).any():
+                raise ValueError(
+                    f"in step {step}, do-mpc's program limits {kind} more tightly at a collocation point than at "
+                    f"the sampling instant, which a ControlProblem cannot; {_WAY_FORWARD}"
+                )
 
 
 def _boxes(design: DesignReader) -> Iterator[tuple[Array, Array]]:

@@ -23,7 +23,6 @@ def solver_type(name: str, structure: Structure) -> type[Solver]:
         if name != "auto":
             raise ValueError(f"solver={name!r} takes no integer inputs; leave solver out")
         kind = IntegerSolver
-        raise ValueError("no solver plans with integer inputs")
     reason = kind.refusal(structure)
     if reason is not None:
         raise ValueError(f"solver={name!r} cannot take this problem: {reason}")

@@ -103,7 +103,7 @@ def simulator(model, x0, gain=1.0):
     return plant
 
 
-def linear_design(integer=False):
+def linear_design(integer=False, edit=None):
     if integer:
         model = do_mpc.model.Model("discrete")
         x = model.set_variable("_x", "x")
@@ -119,6 +119,8 @@ def linear_design(integer=False):
         mpc.settings.nlpsol_opts.clear()
     mpc.set_rterm(u=0.0)
     mpc.bounds["lower", "_u", "u"], mpc.bounds["upper", "_u", "u"] = 0, 3
+    if edit:
+        edit(mpc)
     mpc.setup()
     return mpc
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import drmpc as dr
 from benchmarks.adapters.random_recipes import build as build_random
@@ -45,6 +46,33 @@ def test_a_dae():
     assert ours.inputs == pytest.approx(dr.from_do_mpc(mpc).plan([1.0, 0.5]).inputs, abs=2e-3)
 
 
+def capped(mpc):
+    mpc.bounds["upper", "_x", "x"] = 2.75
+
+
+def test_integer_inputs_are_converted_and_tightened():
+    mpc = linear_design(integer=True, edit=capped)
+    theirs = dr.from_do_mpc(mpc)
+    ours = dr.ScenarioMPC(dr.problem_from_do_mpc(mpc))
+    assert ours.problem.model.integer == ("u",)
+    for x in (0.0, 0.7, -3.0):
+        assert ours.plan([x]).inputs.tolist() == theirs.plan([x]).inputs.tolist()
+
+    noisy = dr.from_do_mpc(mpc, noise=["x"])
+    noise = dr.Uncertainty(per_step={"x_noise": stats.norm(0, 0.2)})
+    asked = {"ambiguity": dr.KLBall(0.001), "max_risk": 0.05, "scope": "first_step"}
+    assert noisy.plan([0.7]).u == [
+        2
+    ]  # It leads to 2.63, which the noise takes over the limit in 27% of cases.
+    plan = dr.CertifiedMPC(noisy, noise, tighten=True, **asked).plan([0.7])
+    assert plan.u == [1]
+    assert plan.certificate.holds
+
+
+def in_halves(mpc):
+    mpc.scaling["_u", "u"] = 0.5
+
+
 def extra_cost(mpc):
     mpc.nlp_obj += mpc.opt_x["_u", 1, 0] ** 2
 
@@ -58,7 +86,7 @@ def ramp(mpc):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: linear_design(integer=True), r"integer inputs \(u\)"),
+        (lambda: linear_design(integer=True, edit=in_halves), "integer input that is scaled"),
         (lambda: oven(finish=by_hand), "rows added to nlp_cons"),
         (lambda: oven(finish=extra_cost), "terms added to nlp_obj"),
         (lambda: oven(hot(soft_constraint=True), nl_cons_single_slack=True), "nl_cons_single_slack"),
@@ -79,6 +107,10 @@ def loosened(mpc):
     mpc.ub_opt_x["_x", 2, 0, -1, "T"] = 90
 
 
+def tighter_inside(mpc):
+    mpc.ub_opt_x["_x", 2, 0, 0, "T"] = 79
+
+
 def stronger(mpc):
     mpc.ub_opt_x["_u"] = 9
 
@@ -96,6 +128,8 @@ def edited(**changes):
         (lambda: oven(kind="discrete", finish=cost_of_changes), "objective is not the sum"),
         (lambda: edited(kind="continuous", algebraic="in the cost"), "a cost on _z"),
         (lambda: edited(limit="soft", tree="open loop"), "soft limits under open_loop"),
+        (lambda: oven(finish=tighter_inside), "in step 1, .* at a collocation point"),
+        (lambda: oven(finish=tighter_inside, limit=np.inf), "in step 1, .* at a collocation point"),
         (lambda: oven(kind="discrete", finish=stronger), "input bounds edited"),
         (lambda: oven(kind="discrete", finish=loosened), "at step 2, .* 'T_upper'"),
         (lambda: oven(hot(), kind="discrete", nl_cons_check_colloc_points=True), "does not enforce 'hot'"),

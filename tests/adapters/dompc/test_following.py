@@ -173,6 +173,20 @@ def test_a_study_needs_the_plants_value_of_what_follows_the_controller():
     assert not run.violations.any()
 
 
+def test_a_study_notices_a_parameter_that_differs_only_in_a_narrow_band_of_states():
+    def in_band(mpc):
+        return lambda: 3.0 if 1.2 < float(mpc.x0["x"]) < 1.8 else 1.0
+
+    design = dr.from_do_mpc(ramped(in_band))
+    run = dr.simulate(design, x0=[2.0], steps=4)["controller"]
+    assert run.inputs[0, :, 0] == pytest.approx([1.5] * 4)
+    with pytest.raises(ValueError, match=r"at step 2, .*true_profiles=\{'last'"):
+        dr.simulate(design, x0=[0.0], steps=4)
+    stated = dr.from_do_mpc(ramped(in_band), true_profiles={"last": 3.0})
+    run = dr.simulate(stated, x0=[0.0], steps=4)["controller"]
+    assert run.inputs[0, :, 0] == pytest.approx(own_inputs(ramped(in_band)))
+
+
 def with_a_generator(mpc):
     counts = (count for count in itertools.count())
     return lambda: mpc.u0["u"] + next(counts)
