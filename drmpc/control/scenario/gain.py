@@ -3,12 +3,21 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.checks import finite_array
+from drmpc._shared.checks import finite_array, unknown_name
 from drmpc._shared.types import Array
 from drmpc.control.solvers.screened_qp import amplification
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.lqr import linearise, linearise_acting, regulator
 from drmpc.modeling.predictor import on_whole_state
+
+LQR = "lqr"
+RICCATI = "riccati"
+
+
+def checked_name(gain: str) -> str:
+    if gain not in (LQR, RICCATI):
+        raise ValueError(f"gain: {unknown_name(gain, (LQR, RICCATI))}")
+    return gain
 
 
 def checked_gain(problem: ControlProblem, gain: ArrayLike, *, may_vary: bool = False) -> Array:

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +16,12 @@ from drmpc.control.planning_data import declare
 from drmpc.control.scenario import sizing
 from drmpc.control.scenario.diagnosis import explain, remark
 from drmpc.control.scenario.discarding import solve_discarding
-from drmpc.control.scenario.gain import checked_gain, gain_at
+from drmpc.control.scenario.gain import RICCATI, checked_gain, checked_name, gain_at
+from drmpc.control.scenario.gain_search import GainSearch
 from drmpc.control.scenario.recovery.search import Recovered, Recovery
 from drmpc.control.scenario.robust import Cuts, Robust
 from drmpc.control.scenario.scenarios import Sampled, Scenarios, Widened, checked_seed
-from drmpc.control.scenario.warm_start import WarmStart
+from drmpc.control.scenario.warm_start import Solved, WarmStart
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.policies import POLICIES
 from drmpc.control.solvers.protocol import Start, Structure
@@ -48,10 +50,9 @@ class ScenarioMPC(BaseController):
         scenarios: How many. By default 20, or as many as there are weights, or all recorded rows if fewer.
         policy: "shared" for one input sequence, "feedback" for u = v + gain (x - mean x), or "recourse", under
             which the scenarios share only the first input.
-        gain: The feedback policy's, (nu, nx), or one for each step, (H, nu, nx). By default the LQR gain at the
-            first state of a run. Under dead
-            time it acts on the state that is predicted for the input's arrival, unless it has further columns
-            for `plan.in_transit`.
+        gain: The feedback policy's. "lqr", the default, is the LQR gain at the first state of a run. "riccati" is
+            one for each step, renewed along each plan, that minds the constraints. Or give your own, (nu, nx)
+            or (H, nu, nx).
         weights: Each scenario's weight in the cost. Constraints hold in all of them, whatever their weight.
         fresh: Whether each step has new scenarios, which `seed` and the clock fix.
         risk: In place of `scenarios`: the violation probability from which the scenario approach chooses them.
@@ -99,7 +100,7 @@ class ScenarioMPC(BaseController):
         *,
         scenarios: int | None = None,
         policy: str = "shared",
-        gain: ArrayLike | None = None,
+        gain: str | ArrayLike | None = None,
         weights: ArrayLike | None = None,
         fresh: bool = False,
         risk: float | None = None,
@@ -126,12 +127,18 @@ class ScenarioMPC(BaseController):
         self._policy = POLICIES[policy]
         if gain is not None and not self._policy.has_gain:
             raise ValueError("gain is used only with policy='feedback'")
-        self._gain = None if gain is None else checked_gain(problem, gain, may_vary=True)
+        self._gain: Array | None = None
+        self.gain: str | Array | None = None
+        if isinstance(gain, str):
+            self.gain = checked_name(gain)
+        elif gain is not None:
+            self._gain = checked_gain(problem, gain, may_vary=True)
+            self.gain = _read_only_copy(self._gain)
+        self._renews_gain = isinstance(gain, str) and gain == RICCATI
 
         self.problem = problem
         self.uncertainty = uncertainty
         self.policy = policy
-        self.gain = None if self._gain is None else _read_only_copy(self._gain)
         self.fresh = fresh
         self.risk = risk
         self.confidence = confidence
@@ -190,6 +197,8 @@ class ScenarioMPC(BaseController):
     def settings(self) -> dict[str, Json]:
         """What the record of a study or an audit says of it: type, horizon, scenarios, policy and uncertainty."""
         own: dict[str, Json] = {"scenarios": self.scenarios, "policy": self.policy}
+        if self._renews_gain:
+            own["gain"] = RICCATI
         if self.uncertainty is not None:
             own["uncertainty"] = text(self.uncertainty)
         return super().settings() | own
@@ -226,7 +235,8 @@ class ScenarioMPC(BaseController):
             parameters: Known values or profiles that override the problem's for this call. The scenarios of a
                 constant follow its estimate in a filter's `update.constants`.
             backoff: What is added to the margins: a (row, horizon) array, or a mapping by row or constraint name.
-            guess: Where the solver starts: an earlier plan of this same step, or inputs, (horizon, nu).
+            guess: Where the solver starts: an earlier plan of this same step, whose gains stay, or inputs,
+                (horizon, nu).
 
         Returns:
             A plan, even if the solve failed. If `plan.solved` is False, `plan.message` says why, and
@@ -292,11 +302,14 @@ class ScenarioMPC(BaseController):
         # After a recovery the solve is likely to fail again, and must then leave some of the budget.
         expects_failure = recovers and previous is not None and previous.is_recovery
         share = budget.half() if expects_failure else budget
-        task, solution, cuts = self._solve(task, start, share, warm.cuts)
+        if self._renews_gain and guess is None:
+            search = GainSearch(partial(self._solve, budget=share, cuts=warm.cuts), self._solver, share)
+            solved = search.run(task, start, warm.shifted_multipliers())
+        else:
+            solved = self._solve(task, start, share, warm.cuts)
         budget.used = share.used
-        plan = self._as_plan(
-            task, solution, step, budget.used, warm.after(solution, cuts, w, problem.model.accuracy)
-        )
+        task, solution, _ = solved
+        plan = self._as_plan(task, solution, step, budget.used, warm.after(solved, w))
         if solution.usable or not recovers:
             return plan
         recovered = self._recovery.find(task, solution, w, _kept_policy(guess or previous, step), budget)
@@ -324,22 +337,28 @@ class ScenarioMPC(BaseController):
         ):
             if self._gain is not None:
                 warm = warm._replace(gain=on_whole_state(model, self._gain, x, last_input, known[0]))
+            elif warm.gain is not None and not self._may_keep(warm.gain):
+                warm = warm._replace(gain=gain_at(self.problem, None, x, last_input, known[0]))
             if not model.refines and warm.substeps != model.substeps:
                 warm = warm._replace(substeps=model.substeps)
             return warm
         gain = gain_at(self.problem, self._gain, x, last_input, known[0]) if self._policy.has_gain else None
         return WarmStart(self._policy, None, model.substeps, False, gain)
 
+    def _may_keep(self, gain: Array) -> bool:
+        """Whether an earlier plan's gain is of the kind that this controller finds for itself."""
+        model = self.problem.model
+        if gain.ndim > 2 and not (self._renews_gain and len(gain) == self.problem.horizon):
+            return False
+        return not (model.integer and gain[..., model.integer_mask, :].any())
+
     @np.errstate(all="ignore")  # Overflow and NaN end in a status.
-    def _solve(
-        self, task: Task, start: Start, budget: Budget, cuts: Cuts | None
-    ) -> tuple[Task, Solution, Cuts | None]:
-        """The task that was solved in the end, its solution, and the cuts for the next plan."""
+    def _solve(self, task: Task, start: Start, budget: Budget, cuts: Cuts | None) -> Solved:
         if self._robust is not None:
             solution, cuts = self._robust.solve(self._solver, task, start, budget, cuts)
-            return task, solution, cuts
+            return Solved(task, solution, cuts)
         task, solution = solve_discarding(self._solver, task, start, budget, self.discard)
-        return task, solution, None
+        return Solved(task, solution, None)
 
     def _as_plan(self, task: Task, solution: Solution, step: int, iterations: int, warm: WarmStart) -> Plan:
         problem = self.problem

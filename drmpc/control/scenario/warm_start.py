@@ -10,12 +10,21 @@ from drmpc.control.scenario.robust import Cuts
 from drmpc.control.solvers.policies import PolicyKind
 from drmpc.control.solvers.solution import Solution, scenario_mean
 from drmpc.control.solvers.stages import Stages
+from drmpc.control.solvers.task import Task
 
 _COARSEN = 50.0  # Half the substeps have about 16 times the error, so they still fit after this.
 
 
+class Solved(NamedTuple):
+    """The task that was solved in the end, its solution, and the cuts for the next plan."""
+
+    task: Task
+    solution: Solution
+    cuts: Cuts | None
+
+
 class WarmStart(NamedTuple):
-    """`w` and `curved` are those of the last `Solution`. No array in it belongs to a controller."""
+    """`w`, `curved` and `multipliers` are those of the last `Solution`. No array in it belongs to a controller."""
 
     policy: PolicyKind
     w: Array | None
@@ -23,6 +32,7 @@ class WarmStart(NamedTuple):
     curved: bool
     gain: Array | None
     cuts: Cuts | None = None
+    multipliers: Array | None = None
 
     def fits(self, policy: PolicyKind, stages: Stages, scenarios: int) -> bool:
         """Whether a controller of this kind can use it. It may come from another one."""
@@ -42,15 +52,22 @@ class WarmStart(NamedTuple):
         w[:, :-1] += (mean[:, 1:] - mean[:, :-1])[:, :, None]
         return w
 
-    def after(
-        self, solution: Solution, cuts: Cuts | None, tried: Array | None, accuracy: float
-    ) -> "WarmStart":
+    def shifted_multipliers(self) -> Array | None:
+        """`multipliers` one step on. None until a solve has succeeded."""
+        if self.multipliers is None or not self.multipliers.size:
+            return self.multipliers
+        return np.concatenate([self.multipliers[:, 1:], self.multipliers[:, -1:]], axis=1)
+
+    def after(self, solved: Solved, tried: Array | None) -> "WarmStart":
         """The start that a solve from `tried` leaves. A failure leaves `tried`, unless it only ran out of time."""
+        task, solution, cuts = solved
         if not solution.usable:
             is_unfinished = solution.status is Status.OUT_OF_BUDGET and np.isfinite(solution.w).all()
             if not is_unfinished:
                 return self._replace(w=tried)
         substeps = solution.substeps
-        if substeps > 1 and solution.error * _COARSEN < accuracy:
+        if substeps > 1 and solution.error * _COARSEN < task.stages.problem.model.accuracy:
             substeps //= 2
-        return WarmStart(self.policy, solution.w, substeps, solution.curved, self.gain, cuts)
+        return WarmStart(
+            self.policy, solution.w, substeps, solution.curved, task.gain, cuts, solution.multipliers
+        )

@@ -9,7 +9,14 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
 from drmpc.control.solvers._node_loops import accumulate, measure
-from drmpc.control.solvers.solution import NO_MULTIPLIERS, USABLE, Culprit, Solution, most_to_blame
+from drmpc.control.solvers.solution import (
+    NO_MULTIPLIERS,
+    USABLE,
+    Culprit,
+    Solution,
+    most_to_blame,
+    step_multipliers,
+)
 from drmpc.control.solvers.task import Task
 
 ROUND_OFF = 1e-9  # Relative to a row's scale.
@@ -224,9 +231,22 @@ class Iterate:
                 status, solver, self.w, self.substeps, culprit=culprit, message=message, curved=curved
             )
         margins = self.task.worst_margins(self.values[self.task.stages.rows])
-        sums = NO_MULTIPLIERS if step is None else self._multiplier_sums(step)
+        sums = NO_MULTIPLIERS
+        multipliers = NO_MULTIPLIERS
+        if step is not None:
+            sums = self._multiplier_sums(step)
+            multipliers = step_multipliers(self.task.stages, step.keys // self.task.count, step.multipliers)
         return Solution(
-            status, solver, self.w, self.substeps, self.cost, margins, sums, message=message, curved=curved
+            status,
+            solver,
+            self.w,
+            self.substeps,
+            self.cost,
+            margins,
+            sums,
+            message=message,
+            curved=curved,
+            multipliers=multipliers,
         )
 
     def _multiplier_sums(self, step: Step) -> Array:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.types import Array, Mask
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.control.plan import Status
+from drmpc.control.solvers.stages import Stages
 
 USABLE = (Status.SOLVED, Status.FEASIBLE)
 NO_MULTIPLIERS = np.empty(0)
@@ -43,6 +44,8 @@ class Solution(NamedTuple):
         conclusive: Whether it is infeasible, and another start or solver would say the same.
         error: The relative error of the discretisation, if it was measured.
         curved: Whether the cost's own Hessian converged slowly, so that the Lagrangian's was used.
+        multipliers: Each row's at each step, summed over the scenarios, (row, H + 1). Only `gain="riccati"`
+            reads them. They may be left empty, which says that no row is active.
     """
 
     status: Status
@@ -57,11 +60,20 @@ class Solution(NamedTuple):
     conclusive: bool = False
     error: float = math.inf
     curved: bool = False
+    multipliers: Array = NO_MULTIPLIERS
 
     @property
     def usable(self) -> bool:
         """Whether its inputs meet every constraint."""
         return self.status in USABLE
+
+
+def step_multipliers(stages: Stages, groups: Indices, multipliers: Array) -> Array:
+    """`Solution.multipliers`, from those of the active rows. `groups` are their flat indices into (row, H + 1)."""
+    if not stages.bound_rows or not len(groups):  # Shared inputs have no gain to read them.
+        return NO_MULTIPLIERS
+    sums = np.bincount(groups, multipliers, stages.shift.size).astype(float, copy=False)
+    return sums.reshape(stages.shift.shape)
 
 
 def most_to_blame(violation: Array, apart: Array, own: Mask) -> int:

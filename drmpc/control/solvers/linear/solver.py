@@ -26,7 +26,7 @@ from drmpc.control.solvers.screened_qp import (
     QPSolution,
     ScreenedQP,
 )
-from drmpc.control.solvers.solution import NO_MULTIPLIERS, Culprit, Solution, most_to_blame
+from drmpc.control.solvers.solution import NO_MULTIPLIERS, Culprit, Solution, most_to_blame, step_multipliers
 from drmpc.control.solvers.task import Task
 
 _NAME = "qp"
@@ -221,7 +221,9 @@ class _CondensedQP:
         if not math.isfinite(cost):
             raise QPFailure("the cost is not finite")
         margins = self.vector.take(self.stages.entries)
-        return Solution(status, _NAME, self._nodes(), 1, cost, margins, self._multiplier_sums(result))
+        sums = self._multiplier_sums(result)
+        multipliers = step_multipliers(self.stages, result.keys, result.multipliers)
+        return Solution(status, _NAME, self._nodes(), 1, cost, margins, sums, multipliers=multipliers)
 
     def _excess(self) -> Array:
         return np.maximum(self.present, 0.0).reshape(self.stages.penalties.shape)
