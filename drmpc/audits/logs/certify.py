@@ -31,7 +31,8 @@ def certify_log(
     limits: str | Sequence[str],
     ambiguity: AmbiguitySet,
     *,
-    max_risk: float,
+    max_risk: float | None = None,
+    max_joint_risk: float | None = None,
     confidence: float | None = 0.95,
     run: str | None = None,
     step: str | None = None,
@@ -48,6 +49,7 @@ def certify_log(
         limits: Text such as "temperature <= 140" or "0 <= level - target <= 0.2", or a list of such texts.
         ambiguity: The shifts of each margin's distribution that the risk must cover.
         max_risk: The allowed probability of violating each limit at each step.
+        max_joint_risk: The allowed probability of any violation in a whole run or window.
         confidence: The chance, over the runs, that the bounds are right. None takes the runs as the whole
             distribution, and does not test their independence.
         run: The column that tells runs apart, if it is not called "run".
@@ -76,7 +78,7 @@ def certify_log(
     """
     texts = _texts(limits)
     # Bad options are refused before a large file is read.
-    Requirement.read(["limit"], ambiguity, max_risk, confidence, None, "closed_loop")
+    Requirement.read(["limit"], ambiguity, max_risk, confidence, None, "closed_loop", max_joint_risk)
     known_names("missing", [missing], ("refuse", "violation"))
     known_names("rows", [rows or "runs"], ("runs", "steps"))
     if window is not None:
@@ -106,7 +108,14 @@ def certify_log(
     except ValueError as error:
         raise ValueError(f"{source.label}: {error}") from None
 
-    certificate = certify(margins, ambiguity, max_risk=max_risk, confidence=confidence, scope="closed_loop")
+    certificate = certify(
+        margins,
+        ambiguity,
+        max_risk=max_risk,
+        max_joint_risk=max_joint_risk,
+        confidence=confidence,
+        scope="closed_loop",
+    )
     if window is None:
         steps = {name: np.arange(len(at)) + runs.first_step for name, at in certificate.steps.items()}
         certificate = replace(certificate, steps=steps)

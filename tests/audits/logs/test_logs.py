@@ -243,6 +243,17 @@ def test_no_window_is_advised_only_because_it_leaves_too_few_to_test():
             certify({"T": series(0, 5_000, seed)["T"] + np.linspace(0, 1, 5_000)})
 
 
+@pytest.mark.parametrize("window", [None, 4])
+def test_the_joint_risk_is_that_of_a_whole_run_or_window(window):
+    log = {"T": T if window is None else T.ravel()}
+    violating = (T > 140).any(axis=1).mean()
+    options = {"confidence": None, "window": window}
+    for allowed, holds in ((violating + 0.01, True), (violating - 0.01, False)):
+        assert dr.certify_log(log, LIMIT, dr.KLBall(0), max_joint_risk=allowed, **options).holds == holds
+    with pytest.raises((TypeError, ValueError), match="max_risk"):
+        dr.certify_log(log, LIMIT, BALL, **options)
+
+
 def test_the_record(tmp_path):
     write(tmp_path / "log.csv", LONG)
     audit = certify(tmp_path / "log.csv", "130 <= T <= 140")
