@@ -35,6 +35,7 @@ def certify(
     *,
     radius: float | None = None,
     max_risk: float | None = None,
+    max_joint_risk: float | None = None,
     ambiguity: Literal["mmd", "kl", "wasserstein", "tv"] | None = None,
     confidence: float | None = None,
     out: Path | None = None,
@@ -70,6 +71,8 @@ def certify(
         How far the distribution may shift; 0 for not at all. A design may state its own.
     max_risk
         The probability of a violation that is allowed at each step, such as 0.05.
+    max_joint_risk
+        The probability of any violation that is allowed in a whole run or window.
     ambiguity
         What the radius measures; mmd by default.
     confidence
@@ -97,7 +100,7 @@ def certify(
     controller
         Audit only this one of the design's controllers. May be repeated.
     episodes
-        By default enough for the allowed risk, from 200 to 5,000.
+        By default they are doubled until the audit is decided.
     steps
         Replaces the design's number of steps.
     states
@@ -118,9 +121,10 @@ def certify(
         _refuse(for_logs, f"is for logs, but {file} is a design")
     else:
         _refuse(for_designs, f"is for designs, but {file} is a log")
-    asked = given(max_risk=max_risk, ambiguity=_ball(ambiguity, radius), confidence=confidence)
+    asked = given(max_risk=max_risk, max_joint_risk=max_joint_risk)
+    asked |= given(ambiguity=_ball(ambiguity, radius), confidence=confidence)
     if out is not None:
-        for path in (out / RECORD, out / REPORT, *out.glob(_FURTHER_REPORT.format("*"))):
+        for path in (out / RECORD, out / REPORT, *_further_reports(out)):
             check_free(path, overwrite)
 
     with _diverted() if json else nullcontext():
@@ -155,7 +159,16 @@ def _write(audits: list[dr.Audit], folder: Path, overwrite: bool) -> list[Path]:
     for number, audit in enumerate(audits, start=1):
         name = REPORT if number == 1 else _FURTHER_REPORT.format(number)
         written.append(audit.report(folder / name, overwrite=overwrite))
+    for path in _further_reports(folder):
+        if overwrite and path not in written:  # It belongs to the record that was replaced.
+            path.unlink()
     return written
+
+
+def _further_reports(folder: Path) -> list[Path]:
+    return [
+        path for path in folder.glob(_FURTHER_REPORT.format("*")) if path.stem.partition("-")[2].isdigit()
+    ]
 
 
 @contextmanager

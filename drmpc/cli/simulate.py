@@ -71,9 +71,13 @@ def simulate(
         return Exit.INTERRUPTED
     print(study)
     if out is not None:
-        # Whatever stands here shows this same study: another would have been refused above.
-        plot = write_atomically(out / PLOT, png(study.plot()), overwrite=True)
-        page = study.report(out / REPORT, overwrite=True)
+        # What stands here shows this same study, since another was refused above. The user may have edited it.
+        plot = out / PLOT
+        page = out / REPORT
+        if overwrite or not plot.exists():
+            write_atomically(plot, png(study.plot()), overwrite=overwrite)
+        if overwrite or not page.exists():
+            study.report(page, overwrite=overwrite)
         print(f"\nPlot: {plot}\nReport: {page}")
     stranded = [name for name, simulation in study.items() if simulation.stranded.any()]
     if stranded:

@@ -79,7 +79,7 @@ def study_report(study: StudyData, path: Location, *, overwrite: bool = False) -
     Raises:
         FileExistsError: If the file exists and is not to be overwritten.
     """
-    check_free(Path(path), overwrite)  # Before the plots, which take seconds
+    _check_place(Path(path), overwrite)
     sections = [
         *_study_sections(study),
         Section("Assumptions", items=assumptions.assumptions(study)),
@@ -103,7 +103,7 @@ def audit_report(audit: AuditData, path: Location, *, overwrite: bool = False) -
     Raises:
         FileExistsError: If the file exists and is not to be overwritten.
     """
-    check_free(Path(path), overwrite)  # Before the plots, which take seconds
+    _check_place(Path(path), overwrite)
     finding = Finding("", audit.outcome, audit.verdict)
     page = _page("Audit", audit.name, [finding], _audit_sections(audit))
     return write_atomically(path, page, overwrite=overwrite)
@@ -117,6 +117,13 @@ def study_fragment(study: StudyData) -> str:
     """
     table = tables.controller_table(study)
     return _render("fragment.html", subtitle=tables.headline(study), findings=findings(study), table=table)
+
+
+def _check_place(path: Path, overwrite: bool) -> None:
+    """Before the plots, which take seconds. A report replaces only a report, and never its own study."""
+    check_free(path, overwrite)
+    if path.suffix.lower() not in (".html", ".htm") and (path.exists() or path.suffix == ".npz"):
+        raise ValueError(f"{path} is no place for a report; name a file that ends in .html")
 
 
 def _study_sections(study: StudyData) -> list[Section]:

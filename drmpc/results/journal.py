@@ -3,6 +3,7 @@
 import io
 import json
 import sqlite3
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,10 @@ from drmpc.results.settings import Identity
 from drmpc.results.storage import JOURNAL_FILE, VERSION, packed
 
 _LOCK_SECONDS = 60  # How long to wait for another process that reads the journal
+
+
+class DamagedJournal(OSError):
+    """The file is no journal, or a part of it cannot be read."""
 
 
 class Journal:
@@ -29,8 +34,12 @@ class Journal:
             with connection:
                 connection.execute("CREATE TABLE IF NOT EXISTS batch (study, controller, first, records)")
                 yield connection
-        except sqlite3.DatabaseError as error:
+        except sqlite3.OperationalError as error:  # Such as a full disk
             raise OSError(f"cannot use {self.path}: {error}") from error
+        except (sqlite3.DatabaseError, json.JSONDecodeError, zipfile.BadZipFile, EOFError) as error:
+            raise DamagedJournal(
+                f"{self.path} is damaged. Choose another folder, or ask to overwrite it"
+            ) from error
         finally:
             connection.close()
 

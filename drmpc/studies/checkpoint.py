@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from drmpc.results import storage
-from drmpc.results.journal import Journal
+from drmpc.results.journal import DamagedJournal, Journal
 from drmpc.results.records import Batch, PlanFacts, Records, has_failed
 from drmpc.results.settings import Identity
 from drmpc.results.simulation import records_of
@@ -90,10 +90,14 @@ class Results:
         Raises:
             FileExistsError: If it holds another study. With `overwrite` that one is given up.
         """
-        folder.mkdir(parents=True, exist_ok=True)
         self._journal = Journal(folder)
         is_finished = not overwrite and storage.study_file(folder).exists()
-        difference = self._take_up(_saved(folder) if is_finished else self._journal.batches())
+        try:
+            difference = self._take_up(_saved(folder) if is_finished else self._journal.batches())
+        except DamagedJournal:
+            if not overwrite:
+                raise
+            difference = "its journal is damaged"
         if difference is None:
             return is_finished
         if not overwrite:

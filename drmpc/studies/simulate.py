@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from drmpc._shared.checks import count
 from drmpc.assurance.holdout.dependence import recorded_dependence
 from drmpc.control import BaseController, Controller
 from drmpc.estimation.ekf import Estimator
-from drmpc.io.files import Location
+from drmpc.io.files import Location, locked
 from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.results import storage
 from drmpc.results.journal import Journal
@@ -142,14 +143,17 @@ def run_study(
     loops = assemble(controllers, conditions)
     settings = provenance.study_settings(conditions, loops, origin or {})
     results = Results(loops, dict(settings["identity"]))
-    was_finished = folder is not None and results.resume(folder, overwrite)
-    if results.is_first_format:
-        del settings["identity"][provenance.EQUATIONS]  # Those of the stored episodes are not known.
-    _run_first(conditions.episodes, results, loops, workers, progress)
-    study = Study(_simulations(conditions.episodes, results, loops, conditions.uncertainty), settings, loops)
-    if folder is not None and not was_finished:
-        study.save(folder, overwrite=overwrite)
-        Journal(folder).remove()
+    only_loads = folder is not None and not overwrite and storage.study_file(folder).exists()
+    with nullcontext() if folder is None or only_loads else locked(folder):
+        was_finished = folder is not None and results.resume(folder, overwrite)
+        if results.is_first_format:
+            del settings["identity"][provenance.EQUATIONS]  # Those of the stored episodes are not known.
+        _run_first(conditions.episodes, results, loops, workers, progress)
+        simulations = _simulations(conditions.episodes, results, loops, conditions.uncertainty)
+        study = Study(simulations, settings, loops)
+        if folder is not None and not was_finished:
+            study.save(folder, overwrite=overwrite)
+            Journal(folder).remove()
     return study
 
 

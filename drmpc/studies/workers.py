@@ -1,10 +1,12 @@
 """Runs the missing episodes in batches, here or on joblib's workers."""
 
 import hashlib
+import multiprocessing
+import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 _BATCH_SECONDS = 0.25  # About the work that a crash can cost, unless episodes are long.
 _STEP_SECONDS = 1e-3  # Long episodes get this much per step, so that they still share the calls to the plant.
 _LEAST_SECONDS = 1e-6  # A coarse clock may show no time at all.
+_WATCH_SECONDS = 1  # How often a worker looks whether its parent still lives
 _BATCH_STEPS = 250_000  # Bounds a batch's memory.
 _BATCH_PLANS = 64  # Each episode of a batch keeps its last plan and certificate alive.
 _FIXED_BATCH = (
@@ -92,10 +95,30 @@ def run_batches(loops: Mapping[str, Loop], done: Mapping[str, Mask], workers: in
         return
     parcels = {name: _pack(name, loop) for name, loop in loops.items()}
     tasks = (joblib.delayed(_work)(parcels[name], sys.path, name, episodes) for name, episodes in schedule)
-    with joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None) as parallel:
+    with joblib.Parallel(
+        jobs,
+        return_as="generator_unordered",
+        batch_size=1,
+        max_nbytes=None,
+        initializer=_end_with_parent,
+        initargs=(os.getpid(),),
+    ) as parallel:
         for batch, seconds in parallel(tasks):
             schedule.learn(batch, seconds)
             yield batch
+
+
+def _end_with_parent(parent: int) -> None:
+    """Runs on a new worker. If the parent is killed, the system gives the worker another, and it then ends."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            sleep(_WATCH_SECONDS)
+        os._exit(1)
+
+    starter = multiprocessing.parent_process()  # A cluster's workers are no children of ours.
+    if os.name == "posix" and starter is not None and starter.pid == parent:
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _timed(loop: Loop, name: str, episodes: range) -> tuple[Batch, float]:

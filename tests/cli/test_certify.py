@@ -39,6 +39,20 @@ def test_a_log_gates(limit, code, capsys):
     assert "Closed-loop risk" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("allowed", "code"), [("0.6", 0), ("0.3", 1)])
+def test_a_log_gates_on_its_joint_risk(allowed, code):
+    command = ["certify", "runs.csv", "--limit", "temperature <= 136", "--radius", "0"]
+    assert main([*command, "--max-joint-risk", allowed]) == code  # The truth is 1 - 0.84³ = 40%.
+
+
+def test_an_unusable_folder_is_refused_before_the_work(capsys):
+    assert (
+        main(["certify", "runs.csv", "--limit", "temperature <= 140", *ASKED, "--out", "runs.csv/out"]) == 2
+    )
+    printed = capsys.readouterr()
+    assert "runs.csv is a file" in printed.err and not printed.out
+
+
 def test_the_options_of_reading_reach_the_log(tmp_path, capsys):
     rows = [f"01/02/2024 08:{minute:02},{-1 if minute == 7 else 135}" for minute in range(60)]
     (tmp_path / "day.csv").write_text("\n".join(["when,T", *rows]))
@@ -55,7 +69,10 @@ def test_results_are_written_and_never_replaced_unasked(tmp_path, capsys):
     assert main(command) == 0
     assert json.loads(capsys.readouterr().out) == json.loads((tmp_path / "out/audit.json").read_text())
     assert "temperature &lt;= 140" in (tmp_path / "out/report.html").read_text()
+    for name in ("report-2.html", "report-mine.html"):
+        (tmp_path / "out" / name).touch()
     assert (main(command), main([*command, "--overwrite"])) == (2, 0)
+    assert [path.name for path in tmp_path.glob("out/report-*")] == ["report-mine.html"]
 
 
 @pytest.mark.parametrize("mode", [[], ["--states", "4"]])

@@ -48,8 +48,13 @@ def test_a_design_runs_from_anywhere_and_leaves_its_results(design, tmp_path, ca
     assert study["mpc"].limits == {"x_upper": ["x", "upper", 0.5]} and study["mpc"].episodes == 3
     assert str(study) in capsys.readouterr().out
 
+    (out / "report.html").write_text("edited")
+    assert main(["simulate", design, "--out", str(out), "--set", "limit=0.5", "--episodes", "3"]) == 0
+    assert (out / "report.html").read_text() == "edited"
     assert main(["simulate", design, "--out", str(out)]) == 2
     assert "--overwrite" in capsys.readouterr().err
+    assert main(["report", str(out), "--out", str(out / "study.npz"), "--overwrite"]) == 2
+    capsys.readouterr()
     assert main(["report", str(out)]) == 0
     assert str(study) in capsys.readouterr().out
 

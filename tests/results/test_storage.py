@@ -87,6 +87,25 @@ def test_an_interrupted_study_resumes_without_running_its_episodes_again(tmp_pat
     assert len(finished.replay("controller").plans) == 3
 
 
+def test_a_damaged_journal_can_be_overwritten(tmp_path):
+    (tmp_path / "unfinished.sqlite").write_bytes(b"junk" * 999)
+    with pytest.raises(OSError, match=r"is damaged.*overwrite"):
+        dr.simulate(aiming_at(0), noise(), out=tmp_path, **SIZES)
+    dr.simulate(aiming_at(0), noise(), out=tmp_path, overwrite=True, **SIZES)
+    assert_same(dr.load(tmp_path), dr.simulate(aiming_at(0), noise(), **SIZES))
+
+
+def test_two_runs_do_not_share_a_folder(tmp_path):
+    class StartsAnother(Counting):
+        def plan(self, x, **options):
+            with pytest.raises(FileExistsError, match="another run is writing"):
+                dr.simulate(aiming_at(0), noise(), out=tmp_path, overwrite=True, **SIZES)
+            return super().plan(x, **options)
+
+    dr.simulate(first := StartsAnother(), noise(), out=tmp_path, **SIZES | {"episodes": 1})
+    assert first.calls == 3 and dr.load(tmp_path)["controller"].episodes == 1
+
+
 @pytest.mark.parametrize("allowed", [10, np.inf], ids=["unfinished", "finished"])
 def test_another_study_is_not_mixed_in(tmp_path, allowed):
     try:

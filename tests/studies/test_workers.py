@@ -1,5 +1,8 @@
 import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -79,6 +82,30 @@ def test_a_worker_that_dies_loses_nothing(tmp_path):
     study = dr.simulate(aiming_at(0), noise(), workers=2, **arguments)
     assert mark.exists()
     assert_same(study, dr.simulate(aiming_at(0), noise(), **arguments))
+
+
+KILLED = """
+import os, signal
+import drmpc as dr
+from tests.studies.toys import aiming_at
+
+def plant(x, u, parent=os.getpid()):
+    if os.getpid() != parent and os.getppid() == parent:
+        os.kill(parent, signal.SIGKILL)
+    return x
+
+dr.simulate(aiming_at(0), plant=lambda x, u: plant(x, u), x0=[0], steps=1, episodes=4, workers=2)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+def test_workers_end_when_their_parent_is_killed():
+    # The output ends only when the last worker has. Left alone, joblib's wait for five minutes.
+    root = Path(__file__).parents[2]
+    assert (
+        subprocess.run([sys.executable, "-c", KILLED], cwd=root, capture_output=True, timeout=200).returncode
+        == -9
+    )
 
 
 def test_what_cannot_travel_is_named():
