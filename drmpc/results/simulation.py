@@ -15,7 +15,7 @@ from drmpc.results.settings import ControllerSettings, Limit
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
 from drmpc.risk.losses.regions import Box
-from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.sets.base import AmbiguitySet, check_for_episodes
 from drmpc.risk.statistics import intervals
 from drmpc.risk.statistics.intervals import Interval
 
@@ -307,8 +307,9 @@ class Simulation:
 
         Raises:
             ValueError: If too few episodes are held out, or a confidence is asked of episodes that are not
-                independent.
+                independent, or the set is a `ShiftSet`.
         """
+        check_for_episodes(ambiguity)
         held_out = self.held_out
         if not _suffice(held_out):
             raise ValueError(

@@ -28,10 +28,12 @@ class View(NamedTuple):
     Attributes:
         subject: Names it in a sentence.
         matrix: (d, size), which takes a residual to it.
+        name: That of the draw that it is, if the set sits on the draws.
     """
 
     subject: str
     matrix: Array
+    name: str | None = None
 
 
 class ResidualTest:
@@ -58,7 +60,7 @@ class ResidualTest:
     ) -> None:
         self.view = view
         self._reference = reference
-        self._ambiguity = ambiguity
+        self._ambiguity = ambiguity if view.name is None else ambiguity.on_draw(view.name)
         self._seed = seed
         self._delta = _SAMPLING_SHARE * false_alarm / (_KINDS * reference.columns)
         first = self._new_bets(0)

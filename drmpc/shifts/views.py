@@ -34,7 +34,9 @@ def controller_views(controller: CertifiedMPC, samples: Array) -> list[View]:
         names = list(controller.uncertainty.per_step)
         widths = [controller.problem.model.parameters.width(name) for name in names]
         matrices = np.split(identity, np.cumsum(widths)[:-1], axis=1)
-        return [View(f"the draws of {name!r}", matrix) for name, matrix in zip(names, matrices, strict=True)]
+        return [
+            View(f"the draws of {name!r}", matrix, name) for name, matrix in zip(names, matrices, strict=True)
+        ]
     if controller.ambiguity.scale_free:
         return [View("the disturbances", identity)]
 

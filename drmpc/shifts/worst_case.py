@@ -60,7 +60,8 @@ def worst_case_shift(
     Raises:
         TypeError: If `controller` is no `CertifiedMPC`.
         ValueError: If no such constraint is imposed at its reach, the plan diverges or is not reached by any
-            uncertainty, constants are uncertain together with noise, or the set sits on the state.
+            uncertainty, constants are uncertain together with noise, or the set sits on the state or is a
+            `ShiftSet`.
 
     Example:
         >>> model = dr.Model.discrete(
@@ -99,6 +100,11 @@ def worst_case_shift(
 
 
 def _check_realisable(controller: CertifiedMPC) -> None:
+    if controller.ambiguity.shift_sizes is not None:
+        raise ValueError(
+            f"{controller.ambiguity!r} moves the draws, and this search only reweights them. Its members are "
+            "drmpc.shift(uncertainty, ...) up to its sizes: run those, or sweep over them with drmpc.sweep"
+        )
     base = controller.uncertainty
     if base.constant and (base.per_step or base.initial_state):
         raise ValueError(

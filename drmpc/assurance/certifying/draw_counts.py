@@ -2,6 +2,7 @@
 
 A draw is one named quantity at one step. A constant, the error of a state and a recorded trajectory are one draw
 each, however many steps they act on. An estimator's error is one draw as a whole, since its entries are correlated.
+A set that has outliers at single steps of a trajectory, as `dr.shift` does, counts each of those steps.
 """
 
 from collections.abc import Iterable
@@ -22,6 +23,7 @@ def count_draws(
     feedback: bool,
     steps: int,
     estimated: tuple[str, ...] | None = None,
+    whole_trajectories: bool = True,
 ) -> DrawCounts:
     """The draws behind the entries of a rollout.
 
@@ -32,6 +34,7 @@ def count_draws(
         feedback: Whether the inputs after the first react to the state.
         steps: How many steps are replayed.
         estimated: As in `SampleSet`.
+        whole_trajectories: Whether a recorded trajectory is one draw, and not one for each step.
     """
     model = problem.model
     influence = problem.influence
@@ -58,12 +61,14 @@ def count_draws(
         )
 
     once = tuple(dict.fromkeys((*uncertainty.lasting, *(estimated or ()))))
-    for group in _groups(model.parameters, once, np.isin(parameters, draws.constant_index)):
+    trajectories = uncertainty.trajectories if whole_trajectories else ()
+    single = dict.fromkeys((*uncertainty.constant, *trajectories, *(estimated or ())))
+    for group in _groups(model.parameters, single, np.isin(parameters, draws.constant_index)):
         if not (group & in_estimate).any():
             add_single(reached_by_lasting(group))
 
-    each_step = [name for name in uncertainty.per_step if name not in uncertainty.trajectories]
-    drawn = np.isin(parameters, draws.per_step_index) & ~_mask(model.parameters, uncertainty.trajectories)
+    each_step = [name for name in uncertainty.per_step if name not in trajectories]
+    drawn = np.isin(parameters, draws.per_step_index) & ~_mask(model.parameters, trajectories)
     for group in _groups(model.parameters, each_step, drawn):
         lags = influence.of_parameters(group, steps, feedback=feedback)
         per_entry += np.cumsum(lags, axis=1)  # The entry at step j holds the draw of step j − lag.

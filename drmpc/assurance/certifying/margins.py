@@ -7,15 +7,17 @@ import numpy as np
 from drmpc._shared.cache import Cache
 from drmpc._shared.types import Array, Mask
 from drmpc.assurance.certifying.draw_counts import count_draws, over_whole_steps
+from drmpc.assurance.certifying.shifted_margins import ShiftedMargins
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
-from drmpc.control.planning_data import PlanningData, UsedRows
+from drmpc.control.planning_data import PlanningData
 from drmpc.modeling import ControlProblem, Uncertainty
-from drmpc.modeling.moments import rows_for_moments
 from drmpc.modeling.round_off import is_negligible, is_round_off, round_off_tolerances
 from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
+from drmpc.risk.losses.samples import DIVERGED
 
+INSTANTS = 10  # Inside each step, for the risk between the sampling instants
 _KEPT_COUNTS = 64  # One for each length of rollout, which varies only where recorded trajectories end.
 
 
@@ -33,8 +35,10 @@ class MarginReader:
     def __init__(self, requirement: Requirement, uncertainty: Uncertainty) -> None:
         self._requirement = requirement
         sizes = requirement.ambiguity.shift_sizes if requirement.space == "draws" else None
-        rows = {} if sizes is None or requirement.confidence is None else rows_for_moments(uncertainty)
-        self.set_aside: PlanningData = (UsedRows(uncertainty, rows),) if rows else ()
+        hold_out = requirement.confidence is not None
+        self._shifted = None if sizes is None else ShiftedMargins(sizes, uncertainty, hold_out=hold_out)
+        self._needs_lowest = sizes is not None and sizes.needs_lowest
+        self.set_aside: PlanningData = () if self._shifted is None else self._shifted.set_aside
         self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
 
     def read(
@@ -43,13 +47,19 @@ class MarginReader:
         """One entry for each row and step of `margins`, (row, step, sample), which `plan` has on `samples`.
 
         The entries are upper bounds for the real plant: they include `errors`, as in `Rollout.errors`. With
-        `whole_steps` they are the largest within each step.
+        `whole_steps` they are the largest within each step. For a set that moves the draws, they are each
+        sample's largest over its shifts.
         """
         problem = plan.problem
         steps = samples.draws.steps
-        values = np.ascontiguousarray(margins).reshape(-1, samples.draws.count)
-        if problem.tolerance_given.any():
-            values = values - np.repeat(problem.tolerances * problem.tolerance_given, steps)[:, None]
+        lowest = None
+        if self._shifted is not None:
+            ranges, shifted_errors = self._shifted.read(plan, samples, INSTANTS if whole_steps else 0)
+            margins = np.maximum(margins, ranges.highest)
+            errors = np.maximum(errors, shifted_errors)
+            if self._needs_lowest:
+                lowest = np.maximum(_by_entry(problem, ranges.lowest - errors), -DIVERGED)
+        values = _by_entry(problem, margins)
         draws = self._draw_counts(plan, samples, steps)
         if whole_steps:
             draws = over_whole_steps(problem, draws, self._draw_counts(plan, samples, steps + 1))
@@ -64,6 +74,7 @@ class MarginReader:
             draws=draws,
             on_draws=self._requirement.space == "draws",
             most_samples=samples.most,
+            lowest=lowest,
         )
         # Rollouts outside a stated support refute it. A wider one keeps the bound true.
         summary = entries.summary
@@ -97,8 +108,16 @@ class MarginReader:
                 feedback=feedback,
                 steps=steps,
                 estimated=samples.estimated,
+                whole_trajectories=self._shifted is None,
             ),
         )
+
+
+def _by_entry(problem: ControlProblem, margins: Array) -> Array:
+    """(row, step, sample) `margins` as (entry, sample), less the tolerances that the user gave."""
+    if problem.tolerance_given.any():
+        margins = margins - (problem.tolerances * problem.tolerance_given)[:, None, None]
+    return np.ascontiguousarray(margins).reshape(-1, margins.shape[2])
 
 
 def _with_errors(values: Array, errors: Array, is_unreached: Mask, tolerances: Array) -> Array:

@@ -102,6 +102,12 @@ class TubeMPC(BaseController):
             raise ValueError(
                 'TubeMPC puts the set on the "draws" or the "margin"; use CertifiedMPC for "state"'
             )
+        if requirement.space == "draws" and ambiguity.shift_sizes is not None:
+            raise ValueError(
+                f"a tube's whole run cannot be proven for {ambiguity!r}, since a shift may restart the tube. Use "
+                "dr.CertifiedMPC(dr.ScenarioMPC(problem), ..., tighten=True) with it, or give the tube a KLBall for "
+                "drift or a TotalVariationBall for outliers"
+            )
         model = problem.model
 
         self.problem = problem

@@ -81,12 +81,12 @@ class Tape:
         self.size = outputs.numel()
         total = sum(self.sizes)
         self._all_by_sample = np.column_stack([np.full(total, PER_SAMPLE), np.arange(total)])
-        self._segments = _segments(inputs, outputs, program or Program())
+        self.segments = _segments(inputs, outputs, program or Program())
         self._engine: NativeEngine | CasadiEngine
         try:
-            self._engine = NativeEngine(self._segments)
+            self._engine = NativeEngine(self.segments)
         except Unsupported:
-            self._engine = CasadiEngine(self._segments, total)
+            self._engine = CasadiEngine(self.segments, total)
 
     def __call__(self, *arguments: Array, substeps: int = 1) -> Array:
         """Each argument is (size,) or (size, n). The result is (output, n), or (output,) without samples."""
@@ -138,7 +138,7 @@ class Tape:
     def function(self, substeps: int = 1) -> ca.Function:
         """The same map as one CasADi function, with its loops written out."""
         inputs = [ca.SX.sym("input", size) for size in self.sizes]
-        return ca.Function("tape", inputs, [unrolled(self._segments, ca.vertcat(*inputs), substeps)])
+        return ca.Function("tape", inputs, [unrolled(self.segments, ca.vertcat(*inputs), substeps)])
 
 
 def _segments(inputs: Sequence[ca.SX], outputs: ca.SX, program: Program) -> list[Segment]:

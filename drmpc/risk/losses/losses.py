@@ -9,7 +9,7 @@ from drmpc._shared.checks import as_array
 from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array, Mask
 from drmpc.risk.losses.quadratic import Quadratic
-from drmpc.risk.losses.regions import Box, Polytope, Region
+from drmpc.risk.losses.regions import Box, Polytope, Region, along_axes
 from drmpc.risk.losses.samples import HUGE, TINY
 from drmpc.risk.losses.tracing import PointFunction, trace
 
@@ -51,7 +51,7 @@ class Loss(ABC):
         Args:
             model: For each box, a separable quadratic in the offset from its centre.
             centres: The (n, d) centres of the boxes.
-            half: Their (d,) half widths.
+            half: Their half widths, (d,) or (n, d).
 
         Returns:
             The (n,) upper bounds, and the (n, d) offsets at which they may be reached.
@@ -134,7 +134,7 @@ class FunctionLoss(Loss):
         steep = ~np.all((gradient.low > -_LARGE) & (gradient.high < _LARGE), axis=1)
         low = np.where(steep[:, None], 0.0, gradient.low)
         high = np.where(steep[:, None], 0.0, gradient.high)
-        value = np.where(steep, highest, self(centres) + (high - low) @ half / 2)
+        value = np.where(steep, highest, self(centres) + along_axes(high - low, half) / 2)
         return highest, value, (high + low) / 2
 
     def bound(self, model: Quadratic, centres: Array, half: Array) -> tuple[Array, Array]:
@@ -232,7 +232,7 @@ class Violation(Loss, Frozen):
 
             # The boxes' ends are rounded, so a face may cut off a sliver of the support that none of them holds.
             sliver = _END_ROUNDING * (np.abs(slope) * (np.abs(centres) + half)).sum(axis=-1)
-            crosses_box = value + np.abs(slope) @ half > -sliver
+            crosses_box = value + along_axes(np.abs(slope), half) > -sliver
             unsafe = np.where(crosses_box, 1 + np.fmin(lagrangian, anywhere), -np.inf)
             offsets = np.where((unsafe > bounds)[:, None], there, offsets)
             bounds = np.maximum(bounds, unsafe)

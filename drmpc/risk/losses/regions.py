@@ -16,6 +16,11 @@ _LEAST_SIZE = 1e-280  # Keeps that step above 0 at the origin.
 _SYMMETRY = 1e-9  # The relative round-off allowed between a matrix and its transpose
 
 
+def along_axes(slopes: Array, half: Array) -> Array:
+    """Σ slopes · half over the last axis. The half widths are (d,) for all boxes, or (n, d)."""
+    return slopes @ half if half.ndim == 1 else (slopes * half).sum(axis=-1)
+
+
 def _read_only(array: Array) -> Array:
     """A copy that neither its giver nor a later reader can edit."""
     copy = np.array(array)
@@ -184,7 +189,7 @@ class Region(ABC):
 
         Args:
             centres: The (n, d) centres of the boxes.
-            half: Their (d,) half widths.
+            half: Their half widths, (d,) or (n, d).
 
         Returns:
             Pairs of an (n,) value and an (n, d) or (d,) slope. If centre + δ is an unsafe point of its box,
@@ -330,7 +335,7 @@ class Ellipsoid(Region, Frozen):
 
     def faces(self, centres: Array, half: Array) -> list[tuple[Array, Array]]:
         # The margin is its tangent plane plus δᵀ shape⁻¹ δ, which is at most this.
-        bulge = half @ np.abs(self._inverse) @ half
+        bulge = along_axes(half @ np.abs(self._inverse), half)
         gradients = 2 * (centres - self.center) @ self._inverse
         return [(self.margin(centres) + bulge, gradients)]
 

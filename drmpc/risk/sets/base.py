@@ -142,6 +142,11 @@ class AmbiguitySet(ABC):
         return False
 
     @property
+    def follows_offsets(self) -> bool:
+        """Whether the set is known to move along when a constant is added to the samples. Calibration needs it."""
+        return False
+
+    @property
     def scale_free(self) -> bool:
         """Whether the set is known to follow a change of the samples' units."""
         return False
@@ -458,3 +463,13 @@ def as_ambiguity(value: object) -> AmbiguitySet:
     if not isinstance(value, AmbiguitySet):
         raise TypeError(f"ambiguity must be a set such as dr.MMDBall(radius=0.01), got {value!r}")
     return value
+
+
+def check_for_episodes(ambiguity: AmbiguitySet) -> None:
+    """Refuse a set that moves the draws, where it would be taken for that but sit on the margins of episodes."""
+    if as_ambiguity(ambiguity).shift_sizes is not None:
+        raise ValueError(
+            f"{ambiguity!r} shifts the disturbances, and closed-loop episodes cannot show what every such shift "
+            "does. Run them on one, dr.shift(uncertainty, ...), and certify with a ball such as dr.KLBall(0), which "
+            "on the command line is --radius 0. dr.certify puts this set on the margins themselves"
+        )

@@ -73,6 +73,10 @@ class DelegatingSet(AmbiguitySet):
         return self.stands_for().is_point
 
     @property
+    def follows_offsets(self) -> bool:
+        return self.stands_for().follows_offsets
+
+    @property
     def scale_free(self) -> bool:
         return self.stands_for().scale_free
 

@@ -43,6 +43,14 @@ class ShiftSizes(NamedTuple):
         spread = self.spread.get(name, 1.0) if isinstance(self.spread, Mapping) else self.spread
         return np.asarray(mean), np.asarray(spread)
 
+    def in_words(self) -> str:
+        """The shifts, as the object of a sentence."""
+        outliers = f" and {100 * self.outliers:g}% of arbitrary outliers" if self.outliers else ""
+        return (
+            f"a drift of up to {_in_words(self.mean, '0')} standard deviations either way, together with any spread up "
+            f"to {_in_words(self.spread, '1')} times its own{outliers}"
+        )
+
     def describe(self, name: str, step: int, draws: int | None) -> str:
         """What a certificate covers, in words.
 
@@ -51,12 +59,7 @@ class ShiftSizes(NamedTuple):
             step: Likewise.
             draws: How many draws it holds there, or None if the set sits on the margin.
         """
-        shifts = (
-            f"a drift of up to {_in_words(self.mean, '0')} standard deviations either way, together with any spread up "
-            f"to {_in_words(self.spread, '1')} times its own"
-        )
-        if self.outliers:
-            shifts += f" and {100 * self.outliers:g}% of arbitrary outliers"
+        shifts = self.in_words()
         ball = " A kernel ball lies around each shifted margin." if self.needs_lowest else ""
         if draws is None:
             return (

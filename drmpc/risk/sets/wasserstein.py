@@ -53,6 +53,10 @@ class WassersteinBall(RadiusBall):
             raise ValueError(f"order must be 1 or 2, got {self.order!r}")
 
     @property
+    def follows_offsets(self) -> bool:
+        return True
+
+    @property
     def scale_free(self) -> bool:
         return self.relative
 

@@ -240,6 +240,12 @@ class RadiusMeaning:
     outlier_share: float
 
     def __str__(self) -> str:
+        if self.ambiguity.shift_sizes is not None:
+            return (
+                f"{self.ambiguity!r} covers {self.ambiguity.shift_sizes.in_words()}. In a plan's certificate that is "
+                "true of each draw at every step. Where only margins are given, as in logs, it is true of each "
+                "margin as a whole."
+            )
         shifts = (
             f"{self.ambiguity!r} covers a shift of the mean by {round_down(self.mean_shift, _DIGITS):g} standard "
             f"deviations, or a spread that is {percent_down(self.spread_growth)} larger, "

@@ -81,6 +81,10 @@ class MMDBall(RadiusBall):
         return self.radius == 0 and any(isinstance(part, RadialKernel | PointKernel) for part in self._parts)
 
     @property
+    def follows_offsets(self) -> bool:
+        return all(isinstance(part, RadialKernel) for part in self._parts)
+
+    @property
     def scale_free(self) -> bool:
         return all(isinstance(part, RadialKernel) and part.is_open for part in self._parts)
 
@@ -97,9 +101,19 @@ class MMDBall(RadiusBall):
         return replace(self, kernel=self.kernel.fit(samples))
 
     def fit_margins(self, margins: Array, bandwidth: float) -> AmbiguitySet:
-        (weight, part), *others = self.kernel.parts
+        part, *others = self._parts
         if others or not isinstance(part, RadialKernel) or not bandwidth > 0:
             return super().fit_margins(margins, bandwidth)
+        return self.with_bandwidth(bandwidth)
+
+    def with_bandwidth(self, bandwidth: float) -> "MMDBall":
+        """The ball with another bandwidth. Its kernel must be a multiple of one radial kernel.
+
+        Args:
+            bandwidth: In the units of the samples.
+        """
+        [(weight, part)] = self.kernel.parts
+        assert isinstance(part, RadialKernel)
         part = replace(part, bandwidth=bandwidth, scale=1.0)
         return replace(self, kernel=part if weight == 1 else weight * part)
 
@@ -171,7 +185,7 @@ class MMDBall(RadiusBall):
         return functools.partial(_worst_weights, ball, points, embedding, seeds)
 
     def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
-        lattice = self._lattice()
+        lattice = self.lattice()
         if lattice is None or (delta is None and lattice.radius < SMALLEST_RADIUS):
             return super().margin_bounds(margins, limits, ends, delta)
         bounds = lattice_bounds(lattice, margins, limits, ends, delta)
@@ -202,7 +216,8 @@ class MMDBall(RadiusBall):
             return None
         return kernel, self.radius / math.sqrt(weight)
 
-    def _lattice(self) -> LatticeBall | None:
+    def lattice(self) -> LatticeBall | None:
+        """The ball as the fast bound on a margin takes it. None unless it is Gaussian, with a radius above 0."""
         gaussian = self._gaussian()
         if gaussian is None or self.radius == 0:
             return None
@@ -219,7 +234,7 @@ class MMDBall(RadiusBall):
         region = loss.region
         if not isinstance(region, Polytope) or region.A.tolist() != [[1.0]] or np.ptp(samples.weights) > 0:
             return None
-        lattice = self._lattice()
+        lattice = self.lattice()
         if lattice is None:
             return None
         margins = samples.points[:, 0]

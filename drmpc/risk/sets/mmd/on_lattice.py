@@ -37,6 +37,8 @@ _FARTHEST = 1e9  # In bandwidths from the limit. Beyond it positions would lose 
 _IGNORED_SHARE = 0.1  # Of the radius: the share of samples that may be written off as violations
 _OUTWARDS = 1e-6  # In nodes. Rounding must not move an end of the support inwards.
 
+_POINTS_PER_INTERVAL = 3
+
 _QUANTILES = 128  # Order statistics that stand for a large sample in the median bandwidth
 _THINNED_TOLERANCE = 3e-3  # Of the median of their distances
 
@@ -88,10 +90,20 @@ class _TabulatedFunction(BinnedFunction):
     limit: float
 
     def __call__(self, points: Array) -> Array:
-        window = self.table.window
-        positions = (points[:, 0] - self.limit - window.origin) * (_PER_BANDWIDTH / window.bandwidth)
         beyond = self.table.values[-1]
-        return np.interp(positions, np.arange(window.size), self.table.values[:-1], beyond, beyond)
+        nodes = np.arange(self.table.window.size)
+        return np.interp(self._positions(points[:, 0]), nodes, self.table.values[:-1], beyond, beyond)
+
+    def largest(self, intervals: Array) -> Array:
+        """Its largest value on each (low, high) row, which it takes at an end or at a node."""
+        spans = np.ceil(np.clip(self._positions(intervals), 0, self.table.window.size)).astype(np.int64)
+        at_nodes = np.maximum.reduceat(self.table.values, spans.ravel())[::2]
+        at_ends = np.maximum(self(intervals[:, :1]), self(intervals[:, 1:]))
+        return np.where(spans[:, 0] < spans[:, 1], np.maximum(at_nodes, at_ends), at_ends)
+
+    def _positions(self, margins: Array) -> Array:
+        window = self.table.window
+        return (margins - self.limit - window.origin) * (_PER_BANDWIDTH / window.bandwidth)
 
     def tally(self, points: Array) -> Tally:
         return _tally(self.table, points[:, 0] - self.limit)
@@ -107,6 +119,28 @@ def lattice_witness(
         return None
     table = _fit(_KERNEL, ordered, window, ball.radius, float(slack))
     return Witness(_TabulatedFunction(table, limit), table.price, lambda: table.ceiling), window.bandwidth
+
+
+def interval_witness(ball: LatticeBall, intervals: Array, limit: float, ends: Array, slack: float) -> Witness:
+    """A witness for a margin that lies anywhere in each (low, high) row. The ball must have a bandwidth.
+
+    It is fitted to both ends and a point between them. Each of the three can be where F is largest, so each must
+    weigh as much against the radius as a whole sample does.
+    """
+    low, high = (intervals - limit).T
+    between = low + (high - low) * np.linspace(0, 1, len(low))
+    ordered = np.sort(np.concatenate([low, between, high]))
+    median = ordered[len(ordered) // 2]
+    reach = (_REACH - 1) * _SPACING * ball.bandwidth
+    ordered = np.clip(ordered, median - reach, median + reach)
+    lower = ends[0] - limit if ends[0] - limit <= low.min() else -np.inf
+    window = _window(ball, ordered, float(lower), float(ends[1] - limit), float(slack))
+    if window.size == 0:
+        return Witness.constant(1.0)
+    table = _fit(_KERNEL, ordered, window, ball.radius / _POINTS_PER_INTERVAL, slack / _POINTS_PER_INTERVAL)
+    return Witness(
+        _TabulatedFunction(table, limit).largest, _POINTS_PER_INTERVAL * table.price, lambda: table.ceiling
+    )
 
 
 def lattice_bounds(

@@ -1,0 +1,1 @@
+"""The set of drifts, spreads and outliers."""
