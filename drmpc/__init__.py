@@ -3,6 +3,7 @@
 from drmpc.adapters import from_do_mpc, from_policy, problem_from_do_mpc, watch_do_mpc
 from drmpc.adapters.dompc.estimators import from_do_mpc_estimator
 from drmpc.adapters.sklearn import from_classifier
+from drmpc.assurance.adaptive.mpc import AdaptiveMPC
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.holdout.dependence import recorded_dependence
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff, Trial
@@ -12,6 +13,7 @@ from drmpc.audits.audit import audit
 from drmpc.audits.logs.certify import certify_log
 from drmpc.audits.result import Audit
 from drmpc.control import Controller, Plan, SolverError, Status
+from drmpc.control.account import Account, RowAccount
 from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.control.verdict import Verdict
 from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
@@ -73,6 +75,8 @@ from drmpc.studies.study import Study, load
 from drmpc.studies.sweep import sweep
 
 __all__ = [
+    "Account",
+    "AdaptiveMPC",
     "AmbiguitySet",
     "Audit",
     "BackoffRule",
@@ -118,6 +122,7 @@ __all__ = [
     "Riccati",
     "RobustDecision",
     "Rollout",
+    "RowAccount",
     "Samples",
     "ScenarioMPC",
     "ShiftMonitor",

@@ -69,6 +69,9 @@ class RowAccount(NamedTuple):
         peak: The largest error that was charged in this alarm, or 0 outside one.
         charged_share: The share of the latest misses that were charged.
         idle_steps: For how many steps the limit has been neither active nor violated.
+        reserve: By how many spreads of the error the back-off widens along the horizon. It rises when the input is
+            too weak to win back its distance, and a violation follows.
+        breach_steps: For how many steps in a row there have been `unkept_violations`.
     """
 
     max_risk: float
@@ -86,6 +89,8 @@ class RowAccount(NamedTuple):
     peak: float = 0.0
     charged_share: float = 1.0
     idle_steps: int = 0
+    reserve: float = 0.0
+    breach_steps: int = 0
 
     @property
     def apart(self) -> int:

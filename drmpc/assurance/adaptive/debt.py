@@ -15,10 +15,11 @@ charged, and more as D rises.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from drmpc._shared.types import Array
 from drmpc.assurance.adaptive import errors
-from drmpc.control.account import ALARM_DEBT, MOST_CREDIT, Prediction, RowAccount
+from drmpc.control.account import ALARM_DEBT, MOST_CREDIT, RowAccount
 
 _ALARM_FACTOR = 2.0
 _LEAST_LEVEL = 0.1  # As a share of the usual one, just before the alarm
@@ -29,9 +30,13 @@ _CHARGE_MEMORY = 50  # Misses
 _LEAST_CHARGED_SHARE = (
     0.25  # An active limit is never planned to be missed at more than 4 times the allowed rate.
 )
+_RESERVE_WAITS = 20.0  # A reserve fades over so many mean waits between two allowed violations.
+_MOST_RESERVE = 10.0  # Spreads. Where so much has not helped, the plant has no room to give.
 _CALM_WAITS = 2.0  # Errors of 0 are learnt from for so many mean waits between two allowed violations.
 _SOLVER_SLACK = 1e-3  # A prediction within this share of its back-off sits on it.
-LARGEST_ERROR = 1e150  # No back-off covers more, and sums of such errors still do not overflow.
+_LARGEST_ERROR = 1e150  # No back-off covers more, and sums of such errors still do not overflow.
+
+Size = TypeVar("Size", float, Array)
 
 
 class Outcome(NamedTuple):
@@ -53,13 +58,9 @@ def new_row(max_risk: float, lag: int) -> RowAccount:
     return RowAccount(max_risk, lag, errors.no_errors(), pending=(None,) * lag)
 
 
-def is_kept(prediction: Prediction, tolerance: float) -> bool:
-    """Whether the prediction keeps its back-off, as closely as a solver does."""
-    return prediction.margin + prediction.backoff <= _slack(prediction, tolerance)
-
-
-def _slack(prediction: Prediction, tolerance: float) -> float:
-    return tolerance + _SOLVER_SLACK * prediction.backoff
+def slack(backoff: Size, tolerance: Size) -> Size:
+    """How far from its back-off a solver may leave a prediction that is meant to sit on it."""
+    return tolerance + _SOLVER_SLACK * backoff
 
 
 def wanted_backoff(row: RowAccount, overshoot: float) -> float:
@@ -81,15 +82,16 @@ def after_step(row: RowAccount, outcome: Outcome, tolerance: float, overshoot: f
     """
     prediction = row.pending[0]
     is_violation = outcome.is_violation
-    if prediction is None or not abs(outcome.error) <= LARGEST_ERROR:
+    if prediction is None or not abs(outcome.error) <= _LARGEST_ERROR:
         return _counted(row, is_violation, was_kept=False, debt=row.debt)
 
-    was_kept = is_kept(prediction, tolerance)
+    shortfall = prediction.margin + prediction.backoff
+    was_kept = shortfall <= slack(prediction.backoff, tolerance)
     error = outcome.error
     if was_kept and is_violation:
         error = max(error, outcome.margin + prediction.backoff)  # The solver's slack is part of it.
     is_miss = error > prediction.backoff + overshoot or (was_kept and is_violation)
-    is_active = prediction.margin + prediction.backoff >= -_slack(prediction, tolerance)
+    is_active = shortfall >= -slack(prediction.backoff, tolerance)
     idle_steps = 0 if is_active or is_violation else row.idle_steps + 1
     is_idle = idle_steps > _IDLE_STEPS
     is_charged = is_miss and (is_violation or is_idle)
@@ -116,12 +118,17 @@ def after_step(row: RowAccount, outcome: Outcome, tolerance: float, overshoot: f
 def _counted(row: RowAccount, is_violation: bool, was_kept: bool, debt: float) -> RowAccount:
     """With the step counted, and its share of the allowed risk taken off the `debt`."""
     debt = max(debt - row.max_risk, -MOST_CREDIT)
+    is_breach = is_violation and not was_kept
+    # An outage is one breach, however long it lasts.
+    reserve = row.reserve * (1 - row.max_risk / _RESERVE_WAITS) + (is_breach and not row.breach_steps)
     return row._replace(
         pending=row.pending[1:],
         steps=row.steps + 1,
         violations=row.violations + is_violation,
         unkept=row.unkept + (not was_kept),
-        unkept_violations=row.unkept_violations + (is_violation and not was_kept),
+        unkept_violations=row.unkept_violations + is_breach,
+        reserve=min(reserve, _MOST_RESERVE),
+        breach_steps=row.breach_steps + 1 if is_breach else 0,
         debt=debt,
         peak=row.peak if debt > ALARM_DEBT else 0.0,
     )
