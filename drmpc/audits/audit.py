@@ -23,7 +23,7 @@ from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.description import text
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.requirement import Requirement
-from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.sets.base import AmbiguitySet, check_for_episodes
 from drmpc.studies.conditions import Conditions, LoopOptions, RunOptions
 from drmpc.studies.plant import Plant
 
@@ -80,8 +80,8 @@ def audit(
 
     Raises:
         TypeError: If `controller` is not one controller.
-        ValueError: If the design has no constraint, an option belongs to the other kind of audit, or recorded
-            rows are too few or not independent.
+        ValueError: If the design has no constraint, an option belongs to the other kind of audit, recorded
+            rows are too few or not independent, or a closed loop is asked to cover a `ShiftSet`.
 
     Example:
         >>> model = dr.Model.discrete(
@@ -138,6 +138,7 @@ def audit(
         states = None if states is None else count("states", states, most=MAX_STATES)
         return _at_states(blank, certified, operating_range.spread_over(x0, layout, states, seed))
 
+    check_for_episodes(requirement.ambiguity)
     conditions = Conditions(
         uncertainty=uncertainty,
         x0=operating_range.random_starts(x0, layout),
