@@ -1,6 +1,6 @@
 """Runs all benchmarks in turn, or the named ones, each with its defaults and in a process of its own.
 
-    python -m benchmarks [NAME ...] [--do-mpc CHECKOUT] [--bpat FILE] [--list]
+    python -m benchmarks [NAME ...] [--do-mpc CHECKOUT] [--bpat FILE] [--wind FOLDER] [--list]
 
 One whose outside input is not given is skipped. The exit code is 1 if any failed.
 """
@@ -12,7 +12,12 @@ import sys
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-OUTSIDE_INPUTS = {"battery": "--bpat", "do_mpc_examples": "--do-mpc", "do_mpc_tightening": "--do-mpc"}
+OUTSIDE_INPUTS = {
+    "adaptive": ["--bpat", "--wind"],
+    "battery": ["--bpat"],
+    "do_mpc_examples": ["--do-mpc"],
+    "do_mpc_tightening": ["--do-mpc"],
+}
 
 
 def runnable():
@@ -41,19 +46,21 @@ def main(arguments=None):
         default=os.environ.get("DRMPC_BPAT"),
         help="see benchmarks/studies/battery.py",
     )
+    parser.add_argument("--wind", type=existing, help="see models/wind.py")
     parser.add_argument("--list", action="store_true", help="only say what would run")
     options, known = parser.parse_args(arguments), runnable()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no benchmark {', '.join(unknown)}. Known: {', '.join(known)}")
 
-    given, failed = {"--bpat": options.bpat, "--do-mpc": options.do_mpc}, []
+    given = {"--bpat": options.bpat, "--wind": options.wind, "--do-mpc": options.do_mpc}
+    failed = []
     settings = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | os.environ
     if options.bpat:
         settings["DRMPC_BPAT"] = options.bpat  # The comparison has a part on these data too.
     for name in options.names or known:
-        inputs = [given[OUTSIDE_INPUTS[name]]] if name in OUTSIDE_INPUTS else []
+        inputs = [given[option] for option in OUTSIDE_INPUTS.get(name, [])]
         if None in inputs:
-            print(f"\n## {name}: skipped, since it needs {OUTSIDE_INPUTS[name]}", flush=True)
+            print(f"\n## {name}: skipped, since it needs {' and '.join(OUTSIDE_INPUTS[name])}", flush=True)
             continue
         print(f"\n## {name}", flush=True)
         command = [sys.executable, "-m", known[name], *inputs]

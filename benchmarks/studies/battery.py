@@ -15,6 +15,7 @@ import drmpc as dr
 from benchmarks.plants import header, line
 from benchmarks.studies.methods import plan_figures
 
+DESIGN = Path(__file__).parents[2] / "controllers" / "battery.py"
 WARM, COLD = "2018-06/2018-11", "2018-12/2019-03,2019-10/2019-12"
 
 
@@ -23,8 +24,7 @@ def default_path():
 
 
 def load(path, run=COLD, **options):
-    design = Path(__file__).parents[2] / "controllers" / "battery.py"
-    return dr.load_design(design, **({"data": path} if path else {}), calibrate=WARM, run=run, **options)
+    return dr.load_design(DESIGN, **({"data": path} if path else {}), calibrate=WARM, run=run, **options)
 
 
 def percent(interval):

@@ -1,5 +1,6 @@
 """Tables, plots and the HTML report. Computes nothing, and loads Matplotlib only to draw."""
 
+from drmpc.reporting.account_plots import plot_account, plot_adaptive_backoff
 from drmpc.reporting.figures import overview, trajectories
 from drmpc.reporting.html import audit_report, study_fragment, study_report
 from drmpc.reporting.plots import (
@@ -16,6 +17,8 @@ from drmpc.reporting.tables import study_text
 __all__ = [
     "audit_report",
     "overview",
+    "plot_account",
+    "plot_adaptive_backoff",
     "plot_backoffs",
     "plot_certificate",
     "plot_cost_against_risk",

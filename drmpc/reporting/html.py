@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from drmpc._shared.types import Json
 from drmpc.io.files import Location, check_free, write_atomically
 from drmpc.reporting import assumptions, figures, plots, selection, tables
+from drmpc.reporting.account_plots import plot_account, plot_adaptive_backoff
 from drmpc.reporting.risk_plots import plot_certificate
 from drmpc.reporting.selection import MOST_PANELS
 from drmpc.reporting.tables import Table
@@ -156,6 +157,7 @@ def _study_sections(study: StudyData) -> list[Section]:
             "How far each limit was tightened, in its own units, as a mean over all plans.",
             _by_constraint(plots.plot_backoffs, study, backed_off),
         ),
+        _account_section(study),
         Section(
             "Cost against risk",
             "Lower and further left is better.",
@@ -168,6 +170,20 @@ def _study_sections(study: StudyData) -> list[Section]:
             [tables.timing_table(study)],
         ),
     ]
+
+
+def _account_section(study: StudyData) -> Section:
+    pair = (plot_adaptive_backoff, plot_account)
+    rows = selection.accounted_constraints(study)[: MOST_PANELS // len(pair)]
+    table = tables.account_table(study)
+    return Section(
+        "Adaptive back-offs",
+        "Back-offs are medians over the episodes, with their middle 90%. Violations are those of the episode that has "
+        "most. The bound holds for any disturbances. It leaves out the steps whose back-off the plant could not "
+        "keep, and errors that more than doubled in an alarm. The table adds up all episodes.",
+        figures.grid([partial(plot, study, row) for row in rows for plot in pair]),
+        [table] if table.rows else [],
+    )
 
 
 def _audit_sections(audit: AuditData) -> list[Section]:

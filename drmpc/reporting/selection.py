@@ -40,6 +40,14 @@ def planned_constraints(study: StudyData, pick: OverHorizon) -> list[str]:
     return [row for row in constraints_by_risk(study) if row in found][:MOST_PANELS]
 
 
+def accounted_constraints(study: StudyData) -> list[str]:
+    """The most critical constraints from which an account has asked for a back-off."""
+    found = set()
+    for simulation in study.values():
+        found |= {row for row in simulation.accounted_rows if (simulation.account(row).backoff > 0).any()}
+    return [row for row in constraints_by_risk(study) if row in found]
+
+
 def risky_constraints(study: StudyData) -> list[str]:
     """Those that were violated or had a certified risk; failing that, the one that came closest."""
     risky = set(planned_constraints(study, PLANNED_RISK))

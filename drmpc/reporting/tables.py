@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,10 @@ from drmpc.results.findings import findings
 from drmpc.results.study import StudyData
 from drmpc.results.summary import (
     CONFIDENCE,
+    AccountSummary,
     ConstraintSummary,
     ControllerSummary,
+    account_summaries,
     constraint_summaries,
     controller_summaries,
     share_interval,
@@ -128,6 +130,21 @@ def _constraint_cells(summary: ConstraintSummary) -> dict[str, str]:
     }
 
 
+def _account_cells(summary: AccountSummary) -> dict[str, str]:
+    return {
+        "controller": summary.controller,
+        "constraint": summary.constraint,
+        "steps": f"{summary.steps:,}",
+        "true violations": BLANK if summary.true_violations is None else f"{summary.true_violations:,}",
+        "violations seen": f"{summary.violations:,}",
+        "counted apart": f"{summary.apart:,}",
+        "bound on the rest": f"{summary.bound:,}",
+        "misses": f"{summary.misses:,}",
+        "back-off, mean": _number(summary.backoff_mean),
+        "debt, most": f"{summary.debt_max:.1f}",
+    }
+
+
 def _timing_cells(summary: ControllerSummary) -> dict[str, str]:
     return {
         "controller": summary.controller,
@@ -155,6 +172,12 @@ def controller_table(study: StudyData) -> Table:
 def constraint_table(study: StudyData) -> Table:
     """Violations and certified risk, by controller and constraint."""
     return _table("Constraints", map(_constraint_cells, constraint_summaries(study, CONFIDENCE)), labels=2)
+
+
+def account_table(study: StudyData) -> Table:
+    """The accounts of adaptive controllers, by constraint. It has no rows if there are none."""
+    summaries = [summary for simulation in study.values() for summary in account_summaries(simulation)]
+    return _table("Accounts", map(_account_cells, summaries), labels=2)
 
 
 def timing_table(study: StudyData) -> Table:
@@ -188,6 +211,10 @@ def headline(study: StudyData) -> str:
     )
 
 
+def _narrow_lines(table: Table) -> list[str]:
+    return replace(table, header=[name.replace(" ", "\n", 1) for name in table.header]).lines()
+
+
 def study_text(study: StudyData) -> str:
     """The summary table and the verdicts, as `print(study)` shows them.
 
@@ -196,8 +223,9 @@ def study_text(study: StudyData) -> str:
     Args:
         study: The result of `drmpc.simulate` or `drmpc.load`.
     """
-    table = controller_table(study)
-    narrow_header = [name.replace(" ", "\n", 1) for name in table.header]
-    lines = Table(table.title, narrow_header, table.rows).lines()
+    lines = _narrow_lines(controller_table(study))
+    accounts = account_table(study)
+    if accounts.rows:
+        lines += ["", *_narrow_lines(accounts)]
     verdicts = [f"{finding.controller}: {finding.text}" for finding in findings(study)]
     return "\n".join([headline(study), "", *lines, "", *verdicts])

@@ -13,7 +13,7 @@ from drmpc._shared.text import confidence_level, percent
 from drmpc.results import withheld
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
-from drmpc.results.summary import CONFIDENCE, share_interval
+from drmpc.results.summary import CONFIDENCE, account_summaries, share_interval
 from drmpc.risk.statistics.intervals import Interval, event_rate
 
 _OUTCOMES = ("no target", "within", "undecided", "exceeds")  # From the least to the most alarming
@@ -190,4 +190,26 @@ def _troubles(simulation: Simulation) -> list[str]:
             f"Not judged, since plans impose them only after their reach: {', '.join(simulation.late_rows)}. "
             "To judge them, pass a problem= that imposes them at every step."
         )
-    return sentences + withheld.sentences(simulation.withheld)
+    return sentences + withheld.sentences(simulation.withheld) + _on_accounts(simulation)
+
+
+def _on_accounts(simulation: Simulation) -> list[str]:
+    """Sentences on what the account of an `AdaptiveMPC` bounds, and on the violations that it leaves out."""
+    summaries = account_summaries(simulation)
+    if not summaries:
+        return []
+    sentences = [
+        "Its account bounds a rate over many steps, not each step's risk, and each episode starts it cold."
+    ]
+    for summary in summaries:
+        row = f"“{summary.constraint}”"
+        if summary.apart:
+            sentences.append(
+                f"Of {summary.violations:,} violations of {row}, {summary.apart:,} are counted apart."
+            )
+        if (summary.true_violations or 0) > summary.violations:
+            sentences.append(
+                f"The states and parameters that it knew show only {summary.violations:,} of the "
+                f"{summary.true_violations:,} violations of {row}, and the rest are not bounded."
+            )
+    return sentences

@@ -35,6 +35,7 @@ class Records(NamedTuple):
     horizon_risk: Array | None = None
     horizon_observed: Array | None = None
     horizon_backoff: Array | None = None
+    accounts: Array | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Those that exist, by name."""

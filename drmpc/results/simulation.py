@@ -10,6 +10,7 @@ from drmpc._shared.checks import known_names, probability
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array, Json, Mask
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES
+from drmpc.results.accounts import AccountLog
 from drmpc.results.records import STATUSES, VERDICTS, Codes, Records, has_failed
 from drmpc.results.settings import ControllerSettings, Limit
 from drmpc.risk.certificates.certificate import Certificate
@@ -69,6 +70,7 @@ class Simulation:
         withheld: For each of `rows` that has no `certified_risk` although the controller certifies, the reason.
         decided_rows: Those of `rows` with nothing uncertain between the input and their margin.
         late_rows: The constraints that `rows` leaves out although they are not terminal.
+        accounts: The figures of `account`, (episode, step, planned row, figure). None unless plans had an account.
         looks: At how many numbers of episodes the study might have been stopped, as an audit is. Intervals and
             certificates share their confidence among them, and so hold wherever it stopped.
 
@@ -116,6 +118,7 @@ class Simulation:
     withheld: dict[str, str] = field(default_factory=dict)
     decided_rows: list[str] = field(default_factory=list)
     late_rows: list[str] = field(default_factory=list)
+    accounts: Array | None = None
     looks: int = 1
 
     @property
@@ -272,6 +275,25 @@ class Simulation:
         lost = ~np.isfinite(self.states[:, 1:]).all(axis=2)
         return np.where(np.isnan(figures) | lost, 1.0, figures)
 
+    @property
+    def accounted_rows(self) -> list[str]:
+        """The rows of which an `AdaptiveMPC` kept an account."""
+        if self.accounts is None:
+            return []
+        is_kept = np.isfinite(self.accounts[..., 0]).any(axis=(0, 1))
+        return [self.planned_rows[row] for row in np.flatnonzero(is_kept)]
+
+    def account(self, constraint: str) -> AccountLog:
+        """The back-off, the debt and the counts of an `AdaptiveMPC` at each step. Each episode starts a new account.
+
+        Args:
+            constraint: One of `accounted_rows`.
+        """
+        known_names("constraint with an account", [constraint], self.accounted_rows)
+        assert self.accounts is not None
+        figures = self.accounts[:, :, self.planned_rows.index(constraint)]
+        return AccountLog(*np.moveaxis(figures, -1, 0))
+
     def verdict_counts(self) -> dict[str, int]:
         """How many plans ended with each verdict."""
         if self.verdicts is None:
@@ -377,6 +399,10 @@ class Simulation:
                 label = prefix + name
                 is_taken = label in columns or label == "controller"
                 columns[f"quantity:{label}" if is_taken else label] = values[..., index].ravel()
+        for row in self.accounted_rows:
+            log = self.account(row)
+            columns[f"adaptive_backoff:{row}"] = log.backoff.ravel()
+            columns[f"debt:{row}"] = log.debt.ravel()
         return pd.DataFrame(columns)
 
     def _certified_risks(self) -> Array | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from drmpc._shared.text import percent, percent_down
 from drmpc._shared.types import Array
+from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
 
@@ -46,6 +47,21 @@ class ConstraintSummary(NamedTuple):
     certified_risk_max: float
     overshoot_mean: float
     overshoot_max: float
+
+
+class AccountSummary(NamedTuple):
+    """The accounts that one controller kept of one constraint. Counts are sums over the episodes."""
+
+    controller: str
+    constraint: str
+    steps: int
+    violations: int  # By the states that the controller was given
+    true_violations: int | None  # In the same steps. None if the study judges no such constraint.
+    apart: int
+    bound: int
+    misses: int
+    backoff_mean: float
+    debt_max: float
 
 
 def controller_summaries(study: StudyData, confidence: float) -> list[ControllerSummary]:
@@ -100,6 +116,32 @@ def _constraint_summary(study: StudyData, name: str, constraint: str, confidence
     )
 
 
+def account_summaries(simulation: Simulation) -> list[AccountSummary]:
+    """One for each constraint that has an account."""
+    return [_account_summary(simulation, row) for row in simulation.accounted_rows]
+
+
+def _account_summary(simulation: Simulation, constraint: str) -> AccountSummary:
+    log = simulation.account(constraint)
+    totals = log.totals
+    true_violations = None
+    if constraint in simulation.rows:
+        is_judged = np.diff(log.steps, axis=1) > 0
+        true_violations = int(simulation.violated(constraint)[:, :-1][is_judged].sum())
+    return AccountSummary(
+        controller=simulation.name,
+        constraint=constraint,
+        steps=int(np.nansum(totals.steps)),
+        violations=int(np.nansum(totals.violations)),
+        true_violations=true_violations,
+        apart=int(np.nansum(totals.apart)),
+        bound=int(np.nansum(np.floor(totals.bound))),
+        misses=int(np.nansum(totals.misses)),
+        backoff_mean=_skipping_nan(np.mean, log.backoff),
+        debt_max=_skipping_nan(np.max, log.debt),
+    )
+
+
 def _skipping_nan(statistic: Callable[[Array], float], values: Array) -> float:
     """Unlike NumPy's nanmean and its kin, this gives NaN without a warning where nothing is left."""
     values = values[~np.isnan(values)]
@@ -114,6 +156,11 @@ def controller_rows(study: StudyData, confidence: float) -> list[dict[str, objec
 def constraint_rows(study: StudyData, confidence: float) -> list[dict[str, object]]:
     """The rows of `Study.to_frame("constraint")`."""
     return [_flattened(summary) for summary in constraint_summaries(study, confidence)]
+
+
+def account_rows(study: StudyData) -> list[dict[str, object]]:
+    """The rows of `Study.to_frame("account")`."""
+    return [summary._asdict() for simulation in study.values() for summary in account_summaries(simulation)]
 
 
 def _flattened(summary: ControllerSummary | ConstraintSummary) -> dict[str, object]:

@@ -10,8 +10,10 @@ from drmpc._shared.types import Array, Indices
 from drmpc.adapters.dompc.followed import assumed_names, check_assumed
 from drmpc.adapters.policy import PolicyController
 from drmpc.control import BaseController, Plan, Status
+from drmpc.control.account import Account
 from drmpc.control.planning_data import declare
 from drmpc.modeling import ControlProblem
+from drmpc.results.accounts import AccountLog, logged
 from drmpc.results.records import STATUSES, Codes
 from drmpc.studies.certificate_log import CertificateLog
 from drmpc.studies.conditions import FailureRule
@@ -30,12 +32,14 @@ class Actor(Protocol):
         times: The seconds that it took, (episode, step).
         substeps: The integrator's substeps in each plan, (episode, step). None if no plan integrates.
         certificates: None while no plan has had a certificate or a verdict.
+        accounts: As in `Simulation`. None while no plan has had an account.
     """
 
     statuses: Codes
     times: Array
     substeps: Indices | None
     certificates: CertificateLog | None
+    accounts: Array | None
 
     def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
         """The inputs, (nu, n), for the states (nx, n) of the `live` episodes. NaN stops an episode."""
@@ -68,6 +72,7 @@ class Planner:
             None if isinstance(controller, PolicyController) else np.ones((count, steps), int)
         )
         self.certificates: CertificateLog | None = None
+        self.accounts: Array | None = None
 
     def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
         inputs = np.empty((self._problem.model.nu, len(live)))
@@ -93,6 +98,9 @@ class Planner:
             knows_error = told is not None and self._handover.takes_error
             self.certificates.add(applied, episode, step, knows_error=knows_error)
 
+        if applied.account is not None:
+            self._log_account(applied.account, episode, step)
+
         if applied.solved:
             u = applied.u
             self._last_solved[episode] = applied
@@ -107,6 +115,14 @@ class Planner:
         if self._plans is not None:
             self._plans.append(plan)
         return u
+
+    def _log_account(self, account: Account, episode: int, step: int) -> None:
+        rows = self._problem.rows
+        if self.accounts is None:
+            self.accounts = np.full((*self.times.shape, len(rows), len(AccountLog._fields)), np.nan)
+        for index, name in enumerate(rows):
+            if name in account:
+                self.accounts[episode, step, index] = logged(account[name])
 
     def _fall_back(self, x: Array, failed: Plan, last: Plan | None) -> Array:
         problem = self._problem
@@ -141,6 +157,7 @@ class BatchActor:
         self.times = np.full((steps, count), np.nan).T
         self.substeps: Indices | None = None
         self.certificates: CertificateLog | None = None
+        self.accounts: Array | None = None
 
     def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
         chosen = slice(None) if len(live) == self._count else live

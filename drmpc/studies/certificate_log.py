@@ -29,7 +29,9 @@ class CertificateLog:
         self._backoffs = np.full((count, steps, rows), np.nan)
         # Over each episode's plans: the sums of the risk, the observed share and the back-off, and their count
         self._sums = np.zeros((4, count, rows, self._problem.horizon))
-        self._states_requirement = "max_risk" in controller.settings()
+        settings = controller.settings()
+        self._states_ambiguity = "ambiguity" in settings
+        self._states_risk = "max_risk" in settings
         self._certifies_anew = isinstance(unwrapped(controller), CertifiedMPC)
         self.facts = PlanFacts()
         self.needs_exact_state = False
@@ -43,7 +45,7 @@ class CertificateLog:
             return
         self.needs_exact_state |= isinstance(plan.memory, TubeMemory) and not self._certifies_anew
         self.lacks_state_error |= not knows_error
-        if not self._states_requirement:
+        if not self._states_ambiguity:
             self._note_requirement(certificate)
         problem = self._problem
         reaches = _reaches(certificate)
@@ -73,7 +75,7 @@ class CertificateLog:
         asked = certificate.requirement
         draws = certificate.entries.draws
         facts = PlanFacts(
-            max_risk=asked.allowed,
+            max_risk={} if self._states_risk else asked.allowed,
             ambiguities=frozenset([text(asked.ambiguity)]),
             spaces=frozenset([asked.space]),
             has_lasting_draws=draws is not None and bool(draws.lasting),

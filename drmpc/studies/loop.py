@@ -63,7 +63,9 @@ class Loop:
             paths = self._advance(actor, drawn, p)
 
         margins, costs = self._judge(paths, drawn, known, p, actor.substeps)
-        records = Records(paths.x.T, paths.u.T, margins.T, costs.T, actor.statuses, actor.times)
+        records = Records(
+            paths.x.T, paths.u.T, margins.T, costs.T, actor.statuses, actor.times, accounts=actor.accounts
+        )
         if self.sampler.sensor is not None or self.sampler.has_errors:
             records = records._replace(estimates=paths.given.T)
         in_sample = self.sampler.in_sample(ledger.data)

@@ -91,16 +91,19 @@ class Study(StudyData):
         """A tidy table.
 
         Args:
-            by: What a row stands for: "controller", "constraint", "episode" or "step".
+            by: What a row stands for: "controller", "constraint", "episode", "step", or the "account" of an
+                `AdaptiveMPC` for one constraint.
             confidence: That of the intervals in the first two.
         """
         import pandas as pd
 
-        known_names("by", [by], ("controller", "constraint", "episode", "step"))
+        known_names("by", [by], ("controller", "constraint", "episode", "step", "account"))
         if by == "controller":
             return pd.DataFrame(summary.controller_rows(self, confidence))
         if by == "constraint":
             return pd.DataFrame(summary.constraint_rows(self, confidence))
+        if by == "account":
+            return pd.DataFrame(summary.account_rows(self))
         if by == "episode":
             frames = {name: pd.DataFrame(_episode_columns(simulation)) for name, simulation in self.items()}
         else:
