@@ -44,6 +44,8 @@ from drmpc.risk.sets.divergence import KLBall, TotalVariationBall
 from drmpc.risk.sets.dual_forms import DualForms
 from drmpc.risk.sets.mmd.ball import MMDBall
 from drmpc.risk.sets.moments import MomentSet
+from drmpc.risk.sets.shift_sizes import ShiftSizes
+from drmpc.risk.sets.shifts.shift_set import ShiftSet
 from drmpc.risk.sets.wasserstein import WassersteinBall
 from drmpc.risk.sets.witness import FittedWitness, Witness
 from drmpc.risk.statistics.classical import (
@@ -126,6 +128,8 @@ __all__ = [
     "Samples",
     "ScenarioMPC",
     "ShiftMonitor",
+    "ShiftSet",
+    "ShiftSizes",
     "Simulation",
     "SolverError",
     "Status",

@@ -37,6 +37,9 @@ def certify(
     max_risk: float | None = None,
     max_joint_risk: float | None = None,
     ambiguity: Literal["mmd", "kl", "wasserstein", "tv"] | None = None,
+    mean: float | None = None,
+    spread: float | None = None,
+    outliers: float | None = None,
     confidence: float | None = None,
     out: Path | None = None,
     json: Flag = False,
@@ -75,6 +78,12 @@ def certify(
         The probability of any violation that is allowed in a whole run or window.
     ambiguity
         What the radius measures; mmd by default.
+    mean
+        In place of a radius: the drift that is covered, in standard deviations.
+    spread
+        Likewise, the largest factor on the spread.
+    outliers
+        Likewise, the share of outliers of any size.
     confidence
         The probability with which each bound holds; 0.95 unless the design states its own.
     out
@@ -121,8 +130,9 @@ def certify(
         _refuse(for_logs, f"is for logs, but {file} is a design")
     else:
         _refuse(for_designs, f"is for designs, but {file} is a log")
+    sizes = given(mean=mean, spread=spread, outliers=outliers)
     asked = given(max_risk=max_risk, max_joint_risk=max_joint_risk)
-    asked |= given(ambiguity=_ball(ambiguity, radius), confidence=confidence)
+    asked |= given(ambiguity=_set(ambiguity, radius, sizes), confidence=confidence)
     if out is not None:
         for path in (out / RECORD, out / REPORT, *_further_reports(out)):
             check_free(path, overwrite)
@@ -145,7 +155,10 @@ def _refuse(options: Options, reason: str) -> None:
         raise ValueError(f"--{flag} {reason}")
 
 
-def _ball(kind: str | None, radius: float | None) -> dr.AmbiguitySet | None:
+def _set(kind: str | None, radius: float | None, sizes: Options) -> dr.AmbiguitySet | None:
+    if sizes:
+        _refuse(given(radius=radius, ambiguity=kind), "cannot go with --mean, --spread or --outliers")
+        return dr.ShiftSet(**sizes)
     if radius is not None:
         return _BALLS[kind or "mmd"](radius)
     if kind is not None:

@@ -24,7 +24,8 @@ from drmpc.modeling.zonotope import Zonotope
 
 _BATCH = 2048  # Samples whose generators still fit the processor's cache
 _MEMORY = 24  # Generators for each variable. Older ones join a remainder, so that long runs stay quick.
-_REFINEMENTS = (1, 2, 4, 8)  # Multiples of the planned substeps
+_MOST_DOUBLINGS = 6  # Of the planned substeps. The error that is then left is added to the margins.
+_MOST_DOUBLINGS_AT_JUMPS = 3  # There each one only halves the error.
 
 
 class DrawRanges(NamedTuple):
@@ -126,7 +127,8 @@ def integration_errors(
     """
     margins, known_errors = accurate
     stored = scan.bound(widest).tape.size - scan.carried.stop
-    for factor in _REFINEMENTS:
+    doublings = _MOST_DOUBLINGS_AT_JUMPS if problem.model.dynamics.has_jumps else _MOST_DOUBLINGS
+    for factor in (2**doubling for doubling in range(doublings + 1)):
         scanned, _ = scan.run(widest, stored, factor * substeps)
         scanned = scanned.reshape(-1, *margins.shape).max(axis=0)
         gaps = error_bounds(margins, scanned)

@@ -39,6 +39,12 @@ def test_a_log_gates(limit, code, capsys):
     assert "Closed-loop risk" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("mean", "code"), [("0.2", 0), ("1.5", 1)])
+def test_a_log_gates_on_a_drift(mean, code):
+    command = ["certify", "runs.csv", "--limit", "temperature <= 137.5", "--max-risk", "0.1"]
+    assert main([*command, "--mean", mean, "--spread", "1.1"]) == code  # The truths are 2% and 18%.
+
+
 @pytest.mark.parametrize(("allowed", "code"), [("0.6", 0), ("0.3", 1)])
 def test_a_log_gates_on_its_joint_risk(allowed, code):
     command = ["certify", "runs.csv", "--limit", "temperature <= 136", "--radius", "0"]
@@ -98,6 +104,7 @@ def test_every_controller_is_audited_by_default(tmp_path):
         (["runs.csv", "--limit", "temperature <= 1", "--radius", "-1", "--max-risk", "0.1"], "radius"),
         (["runs.csv", "--limit", "temperature <= 1", "--radius", "0", "--max-risk", "5"], "write 5% as 0.05"),
         (["runs.csv", "--limit", "temperature <= 1", *ASKED, "--episodes", "3"], "--episodes is for designs"),
+        (["runs.csv", "--limit", "temperature <= 1", *ASKED, "--mean", "1"], "--radius cannot go with"),
         (["absent.csv", "--limit", "x <= 1", *ASKED], "no such file"),
         (["design.py", "--limit", "x <= 1"], "--limit is for logs"),
         (["design.py", "--controller", "clam"], "Did you mean 'calm'"),

@@ -97,17 +97,24 @@ class ShiftedMargins:
             known = known | _error_moments(plan.state_error, model)
         checks.known_names("the sizes of a ShiftSet take the uncertain names", self._sizes.names, known)
 
-        parts: list[dict[str, Array]] = [{}, {}, {}]
-        for group in _GROUPS:
-            values = group_values(draws, group)
-            layout = model.states if group == "initial_state" else model.parameters
-            centre, half_spread, drift = self._columns(layout, known)[:, _entries(model, draws, group)]
-            stretch = half_spread * (values - centre)
-            # What has no moments was drawn by the controller alone, and does not move.
-            parts[0][group] = np.where(half_spread > 0, centre + stretch, values)
-            parts[1][group] = stretch
-            parts[2][group] = np.broadcast_to(drift, (*values.shape[:-1], 1))
-        return DrawRanges(*(replace(draws, rows={}, **part) for part in parts))  # type: ignore[arg-type]
+        by_group = [self._group_ranges(model, draws, group, known) for group in _GROUPS]
+        return DrawRanges(
+            *(
+                replace(draws, initial_state=errors, constant=constant, per_step=per_step, rows={})
+                for errors, constant, per_step in zip(*by_group, strict=True)
+            )
+        )
+
+    def _group_ranges(
+        self, model: Model, draws: Draws, group: str, known: NamedMoments
+    ) -> tuple[Array, Array, Array]:
+        """The centres, stretches and drifts. What has no moments was drawn by the controller alone, and stays."""
+        values = group_values(draws, group)
+        layout = model.states if group == "initial_state" else model.parameters
+        mean, half_spread, drift = self._columns(layout, known)[:, _entries(model, draws, group)]
+        stretch = half_spread * (values - mean)
+        centre = np.where(half_spread > 0, mean + stretch, values)
+        return centre, stretch, np.broadcast_to(drift, (*values.shape[:-1], 1))
 
     def _columns(self, layout: Layout, known: NamedMoments) -> Array:
         """c, S / 2 and M σ for each entry of the layout, (3, entry, 1). They are 0 where nothing is known."""
@@ -115,30 +122,36 @@ class ShiftedMargins:
         for name in known.keys() & set(layout):
             mean, widest = self._sizes.of(name)
             width = layout.width(name)
-            drift = spread(f"mean[{name!r}]", mean, width) * known[name].deviation
-            columns[:, layout[name], 0] = (
-                known[name].mean,
-                spread(f"spread[{name!r}]", widest, width) / 2,
-                drift,
-            )
+            columns[0, layout[name], 0] = known[name].mean
+            columns[1, layout[name], 0] = spread(f"spread[{name!r}]", widest, width) / 2
+            columns[2, layout[name], 0] = spread(f"mean[{name!r}]", mean, width) * known[name].deviation
         return columns
 
     def _source_moments(self, model: Model) -> NamedMoments:
         """Those of `dr.shift`, except that recorded data gives them from the rows that are set aside."""
         whole = self._uncertainty
         recorded = {key.name for table in whole.tables.values() for key in table}
-        layout = whole.draw(model, 1, 0, rng=0)
+        part = whole.take(self._rows)
+        example = whole.draw(model, 1, 0, rng=0)
         known: NamedMoments = {}
         for group in _GROUPS:
-            places = group_places(whole, model, layout, group)
-            for source, names in (
-                (whole, places.keys() - recorded),
-                (whole.take(self._rows), places.keys() & recorded),
-            ):
+            places = group_places(whole, model, example, group)
+            _check_named(example, group, places)
+            for source, names in ((whole, places.keys() - recorded), (part, places.keys() & recorded)):
                 if names:
                     mean, deviation = moments(source, model, group)
                     known |= {name: Moments(mean[places[name]], deviation[places[name]]) for name in names}
         return known
+
+
+def _check_named(example: Draws, group: str, places: dict[str, list[int]]) -> None:
+    values = group_values(example, group)
+    drawn = np.flatnonzero(values).tolist() if group == "initial_state" else range(values.shape[-2])
+    if set(drawn).difference(*places.values()):
+        raise ValueError(
+            "a ShiftSet shifts the named sources of an uncertainty, and this one draws others. Give each as a "
+            "distribution, a function or data of a dr.Uncertainty"
+        )
 
 
 def _entries(model: Model, draws: Draws, group: str) -> list[int]:

@@ -64,7 +64,8 @@ class ShiftSizes(NamedTuple):
         if draws is None:
             return (
                 f"The set sits on each margin as a whole, and not on each of the disturbances behind it. It covers "
-                f"{shifts}.{ball}"
+                f"{shifts}.{ball} With a confidence, the mean and standard deviation are those of a third of the "
+                "samples."
             )
         floor = ""
         if self.outliers:
@@ -72,7 +73,8 @@ class ShiftSizes(NamedTuple):
         return (
             f"The set sits on each draw; {name!r} at step {step} holds {draws} {'draw' if draws == 1 else 'draws'}"
             f"{floor}. For each entry of each name it covers {shifts}. The drift may change at every step, but the "
-            f"spread only between plans.{ball} The observed figures are of each sample under its own worst shift."
+            f"spread only between plans.{ball} With a confidence, recorded data gives its mean and standard "
+            "deviation from a fifth of its rows. The observed figures are of each sample under its own worst shift."
         )
 
 

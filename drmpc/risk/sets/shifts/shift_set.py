@@ -118,8 +118,8 @@ class ShiftSet(AmbiguitySet):
 
         Example:
             >>> before = np.array([-1.0, 1.0])
-            >>> dr.ShiftSet.covering(before, 1.5 * before + 0.25, outliers=0)
-            ShiftSet(mean=0.251, spread=1.51, outliers=0.0, ball=None)
+            >>> dr.ShiftSet.covering(before, (4 * before + 1) / 3, outliers=0)
+            ShiftSet(mean=0.334, spread=1.34, outliers=0.0, ball=None)
         """
         outliers = _read_share(outliers)
         pairs = _read_periods(before, after)
