@@ -21,7 +21,7 @@ OUTLIERS = 0.002
 MAX_RISK = 0.05
 SHIFTS = dr.ShiftSet(MEAN, SPREAD, OUTLIERS)
 WALL = 1.5
-GUST = 2.0  # Its standard deviation, which moves the position about as much as the state's error does
+GUST = 0.5  # Its standard deviation, which moves the position about as much as the state's error does
 SUBSTEPS = 2
 SEARCHED = 20_000  # Runs for each shift
 # With mean 0 and standard deviation 1

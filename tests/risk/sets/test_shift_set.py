@@ -3,13 +3,16 @@
 import copy
 import itertools
 
+import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import drmpc as dr
 
 SHIFTS = dr.ShiftSet(mean=0.3, spread=1.2, outliers=0.002)
+ORDER = cp.Variable()
 NORMAL = stats.norm.ppf((np.arange(2000) + 0.5) / 2000)
 
 
@@ -81,6 +84,18 @@ def test_a_ball_lies_around_every_shifted_distribution():
     assert dr.worst_case_probability(margins, both, confidence=0.95).upper >= upper + 0.01
 
 
+def test_a_ball_around_a_margin_that_never_varies_adds_about_its_radius():
+    certificate = dr.certify(
+        {"wall": np.full(300, -1.0)}, dr.ShiftSet(0.3, ball=dr.MMDBall(0.01)), max_risk=0.05, confidence=None
+    )
+    assert 0.01 / 2**0.5 <= certificate.risk["wall"][0] < 0.015
+
+
+def test_covering_reads_frames_by_their_labels():
+    frame = pd.DataFrame({"a": NORMAL, "b": 10 + NORMAL})
+    assert dr.ShiftSet.covering(frame, frame[["b", "a"]]).mean == {"a": 0, "b": 0}
+
+
 def test_covering_finds_a_drift_and_a_spread_by_name():
     before = {"a": NORMAL, "b": np.column_stack([NORMAL, 5 + 2 * NORMAL])}
     after = {"a": 0.5 * NORMAL - 0.4, "b": np.column_stack([1.3 * NORMAL, 5.2 + 2 * NORMAL])}
@@ -141,6 +156,12 @@ def test_the_monitor_allows_the_set_and_sees_what_lies_beyond():
         (
             lambda: dr.worst_case_cvar(NORMAL, dr.ShiftSet(ball=dr.MMDBall(0.01)), risk=0.1),
             "leave the ball out",
+        ),
+        (
+            lambda: dr.minimize_worst_case(
+                lambda d: cp.abs(ORDER - d[0]), NORMAL[::50], SHIFTS, support=dr.Box(-9, 9)
+            ),
+            "no convex program",
         ),
         (lambda: dr.covering_radius(NORMAL, NORMAL, SHIFTS), "ShiftSet.covering"),
         (lambda: dr.ShiftSet.covering({"a": NORMAL}, {"b": NORMAL}), "same names"),

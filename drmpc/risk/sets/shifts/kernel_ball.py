@@ -18,7 +18,8 @@ from drmpc.risk.sets.mmd.ball import MMDBall
 from drmpc.risk.sets.mmd.on_lattice import interval_witness
 from drmpc.risk.sets.witness import Witness
 
-_BANDWIDTHS_TO_LIMIT = 8  # For a margin that never varies. The kernel has vanished by then.
+_NO_SPREAD = 1e-8  # Of the distance to the limit: a margin that varies less does so by round-off.
+_BANDWIDTHS_TO_LIMIT = 8  # For such a margin. The kernel has vanished by then.
 
 
 def ball_witness(
@@ -40,7 +41,9 @@ def ball_witness(
     # The sum of the two ends spreads as the margin does under the widest shift.
     widest = finite.sum(axis=1)
     bandwidth = ball.fit(Samples.even(widest[:, None])).line_bandwidth
-    bandwidth = bandwidth or np.ptp(finite) or abs(finite[0, 0] - limit) / _BANDWIDTHS_TO_LIMIT or 1.0
+    distance = abs(np.median(finite[:, 1]) - limit)
+    if ball.scale_free and bandwidth <= _NO_SPREAD * distance:
+        bandwidth = max(np.ptp(finite), distance / _BANDWIDTHS_TO_LIMIT) or 1.0
     lattice = ball.lattice()
     assert lattice is not None
     witness = interval_witness(lattice._replace(bandwidth=float(bandwidth)), finite, limit, ends, slack)

@@ -11,7 +11,7 @@ which is the bound of a total-variation ball on the worst margins. Code that rep
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -41,6 +41,7 @@ Period = ArrayLike | Mapping[str, ArrayLike]
 
 _FARTHEST = 10  # In standard deviations: few samples lie further out, where a wider spread moves them most.
 _WORST_MARGINS_SPREAD = 0.5  # Worst margins spread at least about this much of what sets a ball's bandwidth.
+_UNNAMED = ""  # No quantity has this name.
 _DIGITS = 3  # Of the sizes that `covering` gives
 
 
@@ -104,7 +105,7 @@ class ShiftSet(AmbiguitySet):
         It pairs the quantiles of each entry, so the entries must depend on each other in both periods alike.
 
         Args:
-            before: (n,) or (n, size) draws, or a mapping of them by name. The sizes are in their mean and standard
+            before: (n,) or (n, size) draws, or a mapping or DataFrame of them by name. The sizes are in their mean and standard
                 deviation.
             after: Those of the other period.
             outliers: The share of the most extreme draws that may have changed in any way. A smaller one needs a
@@ -135,9 +136,9 @@ class ShiftSet(AmbiguitySet):
             ]
             means[name] = [round_up(mean, _DIGITS) for mean, _ in sizes]
             spreads[name] = [round_up(spread, _DIGITS) for _, spread in sizes]
-        if isinstance(before, Mapping):
+        if _UNNAMED not in pairs:
             return cls(means, spreads, outliers)
-        return cls(max(means[""]), max(spreads[""]), outliers)
+        return cls(max(means[_UNNAMED]), max(spreads[_UNNAMED]), outliers)
 
     # What kind of set it is
 
@@ -338,9 +339,15 @@ def _read_share(outliers: object) -> float:
     return share
 
 
+def _by_name(period: Period) -> dict[str, ArrayLike]:
+    if isinstance(period, Mapping) or hasattr(period, "columns"):  # The second is a DataFrame.
+        return dict(cast(Mapping[str, ArrayLike], period).items())
+    return {_UNNAMED: period}
+
+
 def _read_periods(before: Period, after: Period) -> dict[str, tuple[Array, Array]]:
-    """By name, the (n, size) draws of both. Draws without a name have the empty one."""
-    old, new = (dict(period) if isinstance(period, Mapping) else {"": period} for period in (before, after))
+    """By name, the (n, size) draws of both."""
+    old, new = map(_by_name, (before, after))
     if not old or old.keys() != new.keys():
         raise ValueError(f"before and after must have the same names, got {list(old)} and {list(new)}")
     pairs = {name: (read_points("before", old[name]), read_points("after", new[name])) for name in old}
