@@ -105,8 +105,8 @@ class ShiftSet(AmbiguitySet):
         It pairs the quantiles of each entry, so the entries must depend on each other in both periods alike.
 
         Args:
-            before: (n,) or (n, size) draws, or a mapping or DataFrame of them by name. The sizes are in their mean and standard
-                deviation.
+            before: (n,) or (n, size) draws, or a mapping or DataFrame of them by name. The sizes are in their mean
+                and standard deviation.
             after: Those of the other period.
             outliers: The share of the most extreme draws that may have changed in any way. A smaller one needs a
                 larger drift and, with a confidence, more samples.
