@@ -17,6 +17,9 @@ from drmpc.control.account import Account, RowAccount
 from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.control.verdict import Verdict
 from drmpc.estimation.ekf import Estimator, ExtendedKalmanFilter
+from drmpc.fitting.fit import fit_disturbances
+from drmpc.fitting.result import DisturbanceFit
+from drmpc.fitting.whiteness import NotWhiteError
 from drmpc.io.csv import TextTable, read_table
 from drmpc.io.logs.read import read_log
 from drmpc.modeling import Constraint, ControlProblem, Draws, Model, Policy, Riccati, Rollout, Uncertainty
@@ -94,6 +97,7 @@ __all__ = [
     "CustomKernel",
     "DelegatingSet",
     "Design",
+    "DisturbanceFit",
     "Draws",
     "DualForms",
     "Ellipsoid",
@@ -113,6 +117,7 @@ __all__ = [
     "MaternKernel",
     "Model",
     "MomentSet",
+    "NotWhiteError",
     "Plan",
     "Policy",
     "PolynomialKernel",
@@ -153,6 +158,7 @@ __all__ = [
     "concentration_radius",
     "covering_radius",
     "explain_radius",
+    "fit_disturbances",
     "from_classifier",
     "from_do_mpc",
     "from_do_mpc_estimator",

@@ -78,7 +78,15 @@ class AdaptiveIntegrator:
             tolerance: In place of the integrator's own.
             rough: The samples that get a result of lower order. Its distance from the usual one bounds the error.
         """
-        work = self._start(points, (self._dynamics.dt, tolerance or self.tolerance, rough))
+        ends = self._flow(points, tolerance or self.tolerance, rough)
+        return ends if self._dynamics.increment is None else ends + self._increments(points)
+
+    def _increments(self, points: Array) -> Array:
+        return self._compiled.get("increment", self._build_increment).evaluate(points)
+
+    def _flow(self, points: Array, tolerance: float, rough: Mask | bool) -> Array:
+        """Where the rates alone take the states."""
+        work = self._start(points, (self._dynamics.dt, tolerance, rough))
         result = np.empty((self._nx, points.shape[1]))
         pending = np.arange(points.shape[1])
         may_slide = np.ones(points.shape[1], dtype=bool)
@@ -110,7 +118,8 @@ class AdaptiveIntegrator:
     def with_substeps(self, points: Array, substeps: int) -> tuple[Array, Array]:
         """The next states by the model's own method, and their roughness as from `Dynamics.integrate`."""
         dynamics = self._dynamics
-        both = self._compiled.get(("substeps", dynamics.dt), dynamics.checked_tape).evaluate(points, substeps)
+        key = ("substeps", dynamics.dt, dynamics.increment is None)
+        both = self._compiled.get(key, dynamics.checked_tape).evaluate(points, substeps)
         return both[: self._nx], both[self._nx :]
 
     def step_noise(self, points: Array) -> Array:
@@ -156,6 +165,9 @@ class AdaptiveIntegrator:
         duration = self._dynamics.dt
         coarse, _ = self.with_substeps(points, _ROUGH_SUBSTEPS)
         fine, roughness = self.with_substeps(points, MAX_SUBSTEPS)
+        if self._dynamics.increment is not None:
+            coarse = coarse - self._increments(points)
+            fine = fine - self._increments(points)
         stalled = points.copy()
         stalled[:nx] = work[self._x, chosen]
         with np.errstate(all="ignore"):
@@ -180,6 +192,12 @@ class AdaptiveIntegrator:
     def _inspect(self, points: Array) -> Array:
         """The rates, their round-off and the algebraic variables, in one array."""
         return self._compiled.get("inspect", self._build_inspect).evaluate(points)
+
+    def _build_increment(self) -> Tape:
+        increment = self._dynamics.increment
+        assert increment is not None
+        symbols = increment.sx_in()
+        return Tape(symbols, increment(*symbols))
 
     def _build_inspect(self) -> Tape:
         dynamics = self._dynamics

@@ -58,6 +58,8 @@ class Dynamics(Frozen):
         method: "discrete", or one of `METHODS`.
         nominal: The parameters at which "auto" probes the stiffness.
         accuracy: The relative error that a step may have.
+        increment: For a continuous plant, what is added to the state when a step ends, as a function of
+            (x, u, p) at its start. So states of a sampled system, whose rate is 0, stand beside continuous ones.
 
     Attributes:
         method: "discrete", "exact" (linear in the state), "rk4" or "implicit".
@@ -75,7 +77,9 @@ class Dynamics(Frozen):
         method: str,
         nominal: Array,
         accuracy: float,
+        increment: ca.Function | None = None,
     ) -> None:
+        self.increment = increment
         self.f = f
         self.g = g
         self.guess = read_only(guess)
@@ -117,9 +121,9 @@ class Dynamics(Frozen):
         return bool(min(rates, default=0.0) * self.dt > _STIFF * factor)
 
     def resampled(self, dt: float) -> "Dynamics":
-        """The same equations and method, with another length of step."""
+        """The same rates and method, with another length of step and no increment."""
         dynamics = copy.copy(self)
-        vars(dynamics).update(dt=dt)
+        vars(dynamics).update(dt=dt, increment=None)
         return dynamics
 
     def algebraic(self, program: Program, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
@@ -162,7 +166,8 @@ class Dynamics(Frozen):
         if self.method == "exact":
             transition, gain = integrators.exponential(self._matrix, self.dt)
             forcing = self.f(ca.SX.zeros(x.numel()), u, p, z)
-            return ca.densify(ca.sparsify(ca.DM(transition)) @ x + ca.sparsify(ca.DM(gain)) @ forcing)
+            end = ca.densify(ca.sparsify(ca.DM(transition)) @ x + ca.sparsify(ca.DM(gain)) @ forcing)
+            return self._incremented(end, x, u, p)
         return self.integrate(program, [x, u, p, z], ca.SX(0, 1))[0]
 
     def integrate(self, program: Program, point: list[ca.SX], roughness: ca.SX) -> tuple[ca.SX, ca.SX]:
@@ -203,7 +208,10 @@ class Dynamics(Frozen):
         constant = roughness.numel() + done.numel()
         carried = program.loop(ca.vertcat(*parts), substep, SUBSTEPS, constant=constant)
         end, _, total, _ = ca.vertsplit(carried, offsets)
-        return end, total
+        return self._incremented(end, x, u, p), total
+
+    def _incremented(self, end: ca.SX, x: ca.SX, u: ca.SX, p: ca.SX) -> ca.SX:
+        return end if self.increment is None else end + self.increment(x, u, p)
 
     def checked_tape(self) -> Tape:
         """(x, u, p) -> the next state and each state's roughness, as from `integrate`."""

@@ -39,6 +39,8 @@ class Influence:
         if dynamics.method != "discrete":  # Within one step, an effect travels along every path.
             step[:, :nx] |= np.eye(nx, dtype=bool)
             step = _product(_closure(step[:, :nx]), step)
+        if dynamics.increment is not None:
+            step |= np.hstack(_dependence(dynamics.increment))
 
         columns = np.eye(self._nx + 2 * self._nu + self._np, dtype=bool)
         x, in_transit, u, p, previous = np.split(columns, np.cumsum([nx, dead_time.size, self._nu, self._np]))

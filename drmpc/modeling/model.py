@@ -60,6 +60,8 @@ class Model(Frozen):
         accuracy: As in `Model.continuous`.
         integer: As in `Model.continuous`.
         delay: As in `Model.continuous`.
+        increment: For a continuous model with states that change only at the sampling instants: a function of `v`
+            at a step's start, which returns by name what is added to each state at its end.
 
     Attributes:
         states: Maps each state's name to its slice of the flat vector x. Its `labels` name the entries.
@@ -107,6 +109,7 @@ class Model(Frozen):
         accuracy: float = ACCURACY,
         integer: Iterable[str] = (),
         delay: Mapping[str, int] | None = None,
+        increment: UserFunction | None = None,
     ) -> None:
         self.dt = number("dt", dt, above=0)
         self.accuracy = number("accuracy", accuracy, least=_FINEST_ACCURACY)
@@ -133,7 +136,13 @@ class Model(Frozen):
         self._outputs = closed_function("outputs", symbols, concatenated(values[name] for name in outputs))
 
         f, g = self._trace(equations, symbols, values)
-        self.dynamics = Dynamics(f, g, guess, self.dt, method, self.nominal, self.accuracy)
+        added = None
+        if increment is not None:
+            if method == "discrete":
+                raise ValueError("a discrete model takes no increment: add it in its step")
+            changes = stack("increment", call("increment", increment, values), self.states)
+            added = closed_function("increment", symbols[:3], changes)
+        self.dynamics = Dynamics(f, g, guess, self.dt, method, self.nominal, self.accuracy, added)
         self.method = self.dynamics.method
         is_numerical = self.method in ("rk4", "implicit")
         self.integrator = AdaptiveIntegrator(self.dynamics, self.accuracy) if is_numerical else None
@@ -375,10 +384,24 @@ class Model(Frozen):
             dt: The new length of a step.
 
         Raises:
-            ValueError: If the model is discrete, or a dead time is no whole number of the new steps.
+            ValueError: If the model is discrete or has fitted disturbances, or a dead time is no whole number of
+                the new steps.
         """
         if self.method == "discrete":
             raise ValueError("a discrete model says nothing about the time between its steps")
+        if self.dynamics.increment is not None:
+            raise ValueError(
+                "this model has states that change at its sampling instants, as fitted disturbances do. "
+                "Resample the plant's own model, and fit again on a log with that step"
+            )
+        return self.between_instants(dt)
+
+    def between_instants(self, dt: float) -> "Model":
+        """`resampled` without the `increment`, to follow a continuous plant inside one of its own steps.
+
+        Args:
+            dt: The length of a part of that step.
+        """
         dt = number("dt", dt, above=0)
         delays = self.dead_time.delays * self.dt / dt
         if not np.allclose(delays, delays.round(), rtol=_WHOLE_STEPS, atol=0):

@@ -19,7 +19,7 @@ def peaks_and_errors(rollout: Rollout, points: int) -> tuple[Array, Array]:
     """The `peak_margins`, and bounds on their integration error in the same shape."""
     problem = rollout.problem
     points = count("points", points, most=MAX_POINTS)
-    stepper = Stepper(problem.model.resampled(problem.model.dt / (points + 1)))
+    stepper = Stepper(problem.model.between_instants(problem.model.dt / (points + 1)))
     run = rollout.stepped
     peaks = rollout.margins.copy()
     upper = peaks + rollout.errors

@@ -1,6 +1,7 @@
 """A problem's costs and constraints as CasADi expressions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from operator import attrgetter
 
 import casadi as ca
@@ -20,6 +21,17 @@ from drmpc.modeling.expressions.symbols import (
 )
 from drmpc.modeling.lqr import Riccati, riccati_cost
 from drmpc.modeling.model import Model
+
+
+@dataclass(frozen=True)
+class CarriedCost:
+    """The terminal cost of another problem. Like a `Riccati`, it may price the inputs in transit.
+
+    Attributes:
+        function: Takes `v` and the earlier inputs.
+    """
+
+    function: Callable[[Quantities, ca.SX], ca.SX]
 
 
 class ProblemSymbols:
@@ -61,10 +73,15 @@ class ProblemSymbols:
             stage = stage + ca.dot(ca.SX(weights), self._change(name) ** 2)
         return closed_function("stage_cost", self.arguments, stage)
 
-    def terminal_function(self, cost: UserFunction | Riccati | None, stage: ca.Function) -> ca.Function:
+    def terminal_function(
+        self, cost: UserFunction | Riccati | CarriedCost | None, stage: ca.Function
+    ) -> ca.Function:
         """The terminal cost. A `Riccati` takes its weights from the `stage` function."""
         if isinstance(cost, Riccati):
             terminal = riccati_cost(cost, self._model, stage, self.arguments, self._values)
+            return closed_function("terminal_cost", self.arguments, terminal)
+        if isinstance(cost, CarriedCost):
+            terminal = cost.function(Quantities(self._values), self.arguments[-1])
             return closed_function("terminal_cost", self.arguments, terminal)
         terminal = self._cost("terminal_cost", cost)
         if self.involves_input(terminal):

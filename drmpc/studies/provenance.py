@@ -20,7 +20,7 @@ from drmpc.results.records import PlanFacts
 from drmpc.results.settings import ControllerSettings, Identity, Limit, StudySettings
 from drmpc.results.simulation import Simulation
 from drmpc.studies.conditions import Conditions
-from drmpc.studies.handover import unwrapped
+from drmpc.assurance.wrapping import unwrapped
 from drmpc.studies.loop import Loop
 
 _DIGESTED_STEPS = 50_000  # Enough to tell two studies apart, and quick to draw.
@@ -175,7 +175,8 @@ def _equations_digest(loop: Loop) -> str:
         )
         digest.update(_digest(*history).encode())
         costs = (problem.stage_function, problem.terminal_function)
-        for function in (model.dynamics.f, model.dynamics.g, problem.row_function, *costs):
+        increments = [] if model.dynamics.increment is None else [model.dynamics.increment]
+        for function in (model.dynamics.f, model.dynamics.g, problem.row_function, *costs, *increments):
             with suppress(RuntimeError):  # A callback into Python has no such form. Stored steps check it.
                 digest.update(function.serialize().encode())
     return digest.hexdigest()

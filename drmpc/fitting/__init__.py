@@ -1,0 +1,1 @@
+"""From a log of a plant to a problem with fitted disturbances, and innovations that can certify it."""

@@ -1,0 +1,149 @@
+"""Estimates a process, its terms and their weights, from a log in which the held-out rows are gaps."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from drmpc._shared.types import Array, Indices
+from drmpc.fitting.process.candidates import STATED, Candidates, Structure
+from drmpc.fitting.process.correction import fit_correction
+from drmpc.fitting.process.periods import Period, find_periods
+from drmpc.fitting.process.process import Channel, Process, bounded
+from drmpc.fitting.process.regression import robust_regression
+from drmpc.fitting.process.signals import Series, average_before, runs_of
+from drmpc.fitting.process.spread import fit_spread
+from drmpc.fitting.process.terms import Known, Sum, Term
+
+_MOST_LAGS = 33  # One more than the test of independence looks at, which reaches past a day of hourly data
+_LEAST_ROWS = 50
+_ROWS_PER_LAG = 20
+_LEAST_ROWS_PER_STATED_LAG = 5
+_LEAST_KEPT = (
+    0.5  # Each gap costs as many rows as the longest lag. So long lags are tried only if this share stays.
+)
+_MOST_VALUES = 8_000_000  # In one regression, which is 64 MB
+_MOST_ROWS = (
+    100_000  # More would only find correlations under 0.01, which the test of independence lets pass.
+)
+_CHUNK = 2_000  # A long log is thinned in stretches of so many rows, within which the running averages work.
+_ROUNDS = 2
+_EXACT = 1e-9  # Surprises of this size, relative to the values, are round-off.
+
+
+def estimate(series: Series, structure: Structure) -> tuple[Process, list[Period]]:
+    """The process, and the periods of its cycles.
+
+    Raises:
+        ValueError: If there are too few rows, or a disturbance has nothing random.
+    """
+    estimation = _Estimation(series, structure)
+    periods = estimation.periods()
+    channels = {label: estimation.channel(label, periods) for label in series.disturbances}
+    process = Process(channels, estimation.means)
+    return process, sorted(period for period in periods if period.steps in process.periods)
+
+
+class _Estimation:
+    """The rows that can be fitted, and what is known at each."""
+
+    def __init__(self, series: Series, structure: Structure) -> None:
+        columns = {**series.disturbances, **series.known}
+        is_seen = np.all([np.isfinite(values) for values in columns.values()], axis=0)
+        runs = runs_of(is_seen)
+        longest = _longest_lag(runs) if structure.memory is None else structure.memory
+        self._rows = np.flatnonzero(runs > max(longest, 1))
+        least = max(_LEAST_ROWS, _LEAST_ROWS_PER_STATED_LAG * longest)
+        if len(self._rows) < least:
+            advice = "Record more" if longest <= 1 else "Record more, or state a shorter memory="
+            raise ValueError(
+                f"fitting needs {least} steps that each follow {max(longest, 1)} without a gap, and the half of "
+                f"the log that is fitted has {len(self._rows)}. {advice}"
+            )
+        self.means = {label: float(values[is_seen].mean()) for label, values in columns.items()}
+        known = [Known(label, self.means[label]) for label in series.known]
+        self._series = series
+        self._candidates = Candidates(structure, list(series.disturbances), known, longest, len(self._rows))
+        self._signals = series.signals(self._candidates.past(), self.means)
+
+    def periods(self) -> list[Period]:
+        """Those that are stated, or else those that show in any disturbance's surprises or in their size."""
+        structure = self._candidates.structure
+        if structure.periods is not None:
+            return [Period(steps) for steps in structure.periods]
+        periods: list[Period] = []
+        for label in self._series.disturbances:
+            whitened = self._whitened(label, self._candidates.memory(label, short=True))
+            periods = find_periods(whitened, periods, structure.calendar)
+            whitened = self._whitened(label, self._candidates.mean(label, self._at(self._thinned()), periods))
+            periods = find_periods(np.abs(whitened), periods, structure.calendar)
+        return periods
+
+    def _whitened(self, label: str, terms: Mapping[Term, float]) -> Array:
+        """The surprises of a mean, over a spread that follows their recent size."""
+        surprises = self._surprises(label, self._fit_mean(label, terms, None)[0])
+        rows = self._thinned()
+        spread, _ = fit_spread(surprises[rows], {}, {}, self._candidates.sizes(label))
+        return surprises / spread.over(surprises, dict(self._signals))
+
+    def channel(self, label: str, periods: list[Period]) -> Channel:
+        """The mean is fitted with the weights 1 / spread, and the spread to the mean's surprises, in turns."""
+        signals = self._at(self._thinned())
+        mean_terms = self._candidates.mean(label, signals, periods)
+        spread_terms = self._candidates.spread(label, signals, periods)
+        rows = self._thinned(len(spread_terms))
+        signals = self._at(rows)
+        mean, mean_error = self._fit_mean(label, mean_terms, None)
+        surprises = self._surprises(label, mean)
+        for _ in range(_ROUNDS):
+            spread, spread_error = fit_spread(
+                surprises[rows], signals, spread_terms, self._candidates.sizes(label)
+            )
+            mean, mean_error = self._fit_mean(label, mean_terms, spread.over(surprises, dict(self._signals)))
+            surprises = self._surprises(label, mean)
+
+        z = (surprises / spread.over(surprises, dict(self._signals)))[rows]
+        for state in self._candidates.correcting_states(label):
+            signals[state.name] = average_before(bounded(state.kind, z, np), state.steps)
+        correction = fit_correction(
+            z, signals, self._candidates.correction(label, periods), is_linear=not spread.sizes
+        )
+        return Channel(mean, spread, correction, mean_error, spread_error)
+
+    def _surprises(self, label: str, mean: Sum) -> Array:
+        return self._series.disturbances[label] - mean.value(self._signals, np)
+
+    def _thinned(self, columns: int = 0) -> Indices:
+        """The rows, or stretches from all over them if a regression on so many columns has no room for all."""
+        room = min(_MOST_ROWS, _MOST_VALUES // (columns + 1))
+        stride = -(-len(self._rows) // room)
+        return self._rows[np.arange(len(self._rows)) // _CHUNK % stride == 0]
+
+    def _at(self, rows: Indices) -> dict[str, Array]:
+        return {name: values[rows] for name, values in self._signals.items()}
+
+    def _fit_mean(self, label: str, terms: Mapping[Term, float], spreads: Array | None) -> tuple[Sum, float]:
+        """The mean, and its standard error in standard deviations."""
+        rows = self._thinned(len(terms))
+        signals = self._at(rows)
+        units = 1.0 if spreads is None else spreads[rows]
+        values = self._series.disturbances[label][rows]
+        columns = np.array([np.ones(len(rows)), *(term.value(signals, np) for term in terms)])
+        columns /= units
+        target = (values - self.means[label]) / units
+        weights, error = robust_regression(columns, target, np.array([STATED, *terms.values()]))
+        deviation = np.std(target - weights @ columns)
+        if deviation <= _EXACT * np.mean(np.abs(values) / units):
+            raise ValueError(
+                f"{label!r} has nothing random in the half of the log that is fitted: it is constant, or follows "
+                "from its past, the time or a known quantity. Give it to the problem as a profile"
+            )
+        weights[0] += self.means[label]
+        return Sum.of(terms, weights), float(error / deviation)
+
+
+def _longest_lag(runs: Indices) -> int:
+    runs = runs[runs > 1]
+    if not len(runs):
+        return 1
+    allowed = min(_MOST_LAGS, len(runs) // _ROWS_PER_LAG, int(np.quantile(runs, 1 - _LEAST_KEPT)) - 1)
+    return max(allowed, 1)

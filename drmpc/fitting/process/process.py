@@ -1,0 +1,231 @@
+"""A fitted process. Each disturbance d follows
+
+    d = mean + spread × z,   spread = usual spread × (1 + Σ weight × size state),
+    z = shift + stretch × innovation.
+
+The mean, the shift and the logarithms of the usual spread and the stretch are sums of terms that are known when
+the step begins. The first line is an autoregression with regressors, and an absolute-value GARCH model with
+several rates. The second takes out what memory is left in z, which is mostly none.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from drmpc._shared.types import Array, Mask
+from drmpc.fitting.process.signals import CLOCK, Kind, Series, State, average_before, stem
+from drmpc.fitting.process.terms import Signals, Sum, Term, Value, Wave, source_of, state_of
+
+_USUAL_STRENGTH = 0.5  # About the mean of |tanh z|, so that the strength states rest near 0
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The mean absolute surprise that is expected at a step.
+
+    Attributes:
+        log_usual: Its logarithm while the size states are at rest.
+        sizes: The weight of each size state. They add up to less than 1, so the spread stays positive.
+    """
+
+    log_usual: Sum
+    sizes: Mapping[State, float]
+
+    def usual(self, signals: Signals, library: ModuleType) -> Value:
+        return library.exp(self.log_usual.value(signals, library))
+
+    def factor(self, signals: Signals) -> Value:
+        """The spread over the usual one."""
+        return 1 + sum(weight * signals[state.name] for state, weight in self.sizes.items())
+
+    def over(self, surprises: Array, signals: dict[str, Array]) -> Array:
+        """The spread at each step of a log. It adds the size states to `signals`."""
+        usual = self.usual(signals, np)
+        for state in self.sizes:
+            signals[state.name] = average_before(np.abs(surprises) / usual - 1, state.steps)
+        return usual * self.factor(signals)
+
+
+@dataclass(frozen=True)
+class Correction:
+    """z = shift + exp(log_stretch) × innovation."""
+
+    shift: Sum
+    log_stretch: Sum
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.shift.weights, *self.log_stretch.weights]
+
+    def innovations(self, z: Array, signals: Signals) -> Array:
+        return (z - self.shift.value(signals, np)) * np.exp(-self.log_stretch.value(signals, np))
+
+
+def bounded(kind: Kind, z: Value, library: ModuleType) -> Value:
+    """What a sign or strength state averages. Like a rank, it gives an outlier no more say than a large value."""
+    sign = library.tanh(z)
+    return sign if kind is Kind.SIGN else library.fabs(sign) - _USUAL_STRENGTH
+
+
+@dataclass(frozen=True)
+class Channel:
+    """The model of one disturbance.
+
+    Attributes:
+        mean: What is expected of it.
+        spread: How far it strays from that.
+        correction: The memory that those two leave.
+        mean_error: The standard error of the fitted mean at a typical step, in standard deviations.
+        spread_error: That of the fitted spread, as a share of it.
+    """
+
+    mean: Sum
+    spread: Spread
+    correction: Correction
+    mean_error: float
+    spread_error: float
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.mean.weights, *self.spread.log_usual.weights, *self.correction.terms]
+
+
+class Filtered(NamedTuple):
+    """A process run over a log. All arrays are by step.
+
+    Attributes:
+        states: The added states when each step begins, by name.
+        innovations: By label. They are NaN where `is_whole` is not set.
+        is_whole: The steps at which all states and disturbances are known.
+    """
+
+    states: dict[str, Array]
+    innovations: dict[str, Array]
+    is_whole: Mask
+
+    def added(self, rows: slice) -> Array:
+        """The states at these rows, (step, state)."""
+        return (
+            np.array([values[rows] for values in self.states.values()])
+            .reshape(len(self.states), len(self.is_whole[rows]))
+            .T
+        )
+
+
+@dataclass(frozen=True)
+class Process:
+    """The models of all disturbances.
+
+    Attributes:
+        channels: By label.
+        means: The mean of each disturbance and known quantity, from which its lags and averages count.
+        keeps_last: Whether each disturbance's last value is a state, even if no term reads it.
+    """
+
+    channels: Mapping[str, Channel]
+    means: Mapping[str, float]
+    keeps_last: bool = False
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return [term for channel in self.channels.values() for term in channel.terms]
+
+    @cached_property
+    def states(self) -> list[State]:
+        """The added states. A lag needs all the shorter ones, through which its value travels."""
+        states = {state for term in self.terms if (state := state_of(term))}
+        states.update(state for channel in self.channels.values() for state in channel.spread.sizes)
+        if self.keeps_last:
+            states.update(State(label, Kind.LAG, 1) for label in self.channels)
+        for state in [state for state in states if state.kind is Kind.LAG]:
+            states.update(state._replace(steps=steps) for steps in range(1, state.steps))
+        sources = list(self.means)
+        kinds = list(Kind)
+        return sorted(states, key=lambda one: (sources.index(one.source), kinds.index(one.kind), one.steps))
+
+    @cached_property
+    def known(self) -> list[str]:
+        """The labels of the known quantities that it reads."""
+        read = set(map(source_of, self.terms))
+        return [label for label in self.means if label in read and label not in self.channels]
+
+    @cached_property
+    def periods(self) -> list[float]:
+        """Those of its cycles, in steps."""
+        return sorted({term.period for term in self.terms if isinstance(term, Wave)})
+
+    @property
+    def longest_lag(self) -> int:
+        return max((state.steps for state in self.states if state.kind is Kind.LAG), default=0)
+
+    @property
+    def longest_average(self) -> int:
+        return max((state.steps for state in self.states if state.kind is not Kind.LAG), default=0)
+
+    def deviance(self, series: Series) -> float:
+        """Twice the negative log-likelihood of a log, up to a constant, if the innovations were Laplace's."""
+        signals = series.signals(self.states, self.means)
+        total = 0.0
+        for label, channel in self.channels.items():
+            surprises = series.disturbances[label] - channel.mean.value(signals, np)
+            spreads = channel.spread.over(surprises, signals)
+            total += 2 * np.nansum(np.log(spreads) + np.abs(surprises) / spreads)
+        return total
+
+    def filter(self, series: Series) -> Filtered:
+        """Run over a log. After a gap the lags are unknown, and the running averages go on where they stood."""
+        signals = series.signals(self.states, self.means)
+        innovations = {}
+        for label, channel in self.channels.items():
+            surprises = series.disturbances[label] - channel.mean.value(signals, np)
+            z = surprises / channel.spread.over(surprises, signals)
+            for state in self.states:
+                if state.source == label and state.kind in (Kind.SIGN, Kind.STRENGTH):
+                    signals[state.name] = average_before(bounded(state.kind, z, np), state.steps)
+            innovations[label] = channel.correction.innovations(z, signals)
+        states = {state.name: signals[state.name] for state in self.states}
+        is_whole = np.ones(len(series.clock), bool)
+        for values in (*states.values(), *innovations.values()):
+            is_whole &= np.isfinite(values)
+        for values in innovations.values():
+            values[~is_whole] = np.nan
+        return Filtered(states, innovations, is_whole)
+
+    def step(self, signals: Signals) -> tuple[dict[str, ca.SX], dict[str, ca.SX]]:
+        """The disturbances by label and the next states by name, from symbols that include the innovations."""
+        signals = {CLOCK: ca.SX(0), **signals}
+        disturbances = {}
+        standardised = {}
+        for label, channel in self.channels.items():
+            stretch = ca.exp(channel.correction.log_stretch.value(signals, ca))
+            z = channel.correction.shift.value(signals, ca) + stretch * signals[innovation_name(label)]
+            spread = channel.spread.usual(signals, ca) * channel.spread.factor(signals)
+            disturbances[label] = channel.mean.value(signals, ca) + spread * z
+            standardised[label] = z
+
+        following = {}
+        for state in self.states:
+            if state.kind in (Kind.LAG, Kind.AVERAGE):
+                latest = {**signals, **disturbances}[state.source] - self.means[state.source]
+            elif state.kind is Kind.SIZE:
+                factor = self.channels[state.source].spread.factor(signals)
+                latest = factor * ca.fabs(standardised[state.source]) - 1
+            else:
+                latest = bounded(state.kind, standardised[state.source], ca)
+            if state.steps == 1:
+                following[state.name] = latest
+            elif state.kind is Kind.LAG:
+                following[state.name] = signals[state._replace(steps=state.steps - 1).name]
+            else:
+                following[state.name] = signals[state.name] + (latest - signals[state.name]) / state.steps
+        return disturbances, following
+
+
+def innovation_name(label: str) -> str:
+    """The parameter that a disturbance's innovation is drawn on."""
+    return f"{stem(label)}_innovation"

@@ -1,0 +1,133 @@
+"""What `fit_disturbances` returns."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+
+from drmpc._shared.frozen import Frozen
+from drmpc._shared.text import LINE_WIDTH
+from drmpc._shared.types import Array, Values
+from drmpc.control import Controller
+from drmpc.fitting.loop import FittedLoop, InnovationsEstimator
+from drmpc.fitting.process.periods import Period
+from drmpc.fitting.replay import Replay, Stretch
+from drmpc.fitting.table import read_frame
+from drmpc.fitting.text import channel_lines
+from drmpc.fitting.whiteness import Whiteness
+from drmpc.io.logs.options import LogOptions
+from drmpc.io.logs.sources import Log
+from drmpc.modeling import ControlProblem, Uncertainty
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class DisturbanceFit(Frozen):
+    """A problem with fitted disturbances, and the innovations that certify it. `fit_disturbances` makes one.
+
+    It prints what was found, and whether the innovations are white.
+
+    Args:
+        own_problem: The problem that was given.
+        replay: What is frozen of the fit.
+        periods: Those of its cycles.
+        uncertainty: The held-out innovations.
+        whiteness: Their test.
+        notes: What reading did to the log.
+
+    Attributes:
+        problem: The problem with the added states, which come after the user's own and are 0 at rest. Its step 0
+            is the one after the log's last row.
+        uncertainty: The held-out innovations, as independent draws for each step. They had no part in the fit.
+        own_problem: As given, like `whiteness` and `notes`.
+        added: The names of the added states.
+        known: The labels of the logged parameters that `problem` needs values for.
+        cycles: The periods of its cycles, in the unit of the model's dt.
+        estimator: With `measure`, what turns the readings into the state of `problem`. Otherwise None.
+        mean_error: The standard error of the fitted mean at a typical step, in standard deviations of the
+            innovations. Of several disturbances, the largest.
+        spread_error: Likewise that of the fitted spread, as a share of it.
+    """
+
+    def __init__(
+        self,
+        own_problem: ControlProblem,
+        replay: Replay,
+        periods: Sequence[Period],
+        uncertainty: Uncertainty,
+        whiteness: Whiteness,
+        notes: Sequence[str],
+    ) -> None:
+        channels = replay.process.channels.values()
+        self.problem = replay.problem
+        self.uncertainty = uncertainty
+        self.own_problem = own_problem
+        self.whiteness = whiteness
+        self.notes = tuple(notes)
+        self.added = tuple(state.name for state in replay.process.states)
+        self.known = tuple(replay.needed)
+        self.cycles = tuple(period.steps * own_problem.model.dt for period in periods)
+        self.estimator = None if replay.source.replaced else InnovationsEstimator(replay)
+        self.mean_error = max(channel.mean_error for channel in channels)
+        self.spread_error = max(channel.spread_error for channel in channels)
+        self._replay = replay
+        self._periods = tuple(periods)
+        self._freeze()
+
+    def __repr__(self) -> str:
+        replay = self._replay
+        clock = replay.clock
+        lines = [
+            f"Fitted to {clock.rows:,} rows: {', '.join(replay.source.labels)}, {replay.source.description}."
+        ]
+        for label, channel in replay.process.channels.items():
+            lines += channel_lines(label, channel, clock)
+        lines.append(
+            f"Added states: {len(self.added)}. At a typical step the standard error of the mean is "
+            f"{self.mean_error:.2g} standard deviations, and that of the spread {self.spread_error:.1%}."
+        )
+        if self.cycles:
+            lines.append(
+                f"Step 0 of the problem is at {clock.time(clock.rows)}. On a real plant, use fit.start."
+            )
+        wrapped = [textwrap.fill(line, LINE_WIDTH, subsequent_indent="  ") for line in (*lines, *self.notes)]
+        return "\n".join([*wrapped, str(self.whiteness)])
+
+    def plot(self) -> "Figure":
+        """The held-out innovations, and the correlations of their values and of their sizes."""
+        return self.whiteness.plot()
+
+    def at_rest(self, x: Values) -> Array:
+        """A state of `problem` whose added states are at rest, to start a simulation from.
+
+        Args:
+            x: The user's own state, as a flat array or a mapping by name.
+        """
+        return np.concatenate([self.own_problem.model.states.flatten("x", x), np.zeros(len(self.added))])
+
+    def start(self, controller: Controller, log: Log, **options: Unpack[LogOptions]) -> FittedLoop:
+        """Begin to control a real plant, at the step after the last row of its log.
+
+        Args:
+            controller: One that was built on `problem`.
+            log: The plant's latest rows, with the columns of the fitted log. That log itself will do, if it ends now.
+            **options: Those of `read_log`.
+
+        Raises:
+            ValueError: If the log lacks a column, or is too short to tell the added states.
+        """
+        return FittedLoop(self._replay, self._periods, controller, self._replay.run(read_frame(log, options)))
+
+    def stretches(self, log: Log, **options: Unpack[LogOptions]) -> list[Stretch]:
+        """Another log as `problem` sees it, with nothing fitted anew: one `Stretch` between each two gaps.
+
+        Args:
+            log: With the columns and the step of the fitted log. Without times, it is taken to follow that one.
+            **options: Those of `read_log`.
+
+        Raises:
+            ValueError: If it lacks a column or has another step, or has no times and its cycles are out of phase.
+        """
+        return self._replay.stretches(read_frame(log, options))
