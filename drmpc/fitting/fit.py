@@ -86,7 +86,7 @@ def fit_disturbances(
         ...     rain[step + 1] = 0.8 * rain[step] + gust
         >>> fit = dr.fit_disturbances(problem, {"rain": rain}, names=["rain"])
         >>> list(fit.problem.model.states), fit.uncertainty.row_counts
-        (['level', 'rain_lag1'], {'step': 999})
+        (['level', 'rain_lag1'], {'step': 1000})
     """
     if not isinstance(problem, ControlProblem):
         raise TypeError(

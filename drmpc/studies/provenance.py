@@ -11,6 +11,7 @@ import numpy as np
 from drmpc._shared.checks import known_names, probability
 from drmpc._shared.types import Json
 from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.wrapping import unwrapped
 from drmpc.io.files import versions
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.description import text
@@ -20,7 +21,6 @@ from drmpc.results.records import PlanFacts
 from drmpc.results.settings import ControllerSettings, Identity, Limit, StudySettings
 from drmpc.results.simulation import Simulation
 from drmpc.studies.conditions import Conditions
-from drmpc.assurance.wrapping import unwrapped
 from drmpc.studies.loop import Loop
 
 _DIGESTED_STEPS = 50_000  # Enough to tell two studies apart, and quick to draw.

@@ -55,7 +55,9 @@ def test_a_spread_that_follows_the_hour_and_the_forecast_is_divided_out():
     fit = dr.fit_disturbances(tank(), log, ["rain"])
     assert (fit.cycles, fit.known) == ((24,), ("forecast",))
     assert agreement(found(fit, log), truth) > 0.99 > 0.9 > agreement(spread * truth, truth)
-    with pytest.raises(dr.NotWhiteError, match=r"sizes of rain_innovation, there is a correlation .* with forecast"):
+    with pytest.raises(
+        dr.NotWhiteError, match=r"sizes of rain_innovation, there is a correlation .* with forecast"
+    ):
         dr.fit_disturbances(tank(), log, ["rain"], spread=["time"])
 
 
