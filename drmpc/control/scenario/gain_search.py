@@ -45,12 +45,13 @@ class GainSearch:
 
     def _cheapest_turn(self, task: Task, start: Start) -> Solved:
         """The first turn has the task's own gain, so the result is never dearer than that."""
-        best = self._solve(task, start)
+        best = self._first_turn(task, start)
         guide = best.solution
         if not guide.usable and task.count > 1 and self._budget.allows():
-            # Under that gain the scenarios may spread too far. One alone still shows which limits are active.
+            # Under both gains the scenarios may spread too far. One alone still shows which limits are active.
             alone = replace(task, draws=task.draws.select([0]), weights=np.ones(1))
             guide = self._solver.solve(alone, Start(None, start.substeps), self._budget)
+        task = replace(task, gain=best.task.gain)
         for _ in range(_COLD_TURNS):
             if not guide.usable or not self._budget.allows():
                 break
@@ -64,10 +65,22 @@ class GainSearch:
                 best = solved
         return best
 
+    def _first_turn(self, task: Task, start: Start) -> Solved:
+        """Under the task's own gain. That may need more than an input's range, so failing it, under none."""
+        assert task.gain is not None
+        solved = self._solve(task, start)
+        if solved.solution.usable or task.count == 1 or not self._budget.allows():
+            return solved
+        no_gains = np.zeros_like(step_gains(task.gain, task.stages.horizon))
+        without = self._solve(replace(task, gain=no_gains), start)
+        return without if without.solution.usable else solved
+
 
 def _renewed(task: Task, w: Array, substeps: int, multipliers: Array) -> Task:
     """`task` with the gains along the mean of `w`, or `task` itself if they are its own or not finite."""
     assert task.gain is not None
+    if task.stages.problem.model.integer_mask.all():  # No input takes feedback.
+        return task
     if multipliers.shape != task.stages.shift.shape:  # They are empty, or of a problem with other rows.
         multipliers = np.zeros(task.stages.shift.shape)
     scenarios = LinearisedScenarios(task, scenario_mean(w, task.weights), substeps)

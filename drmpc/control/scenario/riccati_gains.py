@@ -25,6 +25,9 @@ _DEVIATIONS = 2.0  # κ. The worst of some tens of scenarios lies about so far f
 _MOST_SCENARIOS = 50  # More add little to the slopes' mean and to the spread.
 _PASSES = 2  # The spread follows from the gains, and the gains from the spread.
 _LEAST_DISTANCE = 1e-6  # Relative to a row's scale. An input that is saturated without feedback has none.
+# A share of a row's widest spread. Little is left to gain under it, and where no new noise enters, deadbeat gains
+# would put every scenario right on the limit.
+_LEAST_SPREAD = 0.1
 _RIDGE = 1e-10  # Relative to the inputs' own curvature. Two inputs may have the same effect and no cost.
 _NO_CURVATURE = 1e-300  # An input that has neither cost nor effect then gets no gain.
 
@@ -63,8 +66,8 @@ class LinearisedScenarios:
         self._row_noise = apart[:, stages.rows]
 
         shift = task.step_shift().T
-        self._is_held = shift > -np.inf
-        self._backoff = np.where(self._is_held, shift, 0.0)
+        self._is_imposed = shift > -np.inf
+        self._backoff = np.where(self._is_imposed, shift, 0.0)
         self._room = -average[stages.rows].T
         self._least_distance = _LEAST_DISTANCE * here.scale[stages.n :]
 
@@ -72,11 +75,11 @@ class LinearisedScenarios:
         """New gains, (H, nu, nx), from the present `gains` and the rows' `multipliers`, (row, H + 1)."""
         for _ in range(_PASSES):
             distance = self._distance(gains)
-            prices = multipliers.T * distance * self._is_held
+            prices = multipliers.T * distance * self._is_imposed
             is_active = prices > 0
             barrier = np.maximum(prices, prices[is_active].mean()) if is_active.any() else 0.0
             curvature = _DEVIATIONS**2 * barrier / np.maximum(distance, self._least_distance) ** 2
-            weighted = (curvature * self._is_held)[:, :, None] * self._slopes
+            weighted = (curvature * self._is_imposed)[:, :, None] * self._slopes
             gains = self._riccati_pass(self._hessians + self._slopes.transpose(0, 2, 1) @ weighted)
         return gains
 
@@ -90,6 +93,7 @@ class LinearisedScenarios:
             here[nx:] = gain @ here[:nx]
             deviations[step + 1, :nx] = self._dynamics[step] @ here + self._state_noise[step]
         spread = (self._slopes @ deviations + self._row_noise).max(axis=2)
+        spread = np.maximum(spread, _LEAST_SPREAD * spread.max(axis=0))
         return np.maximum(self._room, spread + self._backoff)
 
     def _riccati_pass(self, weights: Array) -> Array:

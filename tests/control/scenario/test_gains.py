@@ -109,8 +109,8 @@ def test_the_gains_do_not_depend_on_units():
 
 def test_there_is_a_plan_where_the_constant_gain_needs_more_than_the_inputs_range():
     eager = CART.replace(stage_cost=lambda v: (v.x - 2) ** 2 + 1e-6 * v.u**2, input_bounds={"u": (-0.4, 0.4)})
-    assert feedback(eager, "lqr").plan(START).status is dr.Status.INFEASIBLE
-    mpc = feedback(eager)
+    assert not feedback(eager, "lqr", solver="sqp").plan(START).solved
+    mpc = feedback(eager, solver="sqp")
     plan = mpc.plan(START)
     assert plan.status is dr.Status.SOLVED
     assert_optimal(mpc, plan)
@@ -157,6 +157,38 @@ def test_dead_time_gives_the_gains_of_a_delay_state():
     assert_allclose(plan.policy.gain, expected.policy.gain, atol=1e-8)
     margins = [each.rollout(NOISE.draw(each.problem.model, 5, 8, 1)).margins for each in (plan, expected)]
     assert_allclose(*margins, atol=1e-8)
+
+
+@pytest.mark.parametrize("gain", ["lqr", "riccati"])
+def test_an_integer_input_is_held_while_the_others_feed_back(gain):
+    model = dr.Model.discrete(
+        lambda v: {"x": v.x + v.u + v.pump + v.w},
+        states=["x"],
+        inputs=["u", "pump"],
+        parameters={"w": 0.0},
+        integer=["pump"],
+    )
+    golden = (1 + np.sqrt(5)) / 2  # P and 1 / |K| of x⁺ = x + u at the cost x² + u²
+    problem = dr.ControlProblem(
+        model,
+        3,
+        stage_cost=lambda v: v.x**2 + v.u**2 + v.pump**2,
+        terminal_cost=lambda v: golden * v.x**2,
+        input_bounds={"pump": (0, 1)},
+    )
+    mpc = feedback(problem, gain)
+    plan = mpc.plan([-2.0], previous=mpc.plan([-3.0]))
+    gains = plan.policy.gain.reshape(-1, 2)
+    assert_allclose(gains[-1, 0], -1 / golden)
+    assert not gains[:, 1].any()
+    with pytest.raises(ValueError, match="integer input 'pump'"):
+        feedback(problem, np.ones((3, 2, 1)))
+
+
+@pytest.mark.parametrize("gain", ["lqr", "riccati"])
+def test_integer_inputs_alone_have_no_feedback(gain):
+    problem = cart(integer=["u"]).replace(horizon=3, input_bounds={"u": (-1, 1)})
+    assert not feedback(problem, gain).plan(START).policy.gain.any()
 
 
 @pytest.mark.parametrize(

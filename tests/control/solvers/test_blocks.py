@@ -26,6 +26,10 @@ CART = dr.ControlProblem(
 )
 # Its mean is not 0, so feedback on the state differs from feedback on the distance from the mean.
 DRIFT = dr.Uncertainty(per_step={"w": stats.norm(0.03, 0.03)}, initial_state={"x": stats.norm(0, 0.02)})
+OSCILLATOR = van_der_pol.problem(horizon=6).replace(
+    blocks=[1, 2, 3], input_rate_costs={"force": 0.01}, input_rate_bounds={"force": (-15, 15)}
+)
+GUSTS = dr.Uncertainty(constant={"damping": stats.uniform(0.05, 0.1)}, per_step={"gust": stats.norm(0.5, 1)})
 
 
 def assert_held(plan):
@@ -100,12 +104,6 @@ def test_a_nonlinear_plant_with_rates_agrees_with_the_literal_program(solver, po
     plan = mpc.plan(first.states[1], previous=first, backoff={"wall": 0.02})
     assert_optimal(mpc, plan)
     assert_held(plan)
-
-
-OSCILLATOR = van_der_pol.problem(horizon=6).replace(
-    blocks=[1, 2, 3], input_rate_costs={"force": 0.01}, input_rate_bounds={"force": (-15, 15)}
-)
-GUSTS = dr.Uncertainty(constant={"damping": stats.uniform(0.05, 0.1)}, per_step={"gust": stats.norm(0.5, 1)})
 
 
 @pytest.mark.parametrize("policy", ["shared", "recourse"])

@@ -21,7 +21,7 @@ from drmpc.modeling import Draws
 from drmpc.modeling.expressions.native.scan import PER_BOTH, PER_SAMPLE, PER_STEP
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 from drmpc.modeling.expressions.tape import Tape
-from drmpc.modeling.step_gains import step_gains
+from drmpc.modeling.step_gains import by_column, step_gains
 
 _MAX_CONDITION = 1e12  # A Hessian whose pivots shrink by more than this counts as singular.
 _MAX_PROFILE_ENTRIES = 500  # With more, simulating the scenarios anew at each step is the cheaper way.
@@ -195,7 +195,7 @@ class AffineMap:
         stages = self.stages
         steps = stages.horizon + 1
         per_step = np.zeros((steps, (stages.nu + 1) * stages.nx))
-        per_step[:-1] = np.hstack([gains.transpose(0, 2, 1).reshape(stages.horizon, -1), references])
+        per_step[:-1] = np.hstack([by_column(gains), references])
         first = np.zeros((stages.n, task.count))
         first[: stages.problem.model.nx] = task.draws.initial_state
         out = np.empty((self._tape.size - stages.n, steps, task.count))
