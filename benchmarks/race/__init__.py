@@ -1,0 +1,1 @@
+"""The race against acados and fatrop."""
