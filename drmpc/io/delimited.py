@@ -144,7 +144,8 @@ class Delimited(Table):
         if words.empty or self.kind(0) is Kind.TEXT:  # Among labels, any word may be one.
             return is_remark
         is_alone = chunk.iloc[:, 1:].isna().all(axis=1) & (len(self.names) > 1)
-        is_footer = first.isin([word for word in words[is_alone].unique() if _is_prose(word)]) & is_alone
+        is_prose = first.isin([word for word in words[is_alone].unique() if _is_prose(word)]) & is_alone
+        is_footer = is_prose[::-1].cummin()[::-1]
         is_summary = first.str.fullmatch(_SUMMARY)
         return is_remark | (is_footer | is_summary).to_numpy()
 

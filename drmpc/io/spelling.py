@@ -29,7 +29,8 @@ TIME_ALONE = re.compile(r"(?:\d+ days?,? )?\d+:\d\d.*")
 BLANKS = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf"}
 # What historians and spreadsheets write for a value that they do not have
 NO_VALUE = re.compile(
-    r"(?:bad|uncertain|questionable|suspect|invalid|no[ _]data|i/o[ _]timeout|comm[ _]fail|#[a-z]|\[-\d+\]).*",
+    r"(?:bad|uncertain|questionable|suspect|invalid|no[ _]data|i/o[ _]timeout|comm[ _]fail|calc[ _]failed"
+    r"|shutdown|scan[ _]off|pt[ _]created|(?:over|under)[ _]?range|#[a-z]|\[-\d+\]).*",
     re.IGNORECASE,
 )
 SWITCHES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}

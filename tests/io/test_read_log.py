@@ -132,7 +132,7 @@ def test_the_header_of_savetxt(delimiter, header, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cell", ["Bad", "-", "I/O Timeout", "#DIV/0!", "[-11059] No Good Data", "Shutdown", -9999, 9.9e37]
+    "cell", ["Bad", "-", "I/O Timeout", "#DIV/0!", "[-11059] No Good Data", "Sensor fault", -9999, 9.9e37]
 )
 @pytest.mark.parametrize("rows", [[0], list(range(5, 30))])
 def test_words_and_sentinels_are_gaps(cell, rows, save):
@@ -168,6 +168,7 @@ def test_switches_are_numbers():
         ("QC flow", (0, 2), {"good": [0]}, ["flow"]),
         ("status", ("ok", "alarm"), {}, []),
         ("status", (0, 1), {}, []),
+        ("flow_status", ("running", "stopped"), {}, []),
         ("quality", (0.95, 0.9), {}, []),
     ],
 )
@@ -185,9 +186,24 @@ def test_a_quality_column_after_each_value(save):
     assert_same(log, pd.DataFrame({"a": [1, np.nan], "b": [np.nan, 4]}, [0.0, 1.0]))
 
 
-@pytest.mark.parametrize("source", [CLEAN, TABLE, CLEAN.rename_axis(None), TABLE.drop(columns="time")])
+def test_a_matrix_has_a_column_for_each_entry():
+    log = read({"w": [[1, 2], [3, 4], [5, 6]], "t": [0, 1, 2], "gain": np.eye(2)})
+    assert log.to_dict("list") == {"w[0]": [1, 3, 5], "w[1]": [2, 4, 6]}
+
+
+KEPT = TABLE.drop(index=range(10, 40))
+OUTAGES = {
+    "column": KEPT,
+    "index": KEPT.set_index("time").rename_axis(None),
+    "series": {"T": KEPT.set_index("time")["T"]},
+    "dropped rows": KEPT[["T"]],
+    "odd name": {"T": KEPT["T"].to_numpy(), "sim_time": KEPT.index / 10},
+}
+
+
+@pytest.mark.parametrize("source", OUTAGES.values(), ids=OUTAGES)
 def test_an_outage_is_a_gap(source):
-    log = read(source.drop(source.index[10:40]))
+    log = read(source)
     assert log["T"].isna().tolist() == [10 <= row < 40 for row in range(60)]
     assert "Steps with no row are gaps: 30." in notes(log)
 
@@ -207,7 +223,7 @@ def test_an_outage_is_a_gap(source):
         (with_row(5, "2024-01-10 00:00,135,1"), {}, "2024-01-10 00:00:00 twice, with different values"),
         (with_row(5, "2024-01-09 00:00,(135),1"), {}, r"line 5: 'T' holds '\(135\)'"),
         (csv(TABLE.assign(T_flag=TABLE.index % 2)), {}, "which of '0', '1' is good; set good"),
-        (csv(TABLE.assign(other=TIMES[::-1], third=TIMES)), {}, "set time to one"),
+        (csv(TABLE.assign(time2=TIMES[::-1])), {}, "set time to one"),
         ("t,x\n0,1\n1,1\n2,1\n1e9,1\n", {}, "limit of 50,000,000 .* ends at time 1000000000"),
         ("t,x\n0,1\n1,1\n", {"interval": "1s"}, "interval must be one"),
         (csv(TAGS), {"columns": ["flw"]}, "among its tags: .* Did you mean 'flow'"),

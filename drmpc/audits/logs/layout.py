@@ -119,7 +119,7 @@ def _rows_of_arrays(source: Arrays, shape: tuple[int, ...], run: str | None, ste
         step = "step"
     clocks = {folded(step)} if step else _CLOCKS
     run_labels = {folded(name) for name in field_names([run])} if run else _RUN_LABELS
-    vectors = source.vectors()
+    vectors = source.with_axes(1)
     rising = {name: vector for name, vector in vectors.items() if _rises(vector)}
     lengths = dict(zip(field_names(list(rising)), map(len, rising.values()), strict=True))
     if step and source.array(step).ndim == 1:  # It may stand in any order.

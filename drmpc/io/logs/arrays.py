@@ -50,7 +50,7 @@ class Arrays:
         if self.names == [_LONE] and len({name.partition("[")[0] for name in names}) > 1:
             raise ValueError(f"{self.label} holds one array, but {', '.join(names)} are asked for")
         present = [name for name in names if self._places(name) or self._places(name.partition("[")[0])]
-        is_table = len(present) < len(names) and len(self.vectors()) == len(self.names)
+        is_table = len(present) < len(names) and len(self.with_axes(1)) == len(self.names)
         return {name: self.array(name) for name in (present if is_table else names)}
 
     def array(self, name: str) -> np.ndarray:
@@ -65,20 +65,20 @@ class Arrays:
             raise ValueError(f"{self.label}: {stem!r} has shape {array.shape}, so there is no {name}")
         return np.atleast_1d(array[..., entry].squeeze())
 
-    def vectors(self) -> dict[str, np.ndarray]:
-        """All that are vectors, without a struct's prefix where that is not needed."""
+    def with_axes(self, axes: int) -> dict[str, np.ndarray]:
+        """All that have so many, without a struct's prefix where that is not needed."""
         fields = field_names(self.names)
         counts = Counter(fields)
-        vectors = {}
+        found = {}
         for name, field in zip(self.names, fields, strict=True):
             with suppress(ValueError):  # What is not asked for need not be readable.
-                vector = self._load(name).squeeze()
-                if vector.ndim == 1:
-                    vectors[field if counts[field] == 1 else name] = vector
-        return vectors
+                array = self._load(name).squeeze()
+                if array.ndim == axes:
+                    found[field if counts[field] == 1 else name] = array
+        return found
 
     def table(self, found: Mapping[str, np.ndarray], decimal: str | None) -> Frame:
-        """The vectors that were `found`, and beside them all others of their length."""
+        """The vectors that were `found`, and all others of their length. With none found, matrices' columns too."""
         import pandas as pd
 
         shapes = {name: array.shape for name, array in found.items()}
@@ -87,13 +87,15 @@ class Arrays:
                 f"{self.label}: columns must be vectors of one length, but their shapes are {shapes}. "
                 "Write x[0] for the first entry along the last axis"
             )
-        vectors = self.vectors()
-        lengths = Counter(map(len, (found or vectors).values()))
+        vectors = self.with_axes(1)
+        matrices = {} if found else self.with_axes(2)
+        lengths = Counter(map(len, (found or vectors or matrices).values()))
         if not lengths:
-            raise ValueError(
-                f"{self.label} holds no vector. Ask for x[0], the first entry along the last axis of x"
-            )
+            raise ValueError(f"{self.label} holds no vector")
         length = lengths.most_common(1)[0][0]
+        for name, matrix in matrices.items():
+            if len(matrix) == length:
+                vectors |= {f"{name}[{entry}]": column for entry, column in enumerate(matrix.T)}
         names = list(vectors)
         taken = {names[place] for name in found for place in matches(name, names)}
         columns = {

@@ -71,10 +71,17 @@ def judge(table: Table, flag: Flag, cells: "pd.Series", good: Sequence[str | flo
     codes, distinct = pd.factorize(cells)
     values = [_code(value) for value in distinct]
     bad = _bad_values(values, flag, good)
-    if bad is None and flag.is_certain and len(values) > 1 and all(map(_is_code, values)):
+    is_state = "status" in folded(table.names[flag.place]) and all(isinstance(value, str) for value in values)
+    if (
+        bad is None
+        and flag.is_certain
+        and len(set(values)) > 1
+        and all(map(_is_code, values))
+        and not is_state
+    ):
         raise ValueError(
             f"{table.label}: {table.names[flag.place]!r} seems to tell the quality of readings, but not which of "
-            f"{listed([str(value) for value in values])} is good; set good to those that are"
+            f"{listed([str(value) for value in dict.fromkeys(values)])} is good; set good to those that are"
         )
     if bad is None:
         return None

@@ -20,15 +20,14 @@ _FREQUENT = 10  # or is negative and occurs this many times as often as they do.
 def are_sentinels(values: Array, given: Sequence[float] | None) -> Mask:
     """Those that are `given`. By default the usual ones, unless they could be readings like the others."""
     if given is not None:
-        return np.isin(
-            values.astype(np.float32), np.array(given, np.float32)
-        )  # Many loggers store that type.
+        return _are_among(values, given)
     is_usual = np.abs(values) >= _LEAST_SENTINEL
     if not is_usual.any():
         return is_usual
     large = values[is_usual]
-    listed = np.isin(large.astype(np.float32), np.array(_SENTINELS, np.float32))
-    is_usual[is_usual] = listed | (np.isfinite(large) & (np.abs(large) >= _FILL_VALUES))
+    is_usual[is_usual] = _are_among(large, _SENTINELS) | (
+        np.isfinite(large) & (np.abs(large) >= _FILL_VALUES)
+    )
     readings = values[np.isfinite(values) & ~is_usual]
     if not is_usual.any() or not len(readings):
         return is_usual
@@ -39,6 +38,11 @@ def are_sentinels(values: Array, given: Sequence[float] | None) -> Mask:
     usual_count = np.median(np.unique(readings, return_counts=True)[1])
     is_frequent = (candidates < 0) & (counts >= _FREQUENT * usual_count)
     return np.isin(values, candidates[is_apart | is_frequent])
+
+
+def _are_among(values: Array, numbers: Sequence[float]) -> Mask:
+    """Also as single floats, which many loggers store."""
+    return np.isin(values, [*numbers, *np.array(numbers, np.float32)])
 
 
 class Gaps:

@@ -138,7 +138,8 @@ def _needs_interval(label: str, clock: Clock, jumps: Array) -> ValueError:
     return ValueError(
         f"{label}: the times in {clock.name!r} are uneven: rows are {clock.span(jumps.min())} to "
         f"{clock.span(jumps.max())} apart, and {clock.span(float(np.median(jumps)))} in the median. Set interval to "
-        "the step that you want; one that is longer than all those leaves no gap"
+        "the step that you want; one that is longer than all those leaves no gap. If they are no times, "
+        "set time to False"
     )
 
 

@@ -57,6 +57,8 @@ class Options:
             raise TypeError(
                 f"time must be the name of a column, or False to go by the rows, got {self.time!r}"
             )
+        if self.dayfirst not in (None, True, False):
+            raise TypeError(f"dayfirst must be True or False, got {self.dayfirst!r}")
         for name in ("good", "sentinels"):
             if not isinstance(vars(self)[name], list | tuple | None):
                 raise TypeError(f"{name} must be a list, got {vars(self)[name]!r}")

@@ -99,8 +99,6 @@ def read_log(
     grid = on_grid(read_rows(table, tags, names, options, needs_calendar=True), options)
 
     notes = list(grid.notes)
-    if grid.readings.clock is None and time is None and not table.is_clean:
-        notes.append("No column tells the time, so the rows count in order, and an outage would not show.")
     if grid.left_out:
         notes.append(f"Each step takes the reading nearest to it. Others are left out: {grid.left_out:,}.")
     frame = pd.DataFrame({name: array[0] for name, array in grid.values.items()}, _index(grid), copy=False)
@@ -115,11 +113,12 @@ def _index(grid: Grid) -> "pd.Index":
     steps = grid.lengths[0]
     if clock is None or clock.counts_steps:
         return pd.RangeIndex(steps)
+    name = "time" if clock.name in grid.values else clock.name  # pandas needs the two apart.
     if clock.origin is not None:
         start, step = duration(np.array([grid.start, grid.step]))
-        return pd.date_range(clock.origin + start, periods=steps, freq=step, unit="us", name=clock.name)
+        return pd.date_range(clock.origin + start, periods=steps, freq=step, unit="us", name=name)
     times = grid.start + grid.step * np.arange(steps)
     # The log's own 0.3 is found in the index, as 3 × 0.1 would not be.
     is_exact = np.abs(times[grid.cells] - clock.values) <= ROUND_OFF * grid.step
     times[grid.cells[is_exact]] = clock.values[is_exact]
-    return pd.Index(times, name=clock.name)
+    return pd.Index(times, name=name)

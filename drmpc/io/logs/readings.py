@@ -90,10 +90,10 @@ def read_rows(
     notes = [*table.notes, *reader.gaps.notes]
     if clock is not None:
         notes += clock.notes
-    elif run is None and (np.diff(cells.lines) > 1).any():
-        notes.append(
-            "Empty rows are skipped. With no column of times, it cannot be told whether they are gaps."
-        )
+    elif run is None and options.time is None and not table.is_clean:
+        notes.append("No column tells the time, so the rows count in order, and an outage would not show.")
+        if (np.diff(cells.lines) > 1).any():
+            notes.append("Empty rows are skipped, though they may have been gaps.")
     quantities = {name: Quantity(values[name], rows) for name, rows in rows_of.items()}
     readings = Readings(table.label, quantities, runs[rows], run_names, clock, tuple(dict.fromkeys(notes)))
     return readings if tags is None else _by_moment(readings, sequences)
@@ -101,7 +101,7 @@ def read_rows(
 
 def _all_columns(table: Table, times: TimeColumns, flags: Sequence[Flag]) -> dict[str, int]:
     """Those that have a name and may hold numbers, except the time."""
-    of_time = [table.index] if table.is_clean else times.places
+    of_time = [table.index] if table.is_clean or times.is_guess else times.places
     named = {place: name for place, name in enumerate(table.names) if name and place not in of_time}
     flagged = {flag.place for flag in flags}
     numeric = [place for place in named if table.kind(place) is Kind.NUMBERS]

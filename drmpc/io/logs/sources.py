@@ -32,6 +32,8 @@ def open_source(log: Log, expected: Sequence[str], options: Options) -> Table | 
     if pandas is not None and isinstance(log, pandas.DataFrame | pandas.Series):
         return _from_pandas(pandas.DataFrame(log), log.attrs.get("notes"), options)
     if isinstance(log, Mapping):
+        if pandas is not None and log and all(isinstance(values, pandas.Series) for values in log.values()):
+            return _from_pandas(pandas.DataFrame(dict(log)), None, options)  # Their index may tell the time.
         return Arrays(_IN_MEMORY, log)
     if not isinstance(log, str | PathLike):
         raise TypeError(f"log must be a path, a DataFrame or arrays by name, got {type(log).__name__}")

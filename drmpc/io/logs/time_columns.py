@@ -12,6 +12,8 @@ from drmpc.io.table import Kind, Table
 TIME_NAMES = ("time", "timestamp", "time_stamp", "datetime", "date_time", "date", "zeit", "datum")
 _UNIT = r"(?:_?[\[(/].*|_(?:ms|s|sec|seconds|min|minutes|h|hr|hours|d|days|utc))?"  # As in t [s] and time_s
 _NUMERIC_TIME = re.compile(rf"(?:{'|'.join(TIME_NAMES)}|times|t|tout|elapsed|elapsed_time){_UNIT}")
+# These may be quantities too, as a residence time is.
+_POSSIBLE_TIME = re.compile(rf"(?:.*time|ts|epoch|seconds?|secs?|minutes?|hours?|days?){_UNIT}")
 _CALENDAR = ("year", "month", "day")
 PARTS_OF_DAY = {"hour": 3600, "minute": 60, "second": 1}  # In seconds
 
@@ -24,7 +26,7 @@ class TimeColumns(NamedTuple):
         time_of_day: The rest of such dates.
         parts: By "year", "month", "day", "hour", "minute" and "second".
         counts_steps: Whether `main` only numbers the rows.
-        is_guess: Whether it is merely an index, which tells the time only if it rises.
+        is_guess: Whether it tells the time only if it rises throughout.
     """
 
     main: int | None = None
@@ -50,6 +52,8 @@ def find_time_columns(
         return _completed(table, table.position(options.time))
     if table.is_clean and table.index is not None:
         return TimeColumns(table.index, counts_steps=_counts(table, table.index))
+    if table.is_clean:
+        return _dated(table)
     counter = TimeColumns(table.position("step"), counts_steps=True) if matches("step", table.names) else None
     if counter and has_runs:
         return counter
@@ -61,11 +65,21 @@ def find_time_columns(
         may_repeat = has_tags or (is_precise and not has_runs)
         if found.places and (may_repeat or not _mostly_repeats(table, found.places)):
             return found
-    if counter:
-        return counter
-    if table.index is None or has_runs or table.kind(table.index) is not Kind.NUMBERS:
-        return TimeColumns()
-    return TimeColumns(table.index, counts_steps=_counts(table, table.index), is_guess=True)
+    return counter or (TimeColumns() if has_runs else _guess(table))
+
+
+def _guess(table: Table) -> TimeColumns:
+    """A column that rises and has a name that a time may have, or else the index, whose holes show dropped rows."""
+    import pandas as pd
+
+    places = [place for place, name in enumerate(table.names) if _POSSIBLE_TIME.fullmatch(folded(name))]
+    if table.index is not None:
+        places.append(table.index)
+    for place in places:
+        numbers = pd.to_numeric([cell.replace(",", ".") for cell in table.head(place)], errors="coerce")
+        if all(earlier < later for earlier, later in pairwise(numbers)) and table.kind(place) is Kind.NUMBERS:
+            return TimeColumns(place, counts_steps=_counts(table, place), is_guess=True)
+    return TimeColumns()
 
 
 def _counts(table: Table, place: int) -> bool:
@@ -89,13 +103,16 @@ def _only(table: Table, places: list[int]) -> int:
     if table.index in places:
         return table.index
     in_utc = [place for place in places if "utc" in folded(table.names[place])]
-    usual = [place for place in places if folded(table.names[place]) in TIME_NAMES]
-    for chosen in (in_utc, usual):
-        if len(chosen) == 1 and len(places) == 2:  # More are one for each tag.
-            return chosen[0]
+    if len(in_utc) == 1 and len(places) == 2:  # The other is the local time.
+        return in_utc[0]
+    names = [folded(table.names[place]) for place in places]
+    for place, name in zip(places, names, strict=True):
+        # Beside Time, a column Time2 belongs to another tag, and one named updated does not.
+        if name in TIME_NAMES and sum(name in other for other in names) == 1:
+            return place
     if any(table.head(place) != table.head(places[0]) for place in places):
-        names = listed([table.names[place] for place in places])
-        raise ValueError(f"{table.label}: the time of a row could be in any of {names}; set time to one")
+        shown = listed([table.names[place] for place in places])
+        raise ValueError(f"{table.label}: the time of a row could be in any of {shown}; set time to one")
     return places[0]
 
 
