@@ -38,8 +38,8 @@ class DisturbanceFit(Frozen):
         notes: What reading did to the log.
 
     Attributes:
-        problem: The problem with the added states, which come after the user's own and are 0 at rest. Its step 0
-            is the one after the log's last row.
+        problem: The problem with the added states, which come after the user's own and are 0 at rest.
+        first_time: The time of its step 0, which is the step after the log's last row.
         uncertainty: The held-out innovations, as independent draws for each step. They had no part in the fit.
         own_problem: As given, like `whiteness` and `notes`.
         added: The names of the added states.
@@ -62,6 +62,7 @@ class DisturbanceFit(Frozen):
     ) -> None:
         channels = replay.process.channels.values()
         self.problem = replay.problem
+        self.first_time = replay.clock.time(replay.clock.rows)
         self.uncertainty = uncertainty
         self.own_problem = own_problem
         self.whiteness = whiteness
@@ -89,9 +90,7 @@ class DisturbanceFit(Frozen):
             f"{self.mean_error:.2g} standard deviations, and that of the spread {self.spread_error:.1%}."
         )
         if self.cycles:
-            lines.append(
-                f"Step 0 of the problem is at {clock.time(clock.rows)}. On a real plant, use fit.start."
-            )
+            lines.append(f"Step 0 of the problem is at {self.first_time}. On a real plant, use fit.start.")
         wrapped = [textwrap.fill(line, LINE_WIDTH, subsequent_indent="  ") for line in (*lines, *self.notes)]
         return "\n".join([*wrapped, str(self.whiteness)])
 

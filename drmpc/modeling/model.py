@@ -555,7 +555,9 @@ class Model(Frozen):
         """
         x, _, p, z = symbols = self.symbols()
         unknowns = ca.vertcat(x, z, *(p[self.parameters[name]] for name in parameters))
-        functions = (self.dynamics.f, self.dynamics.g, self._outputs)
+        functions = [self.dynamics.f, self.dynamics.g, self._outputs]
+        if self.dynamics.increment is not None:
+            functions.append(ca.Function("increment", symbols, [self.dynamics.increment(*symbols[:3])]))
         return all(
             has_no_jumps(function) and not ca.depends_on(ca.jacobian(function(*symbols), unknowns), unknowns)
             for function in functions
