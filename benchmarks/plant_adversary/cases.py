@@ -87,6 +87,14 @@ RECIPES = {
     "state space": PLAIN
     | {"set": ("MMD",), "space": ("state",), "scope": ("first_step",), "tighten": ("no",)},
 }
+if not FIRST_RELEASE:
+    RECIPES["shift set"] = ANYTHING | {
+        "plant": tuple(plant for plant in ORDINARY if plant != "DAE"),
+        "source": (*INDEPENDENT, "constant", "state error", "flat records"),
+        "policy": ("nominal", "shared", "feedback", "recourse"),
+        "set": ("shifts",),
+        "space": ("default",),
+    }
 # The widest recipe takes every third turn.
 TURNS = (*RECIPES, *["anything"] * (len(RECIPES) // 2 - 1))
 
@@ -145,6 +153,8 @@ def make_ball(rng, labels, plant):
     space = None if labels["space"] == "default" else labels["space"]
     if kind == "radius 0":
         return Ball(pick(rng, ("MMD", "KL", "total variation")), 0.0, space)
+    if kind == "shifts":
+        return Ball(kind, pick(rng, (0.0, 0.003)), mean=rng.uniform(0, 0.5), spread=rng.uniform(1, 1.4))
     if kind == "Wasserstein":
         order = pick(rng, (1, 2))
         radius = rng.uniform(0.002, 0.02) * order**2

@@ -23,8 +23,12 @@ class Ball:
     space: str | None = None
     order: int = 1
     relative: bool = False
+    mean: float = 0.0  # Of a `ShiftSet`, whose outliers are the radius.
+    spread: float = 1.0
 
     def build(self):
+        if self.kind == "shifts":
+            return dr.ShiftSet(self.mean, self.spread, self.radius)
         if self.kind == "Wasserstein":
             return dr.WassersteinBall(self.radius, order=self.order, relative=self.relative)
         sets = {"MMD": dr.MMDBall, "KL": dr.KLBall, "total variation": dr.TotalVariationBall}

@@ -1,5 +1,7 @@
 """The most harmful shifts that we can prove to be covered: of the draws, and of a margin as a whole."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 
@@ -82,9 +84,16 @@ class Adversary:
         level = special.ndtri(risk) * np.linalg.norm(slopes) if 0 < risk < 1 else probes.mean()
         return level, slopes
 
+    def drift_and_widen(self, seeds):
+        """The seeds' margins at the largest spread of a `ShiftSet`, with its drift in either direction."""
+        case = self.future.case
+        for drift in (self.ball.mean, -self.ball.mean):
+            source = replace(case.source, drift=drift, spread=self.ball.spread)
+            self.shifted.append(replace(self.future, case=replace(case, source=source)).margins(seeds))
+
     def aim_at(self, key):
         """Shift each draw that reaches this margin, as far as the manual says is covered."""
-        if not self.ball.per_draw(1) or not self.is_random(key):
+        if not (self.ball.per_draw(1) or self.ball.mean) or not self.is_random(key):
             return
         level, slopes = self.influence(key)
         draws = [draw for draw in self.future.case.source.draws(self.future.steps) if slopes[draw].any()]
@@ -104,6 +113,8 @@ class Adversary:
             seeds[draw] += np.outer(direction, moved - along)
             level = level + slope * moved
         self.shifted.append(self.future.margins(seeds))
+        if self.ball.kind == "shifts":
+            self.drift_and_widen(seeds)
 
     def drift_at(self, key):
         """The drift that an MMD ball covers in each draw of a margin that is linear and normal."""

@@ -49,6 +49,8 @@ class Source:
     error: float = 0.0  # The standard deviation of the error of the first state, which is normal.
     phase: float = 0.0  # Of the cycle that trajectories follow.
     period: int | None = None
+    drift: float = 0.0  # Of w, c and the error, each in its own standard deviations.
+    spread: float = 1.0
 
     def quantile(self, seeds):
         near = np.clip(seeds, -FAR, FAR)
@@ -63,7 +65,12 @@ class Source:
         """(step, sample), from seeds (step + 2, sample)."""
         if self.kind == "trajectories":
             return self.trajectories(seeds, clock % self.period if self.period else clock)
-        return self.quantile(seeds[:SHARED]) + self.offset + self.constant * seeds[SHARED]
+        deviations = self.quantile(seeds[:SHARED]) + self.constant * seeds[SHARED]
+        return self.offset + self.spread * deviations + self.drift * (self.noise + self.constant)
+
+    def errors(self, seeds):
+        """(sample,), of the first state."""
+        return self.error * (self.spread * seeds[ERROR] + self.drift)
 
     def draws(self, steps):
         """The seeds of each draw, in the order in which they act."""

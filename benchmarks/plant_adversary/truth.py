@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from benchmarks.plant_adversary.cases import Case
-from benchmarks.plant_adversary.sources import ERROR
 
 # A truth is three numbers: its estimate, and the bounds from below that fail with these probabilities.
 DOUBTS = np.array([1e-4, 1e-9])
@@ -53,7 +52,7 @@ class Future:
         disturbances = case.source.disturbances(seeds, case.clock)
         x = np.repeat(self.x[:, None], count, axis=1)
         u = self.law(0, x)  # The controller does not know the error of its state.
-        x[0] += case.source.error * seeds[ERROR]
+        x[0] += case.source.errors(seeds)
         limit = plant.limit + TOLERANCE * abs(plant.limit)
         margins = {}
         with np.errstate(all="ignore"):
