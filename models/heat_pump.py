@@ -19,8 +19,9 @@ COMPRESSOR = 2.0  # kW of electricity
 STEP = 0.25
 DEAD_STEPS = 2
 SWITCHING = 0.02  # The wear of one start or stop, in the price's currency
-COMFORT = 0.02  # The same, for each step and K² away from the set point
-SET_POINT = 20.5
+OVERHEATING = 0.02  # The same, for each step and K² away from the lowest temperature
+LOWEST = 20.0
+HIGHEST = 23.0
 
 
 def performance(outside):
@@ -61,8 +62,8 @@ def problem(horizon=16):
     return dr.ControlProblem(
         model(),
         horizon=horizon,
-        stage_cost=lambda v: v.price * COMPRESSOR * STEP * v.compressor + COMFORT * (v.room - SET_POINT) ** 2,
-        state_bounds={"room": (20.0, 23.0)},
+        stage_cost=lambda v: v.price * COMPRESSOR * STEP * v.compressor + OVERHEATING * (v.room - LOWEST) ** 2,
+        state_bounds={"room": (LOWEST, HIGHEST)},
         input_bounds={"compressor": (0, 1)},
         input_rate_costs={"compressor": SWITCHING},
         profiles={"outside": outside, "price": price},

@@ -26,6 +26,7 @@ from drmpc.control.solvers.nonlinear.ipopt_program import (
 from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
+from drmpc.modeling.dynamics import has_no_jumps
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 
 _NAME = "bonmin"
@@ -51,14 +52,25 @@ class BonminSearch:
     """Builds each program on first use."""
 
     def __init__(self, structure: Structure) -> None:
+        problem = structure.stages.problem
+        dynamics = problem.model.dynamics
+        functions = (dynamics.f, dynamics.g, problem.row_function, problem.stage_function, problem.terminal_function)
+        self._is_continuous = all(map(has_no_jumps, functions))
         self._relaxed = AutoSolver(structure)
         self._programs: Cache[tuple[object, ...], IpoptProgram] = Cache(_KEPT_PROGRAMS)
 
     def solve(self, first: Iterate, budget: Budget) -> Solution:
+        solution = self._solve(first, budget)
+        if self._is_continuous or solution.status not in (Status.SOLVED, Status.INFEASIBLE):
+            return solution
+        status = Status.FEASIBLE if solution.usable else Status.FAILED
+        return solution._replace(status=status, message="derivatives do not see a jump", conclusive=False)
+
+    def _solve(self, first: Iterate, budget: Budget) -> Solution:
         """The optimum with fractional inputs gives the start and the units. Without one there is no plan."""
         task = first.task
         relaxed = self._relaxed.solve(task, Start(first.w, first.substeps, conforms=True), budget)
-        if relaxed.status is Status.INFEASIBLE:
+        if relaxed.status is Status.INFEASIBLE and relaxed.conclusive:
             return relaxed
         start = first
         if relaxed.usable:
@@ -70,7 +82,9 @@ class BonminSearch:
             return nearest
         budget.used += 1
         found = self._search(start, budget)
-        return nearest if nearest.usable and not found.usable else found
+        if nearest.usable and not found.usable:
+            return nearest._replace(message=relaxed.message or found.message)
+        return found
 
     def _search(self, start: Iterate, budget: Budget) -> Solution:
         task = start.task

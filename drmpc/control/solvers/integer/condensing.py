@@ -4,6 +4,7 @@ Its variables are the changes from a base of each block's inputs and of the heig
 row and step. Every node's variables are linear in them, y = base + sensitivity z, which eliminates the states.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,12 @@ from drmpc.control.solvers.integer.linear_node import Expansion, LinearNode
 from drmpc.control.solvers.integer.mixed_program import MixedProgram
 from drmpc.control.solvers.integer.sequences import trajectories
 from drmpc.control.solvers.integer.units import Units, units_of
-from drmpc.control.solvers.screened_qp import USABLE_TOLERANCE
+from drmpc.control.solvers.screened_qp import USABLE_TOLERANCE, amplification
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.step_gains import step_gains
 
 _MAX_ENTRIES = 20_000_000  # Of one dense array: 160 MB. Bonmin's sparse program takes what is larger.
+_MAX_GROWTH = 1e3  # Of a deviation over the horizon. Its square comes off the digits that tell plans apart.
 _UNUSED = -1  # The column of a height that nothing at its step depends on.
 
 
@@ -46,10 +48,12 @@ class _Lines(NamedTuple):
 
 
 def condensed(node: LinearNode, task: Task, base: Array, substeps: int) -> Condensed | None:
-    """The program around the inputs `base`, (block, nu), or None if it is too large or not finite."""
+    """The program around the inputs `base`, (block, nu), or None if it is too large, unstable or not finite."""
     nodes = node.expand(task, trajectories(task, base, substeps))
     steps, copies, lines, size = nodes.slopes.shape
     if steps * copies * max(lines, size) * base.size > _MAX_ENTRIES:
+        return None
+    if amplification(functools.reduce(np.matmul, nodes.dynamics[-2::-1, 0, :, : task.stages.n])) > _MAX_GROWTH:
         return None
     values = _shifted(task, nodes.lines)
     by_moves = _sensitivity(task, nodes, base.size)

@@ -22,6 +22,7 @@ from drmpc.control.solvers.task import Task
 
 _NAME = "enumeration"
 _MAX_VALUES = 4_000_000  # In the nodes of one step: 32 MB, and some tens of milliseconds.
+_FEW_VALUES = 1_000_000
 _STRICT = 0.1 * ROUND_OFF  # Relative to a row's scale. A violation under this is none.
 _UNTIMED = 64  # So few sequences take too little time to foresee that of more.
 
@@ -50,13 +51,25 @@ class _Sequences(NamedTuple):
 
 def enumerate_sequences(first: Iterate, budget: Budget) -> Solution | None:
     """None if an input is continuous, or one step has too many choices."""
+    solution = _enumerated(first, budget, _MAX_VALUES, may_drop=True)
+    budget.used += solution is not None
+    return solution
+
+
+def enumerate_few(first: Iterate, budget: Budget) -> Solution | None:
+    """The same, but None as soon as too many sequences remain for it to be quick."""
+    solution = _enumerated(first, budget, _FEW_VALUES, may_drop=False)
+    budget.used += solution is not None
+    return solution
+
+
+def _enumerated(first: Iterate, budget: Budget, values: int, *, may_drop: bool) -> Solution | None:
     task = first.task
     stages = task.stages
     problem = stages.problem
-    most = _MAX_VALUES // (task.count * (len(first.point) + stages.value_tape.size))
+    most = values // (task.count * (len(first.point) + stages.value_tape.size))
     if not problem.model.integer_mask.all() or np.prod(stages.input_range + 1) > most:
         return None
-    budget.used += 1
     ranges = map(np.arange, problem.input_lower, problem.input_upper + 1)
     choices = np.array(list(itertools.product(*ranges)))
     starts = Blocking.of(problem).starts.tolist()
@@ -68,6 +81,8 @@ def enumerate_sequences(first: Iterate, budget: Budget) -> Solution | None:
         if step in starts:
             parents = max(most // len(choices), 1)
             if len(sequences.cost) > parents:
+                if not may_drop:
+                    return None
                 sequences = sequences.best(parents)
                 is_complete = False
             sequences = sequences.branched(choices)

@@ -23,14 +23,15 @@ _OPTIONS = {
 
 def solve_linear(program: MixedProgram, budget: Budget) -> Found:
     """Its `hessian` is not read."""
-    with IPOPT_LOCK, SYMBOLIC_LOCK:  # All calls of HiGHS in a process share one scheduler.
-        matrix = ca.DM(scipy.sparse.csc_matrix(program.matrix))
+    with IPOPT_LOCK:  # All calls of HiGHS in a process share one scheduler.
         options = {
             "discrete": program.integer.tolist(),
             "error_on_fail": False,
             "highs": _OPTIONS | {"time_limit": budget.seconds_left()},
         }
-        solver = ca.conic("mixed", "highs", {"a": matrix.sparsity()}, options)
+        with SYMBOLIC_LOCK:
+            matrix = ca.DM(scipy.sparse.csc_matrix(program.matrix))
+            solver = ca.conic("mixed", "highs", {"a": matrix.sparsity()}, options)
         found = solver(g=program.gradient, a=matrix, uba=program.bound, lbx=program.lower, ubx=program.upper)
         statistics = solver.stats()
     z = found["x"].full().ravel()

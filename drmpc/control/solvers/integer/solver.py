@@ -9,12 +9,13 @@ If none does, the cheapest plan that any of them found is FEASIBLE, or else the 
 
 import math
 import time
+from collections.abc import Iterator
 
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import RAN_OUT, Budget
 from drmpc.control.solvers.default import SqpSolver
 from drmpc.control.solvers.integer.bonmin import BonminSearch
-from drmpc.control.solvers.integer.enumeration import enumerate_sequences
+from drmpc.control.solvers.integer.enumeration import enumerate_few, enumerate_sequences
 from drmpc.control.solvers.integer.linear_search import linear_search
 from drmpc.control.solvers.integer.sequences import checked, moves_near, replayed
 from drmpc.control.solvers.iterate import Iterate
@@ -24,6 +25,8 @@ from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
 DEFAULT_SECONDS = 5.0  # A search can take exponentially long, so it has a limit even if the user gave none.
+_KEPT_FOR_BEAM = 0.2  # Of the time. Where branch and bound is cut short, a beam search often has the better plan.
+_BONMIN_SECONDS = 1.0  # It looks at the clock seldom, so with less time a plan at hand is preferred.
 _CHEAPER = 1e-6  # Relative. A plan that gains less than this is as good.
 
 
@@ -52,32 +55,44 @@ class IntegerSolver:
     def _search(self, first: Iterate, budget: Budget) -> Solution:
         deadline = budget.deadline if budget.deadline < math.inf else time.perf_counter() + DEFAULT_SECONDS
         share = Budget(deadline, budget.iterations, budget.used)
-        outcomes: list[Solution] = []
-        for search in (linear_search, enumerate_sequences, self._bonmin.solve):
-            solution = search(first, share) if share.allows() else None
+        unsettled: list[Solution] = []
+        for solution in self._outcomes(first, share, unsettled):
             budget.used = share.used
             if solution is None:
                 continue
-            if (
-                solution.status is Status.SOLVED
-                or solution.conclusive
-                or solution.status is Status.INFEASIBLE
-            ):
-                if not any(_refutes(earlier, solution) for earlier in outcomes):
-                    return solution
-            else:
-                outcomes.append(solution)
+            if solution.status is not Status.SOLVED and not solution.conclusive:
+                unsettled.append(solution)
+            elif not any(_refutes(earlier, solution) for earlier in unsettled):
+                return solution
 
-        plans = [
-            *outcomes,
-            checked(replayed(first, moves_near(first.task, first.w)), Status.FEASIBLE, "start"),
-        ]
-        best = min((plan for plan in plans if plan.usable), key=lambda plan: plan.cost, default=None)
-        if best is not None:
-            return best._replace(message=_why_unproven(budget, share))
-        if share.allows():
-            return outcomes[-1]
-        return plans[0]._replace(status=Status.OUT_OF_BUDGET, message=_why_unproven(budget, share))
+        start = checked(replayed(first, moves_near(first.task, first.w)), Status.FEASIBLE, "start")
+        plans = [solution for solution in (*unsettled, start) if solution.usable]
+        if plans:
+            best = min(plans, key=lambda plan: plan.cost)
+            return best._replace(message=_why_unproven(budget, deadline, unsettled))
+        if unsettled and share.allows():
+            return unsettled[-1]
+        limit = "the budget" if budget.limited else f"the default time limit of {DEFAULT_SECONDS:g} s"
+        message = f"{limit} ran out before any plan met the constraints"
+        return start._replace(status=Status.OUT_OF_BUDGET, message=message)
+
+    def _outcomes(self, first: Iterate, budget: Budget, unsettled: list[Solution]) -> Iterator[Solution | None]:
+        """Of each search in turn, or None where it does not apply. The caller collects the `unsettled` ones."""
+        stages = first.task.stages
+        # A kink takes a variable in each scenario, which makes a linear search slower than a short enumeration.
+        if stages.has_epigraph and budget.allows():
+            yield enumerate_few(first, budget)
+        if budget.allows():
+            kept = _KEPT_FOR_BEAM * budget.seconds_left() if stages.problem.model.integer_mask.all() else 0.0
+            sooner = Budget(budget.deadline - kept, budget.iterations, budget.used)
+            solution = linear_search(first, sooner)
+            budget.used = sooner.used
+            yield solution
+        if budget.allows():
+            yield enumerate_sequences(first, budget)
+        has_plan = any(solution.usable for solution in unsettled)
+        if budget.allows(seconds_each=_BONMIN_SECONDS if has_plan else 0.0):
+            yield self._bonmin.solve(first, budget)
 
 
 def _refutes(earlier: Solution, final: Solution) -> bool:
@@ -85,11 +100,11 @@ def _refutes(earlier: Solution, final: Solution) -> bool:
     return earlier.usable and (not final.usable or earlier.cost < final.cost - _CHEAPER * abs(final.cost))
 
 
-def _why_unproven(budget: Budget, share: Budget) -> str:
-    if not budget.allows():
+def _why_unproven(budget: Budget, deadline: float, unsettled: list[Solution]) -> str:
+    had_time = time.perf_counter() + _BONMIN_SECONDS < deadline
+    if had_time and budget.allows():
+        causes = [solution.message for solution in unsettled if solution.message]
+        return "; ".join(["no search could show that this plan is the best", *causes[-1:]])
+    if budget.limited:
         return RAN_OUT
-    if not share.allows():
-        return (
-            f"the search was stopped after {DEFAULT_SECONDS:g} s; set time_limit, or shorten it with blocks"
-        )
-    return "no search could show that this plan is the best"
+    return f"the search was stopped after {DEFAULT_SECONDS:g} s; set time_limit, or shorten it with blocks"
