@@ -62,7 +62,9 @@ def problem(horizon=16):
     return dr.ControlProblem(
         model(),
         horizon=horizon,
-        stage_cost=lambda v: v.price * COMPRESSOR * STEP * v.compressor + OVERHEATING * (v.room - LOWEST) ** 2,
+        stage_cost=lambda v: (
+            v.price * COMPRESSOR * STEP * v.compressor + OVERHEATING * (v.room - LOWEST) ** 2
+        ),
         state_bounds={"room": (LOWEST, HIGHEST)},
         input_bounds={"compressor": (0, 1)},
         input_rate_costs={"compressor": SWITCHING},

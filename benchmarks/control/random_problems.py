@@ -1,10 +1,11 @@
-"""Counts wrong statuses on seeded random convex problems, against cvxpy.
+"""Counts wrong statuses on seeded random convex problems, against cvxpy, and on integer ones against enumeration.
 
-    python benchmarks/control/random_problems.py [count] [first seed]
+    python -m benchmarks.control.random_problems [count] [first seed] [convex | integer]
 
 A problem has a linear plant, one of the policies, and costs and limits with or without kinks. Its inputs may have
 no bounds, and it may start at rest on a limit. The controller sees it in units from 1e-9 to 1e9, and cvxpy in
 units of 1. Each problem is planned from cold, and then warm with a back-off of either sign.
+`integer_problems.py` has the integer ones.
 """
 
 import sys
@@ -18,6 +19,7 @@ import cvxpy as cp
 import numpy as np
 
 import drmpc as dr
+from benchmarks.control import integer_problems
 
 COST_TOLERANCE = 1e-5  # Relative to 1 + the cost, in units of 1.
 ROW_TOLERANCE = 1e-6
@@ -219,10 +221,15 @@ def outcomes(seed: int) -> list[str]:
     return [judge(case, cold, 0.0), judge(case, warm, case.backoff)]
 
 
-def count_outcomes(seeds: Iterable[int], report: Callable[[str], None] = print) -> Counter[str]:
+FAMILIES = {"convex": outcomes, "integer": integer_problems.outcomes}
+
+
+def count_outcomes(
+    seeds: Iterable[int], report: Callable[[str], None] = print, family: str = "convex"
+) -> Counter[str]:
     counts: Counter[str] = Counter()
     for seed in seeds:
-        found = outcomes(seed)
+        found = FAMILIES[family](seed)
         counts.update(found)
         if set(found) - {"SOLVED", "INFEASIBLE"}:
             report(f"seed {seed}: {found}")
@@ -232,4 +239,5 @@ def count_outcomes(seeds: Iterable[int], report: Callable[[str], None] = print) 
 if __name__ == "__main__":
     total = int(sys.argv[1]) if len(sys.argv) > 1 else 3_000
     first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
-    print(dict(count_outcomes(range(first, first + total))))
+    for family in sys.argv[3:] or FAMILIES:
+        print(family, dict(count_outcomes(range(first, first + total), family=family)))

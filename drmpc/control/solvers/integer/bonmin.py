@@ -54,7 +54,13 @@ class BonminSearch:
     def __init__(self, structure: Structure) -> None:
         problem = structure.stages.problem
         dynamics = problem.model.dynamics
-        functions = (dynamics.f, dynamics.g, problem.row_function, problem.stage_function, problem.terminal_function)
+        functions = (
+            dynamics.f,
+            dynamics.g,
+            problem.row_function,
+            problem.stage_function,
+            problem.terminal_function,
+        )
         self._is_continuous = all(map(has_no_jumps, functions))
         self._relaxed = AutoSolver(structure)
         self._programs: Cache[tuple[object, ...], IpoptProgram] = Cache(_KEPT_PROGRAMS)

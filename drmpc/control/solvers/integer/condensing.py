@@ -53,7 +53,10 @@ def condensed(node: LinearNode, task: Task, base: Array, substeps: int) -> Conde
     steps, copies, lines, size = nodes.slopes.shape
     if steps * copies * max(lines, size) * base.size > _MAX_ENTRIES:
         return None
-    if amplification(functools.reduce(np.matmul, nodes.dynamics[-2::-1, 0, :, : task.stages.n])) > _MAX_GROWTH:
+    if (
+        amplification(functools.reduce(np.matmul, nodes.dynamics[-2::-1, 0, :, : task.stages.n]))
+        > _MAX_GROWTH
+    ):
         return None
     values = _shifted(task, nodes.lines)
     by_moves = _sensitivity(task, nodes, base.size)

@@ -25,7 +25,9 @@ from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
 DEFAULT_SECONDS = 5.0  # A search can take exponentially long, so it has a limit even if the user gave none.
-_KEPT_FOR_BEAM = 0.2  # Of the time. Where branch and bound is cut short, a beam search often has the better plan.
+_KEPT_FOR_BEAM = (
+    0.2  # Of the time. Where branch and bound is cut short, a beam search often has the better plan.
+)
 _BONMIN_SECONDS = 1.0  # It looks at the clock seldom, so with less time a plan at hand is preferred.
 _CHEAPER = 1e-6  # Relative. A plan that gains less than this is as good.
 
@@ -76,7 +78,9 @@ class IntegerSolver:
         message = f"{limit} ran out before any plan met the constraints"
         return start._replace(status=Status.OUT_OF_BUDGET, message=message)
 
-    def _outcomes(self, first: Iterate, budget: Budget, unsettled: list[Solution]) -> Iterator[Solution | None]:
+    def _outcomes(
+        self, first: Iterate, budget: Budget, unsettled: list[Solution]
+    ) -> Iterator[Solution | None]:
         """Of each search in turn, or None where it does not apply. The caller collects the `unsettled` ones."""
         stages = first.task.stages
         # A kink takes a variable in each scenario, which makes a linear search slower than a short enumeration.
