@@ -140,7 +140,7 @@ def draw_case(seed: int) -> Case:
         switch_penalty=str(rng.choice(["squares", "one", "above", "none"])),
         limit_kind=limit_kind,
         limit=0.0 if is_at_rest and limit_kind == "plain" else rng.uniform(0.3, 2.5),
-        price=float(rng.choice([3.0, 1e3])) if rng.random() < 0.3 else None,
+        price=float(rng.choice([3.0, 1e3] if is_mixed else [3.0, 1e3, 1e6])) if rng.random() < 0.3 else None,
         backoff=float(rng.choice([-1.0, 0.1, 0.5, 1.0])),
         state_unit=units[0],
         input_unit=units[1],

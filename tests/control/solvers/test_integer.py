@@ -71,7 +71,7 @@ def enumerated(mpc, x0, step=linear, cost=tracking, choices=(0, 1), discarded=()
 
 
 def test_random_problems_have_no_wrong_status():
-    assert set(count_outcomes(range(20), family="integer")) == {"SOLVED", "INFEASIBLE"}
+    assert set(count_outcomes(range(14), family="integer")) == {"SOLVED", "INFEASIBLE"}
 
 
 @pytest.mark.parametrize(

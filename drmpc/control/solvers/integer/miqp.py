@@ -25,11 +25,12 @@ _MAX_RANGE = 2**16  # Of an integer. With more bits, the lowest is lost in the r
 _BIAS = 1e-6  # The free minimiser lies 1 / this away, which costs as many digits.
 _PROXIMAL = 1e-3  # Relative to the slope. It loses few digits, and still lets the step undo most of the bias.
 _DEFINITE = 1e-4  # The least eigenvalue that the bits are given, relative to their own cost.
-_LEAST_COST = 1e-4  # Of a bit that has none, such as one that dead time keeps from acting within the horizon.
+_LEAST_COST = _BIAS / _DEFINITE  # Of a bit. With less curvature than a slack, it would hide that slack in a row.
 _MOST_CONCAVE = 1e3  # A lower eigenvalue comes from a product with a continuous input, which no λ mends.
+_MOST_PRICE = 1e3  # Relative to the cost's unit. At 1e4 and more, DAQP was seen to cut off the optimum.
 _OUTGROWN = 10.0  # A cost's unit is fit for penalties within this factor.
 _MAX_ROUNDS = 4
-_TOLERANCE = 1e-10  # On rows, and on the distance from a whole number.
+_TOLERANCE = 1e-8  # On rows and whole numbers. Nearer to the round-off, a branch can seem infeasible.
 _BINARY = 16  # DAQP's `sense`.
 _STATUSES = {1: Status.SOLVED, 5: Status.FEASIBLE, -1: Status.INFEASIBLE, -7: Status.OUT_OF_BUDGET}
 
@@ -105,29 +106,29 @@ def _is_definite(hessian: Array) -> bool:
 def _search_with_curvature(program: MixedProgram, budget: Budget) -> Found:
     """A variable with the slope g gets the curvature `_BIAS` g² / C, where C is the cost's unit.
 
-    No good plan spends more than C on it, so the bias stays under `_BIAS` C however high a soft row's price is. C
-    must include the penalties that are paid, so the search is repeated until it fits them and its centre.
+    No good plan spends more than C on it, so the bias stays under `_BIAS` C. C must include the penalties that are
+    paid, so the search is repeated until it fits them and its centre. A soft row's price is capped, and a plan that
+    does not pay a capped price is optimal at the full one too.
     """
     is_free = ~program.integer & ~program.is_slack
-    centre = np.where(is_free, program.start, 0.0)
-    unit = 1.0 + program.penalty(program.start)
     for _ in range(_MAX_ROUNDS):
-        slope = program.gradient + program.hessian @ centre
-        curvature = _BIAS * np.maximum(slope**2 / unit, unit) * ~program.integer
-        curved = program._replace(
-            hessian=program.hessian + np.diag(curvature), gradient=program.gradient - curvature * centre
-        )
+        centre = np.where(is_free, program.start, 0.0)
+        unit = 1.0 + program.penalty(program.start)
+        is_capped = program.is_slack & (program.gradient > _MOST_PRICE * unit)
+        hessian = program.hessian / unit
+        gradient = np.where(is_capped, _MOST_PRICE, program.gradient / unit)
+        curvature = _BIAS * np.maximum((gradient + hessian @ centre) ** 2, 1.0) * ~program.integer
+        curved = program._replace(hessian=hessian + np.diag(curvature), gradient=gradient - curvature * centre)
         found = _search(curved, budget)
         if found.z is None or found.status is not Status.SOLVED:
             return found
-        needed = 1.0 + program.penalty(found.z)
+        needed = (1.0 + program.penalty(found.z)) / unit
         bias = 0.5 * curvature @ (found.z - centre) ** 2
-        if unit < _OUTGROWN * needed and bias < _OUTGROWN * _BIAS * needed:
+        is_fit = _OUTGROWN * needed > 1 and bias < _OUTGROWN * _BIAS * needed
+        if is_fit and not (found.z[is_capped] > _TOLERANCE).any():
             return found
         program = program._replace(start=found.z)
-        centre = np.where(is_free, found.z, 0.0)
-        unit = needed
-    return Found(Status.FAILED, _NAME)
+    return found._replace(status=Status.FEASIBLE)
 
 
 def _search(program: MixedProgram, budget: Budget) -> Found:
