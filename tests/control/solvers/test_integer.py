@@ -230,3 +230,19 @@ def test_inputs_from_elsewhere_are_whole_or_refused():
             fraction()
     with pytest.raises(ValueError, match=r"no whole number lies between 0\.2 and 0\.8"):
         problem.replace(input_bounds={"on": (0.2, 0.8)})
+
+
+@pytest.mark.parametrize("price", [1.0, 1e3, 1e6])
+def test_a_soft_limit_at_any_price(price):
+    band = dr.Constraint(lambda v: v.x, lower=1.4, upper=1.8, soft=price)
+    problem = tank(horizon=8, state_bounds={}, constraints={"band": band})
+    sequences = np.array(list(itertools.product((0, 1), repeat=8)))
+    x = 1.5
+    costs = 0.0
+    for on in sequences.T:
+        costs += tracking(x, on, 0)
+        x = linear(x, on, 0)
+        costs += price * np.maximum(np.abs(x - 1.6) - 0.2, 0)
+    plan = dr.ScenarioMPC(problem).plan([1.5])
+    assert (plan.status, plan.solver) == (dr.Status.SOLVED, "daqp")
+    assert plan.cost == pytest.approx(costs.min())

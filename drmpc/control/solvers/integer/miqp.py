@@ -25,7 +25,9 @@ _MAX_RANGE = 2**16  # Of an integer. With more bits, the lowest is lost in the r
 _BIAS = 1e-6  # The free minimiser lies 1 / this away, which costs as many digits.
 _PROXIMAL = 1e-3  # Relative to the slope. It loses few digits, and still lets the step undo most of the bias.
 _DEFINITE = 1e-4  # The least eigenvalue that the bits are given, relative to their own cost.
-_LEAST_COST = _BIAS / _DEFINITE  # Of a bit. With less curvature than a slack, it would hide that slack in a row.
+_LEAST_COST = (
+    _BIAS / _DEFINITE
+)  # Of a bit. With less curvature than a slack, it would hide that slack in a row.
 _MOST_CONCAVE = 1e3  # A lower eigenvalue comes from a product with a continuous input, which no λ mends.
 _MOST_PRICE = 1e3  # Relative to the cost's unit. At 1e4 and more, DAQP was seen to cut off the optimum.
 _OUTGROWN = 10.0  # A cost's unit is fit for penalties within this factor.
@@ -118,7 +120,9 @@ def _search_with_curvature(program: MixedProgram, budget: Budget) -> Found:
         hessian = program.hessian / unit
         gradient = np.where(is_capped, _MOST_PRICE, program.gradient / unit)
         curvature = _BIAS * np.maximum((gradient + hessian @ centre) ** 2, 1.0) * ~program.integer
-        curved = program._replace(hessian=hessian + np.diag(curvature), gradient=gradient - curvature * centre)
+        curved = program._replace(
+            hessian=hessian + np.diag(curvature), gradient=gradient - curvature * centre
+        )
         found = _search(curved, budget)
         if found.z is None or found.status is not Status.SOLVED:
             return found
