@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array
 
 # One number, or by name a number or one for each entry of a vector
+Size = float | Mapping[str, ArrayLike]
 CheckedSize = float | Mapping[str, float | tuple[float, ...]]
 
 

@@ -10,17 +10,65 @@ probability that a binomial count of n trials at u reaches k. A union bound over
 between two levels a quantile function is monotone.
 """
 
+from collections.abc import Mapping
+from typing import cast
+
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
+from drmpc._shared.text import round_up
 from drmpc._shared.types import Array
+from drmpc.risk.losses.samples import read_points
+from drmpc.risk.sets.shift_sizes import Size
+
+Period = ArrayLike | Mapping[str, ArrayLike]
 
 _LEVELS = 60  # Evenly spaced in normal quantiles. Finer cells gain less than their union bound costs.
 _BOUNDS_PER_LEVEL = 4  # From both sides, in both periods
 _SPREAD_ACCURACY = 1e-6
+_DIGITS = 3
+_UNNAMED = ""  # No quantity has this name.
 
 
-def covering_sizes(before: Array, after: Array, outliers: float, delta: float | None) -> tuple[float, float]:
+def covering_sizes(before: Period, after: Period, outliers: float, delta: float | None) -> tuple[Size, Size]:
+    """The `mean` and the `spread` of `ShiftSet.covering`. They go by name if the periods do."""
+    pairs = _read_periods(before, after)
+    if delta is not None:
+        delta /= sum(old.shape[1] for old, _ in pairs.values())
+    means = {}
+    spreads = {}
+    for name, (old, new) in pairs.items():
+        share = outliers / old.shape[1]  # An outlier in any entry is one of the whole draw.
+        sizes = [_entry_sizes(*pair, share, delta) for pair in zip(old.T, new.T, strict=True)]
+        means[name] = [round_up(mean, _DIGITS) for mean, _ in sizes]
+        spreads[name] = [round_up(spread, _DIGITS) for _, spread in sizes]
+    if _UNNAMED in pairs:
+        return max(means[_UNNAMED]), max(spreads[_UNNAMED])
+    return means, spreads
+
+
+def _by_name(period: Period) -> dict[str, ArrayLike]:
+    if isinstance(period, Mapping) or hasattr(period, "columns"):  # The second is a DataFrame.
+        return dict(cast(Mapping[str, ArrayLike], period).items())
+    return {_UNNAMED: period}
+
+
+def _read_periods(before: Period, after: Period) -> dict[str, tuple[Array, Array]]:
+    """By name, the (n, size) draws of both."""
+    old, new = map(_by_name, (before, after))
+    if not old or old.keys() != new.keys():
+        raise ValueError(f"before and after must have the same names, got {list(old)} and {list(new)}")
+    pairs = {name: (read_points("before", old[name]), read_points("after", new[name])) for name in old}
+    for first, second in pairs.values():
+        if first.shape[1] != second.shape[1]:
+            raise ValueError(
+                f"before and after must have draws of one size, got {first.shape} and {second.shape}"
+            )
+    return pairs
+
+
+def _entry_sizes(before: Array, after: Array, outliers: float, delta: float | None) -> tuple[float, float]:
     """The least `mean`, and the `spread` that goes with it, for (n,) samples of both periods.
 
     Raises:
@@ -33,11 +81,11 @@ def covering_sizes(before: Array, after: Array, outliers: float, delta: float | 
     periods = [np.sort((values - before.mean()) / before.std()) for values in (before, after)]
     if delta is None:
         ranks = _cell_middles(len(before), len(after), outliers)
-        (old_low, old_high), (new_low, new_high) = (
-            [values[(ranks * len(values)).astype(int)]] * 2 for values in periods
-        )
+        quantiles = [values[(ranks * len(values)).astype(int)] for values in periods]
+        bands = [(values, values) for values in quantiles]
     else:
-        (old_low, old_high), (new_low, new_high) = (_band(values, outliers, delta) for values in periods)
+        bands = [_band(values, outliers, delta) for values in periods]
+    (old_low, old_high), (new_low, new_high) = bands
 
     def drift(spread: float) -> float:
         return float(max((new_high - spread * old_low).max(), (spread * old_high - new_low).max()))

@@ -11,38 +11,31 @@ which is the bound of a total-variation ball on the worst margins. Code that rep
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NoReturn, cast
+from typing import NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from drmpc._shared import checks
 from drmpc._shared.frozen import FrozenDict
-from drmpc._shared.text import round_up
 from drmpc._shared.types import Array, Indices
 from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Box, Polytope, Support
-from drmpc.risk.losses.samples import DIVERGED, Samples, read_points
+from drmpc.risk.losses.samples import DIVERGED, Samples
 from drmpc.risk.search.loss_maximum import find_peak
 from drmpc.risk.sets.base import AmbiguitySet, Bracket, Form, MarginBounds
 from drmpc.risk.sets.covered_shifts import CoveredShifts
 from drmpc.risk.sets.divergence import TotalVariationBall
 from drmpc.risk.sets.dual_forms import DualForms
 from drmpc.risk.sets.mmd.ball import MMDBall
-from drmpc.risk.sets.shift_sizes import CheckedSize, ShiftSizes
-from drmpc.risk.sets.shifts.covering import covering_sizes
+from drmpc.risk.sets.shift_sizes import CheckedSize, ShiftSizes, Size
+from drmpc.risk.sets.shifts.covering import Period, covering_sizes
 from drmpc.risk.sets.shifts.kernel_ball import ball_witness
 from drmpc.risk.sets.shifts.on_samples import Moves, worst_moves
 from drmpc.risk.sets.witness import FittedWitness, Witness
 from drmpc.risk.statistics.bounds import fitting_slack, split
 
-Size = float | Mapping[str, ArrayLike]
-Period = ArrayLike | Mapping[str, ArrayLike]
-
 _FARTHEST = 10  # In standard deviations: few samples lie further out, where a wider spread moves them most.
 _WORST_MARGINS_SPREAD = 0.5  # Worst margins spread at least about this much of what sets a ball's bandwidth.
-_UNNAMED = ""  # No quantity has this name.
-_DIGITS = 3  # Of the sizes that `covering` gives
 
 
 @dataclass(frozen=True, init=False)
@@ -123,22 +116,8 @@ class ShiftSet(AmbiguitySet):
             ShiftSet(mean=0.334, spread=1.34, outliers=0.0, ball=None)
         """
         outliers = _read_share(outliers)
-        pairs = _read_periods(before, after)
-        entries = sum(old.shape[1] for old, _ in pairs.values())
-        delta = None if confidence is None else (1 - checks.probability("confidence", confidence)) / entries
-        means = {}
-        spreads = {}
-        for name, (old, new) in pairs.items():
-            # An outlier in any entry is one of the whole draw.
-            sizes = [
-                covering_sizes(*pair, outliers / old.shape[1], delta)
-                for pair in zip(old.T, new.T, strict=True)
-            ]
-            means[name] = [round_up(mean, _DIGITS) for mean, _ in sizes]
-            spreads[name] = [round_up(spread, _DIGITS) for _, spread in sizes]
-        if _UNNAMED not in pairs:
-            return cls(means, spreads, outliers)
-        return cls(max(means[_UNNAMED]), max(spreads[_UNNAMED]), outliers)
+        delta = None if confidence is None else 1 - checks.probability("confidence", confidence)
+        return cls(*covering_sizes(before, after, outliers, delta), outliers)
 
     # What kind of set it is
 
@@ -337,23 +316,3 @@ def _read_share(outliers: object) -> float:
     if share >= 1:
         raise ValueError(f"outliers is a share under 1 (write 1% as 0.01), got {share:g}")
     return share
-
-
-def _by_name(period: Period) -> dict[str, ArrayLike]:
-    if isinstance(period, Mapping) or hasattr(period, "columns"):  # The second is a DataFrame.
-        return dict(cast(Mapping[str, ArrayLike], period).items())
-    return {_UNNAMED: period}
-
-
-def _read_periods(before: Period, after: Period) -> dict[str, tuple[Array, Array]]:
-    """By name, the (n, size) draws of both."""
-    old, new = map(_by_name, (before, after))
-    if not old or old.keys() != new.keys():
-        raise ValueError(f"before and after must have the same names, got {list(old)} and {list(new)}")
-    pairs = {name: (read_points("before", old[name]), read_points("after", new[name])) for name in old}
-    for first, second in pairs.values():
-        if first.shape[1] != second.shape[1]:
-            raise ValueError(
-                f"before and after must have draws of one size, got {first.shape} and {second.shape}"
-            )
-    return pairs
