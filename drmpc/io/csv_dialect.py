@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from drmpc.io.names import folded
-from drmpc.io.spelling import NO_VALUE, NUMBER, is_data, is_time, lacks_value
+from drmpc.io.spelling import NO_VALUE, NUMBER, is_data, lacks_value
 
 _SEPARATORS = ("\t", ";", ",", "|")  # On a tie the earlier wins: a comma may be a decimal mark.
 _LONGEST_CELL = 10_000
@@ -71,9 +71,9 @@ def _header(lines: list[str], separator: str, wanted: set[str]) -> Header:
 
 
 def _known(cells: list[str], wanted: set[str]) -> int:
-    """A record of a tag-and-value table holds a wanted name too, but beside a time."""
+    """A record may hold a wanted name too, such as its tag, but beside a number or a time."""
     count = len(wanted & {folded(cell) for cell in cells})
-    return 0 if count == 1 and any(map(is_time, cells)) else count
+    return 0 if count and any(map(is_data, cells)) else count
 
 
 def _is_all_names(cells: list[str]) -> bool:

@@ -153,6 +153,10 @@ def test_a_number_among_the_readings_is_no_sentinel_unless_it_is_frequent():
     assert read({"P": [1, -1, 2]}, sentinels=[-1])["P"].isna().tolist() == [False, True, False]
 
 
+def test_a_record_with_a_usual_name_is_no_header(save):
+    assert read(save("x,source\n1.5,sensor\n2.5,sensor\n"))["x"].tolist() == [1.5, 2.5]
+
+
 def test_switches_are_numbers():
     log = read({"pump": ["On", "Bad", "OFF"], "valve": [True, False, True], "note": ["a", "b", "c"]})
     assert_same(log, pd.DataFrame({"pump": [1, np.nan, 0], "valve": [1.0, 0, 1]}))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,58 +53,75 @@ class Grid:
         return largest
 
 
+class _Moments(NamedTuple):
+    """The distinct pairs of a run and a time, sorted, and the number of each row's pair."""
+
+    runs: Indices
+    times: Array
+    of_row: Indices
+
+    @classmethod
+    def of(cls, runs: Indices, times: Array) -> "_Moments":
+        order = np.lexsort((times, runs))
+        is_new = np.ones(len(order), bool)
+        is_new[1:] = (np.diff(runs[order]) != 0) | (np.diff(times[order]) != 0)
+        of_row = np.empty_like(order)
+        of_row[order] = np.cumsum(is_new) - 1
+        return cls(runs[order[is_new]], times[order[is_new]], of_row)
+
+
 def on_grid(readings: Readings, options: Options) -> Grid:
     """Sorts the rows into runs and steps, and leaves a gap wherever the clock jumps."""
     clock = readings.clock or Clock("row", _row_numbers(readings.runs), counts_steps=True)
     interval = options.step(in_seconds=clock.in_seconds)
-    order = np.lexsort((clock.values, readings.runs))
-    is_new = np.ones(len(order), bool)
-    is_new[1:] = (np.diff(readings.runs[order]) != 0) | (np.diff(clock.values[order]) != 0)
-    moments = np.empty_like(order)  # Of each row: the number of its run and time among the distinct ones
-    moments[order] = np.cumsum(is_new) - 1
-    runs = readings.runs[order[is_new]]
-    times = clock.values[order[is_new]]
-    repeats = len(order) - len(times)
+    moments = _Moments.of(readings.runs, clock.values)
+    notes = list(readings.notes)
+    repeats = len(moments.of_row) - len(moments.times)
     if repeats and interval is None:
-        _check_repeats(readings, clock, moments)
+        _check_repeats(readings, clock, moments.of_row)
+        notes.append(f"Rows that repeat others are read once: {repeats:,}.")
 
-    sets_pace = np.zeros(len(times), bool)
-    sets_pace[moments[max((quantity.rows for quantity in readings.quantities.values()), key=len)]] = True
-    try:
-        spacing = find_spacing(runs, times, sets_pace, interval)
-    except Uneven as uneven:
-        raise _needs_interval(readings.label, clock, uneven.jumps) from None
-    shape = _shape(readings, clock, times, spacing)
+    spacing = _spacing(readings, clock, moments, interval)
+    shape = _shape(readings, clock, moments.times, spacing)
     places = spacing.places.astype(np.int64)
-    cells = (runs * shape[1] + places)[moments]
     lengths = np.zeros(shape[0], np.int64)
-    lengths[runs] = places + 1
+    lengths[moments.runs] = places + 1
+    moment_cells = moments.runs * shape[1] + places
+    cells = moment_cells[moments.of_row]
+    is_crowded = bool(repeats or (np.diff(moment_cells) == 0).any())
 
-    distances = np.abs(spacing.offsets + ROUND_OFF)[moments]  # On a tie the earlier reading is nearer.
-    is_crowded = bool(repeats or ((np.diff(places) == 0) & (np.diff(runs) == 0)).any())
+    distances = np.abs(spacing.offsets + ROUND_OFF)[moments.of_row]  # On a tie the earlier reading is nearer.
     values = {
         name: _nearest_readings(quantity, cells, distances if is_crowded else None, shape)
         for name, quantity in readings.quantities.items()
     }
     left_out = 0
     if is_crowded:
-        # Rows that merely repeat others lose nothing.
-        keys = moments if interval is None else np.arange(len(moments))
+        identities = moments.of_row if interval is None else np.arange(len(cells))  # A repeat loses nothing.
         for name, (logged, rows) in readings.quantities.items():
-            left_out += len(np.unique(keys[rows[~np.isnan(logged)]])) - int(np.isfinite(values[name]).sum())
-    notes = list(readings.notes)
-    if repeats and interval is None:
-        notes.append(f"Rows that repeat others are read once: {repeats:,}.")
+            left_out += len(np.unique(identities[rows[~np.isnan(logged)]])) - int(
+                np.isfinite(values[name]).sum()
+            )
     if shape[0] == 1:
-        notes += _notes_on_series(clock, times, spacing)
-    if np.abs(spacing.offsets).max() > _NOTED_OFFSET:
-        furthest = np.abs(spacing.offsets).max() * spacing.step
-        notes.append(
-            f"Rows are moved by up to {clock.span(furthest)} onto steps of {clock.span(spacing.step)}."
-        )
+        notes += _notes_on_series(clock, moments.times, spacing)
+    furthest = np.abs(spacing.offsets).max()
+    if furthest > _NOTED_OFFSET:
+        shift = clock.span(furthest * spacing.step)
+        notes.append(f"Rows are moved by up to {shift} onto steps of {clock.span(spacing.step)}.")
     return Grid(
         readings, values, lengths, spacing.start, spacing.step, cells, is_crowded, left_out, tuple(notes)
     )
+
+
+def _spacing(readings: Readings, clock: Clock, moments: _Moments, interval: float | None) -> Spacing:
+    """The quantity that is logged most often sets the pace."""
+    densest = max((quantity.rows for quantity in readings.quantities.values()), key=len)
+    sets_pace = np.zeros(len(moments.times), bool)
+    sets_pace[moments.of_row[densest]] = True
+    try:
+        return find_spacing(moments.runs, moments.times, sets_pace, interval)
+    except Uneven as uneven:
+        raise _needs_interval(readings.label, clock, uneven.jumps) from None
 
 
 def _row_numbers(runs: Indices) -> Array:
