@@ -1,11 +1,13 @@
 """The solvers "sqp" and "auto": the cheapest method that works, and a safeguard for each way that it can fail.
 
 1. One QP of nominal size, if the problem is linear-quadratic.
-2. SQP from up to three starts. Under "auto" and without a budget, IPOPT takes over at a convex kink.
+2. SQP from up to three starts.
 3. With a single scenario, the same on the scenario tree, whose Riccati recursion stands any instability.
 4. Under "auto" and without a budget, IPOPT.
+5. If the problem is not smooth, a descent among plans that meet every constraint.
 
-Whatever ends INFEASIBLE is tried again with other scales.
+Whatever ends INFEASIBLE is tried again with other scales. Where the SQP stalls on a kink of the model that is as
+good as the optimum, step 5 follows at once.
 """
 
 from collections.abc import Iterator
@@ -17,8 +19,9 @@ from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.infeasibility import confirmed
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.linear.solver import LinearSolver
+from drmpc.control.solvers.nonlinear.descent import descend
 from drmpc.control.solvers.nonlinear.ipopt import IpoptFallback
-from drmpc.control.solvers.nonlinear.sqp import SQP
+from drmpc.control.solvers.nonlinear.sqp import NO_BOTTOM, SQP
 from drmpc.control.solvers.policies import RECOURSE
 from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.refinement import refined
@@ -28,12 +31,12 @@ from drmpc.control.solvers.task import Task
 MAX_DECISIONS = 2_000  # The condensed QP is dense in them.
 _SAME_VIOLATION = 0.1  # Relative. Two starts whose least violations are this close found the same one.
 _CHEAPER = 1e-6  # Relative. A second optimum that gains less than this is the same one.
+_NEARBY = 1e-2  # Relative, in gaps, violations and cost.
 _SECOND_START_ITERATIONS = 60  # There is a plan already, so a start that wanders is cut short.
-_KINK_ITERATIONS = 8  # SQP needs no more unless the optimum lies on a kink, where it would never end.
 
 
 class SqpSolver:
-    """Steps 1 to 3."""
+    """All steps but IPOPT."""
 
     @staticmethod
     def refusal(structure: Structure) -> str | None:
@@ -53,9 +56,14 @@ class SqpSolver:
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         solution = self._solve(task, start, budget)
-        if solution.status is not Status.INFEASIBLE:
+        if solution.status is Status.INFEASIBLE:
+            solution = confirmed(
+                solution, task, budget, lambda other, first: self._solve(other, first, budget)
+            )
+        if not _may_descend(task, solution):
             return solution
-        return confirmed(solution, task, budget, lambda other, first: self._solve(other, first, budget))
+        starts = [solution.w, *_starts(task, start.guess(task), solution.substeps)]
+        return descend(task, starts, budget) or solution
 
     def _solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         if self._linear is not None:
@@ -88,11 +96,12 @@ class SqpSolver:
         """The most telling outcome of SQP from each start, and whether no other method need be tried."""
 
         def run(first: Iterate) -> Solution:
-            return self._run(first, budget, start.curved)
+            return SQP(first, budget, start.curved).run()
 
         best: Solution | None = None
         for w in _starts(task, guess, start.substeps):
             solution = refined(task, w, start.substeps, run, cold=w is not guess)
+            solution = _settled_nearby(task, solution, budget) or solution
             if solution.usable and guess is None and best is None and start.may_restart:
                 return self._cheaper_of_two(task, solution, budget), True
             if solution.usable or solution.conclusive or not budget.allows():
@@ -109,29 +118,22 @@ class SqpSolver:
 
     def _cheaper_of_two(self, task: Task, first: Solution, budget: Budget) -> Solution:
         """A cold start may end on a saddle or in a poor valley, so one more is tried unless time is short."""
-        if budget.limited or task.stages.is_convex_quadratic:
+        if budget.limited or first.conclusive or task.stages.is_convex_quadratic:
             return first
 
         def run(iterate: Iterate) -> Solution:
-            return self._run(iterate, budget, first.curved, _SECOND_START_ITERATIONS)
+            share = budget.at_most(_SECOND_START_ITERATIONS)
+            solution = SQP(iterate, share, first.curved).run()
+            budget.used = share.used
+            return solution
 
         second = refined(task, task.off_centre(first.substeps), first.substeps, run, cold=True)
         is_cheaper = second.usable and second.cost < first.cost - _CHEAPER * abs(first.cost)
         return second if is_cheaper and second.status in (Status.SOLVED, first.status) else first
 
-    def _run(self, first: Iterate, budget: Budget, curved: bool, most: int | None = None) -> Solution:
-        """The outcome from one iterate, in at `most` so many iterations of SQP."""
-        if first.task.stages.has_epigraph and self._fallback is not None and not budget.limited:
-            solution = _run_with_kinks(self._fallback, first, budget, curved)
-            if solution.status is not Status.FAILED:
-                return solution
-        if most is None:
-            return SQP(first, budget, curved).run()
-        return _short_run(first, budget, curved, most)
-
 
 class AutoSolver(SqpSolver):
-    """All four steps, wherever IPOPT takes the problem."""
+    """All steps, wherever IPOPT takes the problem."""
 
     def __init__(self, structure: Structure) -> None:
         super().__init__(structure)
@@ -139,24 +141,22 @@ class AutoSolver(SqpSolver):
             self._fallback = IpoptFallback(structure)
 
 
-def _run_with_kinks(ipopt: IpoptFallback, first: Iterate, budget: Budget, curved: bool) -> Solution:
-    """A short SQP, and unless that converges, the epigraph program. A start at rest gives that no units."""
-    task = first.task
-    trial = _short_run(first, budget, curved, _KINK_ITERATIONS)
-    if trial.status is Status.SOLVED:
-        return trial
-    for w in (trial.w if trial.usable else first.w, task.off_centre(first.substeps)):
-        solution = ipopt.run_lifted(Iterate.at(task, w, first.substeps), budget)
-        if solution.usable or (solution.status is Status.INFEASIBLE and not trial.usable):
-            return solution
-    return solution._replace(status=Status.FAILED)
+def _may_descend(task: Task, solution: Solution) -> bool:
+    """Whether the solve has failed, and a jump, a kink or a root may be the cause."""
+    if solution.status is not Status.FAILED or NO_BOTTOM in solution.message:
+        return False
+    return task.stages.has_roots or not task.stages.is_smooth
 
 
-def _short_run(first: Iterate, budget: Budget, curved: bool, iterations: int) -> Solution:
-    share = budget.at_most(iterations)
-    solution = SQP(first, share, curved).run()
-    budget.used = share.used
-    return solution
+def _settled_nearby(task: Task, solution: Solution, budget: Budget) -> Solution | None:
+    """A plan that costs what a stalled run was heading for. Other starts would only stall at the same kink."""
+    if not _may_descend(task, solution):
+        return None
+    end = Iterate.at(task, solution.w, solution.substeps)
+    if not end.is_feasible(_NEARBY, _NEARBY):
+        return None
+    found = descend(task, [solution.w], budget)
+    return found if found is not None and found.cost <= end.cost + _NEARBY * abs(end.cost) else None
 
 
 def _starts(task: Task, guess: Array | None, substeps: int) -> Iterator[Array]:

@@ -67,16 +67,16 @@ def differentiate(node: Expressions, moving: list[int]) -> Derivatives:
     hessians = [ca.jacobian(gradient, w) for gradient in gradients]
     both = hessians[0].sparsity() + hessians[1].sparsity()
     stage, terminal = (
-        ca.vertcat(cost, gradient, _nonzeros(ca.project(hessian, both)))
+        ca.vertcat(cost, gradient, nonzeros(ca.project(hessian, both)))
         for cost, gradient, hessian in zip(node.costs, gradients, hessians, strict=True)
     )
-    outputs = ca.vertcat(node.following, node.rows, stage, _nonzeros(dynamics), _nonzeros(slopes), terminal)
+    outputs = ca.vertcat(node.following, node.rows, stage, nonzeros(dynamics), nonzeros(slopes), terminal)
 
     cost_at = node.following.numel() + node.rows.numel()
     dynamics_at = cost_at + stage.numel()
-    in_dynamics = _pattern(dynamics.sparsity(), dynamics_at)
-    in_rows = _pattern(slopes.sparsity(), dynamics_at + dynamics.nnz())
-    in_hessian = _pattern(both, cost_at + 1 + w.numel())
+    in_dynamics = pattern_of(dynamics.sparsity(), dynamics_at)
+    in_rows = pattern_of(slopes.sparsity(), dynamics_at + dynamics.nnz())
+    in_hessian = pattern_of(both, cost_at + 1 + w.numel())
     return Derivatives(
         tape=Tape([w, node.data], outputs, node.program),
         patterns=Patterns(in_dynamics, _transposed(in_dynamics), in_rows, _transposed(in_rows), in_hessian),
@@ -99,11 +99,11 @@ def linear_quadratic(node: Expressions, entries: list[int]) -> Matrices | None:
     return Matrices(*(ca.evalf(matrix).full() for matrix in matrices))
 
 
-def _nonzeros(matrix: ca.SX) -> ca.SX:
+def nonzeros(matrix: ca.SX) -> ca.SX:
     return ca.sparsity_cast(matrix, ca.Sparsity.dense(matrix.nnz(), 1))
 
 
-def _pattern(sparsity: ca.Sparsity, first: int) -> Indices:
+def pattern_of(sparsity: ca.Sparsity, first: int) -> Indices:
     return np.column_stack([first + np.arange(sparsity.nnz()), *sparsity.get_triplet()]).astype(np.int64)
 
 

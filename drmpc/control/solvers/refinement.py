@@ -28,7 +28,7 @@ def refined(
         return solve(Iterate.at(task, w, substeps))
     if cold:
         # A guess only has to be integrated stably. The result decides how many substeps accuracy takes.
-        substeps = _enough(task, w, substeps, ROUGH * model.accuracy) or substeps
+        substeps = enough_substeps(task, w, substeps, ROUGH * model.accuracy) or substeps
     failures = 0
     while True:
         solution = solve(Iterate.at(task, w, substeps))
@@ -40,7 +40,7 @@ def refined(
         allowed = model.accuracy if solution.usable else ROUGH * model.accuracy
         if error <= allowed:
             return solution._replace(error=error)
-        finer = _enough(task, solution.w, 2 * substeps, model.accuracy)
+        finer = enough_substeps(task, solution.w, 2 * substeps, model.accuracy)
         if finer is None:
             message = solution.message if solution.status is Status.FAILED else _TOO_ROUGH
             return Solution(Status.FAILED, solution.solver, solution.w, substeps, message=message)
@@ -49,7 +49,7 @@ def refined(
         substeps = finer
 
 
-def _enough(task: Task, w: Array, substeps: int, accuracy: float) -> int | None:
+def enough_substeps(task: Task, w: Array, substeps: int, accuracy: float) -> int | None:
     """The first doubling of `substeps` that integrates `w` to this accuracy, if there is one."""
     while substeps <= MAX_SUBSTEPS and np.isfinite(w).all():
         if task.discretisation_error(w, substeps) <= accuracy:

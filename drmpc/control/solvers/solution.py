@@ -41,7 +41,7 @@ class Solution(NamedTuple):
             beyond its end have none.
         culprit: The constraint to name if it failed.
         message: Why it failed or stopped early.
-        conclusive: Whether it is infeasible, and another start or solver would say the same.
+        conclusive: Whether another start or solver would say the same.
         error: The relative error of the discretisation, if it was measured.
         curved: Whether the cost's own Hessian converged slowly, so that the Lagrangian's was used.
         multipliers: Each row's at each step, summed over the scenarios, (row, H + 1). Only `gain="riccati"`

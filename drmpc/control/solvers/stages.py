@@ -31,7 +31,7 @@ from drmpc.modeling.dynamics import has_no_jumps
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.tape import Program, Tape
 
-_NO_LIMIT = 1e19  # From here on a bound stands for infinity, as it does in IPOPT.
+NO_LIMIT = 1e19  # From here on a bound stands for infinity, as it does in IPOPT.
 _EIGENVALUE_ROUND_OFF = 1e-14  # Relative to the largest.
 _BOUND_TOLERANCE = 1e-9  # Relative to the bound.
 _BOUND_SOFTNESS = 1e-4  # In a conflict, input bounds give way last.
@@ -94,7 +94,7 @@ class Stages:
         self.cost = self.rows.stop
         self.gradient = slice(self.cost + 1, self.cost + 1 + self.m)
         width = problem.input_upper - problem.input_lower
-        self.input_range = np.where(width < _NO_LIMIT, width, np.inf)
+        self.input_range = np.where(width < NO_LIMIT, width, np.inf)
         self._set_input_floor(np.where(np.isfinite(self.input_range), INPUT_FLOOR * self.input_range, 0.0))
 
     def _set_input_floor(self, floor: Array) -> None:
@@ -124,7 +124,7 @@ class Stages:
         self.shift[self.own_rows :, :-1] = 0.0
         for name, limit in problem.limits.items():
             outward = limit.value if limit.side == "upper" else -limit.value
-            if outward >= _NO_LIMIT:
+            if outward >= NO_LIMIT:
                 self.shift[problem.rows.index(name)] = -np.inf
         self.beyond_control = np.flatnonzero(problem.enforced & ~problem.controllable)
 
@@ -303,6 +303,6 @@ def _input_bounds(problem: ControlProblem) -> list[_Bound]:
     labels = problem.model.inputs.labels
     bounds = []
     for side, sign, limits in (("lower", -1.0, problem.input_lower), ("upper", 1.0, problem.input_upper)):
-        for entry in np.flatnonzero(sign * limits < _NO_LIMIT).tolist():
+        for entry in np.flatnonzero(sign * limits < NO_LIMIT).tolist():
             bounds.append(_Bound(sign, entry, limits[entry], f"{side} bound of {labels[entry]}"))
     return bounds

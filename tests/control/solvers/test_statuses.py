@@ -11,7 +11,7 @@ from benchmarks.control.random_problems import count_outcomes
 SUM = dr.Model.linear(A=1, B=1)  # x⁺ = x + u
 POLICIES = ["shared", "feedback", "recourse"]
 # An optimum of 0, inputs that are round-off or grow, units far from 1, and steps that cross a kink.
-HARD_SEEDS = [152, 332, 343, 534, 730, 900, 930, 1303, 2309]
+HARD_SEEDS = [152, 332, 343, 534, 730, 900, 930, 1303, 2309, 3175]
 ON_KINK = dr.ControlProblem(SUM, 3, stage_cost=lambda v: abs(v.x - 1), input_bounds={"u": (-50, 50)})
 
 
@@ -38,7 +38,8 @@ def test_a_kink_does_not_pass_for_a_quadratic(cost, u, least):
 def test_every_solver_reports_the_users_own_cost_at_a_kink(options):
     plan = dr.ScenarioMPC(ON_KINK, **options).plan([0.0])
     assert plan.cost == pytest.approx(np.abs(plan.states[:-1] - 1).sum())
-    assert plan.status is dr.Status.FEASIBLE or plan.cost == pytest.approx(1, abs=1e-6)
+    assert plan.status is dr.Status.SOLVED
+    assert plan.cost == pytest.approx(1, abs=1e-6)
 
 
 def test_a_negative_price_on_a_kink_is_not_taken_for_convex():

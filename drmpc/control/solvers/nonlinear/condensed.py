@@ -11,6 +11,7 @@ from drmpc.control.solvers.dense_qp import QPFailure
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear._condensing import backward, condense, forward, row_gradients, screen
 from drmpc.control.solvers.nonlinear.convexify import convexify
+from drmpc.control.solvers.nonlinear.subproblem import largest_infeasibility
 from drmpc.control.solvers.screened_qp import (
     LEAST_DAMPING,
     MAX_GROWTH,
@@ -66,13 +67,7 @@ class Condensed:
         self._input_of_decision = np.arange(len(self._zero)) % stages.nu
 
     def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
-        """The largest relative gap and violation."""
-        n = self.stages.n
-        relative = iterate.largest / scale
-        if self.last is None and self.stages.bound_rows:
-            relative[n:] /= self.stages.softness
-        entries = relative.tolist()
-        return max(entries[:n]), max(entries[n:], default=0.0)
+        return largest_infeasibility(iterate, scale, is_elastic=self.last is None)
 
     def costate(self, iterate: Iterate, step: Step) -> Array:
         seed = iterate.row_gradient(step, iterate.values)

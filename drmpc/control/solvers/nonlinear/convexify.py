@@ -45,6 +45,12 @@ def convexify(
     return (vectors * spectrum) @ vectors.T / units, gradient / unit
 
 
+def without_negative_curvature(blocks: Array) -> tuple[Array, float]:
+    """Symmetric matrices, (node, m, m), with 0 for each negative eigenvalue, and the lowest that they had."""
+    spectrum, vectors = np.linalg.eigh(blocks)
+    return (vectors * np.maximum(spectrum, 0.0)[:, None]) @ vectors.transpose(0, 2, 1), float(spectrum.min())
+
+
 def _active_set(program: ScreenedQP, last: QPSolution) -> tuple[Array, Array]:
     """The hard rows and the bounds that were active, as unit normals @ (d / unit) = targets."""
     rows = program.rows

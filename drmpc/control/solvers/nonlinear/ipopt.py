@@ -72,12 +72,12 @@ class IpoptSolver:
 
     def _run(self, start: Iterate, budget: Budget) -> Solution:
         if start.task.stages.has_epigraph:
-            solution = self.run_lifted(start, budget)
+            solution = self._run_lifted(start, budget)
             if solution.status is not Status.FAILED:
                 return solution
         return self._call(start, budget, lifts=False)
 
-    def run_lifted(self, start: Iterate, budget: Budget) -> Solution:
+    def _run_lifted(self, start: Iterate, budget: Budget) -> Solution:
         """Solve the epigraph program, and again if the start's units prove unfit for the result."""
         solution = self._call(start, budget, lifts=True)
         if solution.status is Status.INFEASIBLE or not budget.allows():

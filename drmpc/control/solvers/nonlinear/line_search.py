@@ -4,7 +4,7 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control.solvers.iterate import Iterate, Step
-from drmpc.control.solvers.nonlinear.subproblem import Subproblem
+from drmpc.control.solvers.nonlinear.subproblem import Merit
 
 _SHORTEST = 1e-4
 _HALVE_ABOVE = 0.2  # A shorter step that fails is quartered, to give up sooner.
@@ -30,13 +30,16 @@ _LEAST_PROMISE = 0.01  # A share of the infeasibility that remains.
 class LineSearch:
     """The search of one SQP run, with the filter that it has built so far."""
 
-    def __init__(self, subproblem: Subproblem) -> None:
+    def __init__(self, subproblem: Merit) -> None:
         self.subproblem = subproblem
         self.filter: list[tuple[float, float]] = []  # Infeasibility and cost.
 
-    def run(self, start: Iterate, step: Step, moves: Array) -> tuple[Iterate, float]:
-        """The new iterate and the share of the step taken, which may be 0. `moves` is each input's largest."""
-        is_trusted = start.task.stages.is_linear_quadratic or (moves / start.input_size).max() < _NEGLIGIBLE
+    def run(self, start: Iterate, step: Step, moves: Array, *, is_trusted: bool) -> tuple[Iterate, float]:
+        """The new iterate and the share of the step taken, which may be 0. `moves` is each input's largest.
+
+        A step `is_trusted` if its QP was the problem itself.
+        """
+        is_trusted = is_trusted or (moves / start.input_size).max() < _NEGLIGIBLE
         accepts = self._restores if step.remaining else self._improves
         length = 1.0
         while length >= _SHORTEST:

@@ -14,6 +14,7 @@ from drmpc.control.solvers._screening import INSIDE
 from drmpc.control.solvers.dense_qp import QPFailure
 from drmpc.control.solvers.gains import faint_inputs
 from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
+from drmpc.control.solvers.nonlinear.convexify import without_negative_curvature
 from drmpc.control.solvers.nonlinear.interior_point import InteriorPoint, NotConvex, Stalled
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
 from drmpc.control.solvers.task import Task
@@ -32,6 +33,7 @@ _FARTHEST = 0.1
 _ELASTIC_DAMPING = 1e-5
 _OUT_OF_REACH = 1e3  # In scales: an elastic step finds the soft rows this far inside their limits.
 _MAX_SHRINKING = 1e3  # Inputs that end this much smaller than their assumed scale lack digits.
+_MAX_GROWTH = 1e3  # And those that end this much larger were held back by the least pivot.
 
 
 class Recourse:
@@ -158,6 +160,7 @@ class Recourse:
         input_scale = qp.size[stages.n :]
         ends = np.abs(iterate.point[stages.n : stages.m] + moves).max(axis=1)
         kept_scale = np.maximum(ends, _MAX_SHRINKING * stages.input_floor) > input_scale / _MAX_SHRINKING
+        kept_scale &= ends < _MAX_GROWTH * np.maximum(input_scale, stages.input_reach)
         self.multipliers = None if is_infeasible else multiplier
         self.last_size = float((np.abs(moves).max(axis=1) / input_scale).max())
         is_exact = is_exact and bool(kept_scale.all())
@@ -186,7 +189,6 @@ def _convex(hessian: Hessian, size: Array) -> Hessian:
     units = size * size[:, None]
     blocks = np.zeros((entries.shape[1], m, m))
     blocks[:, pattern[:, 1], pattern[:, 2]] = entries[pattern[:, 0]].T
-    spectrum, vectors = np.linalg.eigh(blocks * units)
-    blocks = (vectors * np.maximum(spectrum, 0.0)[:, None]) @ vectors.transpose(0, 2, 1) / units
+    blocks = without_negative_curvature(blocks * units)[0] / units
     index = np.arange(m * m)
     return Hessian(blocks.reshape(-1, m * m).T.copy(), np.column_stack([index, index // m, index % m]))

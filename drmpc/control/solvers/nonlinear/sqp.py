@@ -1,6 +1,11 @@
-"""Sequential quadratic programming with multiple shooting and a filter line search."""
+"""Sequential quadratic programming with multiple shooting and a filter line search.
+
+Where costs or rows have convex kinks, a QP on their present pieces is a relaxation. Its step stands as long as it
+reaches no other piece. From the first that does, or that a kink holds up, the heights join the QP.
+"""
 
 import time
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,15 +15,18 @@ from drmpc.control.solvers.budget import RAN_OUT, Budget
 from drmpc.control.solvers.dense_qp import QPFailure
 from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear.condensed import Condensed
+from drmpc.control.solvers.nonlinear.kinks.lifted import Lifted
+from drmpc.control.solvers.nonlinear.kinks.node import LiftedNode
 from drmpc.control.solvers.nonlinear.line_search import LineSearch
 from drmpc.control.solvers.nonlinear.minimax import Minimax
 from drmpc.control.solvers.nonlinear.recourse import Recourse
-from drmpc.control.solvers.nonlinear.subproblem import Subproblem
+from drmpc.control.solvers.nonlinear.subproblem import Merit, Subproblem
 from drmpc.control.solvers.refinement import ROUGH
 from drmpc.control.solvers.screened_qp import FLAT, NO_ROOM, UNBOUNDED
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
+NO_BOTTOM = "the cost falls without end; bound the inputs or give them a cost"
 _NAME = "sqp"
 _MAX_ITERATIONS = 150
 _CHECKS = (5, 20)  # The iterations at which slow progress has the discretisation checked.
@@ -32,6 +40,9 @@ _SLOWEST_RATE = 0.9
 _LEAST_REMAINDER = 0.03  # However fast the rate, this share of the last step is taken to remain.
 _NEGLIGIBLE_STEP = 1e-9
 _NEGLIGIBLE_EFFECT = 1e-15  # Relative to the cost.
+# An optimum at exactly 0 has no scale: each step only leaves the round-off of the one before, in the gaps too.
+_VANISHED = 1e-100  # Relative to the first cost.
+_LOOSE_GAP = 1e-6
 _SEEN_EFFECT = (
     0.1  # The weight of the cost's real change, which has round-off in it, beside the predicted one.
 )
@@ -48,8 +59,10 @@ _GROWTH_AFTER_REJECTED = 100
 _DECAY_AFTER_FULL = 8
 _STALLED_IF_SHORT = 1e5  # With more damping than this, the run gives up.
 _STALLED_IF_REJECTED = 1e3
+_STALLED_AT_KINK = (
+    1e2  # Sooner where the problem is not smooth, since the run would zigzag across a kink for good.
+)
 _KINK_DAMPING = 0.1  # Steps that are small only under more than this show no optimum.
-_EPIGRAPH_DAMPING = 1e-6  # The same where a cost or a row has kinks, on which optima tend to lie.
 _FAR_MOVE = 1e-4  # Relative. States that move further may meet other slopes, even if the inputs stayed.
 
 # Infeasibility.
@@ -66,11 +79,15 @@ class SQP:
         self.start = start
         self.budget = budget
         self.slow_rate = _SLOW_RATE_IF_EXPECTED if expects_curvature else _SLOW_RATE
-        self.subproblem = _subproblem(self.task)
+        self.smooth = smooth_subproblem(self.task)
+        self.lifted: Lifted | None = None  # Once there is one, it makes every step.
+        self.may_lift = self.task.stages.has_epigraph
+        self.subproblem: Merit = self.smooth
         self.search = LineSearch(self.subproblem)
         self.iterate = start
         self.step: Step | None = None
         self.last_size = np.inf
+        self.first_cost = 0.0  # The first that a step gave and that was not 0.
         self.curved = False
         self.damping = 0.0
         self.shortfalls: list[float] = []  # What each elastic step expected to leave.
@@ -114,38 +131,68 @@ class SQP:
         return self._end(Status.FAILED, f"no convergence in {_MAX_ITERATIONS} iterations")
 
     def _propose(self, room: Array | None) -> Step:
+        if self.lifted is not None:
+            # Differences across a kink of the model would pass for curvature.
+            is_curved = self.curved and self.lifted.node.has_smooth_dynamics
+            return self.lifted.step(
+                self.iterate, self._ordinary_step() if is_curved else None, room, self.damping
+            )
+        if not self.may_lift:
+            return self._smooth_step(room)
+        with suppress(QPFailure):
+            step = self._smooth_step(room)
+            if not LiftedNode.of(self.task.stages).crosses_kink(self.iterate, step.change):
+                return step
+        self._lift()
+        return self._propose(room)
+
+    def _lift(self) -> None:
+        """Go on with the heights in the QP. What the steps so far have shown was due to the kinks."""
+        self.lifted = Lifted(self.task)
+        self.may_lift = False
+        self.subproblem = self.lifted
+        self.search = LineSearch(self.lifted)
+        self.step = None
+        self.last_size = np.inf
+        self.damping = 0.0
+
+    def _ordinary_step(self) -> Step | None:
+        """The last step, unless it was elastic."""
+        return None if self.step is None or self.step.remaining else self.step
+
+    def _smooth_step(self, room: Array | None) -> Step:
         iterate = self.iterate
         if self.curved and self.step is not None and not self.step.remaining:
-            exact = iterate.exact_hessian(self.step, self.subproblem.costate(iterate, self.step))
+            exact = iterate.exact_hessian(self.step, self.smooth.costate(iterate, self.step))
             try:
-                return self.subproblem.step(iterate, exact, room, self.damping)
+                return self.smooth.step(iterate, exact, room, self.damping)
             except QPFailure:
                 pass  # Far from a solution the exact Hessian can be too indefinite. The cost's own is safer.
         of_cost = Hessian(iterate.values, self.task.stages.patterns.hessian)
-        return self.subproblem.step(iterate, of_cost, room, self.damping)
+        return self.smooth.step(iterate, of_cost, room, self.damping)
 
     def _take(self, step: Step, *, tightened: bool) -> Solution | None:
         """Move along the step. Return the outcome if that ends the run, and else adapt to how it went."""
         stages = self.task.stages
         before = self.iterate
         moves = np.abs(step.change[stages.n :]).max(axis=1)
-        self.iterate, length = self.search.run(self.iterate, step, moves)
-        if length < _SHORT and self.damping > (_STALLED_IF_SHORT if length else _STALLED_IF_REJECTED):
+        is_trusted = stages.is_linear_quadratic or (self.lifted is not None and step.exact)
+        self.iterate, length = self.search.run(self.iterate, step, moves, is_trusted=is_trusted)
+        if length < _SHORT and self.may_lift:
+            self._lift()
+            return None
+        if length < _SHORT and self.damping > self._most_damping(length):
             return self._end(Status.FAILED, "the line search stalled")
         if not length:
             self.damping = max(_GROWTH_AFTER_REJECTED * self.damping, _DAMPING_AFTER_REJECTED)
             return None
         if max(self.iterate.input_size.tolist()) > UNBOUNDED:
-            return self._end(
-                Status.FAILED, "the cost falls without end; bound the inputs or give them a cost"
-            )
+            return self._end(Status.FAILED, NO_BOTTOM)
         if self.budget.limited:
             self.recent = [self.iterate, *self.recent[:1]]
         size = float((moves / self.iterate.input_size).max())
-        if not step.remaining and not tightened and self._converged(step, size, before):
-            if self.damping > _KINK_DAMPING or self._is_at_kink(before, step):
-                return self._end(Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax")
-            return self._end(Status.SOLVED)
+        if not step.remaining and not tightened and self._converged(step, size, before, is_trusted):
+            return self._at_rest(before, step)
         if not step.remaining and size > self.slow_rate * self.last_size:
             self.curved = not stages.is_linear_quadratic
         if length < _SHORT:
@@ -155,11 +202,25 @@ class SQP:
         self.last_size = np.inf if step.remaining else size
         return None
 
+    def _most_damping(self, length: float) -> float:
+        if not self.task.stages.is_smooth:
+            return _STALLED_AT_KINK
+        return _STALLED_IF_SHORT if length else _STALLED_IF_REJECTED
+
+    def _at_rest(self, before: Iterate, step: Step) -> Solution | None:
+        """The outcome once the steps have died out, or None if the heights may take the run further."""
+        if self.damping <= _KINK_DAMPING and not self._is_at_kink(before, step):
+            return self._end(Status.SOLVED)._replace(conclusive=self._is_convex())
+        if not self.may_lift:
+            return self._end(Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax")
+        self._lift()
+        return None
+
+    def _is_convex(self) -> bool:
+        return self.lifted is not None and self.lifted.is_convex
+
     def _is_at_kink(self, iterate: Iterate, step: Step) -> bool:
-        stages = self.task.stages
-        if self.damping > _EPIGRAPH_DAMPING and stages.has_epigraph:
-            return True
-        if not self.curved or stages.is_smooth:
+        if not self.curved or self.task.stages.is_smooth or self.lifted is not None:
             return False
         return iterate.straddles_kink(step, self.subproblem.costate(iterate, step))
 
@@ -177,18 +238,21 @@ class SQP:
             return False
         return self.task.discretisation_error(self.iterate.w, self.iterate.substeps) > ROUGH * model.accuracy
 
-    def _converged(self, step: Step, size: float, before: Iterate) -> bool:
+    def _converged(self, step: Step, size: float, before: Iterate, is_trusted: bool) -> bool:
         """Whether the iterate is feasible, and steps that shrink at this rate leave little to go."""
         iterate = self.iterate
         cost_before = before.cost
-        if not self.task.stages.is_linear_quadratic and self._moved_states(step):
+        if not is_trusted and self._moved_states(step):
             return False
-        solves_all = step.exact and self.task.stages.is_linear_quadratic and not self.damping
+        solves_all = step.exact and is_trusted and not self.damping
         effect = max(abs(step.curvature), _SEEN_EFFECT * abs(iterate.cost - cost_before))
         negligible = _NEGLIGIBLE_EFFECT if self.task.stages.has_cost else FLAT
         is_idle = effect <= negligible * abs(cost_before)
         if is_idle and (iterate.input_size > _WAKING * before.input_size).any():
             return False
+        if self.task.stages.is_linear_quadratic and abs(iterate.cost) < _VANISHED * self.first_cost:
+            return iterate.is_feasible(_LOOSE_GAP, ROUND_OFF)
+        self.first_cost = self.first_cost or abs(iterate.cost)
         if solves_all or size < _NEGLIGIBLE_STEP or is_idle:
             return iterate.is_feasible(ROUND_OFF, ROUND_OFF)
         rate = min(size / self.last_size, _SLOWEST_RATE) if 0 < self.last_size < np.inf else _FIRST_RATE
@@ -215,7 +279,8 @@ class SQP:
         # So it is where only the first step is in conflict, whatever the plant does later.
         steps = step.keys % self.iterate.shift.shape[1] // self.task.count
         is_immediate = bool((steps <= 1).all())
-        conclusive = stages.is_linear_quadratic or ((was_foreseen or is_immediate) and stages.rows_are_linear)
+        is_convex = stages.is_linear_quadratic or self._is_convex()
+        conclusive = is_convex or ((was_foreseen or is_immediate) and stages.rows_are_linear)
         return self._end(Status.INFEASIBLE)._replace(conclusive=conclusive)
 
     def _out_of_budget(self) -> Solution:
@@ -231,7 +296,8 @@ class SQP:
         return self._end(Status.OUT_OF_BUDGET, "the budget ran out before any plan met the constraints")
 
 
-def _subproblem(task: Task) -> Subproblem:
+def smooth_subproblem(task: Task) -> Subproblem:
+    """The QP that takes each kink for its present piece."""
     if task.policy.has_recourse:
         return Recourse(task)
     if task.mixtures is not None:
