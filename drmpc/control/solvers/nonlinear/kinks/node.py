@@ -109,7 +109,7 @@ class LiftedNode:
         output, variable = self.slopes[self.slopes[:, 1] >= m].T
         direct[variable - m, output] = 1.0
         feeds = direct[:, : self.costs.stop]
-        in_pieces = direct[:, self.pieces].reshape(self.heights, self.heights, 2).any(axis=2)
+        in_pieces = direct[:, self.pieces].reshape(self.heights, self.heights, 2).sum(axis=2) > 0
         for height in reversed(range(self.heights)):
             feeds[height] = feeds[in_pieces[height]].max(axis=0)
         return feeds
