@@ -8,6 +8,9 @@ import scipy.linalg
 from scipy import stats
 
 import drmpc as dr
+from drmpc.control.solvers.nonlinear.delay_shortcut import DelayShortcut
+from drmpc.control.solvers.policies import SHARED
+from drmpc.control.solvers.stages import Stages
 from tests.control.delayed import IN_TRANSIT, RAIN, START, Tanks, by_hand, delayed
 
 
@@ -39,6 +42,18 @@ def test_plans_are_those_of_hand_written_delay_states(policy, bend, solver):
         assert plan.inputs == pytest.approx(reference.inputs, abs=1e-4)
         assert plan.states == pytest.approx(reference.states[:, :2], abs=1e-4)
         assert ours.problem.model.step(plan.x, plan.acting_input) == pytest.approx(tanks.step(plan.u))
+
+
+@pytest.mark.parametrize("blocks", [None, [1] * 12 + [2, 2]])
+def test_a_long_dead_time_gives_the_plan_of_ipopt(blocks):
+    problem = delayed(0.5, horizon=16, delay=12, blocks=blocks)
+    assert DelayShortcut.of(Stages.of(problem, SHARED)) is not None
+    ours, theirs = (
+        dr.ScenarioMPC(problem, RAIN, scenarios=2, solver=name).plan(START) for name in ("sqp", "ipopt")
+    )
+    assert ours.status is dr.Status.SOLVED
+    assert ours.inputs == pytest.approx(theirs.inputs, abs=1e-4)
+    assert ours.iterations < 20
 
 
 def test_the_gain_and_the_riccati_cost_are_those_of_the_delayed_plant():

@@ -59,9 +59,11 @@ class Matrices(NamedTuple):
 
 
 def differentiate(node: Expressions, moving: list[int]) -> Derivatives:
-    """The derivatives by w. Only its `moving` entries act on the dynamics."""
+    """The derivatives by w. Only its `moving` entries enter the model's equations, and so the integrator's loops."""
     w = node.w
     dynamics = node.program.jacobian(node.following, w[moving]) @ ca.jacobian(w[moving], w)
+    others = w[sorted(set(range(w.numel())) - set(moving)), :]
+    dynamics += ca.jacobian(node.following, others) @ ca.jacobian(others, w)
     slopes = ca.jacobian(node.rows, w)
     gradients = [ca.densify(ca.gradient(cost, w)) for cost in node.costs]
     hessians = [ca.jacobian(gradient, w) for gradient in gradients]

@@ -177,41 +177,46 @@ class Iterate:
         return float(cost + gaps + rows)
 
     def exact_hessian(self, step: Step, costate: Array, difference: float = _DIFFERENCE) -> Hessian:
-        """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape."""
+        """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape.
+
+        Its entries are a square matrix in `Stages.involved`, row after row.
+        """
         stages = self.task.stages
         count = self.task.count
-        m = stages.m
+        involved = stages.involved
+        m = len(involved)
         moving_nodes = self.values.shape[1] - count
 
         def gradient(values: Array) -> Array:
             result = self.row_gradient(step, values)
             accumulate(values, stages.patterns.dynamics_t, 0, costate, count, result, 0, moving_nodes)
-            return result
+            return result if m == stages.m else result[involved]
 
         base = gradient(self.values)
         point = self.point.copy()
         columns = np.empty((m, *base.shape))
         with np.errstate(all="ignore"):
-            for j in range(m):
+            for column, j in enumerate(involved.tolist()):
                 distance = difference * (self.size[j] or 1.0)
                 point[j] += distance
-                columns[j] = (gradient(stages.evaluate(point, count, self.substeps)) - base) / distance
+                columns[column] = (gradient(stages.evaluate(point, count, self.substeps)) - base) / distance
                 point[j] = self.point[j]
             entries = (0.5 * (columns + columns.transpose(1, 0, 2))).reshape(m * m, -1)
         entries[~np.isfinite(entries)] = 0.0
         used = np.flatnonzero(entries.any(axis=1))
-        return Hessian(entries, np.column_stack([used, used // m, used % m]))
+        return Hessian(entries, np.column_stack([used, involved[used // m], involved[used % m]]))
 
     def straddles_kink(self, step: Step, costate: Array) -> bool:
         """Whether `exact_hessian` takes a jump of the gradient for curvature, which would make any step tiny."""
         stages = self.task.stages
-        units = np.outer(self.size, self.size)[:, :, None]
-        wide = self.exact_hessian(step, costate).entries.reshape(stages.m, stages.m, -1) * units
+        size = self.size[stages.involved]
+        units = np.outer(size, size)[:, :, None]
+        wide = self.exact_hessian(step, costate).entries.reshape(len(size), len(size), -1) * units
         narrow = self.exact_hessian(step, costate, _DIFFERENCE / 2).entries.reshape(wide.shape) * units
         change = np.abs(wide - narrow)
         first = slice(self.task.count)  # The states of these nodes are given.
-        change[: stages.n, :, first] = 0.0
-        change[:, : stages.n, first] = 0.0
+        change[: -stages.nu, :, first] = 0.0
+        change[:, : -stages.nu, first] = 0.0
         slope = np.abs(self.row_gradient(step, self.values) * self.size[:, None]).max()
         return bool((change > _KINK_CHANGE * np.abs(wide) + slope).any())
 

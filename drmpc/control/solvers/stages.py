@@ -12,7 +12,7 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from drmpc._shared.types import Array, Mask
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.control.solvers.derivatives import (
     Derivatives,
     Expressions,
@@ -66,6 +66,7 @@ class Stages:
         nx: The size of the whole state.
         n: The size of ξ.
         m: The size of w.
+        involved: Its entries but the inputs in transit that only pass on, which no equation, row or cost reads.
         bound_rows: Whether the input bounds are rows too, as they are where inputs differ by scenario.
         has_cost: False if the problem's costs are left out, so that only the penalties remain.
         own_rows: The number of the problem's own rows, which come before those bounds.
@@ -86,6 +87,7 @@ class Stages:
         self.nu = model.nu
         self.n = self.nx + (model.nu if problem.uses_previous else 0)
         self.m = self.n + model.nu
+        self.involved = _involved(problem, self.m)
         self.bound_rows = bound_rows
         self.has_cost = has_cost
         self._bounds = _input_bounds(problem) if bound_rows else []
@@ -206,9 +208,10 @@ class Stages:
 
     @symbolic_property
     def _derivatives(self) -> Derivatives:
-        # The previous input does not move the plant.
-        moving = [*range(self.nx), *range(self.n, self.m)]
-        return differentiate(self.expressions(), moving)
+        model = self.problem.model
+        entries = np.arange(self.m)
+        acting = model.dead_time.acting(entries[model.nx : self.nx], entries[self.n :])
+        return differentiate(self.expressions(), [*range(model.nx), *acting.tolist()])
 
     @symbolic_property
     def patterns(self) -> Patterns:
@@ -297,6 +300,16 @@ class Stages:
             if applies(operations, function(x, u, p, *others), ca.vertcat(x, u, *others)):
                 return True
         return False
+
+
+def _involved(problem: ControlProblem, m: int) -> Indices:
+    model = problem.model
+    dead_time = model.dead_time
+    is_read = np.zeros(dead_time.size, dtype=bool)
+    is_read[dead_time.oldest] = True
+    earlier = np.array(problem.terminal_function.jac_sparsity(0, 4).get_col(), dtype=int)
+    is_read[earlier - model.nu] = True  # By a Riccati cost
+    return np.delete(np.arange(m), model.nx + np.flatnonzero(~is_read))
 
 
 def _input_bounds(problem: ControlProblem) -> list[_Bound]:

@@ -11,6 +11,7 @@ from drmpc.control.solvers.dense_qp import QPFailure
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear._condensing import backward, condense, forward, row_gradients, screen
 from drmpc.control.solvers.nonlinear.convexify import convexify
+from drmpc.control.solvers.nonlinear.delay_shortcut import DelayShortcut
 from drmpc.control.solvers.nonlinear.subproblem import largest_infeasibility
 from drmpc.control.solvers.screened_qp import (
     LEAST_DAMPING,
@@ -60,6 +61,7 @@ class Condensed:
             if self.blocking.holds:
                 centring = np.outer(self.blocking.is_held, task.weights)
         self._policy = (self.gains, self.blocking.of_step, centring)  # As the compiled loops take it.
+        self._shortcut = DelayShortcut.of(stages) if task.gain is None else None
         self.mixture: Array | None = None  # The weights of the scenarios' costs, unless the nodes have them.
         self.last: QPSolution | None = None  # None before the first step, and after an elastic one.
         self._zero = np.zeros(self.blocking.decisions)
@@ -157,35 +159,31 @@ class Condensed:
     def _condense(self, hessian: Hessian) -> tuple[Array, Array]:
         """The Hessian and the gradient by d, at the `change` that closes the gaps."""
         values = self.iterate.values
-        dynamics = self.patterns.dynamics
-        dynamics_t = self.patterns.dynamics_t
-        entries, pattern = hessian
-        size = len(self._zero)
-        matrix = np.empty((size, size))
-        self.moves = np.zeros((size, len(self._unused_moves)))
         seed = self.iterate.cost_gradient(values, self.mixture)
-        accumulate(entries, pattern, 0, self.change, 0, seed, 0, values.shape[1])
+        accumulate(*hessian, 0, self.change, 0, seed, 0, values.shape[1])
         gradient = self.gradient(values, seed)
-        condense(
-            values,
-            dynamics,
-            dynamics_t,
-            *self._policy,
-            entries,
-            pattern,
-            self.count,
-            self.change,
-            seed,
-            matrix,
-            self.moves,
-        )
+        matrix = self._condensed_hessian(hessian, seed)
 
+        size = len(gradient)
         curvatures = np.abs(matrix.diagonal()).tolist()
         first = max(curvatures[: self.stages.nu])
         middle = max(curvatures[size // 2 : size // 2 + self.stages.nu])
         if first > _SUSPECT_GROWTH * middle and self._growth() > MAX_GROWTH:
             raise QPFailure("the plant is too unstable to be condensed over this horizon")
         return matrix, gradient
+
+    def _condensed_hessian(self, hessian: Hessian, scratch: Array) -> Array:
+        """It also sets `moves`."""
+        values = self.iterate.values
+        if self._shortcut is not None:
+            self.moves = self._shortcut.moves
+            return self._shortcut.condensed(values, hessian, self.count)
+        size = len(self._zero)
+        matrix = np.empty((size, size))
+        self.moves = np.zeros((size, len(self._unused_moves)))
+        plant = (values, self.patterns.dynamics, self.patterns.dynamics_t)
+        condense(*plant, *self._policy, *hessian, self.count, self.change, scratch, matrix, self.moves)
+        return matrix
 
     def _growth(self) -> float:
         """How much a deviation grows along the first scenario."""

@@ -85,7 +85,6 @@ class Lifted:
 
     def _model(self, iterate: Iterate, here: Linearisation, units: Units, curved: Step | None) -> _Model:
         node = self.node
-        m = self.stages.m
         nodes = here.values.shape[1]
         unit = units.variables
         weights = np.zeros(here.values.shape) if self._multipliers is None else self._multipliers.copy()
@@ -103,8 +102,8 @@ class Lifted:
             of_dynamics = curved._replace(
                 keys=NO_KEYS, multipliers=NO_MULTIPLIERS, mixture=np.zeros(self.task.count)
             )
-            entries, _ = iterate.exact_hessian(of_dynamics, self.costate(iterate, curved))
-            blocks[:m, :m] += entries.reshape(m, m, nodes)
+            entries, pattern = iterate.exact_hessian(of_dynamics, self.costate(iterate, curved))
+            blocks[pattern[:, 1], pattern[:, 2]] += entries[pattern[:, 0]]
         blocks = blocks.transpose(2, 0, 1) * np.outer(unit, unit)
 
         penalties = (self.stages.penalties[:, 0] * units.outputs[node.rows])[~self.stages.hard]
