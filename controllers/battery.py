@@ -11,9 +11,10 @@ import numpy as np
 import drmpc as dr
 from models import battery
 
-columns = {name: dr.option(name, None) for name in ("time", "forecast", "actual", "time_format", "decimal")}
-path = dr.option("data", help="a CSV file of times, forecasts and actual loads")
-errors = battery.read_errors(path, **columns, encoding=dr.option("encoding", "utf-8-sig"))
+READING = ("time", "forecast", "actual", "time_format", "timezone", "dayfirst", "decimal")
+path = dr.option("data", help="a log of times, forecasts and actual loads")
+options = {name: dr.option(name, None) for name in READING}
+errors = battery.read_errors(path, **options, encoding=dr.option("encoding", "utf-8-sig"))
 
 calibrate, run = dr.option("calibrate", None), dr.option("run", None)
 before = (
@@ -25,11 +26,13 @@ after = battery.during(errors, run) if run else errors.where(errors.index > befo
 if (before.notna() & after.notna()).any():
     raise ValueError("the periods to calibrate and to run on overlap; set both calibrate and run")
 
-fit = battery.Fit.of(before)
-band = dr.option("band", float(f"{3.7 * fit.spread:.2g}"))
-power, energy = dr.option("power", 4 * band), dr.option("energy", 50 * band)
-problem = battery.problem(fit, band=band, power=power, energy=energy)
-modelled = battery.uncertainty(fit, before)
+band = dr.option("band", float(f"{3.7 * before.diff().std():.2g}"))
+power = dr.option("power", 4 * band)
+energy = dr.option("energy", 50 * band)
+dt = (errors.index[1] - errors.index[0]) / battery.HOUR
+fit = battery.fit(battery.problem(dt, band=band, power=power, energy=energy), before)
+problem = fit.problem
+modelled = fit.uncertainty
 
 scenario = dr.ScenarioMPC(problem, modelled, scenarios=dr.option("scenarios", 10), policy="recourse")
 ball = dr.MMDBall(radius=dr.option("radius", 0.01))
@@ -41,7 +44,7 @@ controllers = {
 }
 
 steps = dr.option("steps", 24)
-uncertainty, x0 = battery.replay(fit, after, steps, charge=energy / 2)
+uncertainty, x0 = battery.replay(fit, errors, after.notna(), steps, charge=energy / 2)
 x0 = x0[: dr.option("episodes", len(x0))]
 episodes = len(x0)
 uncertainty = uncertainty.take({"scenario": np.arange(episodes)})

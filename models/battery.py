@@ -1,91 +1,48 @@
-"""A battery that absorbs the errors of a load forecast, fitted to a CSV file of forecast and actual load.
+"""A battery that absorbs the errors of a load forecast, from a log of forecast and actual load.
 
-The error e, actual minus forecast, is strongly correlated in time, so it is a state:
-e⁺ = bias + memory · e + innovation. The battery's power is set one step ahead. What it does not cover is the
+The battery's power is set one step ahead. What it does not cover of the error, actual minus forecast, is the
 imbalance, which should stay inside a band. Time is in hours; power has the unit of the file.
 """
 
-import warnings
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 import drmpc as dr
 
-HINTS = {
-    "time": ("time", "date"),
-    "forecast": ("forecast",),
-    "actual": ("actual", "demand", "load", "measured"),
-}
-SPACINGS = (1, 5, 11, 23)  # None divides a day, so every time of day is kept.
-LEAST_STEPS = 200
+HINTS = {"forecast": ("forecast",), "actual": ("actual", "demand", "load", "measured")}
+HOUR = pd.Timedelta(hours=1)
+DAY = pd.Timedelta(days=1)
 
 
-def read_errors(path, *, time=None, forecast=None, actual=None, time_format=None, **options):
-    """The forecast error on an even time grid, with NaN where a row or a value is missing.
+def read_errors(path, *, forecast=None, actual=None, **options):
+    """The forecast error, with NaN in the gaps.
 
-    Columns are found by words in their names unless they are given. `options` go to `drmpc.TextTable`.
+    Columns are found by words in their names unless they are given. `options` go to `drmpc.read_log`.
     """
-    given = {"time": time, "forecast": forecast, "actual": actual}
-    table = dr.TextTable(path, [name for name in given.values() if name], **options)
-    names = {}
-    for role, name in given.items():
-        names[role] = name or _column(table, role, {*names.values(), *given.values()})
-    rows = table.read([names["forecast"], names["actual"]], [names["time"]], blanks=True)
-    times = _times(path, rows[names["time"]], time_format)
-    errors = pd.Series((rows[names["actual"]] - rows[names["forecast"]]).to_numpy(), times).sort_index()
-    if len(errors) < 2:
-        raise ValueError(f"{path} has one row only")
-    gaps = errors.index.to_series().diff().dropna()
-    step = gaps.mode().iloc[0]
-    if (uneven := gaps % step != pd.Timedelta(0)).any():
-        raise ValueError(f"{path}: rows are {step} apart, but {uneven.idxmax()} is off that grid")
-    if gaps.sum() / step > 100 * len(errors):
-        raise ValueError(f"{path}: the gap of {gaps.max()} before {gaps.idxmax()} looks like a mistyped time")
-    return errors.asfreq(step)
+    if not (forecast and actual):
+        names = list(dr.read_log(path, **options).columns)
+        forecast = forecast or _column(path, names, "forecast", actual)
+        actual = actual or _column(path, names, "actual", forecast)
+    log = dr.read_log(path, columns=[forecast, actual], **options)
+    if not isinstance(log.index, pd.DatetimeIndex):
+        raise ValueError(f"{path} has no column of dates. Name it with the option time")
+    return (log[actual] - log[forecast]).rename("error")
 
 
-def _column(table, role, taken):
-    free = [name for name in table.names if name not in taken]
+def _column(path, names, role, taken):
+    free = [name for name in names if name != taken]
     for word in HINTS[role]:
-        if len(found := [name for name in free if word in name.lower()]) == 1:
+        found = [name for name in free if word in name.lower()]
+        if len(found) == 1:
             return found[0]
         if found:
             break
-    raise ValueError(
-        f"{table.path}: which of {table.names} is the {role} column? Name it with the option {role}"
-    )
-
-
-def _times(path, cells, time_format):
-    """Day and month may come in either order, so both are tried. The rows must leave only one."""
-    first = cells.iloc[0]
-    formats = [time_format or "ISO8601"]
-    if not time_format and not first[:4].isdigit():
-        with warnings.catch_warnings(action="ignore"):
-            formats = [guess_datetime_format(first, dayfirst=order) or "ISO8601" for order in (True, False)]
-    readings = [pd.to_datetime(cells, format=form, utc=True, errors="coerce") for form in formats]
-    times = max(readings, key=pd.Series.count)
-    advice = "Give the option time_format, such as '%d.%m.%Y %H:%M'"
-    if times.isna().any():
-        line = times.isna().idxmax()
-        raise ValueError(f"{path}, line {line}: cannot read {cells[line]!r} as a time. {advice}")
-    if any(other.notna().all() and not other.equals(times) for other in readings):
-        raise ValueError(f"{path}: in times like {first!r}, day and month could be in either order. {advice}")
-    if times.duplicated().any():
-        line = times.duplicated().idxmax()
-        raise ValueError(
-            f"{path}, line {line}: the time {cells[line]!r} appears twice. If the clocks went back, write times "
-            "in UTC or with their offset"
-        )
-    return pd.DatetimeIndex(times).tz_localize(None)
+    raise ValueError(f"{path}: which of {names} is the {role} column? Name it with the option {role}")
 
 
 def during(errors, periods):
     """The errors in periods such as "2018-12/2019-03,2019-10/2019-12", ends included, and NaN elsewhere."""
-    kept = pd.Series(np.nan, errors.index)
+    kept = pd.Series(np.nan, errors.index, name=errors.name)
     for period in periods.split(","):
         first, _, last = (part.strip() for part in period.partition("/"))
         try:
@@ -100,51 +57,20 @@ def during(errors, periods):
     return kept
 
 
-@dataclass(frozen=True)
-class Fit:
-    """The error's dynamics, by least squares."""
-
-    bias: float
-    memory: float
-    dt: float
-    spread: float  # The standard deviation of the innovations.
-
-    @classmethod
-    def of(cls, errors):
-        pairs = pd.concat([errors.shift(), errors], axis=1).dropna().to_numpy()
-        if len(pairs) < LEAST_STEPS or not np.ptp(pairs[:, 0]):
-            raise ValueError(
-                f"calibrating takes {LEAST_STEPS} consecutive pairs of errors that vary, got {len(pairs)}"
-            )
-        memory, bias = np.polyfit(*pairs.T, 1)
-        spread = np.std(pairs[:, 1] - memory * pairs[:, 0])
-        return cls(
-            float(bias), float(memory), pd.Timedelta(errors.index.freq) / pd.Timedelta(hours=1), float(spread)
-        )
-
-    def innovations(self, errors):
-        """What the step before did not foretell. It is NaN at a gap and just after it."""
-        return errors - self.bias - self.memory * errors.shift()
-
-
-def model(fit):
-    def step(v):
-        error = fit.bias + fit.memory * v.error + v.innovation
-        return {"charge": v.charge - fit.dt * v.discharge, "error": error, "imbalance": error - v.discharge}
-
-    states = ["charge", "error", "imbalance"]
-    return dr.Model.discrete(
-        step, states=states, inputs=["discharge"], parameters={"innovation": 0.0}, dt=fit.dt
-    )
-
-
-def problem(fit, *, band, power, energy, horizon=4):
+def problem(dt, *, band, power, energy, horizon=4):
     """The cost is wear, the square of the power, and a slight pull to half charge.
 
     The band is soft: a battery that is flat or at full power cannot keep it.
     """
+    model = dr.Model.discrete(
+        lambda v: {"charge": v.charge - dt * v.discharge, "imbalance": v.error - v.discharge},
+        states=["charge", "imbalance"],
+        inputs=["discharge"],
+        parameters={"error": 0.0},
+        dt=dt,
+    )
     return dr.ControlProblem(
-        model(fit),
+        model,
         horizon=horizon,
         stage_cost=lambda v: (v.discharge / band) ** 2 + (v.charge / energy - 0.5) ** 2,
         constraints={
@@ -156,31 +82,30 @@ def problem(fit, *, band, power, energy, horizon=4):
     )
 
 
-def uncertainty(fit, errors):
-    """The innovations as independent draws.
+def fit(problem, errors):
+    """The error's memory, daily cycle and spread. Days are its only cycle, so that all episodes can share a clock."""
+    errors = errors.loc[errors.first_valid_index() : errors.last_valid_index()]
+    cycles = [DAY] if 2 * problem.model.dt * HOUR <= DAY else []
+    return dr.fit_disturbances(problem, errors.to_frame(), ["error"], cycles=cycles, time_unit=HOUR)
 
-    Measured ones keep some memory, above all in their spread. Then only every fifth is taken, or fewer still.
+
+def replay(fit, errors, is_run, steps, charge):
+    """The true uncertainty and first states that replay the `errors` at the times where `is_run` is set.
+
+    Episodes have `steps` steps, do not overlap, span no gap, and begin at the time of day of the problem's step 0.
     """
-    innovations = fit.innovations(errors).dropna().to_numpy()
-    for spacing in SPACINGS:
-        draws = dr.Uncertainty(per_step={"innovation": innovations[::spacing]})
-        if not dr.recorded_dependence(draws):
-            break
-    return draws
-
-
-def replay(fit, errors, steps, charge):
-    """The true uncertainty and first states that replay the measured errors.
-
-    Episodes have `steps` steps, do not overlap and span no gap.
-    """
-    values, innovations, starts, at = errors.to_numpy(), fit.innovations(errors).to_numpy(), [], 0
-    while at + steps < len(values):
-        whole = np.isfinite(values[at : at + steps + 1]).all()
-        starts += [at] * bool(whole)
-        at += steps if whole else 1
-    if not starts:
-        raise ValueError(f"the period to run on has no {steps + 1} values in a row")
-    runs = innovations[np.array(starts)[:, None] + 1 + np.arange(steps)]
-    x0 = np.array([[charge, values[start], 0.0] for start in starts])
-    return dr.Uncertainty(per_step={"innovation": runs}), x0
+    runs = []
+    x0 = []
+    for stretch in fit.stretches(errors.to_frame()):
+        allowed = is_run[stretch.times].to_numpy()
+        free_from = 0
+        for start in np.flatnonzero((stretch.times - fit.first_time) % DAY == pd.Timedelta(0)):
+            if start >= free_from and allowed[start : start + steps].sum() == steps:
+                runs.append(stretch.innovations["error_innovation"][start : start + steps])
+                x0.append([charge, 0.0, *stretch.added[start]])
+                free_from = start + steps
+    if not runs:
+        raise ValueError(
+            f"the period to run on has no {steps} values in a row from {fit.first_time:%H:%M} on"
+        )
+    return dr.Uncertainty(per_step={"error_innovation": np.array(runs)}), np.array(x0)

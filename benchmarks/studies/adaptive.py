@@ -96,6 +96,7 @@ def run(case, controller, backoff=None, between=lambda plan: None):
     """One closed loop through all stretches. `between` turns the last plan of one into the next one's `previous`."""
     problem = controller.problem
     rows = [problem.rows.index(row) for row in case.rows]
+    (drawn,) = case.tightened.uncertainty.per_step
     steps = []
     previous = None
     for x, innovations, forecast in case.stretches:
@@ -105,7 +106,7 @@ def run(case, controller, backoff=None, between=lambda plan: None):
             plan = controller.plan(x, previous=plan, parameters=known or None, backoff=backoff)
             plan = plan.recovery or plan
             p = plan.parameters[0].copy()
-            p[problem.model.parameters["innovation"]] = innovation
+            p[problem.model.parameters[drawn]] = innovation
             following = problem.model.step(x, plan.u, p)
             steps.append((x, plan.u, following, plan.last_input, plan.margins[rows, 0]))
             x = following

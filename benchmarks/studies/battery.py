@@ -48,10 +48,10 @@ def main():
         for name, controller in design.controllers.items()
     }
     study = dr.simulate(controllers, design.uncertainty, **design.arguments, out=options.out)
-    warm, cold = (u.per_step["innovation"].ravel() for u in (module.modelled, design.uncertainty))
-    print(f"{module.fit}; band {module.band:g}, power {module.power:g}, energy {module.energy:g}")
+    warm, cold = (u.per_step["error_innovation"].ravel() for u in (module.modelled, design.uncertainty))
+    print(f"{module.fit}\n\nBand {module.band:g}, power {module.power:g}, energy {module.energy:g}")
     print(
-        f"{len(warm)} innovations with spread {warm.std():.0f}, then {len(cold)} with spread {cold.std():.0f}"
+        f"{len(warm)} innovations with spread {warm.std():.2f}, then {len(cold)} with spread {cold.std():.2f}"
     )
     print(f"{design.episodes} days; MMD between the periods {dr.mmd(warm, cold):.3f}\n")
     header(

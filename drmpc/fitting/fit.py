@@ -7,10 +7,11 @@ from typing import Unpack
 
 import numpy as np
 
-from drmpc._shared.types import Array, Mask, Values
+from drmpc._shared.types import Array, Values
 from drmpc.estimation.sensor import Measure
 from drmpc.fitting import arguments
 from drmpc.fitting.augment import Augmentation
+from drmpc.fitting.held_out import held_out_rows
 from drmpc.fitting.process.candidates import LEVEL, RECENT, TIME
 from drmpc.fitting.process.estimate import estimate
 from drmpc.fitting.process.process import innovation_name
@@ -19,19 +20,16 @@ from drmpc.fitting.replay import Replay
 from drmpc.fitting.result import DisturbanceFit
 from drmpc.fitting.rows import needs_last_values
 from drmpc.fitting.sources.source import Reading, Source
-from drmpc.fitting.table import Clock, Table, read_frame
+from drmpc.fitting.table import Clock, Table
 from drmpc.fitting.text import channel_lines
 from drmpc.fitting.whiteness import NotWhiteError, Whiteness
 from drmpc.io.logs.options import LogOptions
+from drmpc.io.logs.read import read_log
 from drmpc.io.logs.sources import Log
 from drmpc.modeling import ControlProblem, Uncertainty
 
 _LEAST_ROWS = 120
 _LEAST_INNOVATIONS = 50  # In fewer, the test of whiteness sees next to nothing.
-# Fitted and held-out stretches take turns, so that both meet every season. Each fitted one loses its first rows.
-_ROWS_PER_PAIR = 600
-_LEAST_PAIRS = 2
-_MOST_PAIRS = 8
 
 
 def fit_disturbances(
@@ -105,7 +103,7 @@ def fit_disturbances(
         if spread is None
         else [one for one in arguments.listed("spread", spread) if one not in (TIME, RECENT, LEVEL)]
     )
-    frame = read_frame(log, options)
+    frame = read_log(log, **options)
     if len(frame) < _LEAST_ROWS:
         raise ValueError(
             f"fitting needs at least {_LEAST_ROWS} rows, and thousands to be useful; the log has {len(frame)}"
@@ -117,7 +115,7 @@ def fit_disturbances(
     structure = arguments.read_structure(model, clock, labels, memory, cycles, spread)
 
     # The fit never sees the held-out rows: to the observer and to the estimation they are gaps.
-    is_held_out = _held_out(table)
+    is_held_out = held_out_rows(table)
     fitted = table.without(is_held_out)
     source = arguments.read_source(problem, fitted, names, measure, x0)
     process, periods = estimate(_series(source.read(fitted), fitted, labels), structure)
@@ -151,16 +149,6 @@ def fit_disturbances(
     augmented = Augmentation(source, process, clock.rows).problem(problem)
     replay = Replay(augmented, source, process, clock, list(dict.fromkeys(process.known + needed)))
     return DisturbanceFit(problem, replay, periods, uncertainty, whiteness, frame.attrs["notes"])
-
-
-def _held_out(table: Table) -> Mask:
-    """Every second stretch. Each holds as many rows that are no gap, so that an outage takes from both halves."""
-    has_value = np.zeros(table.length, bool)
-    for values in table.columns.values():
-        has_value |= np.isfinite(values)
-    total = max(int(has_value.sum()), 1)
-    pairs = min(max(total // _ROWS_PER_PAIR, _LEAST_PAIRS), _MOST_PAIRS)
-    return (np.cumsum(has_value) - has_value) * 2 * pairs // total % 2 == 1
 
 
 def _series(reading: Reading, table: Table, known: Sequence[str]) -> Series:

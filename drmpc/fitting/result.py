@@ -13,10 +13,10 @@ from drmpc.control import Controller
 from drmpc.fitting.loop import FittedLoop, InnovationsEstimator
 from drmpc.fitting.process.periods import Period
 from drmpc.fitting.replay import Replay, Stretch
-from drmpc.fitting.table import read_frame
 from drmpc.fitting.text import channel_lines
 from drmpc.fitting.whiteness import Whiteness
 from drmpc.io.logs.options import LogOptions
+from drmpc.io.logs.read import read_log
 from drmpc.io.logs.sources import Log
 from drmpc.modeling import ControlProblem, Uncertainty
 
@@ -117,7 +117,7 @@ class DisturbanceFit(Frozen):
         Raises:
             ValueError: If the log lacks a column, or is too short to tell the added states.
         """
-        return FittedLoop(self._replay, self._periods, controller, self._replay.run(read_frame(log, options)))
+        return FittedLoop(self._replay, self._periods, controller, self._replay.run(read_log(log, **options)))
 
     def stretches(self, log: Log, **options: Unpack[LogOptions]) -> list[Stretch]:
         """Another log as `problem` sees it, with nothing fitted anew: one `Stretch` between each two gaps.
@@ -129,4 +129,4 @@ class DisturbanceFit(Frozen):
         Raises:
             ValueError: If it lacks a column or has another step, or has no times and its cycles are out of phase.
         """
-        return self._replay.stretches(read_frame(log, options))
+        return self._replay.stretches(read_log(log, **options))

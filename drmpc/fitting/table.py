@@ -10,12 +10,9 @@ import numpy as np
 
 from drmpc._shared.checks import number
 from drmpc._shared.types import Array, Mask
-from drmpc.io.logs.options import LogOptions
-from drmpc.io.logs.read import read_log
-from drmpc.io.logs.sources import Log
 from drmpc.io.names import matches
 from drmpc.modeling import Model
-from drmpc.modeling.expressions.layout import Layout, entry_labels
+from drmpc.modeling.expressions.layout import Layout
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,20 +21,6 @@ _USUAL_UNITS = ("1ms", "1s", "1min", "1h", "1D")
 _CALENDAR = ("1D", "7D")
 _SAME_STEP = 1e-3  # Relative. It allows for a dt such as 0.1667 for ten minutes.
 _ON_GRID = 0.25  # In steps: how late or early a reading may be taken
-
-
-def read_frame(log: Log, options: LogOptions) -> "pd.DataFrame":
-    """All numeric columns of a log. Of arrays by name, one that is (step, size) gives a column for each entry."""
-    if not isinstance(log, Mapping):
-        return read_log(log, **options)
-    columns: dict[str, object] = {}
-    for name, values in log.items():
-        if isinstance(values, np.ndarray) and values.ndim == 2:
-            entries = values.T
-            columns.update(zip(entry_labels(name, len(entries)), entries, strict=True))
-        else:
-            columns[name] = values
-    return read_log(columns, **options)
 
 
 @dataclass(frozen=True)

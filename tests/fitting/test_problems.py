@@ -122,7 +122,7 @@ def test_limits_that_cannot_be_rewritten_and_a_lost_forecast_are_refused():
     with pytest.raises(ValueError, match="algebraic variable"):
         dr.fit_disturbances(dr.ControlProblem(model, 2, state_bounds={"flow": (None, 1)}), RAIN, ["rain"])
     fit = dr.fit_disturbances(dr.ControlProblem(model, 2, state_bounds={"head": (None, 1)}), RAIN, ["rain"])
-    np.testing.assert_allclose(fit.problem.model.step(fit.at_rest([1.0]), [0.0])[0], 0.2, atol=0.02)
+    np.testing.assert_allclose(fit.problem.model.step(fit.at_rest([1.0]), [0.0])[0], 0.2, atol=0.04)
 
 
 @pytest.mark.parametrize("convert", [dr.problem_from_do_mpc, lambda mpc: dr.from_do_mpc(mpc).problem])

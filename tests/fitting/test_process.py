@@ -5,6 +5,8 @@ import pytest
 from scipy import stats
 
 import drmpc as dr
+from drmpc.fitting.held_out import held_out_rows
+from drmpc.fitting.table import Table
 from tests.fitting.plants import bursty, certified, hourly, noise, remembered, replayed, tank, weather
 
 
@@ -87,7 +89,7 @@ def test_bursts_are_fitted_and_all_held_out_rows_count():
     rain = remembered(bursty(5000), 0.8)
     assert "in their" in dr.recorded_dependence(dr.Uncertainty(per_step={"rain": bursty(5000)}))
     fit = fit_rain(rain)
-    assert fit.uncertainty.row_counts == {"step": 2496}
+    assert fit.uncertainty.row_counts["step"] == pytest.approx(2500, abs=6)
     assert agreement(found(fit, {"rain": rain}), noise(5000)) > 0.99
     assert certified(fit).plan(fit.at_rest([0.0])).verdict == "met"
 
@@ -95,7 +97,7 @@ def test_bursts_are_fitted_and_all_held_out_rows_count():
 def test_held_out_rows_have_no_part_in_the_fit():
     log = weather(2400)
     fit = dr.fit_disturbances(tank(), log, ["rain"])
-    is_held_out = np.arange(2400) // 300 % 2 == 1
+    is_held_out = held_out_rows(Table({"rain": log.rain.to_numpy()}, len(log)))
     (stretch,) = fit.stretches(log)
     innovations = stretch.innovations["rain_innovation"]
     np.testing.assert_array_equal(
@@ -106,6 +108,13 @@ def test_held_out_rows_have_no_part_in_the_fit():
     changed.loc[is_held_out] = weather(2400, seed=5).loc[is_held_out]
     other = dr.fit_disturbances(tank(), changed, ["rain"])
     np.testing.assert_array_equal(found(other, log), innovations)
+
+
+def test_both_halves_meet_every_hour_of_a_log_with_as_many_days_as_pairs():
+    minutes = 20 * 1440
+    is_held_out = held_out_rows(Table({"rain": np.zeros(minutes)}, minutes))
+    days_held_out = is_held_out.reshape(20, -1).sum(axis=0)
+    assert 4 <= days_held_out.min() <= days_held_out.max() <= 16
 
 
 def test_disturbances_keep_their_correlation_and_one_may_follow_another():

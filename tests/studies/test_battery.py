@@ -34,32 +34,27 @@ def test_files_as_users_save_them_give_the_same_errors(table, tmp_path):
         table[::-1].to_csv(index=False, sep="\t").replace("\n", "\n\n"),
         zoned[["actual", "time", "forecast"]].to_csv(index=False),
     ):
-        pd.testing.assert_series_equal(read(tmp_path, text), clean, check_names=False)
+        found = read(tmp_path, text)
+        pd.testing.assert_series_equal(found.tz_localize(None), clean, check_names=False, check_freq=False)
     for form in ("%d.%m.%Y %H:%M", "%m/%d/%Y %H:%M"):
         np.testing.assert_array_equal(read(tmp_path, table.to_csv(index=False, date_format=form)), clean)
         first_days = table[:200].to_csv(index=False, date_format=form)
-        with pytest.raises(ValueError, match="either order"):
-            read(tmp_path, first_days)
+        np.testing.assert_array_equal(read(tmp_path, first_days), clean[:200])
         np.testing.assert_array_equal(read(tmp_path, first_days, time_format=form), clean[:200])
-    with pytest.raises(ValueError, match="appears twice"):
-        read(tmp_path, pd.concat([table, table[:1]]).to_csv(index=False))
+    np.testing.assert_array_equal(read(tmp_path, pd.concat([table, table[:1]]).to_csv(index=False)), clean)
+    with pytest.raises(ValueError, match="twice"):
+        read(tmp_path, pd.concat([table, table[:1].assign(actual=0.0)]).to_csv(index=False))
 
 
-def test_gaps_and_blanks_create_no_innovation_and_no_episode_spans_them(table, tmp_path):
-    whole = read(tmp_path, table.to_csv(index=False))
-    fit = battery.Fit.of(whole)
-    assert (fit.memory, fit.spread) == pytest.approx((0.9, 50), rel=0.04)
+def test_episodes_replay_the_errors_from_one_hour_of_the_day_and_span_no_gap(table, tmp_path):
     table.loc[100, "actual"] = np.nan
     holed = read(tmp_path, table.drop(range(300, 340)).to_csv(index=False))
-    found, true = fit.innovations(holed).dropna(), fit.innovations(whole)
-    assert len(found) == HOURS - 1 - 2 - 41
-    np.testing.assert_allclose(found, true[found.index])
-
-    uncertainty, x0 = battery.replay(fit, holed, 24, charge=1e4)
-    idle = dr.from_policy(lambda x: 0.0, battery.problem(fit, band=200, power=800, energy=2e4))
-    errors = dr.simulate(idle, uncertainty, x0=x0, steps=24, episodes=len(x0))["controller"].states[:, :, 1]
-    windows = np.lib.stride_tricks.sliding_window_view(holed.to_numpy(), 25)
-    assert all(np.isclose(windows, episode).all(axis=1).any() for episode in errors)
+    fit = battery.fit(battery.problem(1.0, band=200, power=800, energy=2e4), holed[:1005])
+    uncertainty, x0 = battery.replay(fit, holed, holed.notna(), 24, charge=1e4)
+    idle = dr.from_policy(lambda x: 0.0, fit.problem)
+    errors = dr.simulate(idle, uncertainty, x0=x0, steps=24, episodes=len(x0))["controller"].states[:, 1:, 1]
+    days = holed[1005 % 24 : -3].to_numpy().reshape(-1, 24)
+    np.testing.assert_allclose(errors, days[np.isfinite(days).all(axis=1)], atol=1e-6)
 
 
 def test_the_design_runs_on_any_file_and_keeps_its_periods_apart(table, tmp_path):
@@ -76,8 +71,7 @@ def test_the_measured_data_shifts_between_the_seasons():
     """The data is credited in benchmarks/studies/battery.py."""
     periods = {"calibrate": "2018-06/2018-11", "run": "2018-12/2019-03,2019-10/2019-12"}
     design = dr.load_design("controllers/battery.py", data=os.environ["DRMPC_BPAT"], **periods, episodes=30)
-    fit = design.module.fit
-    assert (fit.memory, fit.spread) == pytest.approx((0.93, 54), rel=0.03)
-    assert fit.innovations(design.module.after).std() == pytest.approx(70, rel=0.03)
+    assert design.module.fit.uncertainty.row_counts["step"] > 2150
+    assert design.module.band == 200
     study = dr.simulate(design.controllers, design.uncertainty, **design.arguments)
     assert study["nominal"].violation_rate().value > 0.05 > study["tightened"].violation_rate().value

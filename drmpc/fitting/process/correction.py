@@ -21,7 +21,7 @@ from drmpc.fitting.process.terms import Sum, Term
 NO_CORRECTION = Correction(Sum(0.0, {}), Sum(0.0, {}))
 _NEWTON_STEPS = 4
 # Some term must gain this much more than its penalty, and more still if a linear plant would become nonlinear.
-_FURTHER_PENALTY = 9.0
+_FURTHER_PENALTY = 2.0
 _FURTHER_PENALTY_IF_LINEAR = 18.0
 
 

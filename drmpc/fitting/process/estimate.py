@@ -12,7 +12,7 @@ from drmpc.fitting.process.process import Channel, Process, bounded
 from drmpc.fitting.process.regression import robust_regression
 from drmpc.fitting.process.signals import Series, average_before, runs_of
 from drmpc.fitting.process.spread import fit_spread
-from drmpc.fitting.process.terms import Known, Sum, Term
+from drmpc.fitting.process.terms import Known, Sum, Term, Wave
 
 _MOST_LAGS = 33  # One more than the test of independence looks at, which reaches past a day of hourly data
 _LEAST_ROWS = 50
@@ -72,18 +72,26 @@ class _Estimation:
             return [Period(steps) for steps in structure.periods]
         periods: list[Period] = []
         for label in self._series.disturbances:
-            whitened = self._whitened(label, self._candidates.memory(label, short=True))
-            periods = find_periods(whitened, periods, structure.calendar)
-            whitened = self._whitened(label, self._candidates.mean(label, self._at(self._thinned()), periods))
-            periods = find_periods(np.abs(whitened), periods, structure.calendar)
+            periods = self._with_periods_of(label, periods)
         return periods
 
-    def _whitened(self, label: str, terms: Mapping[Term, float]) -> Array:
-        """The surprises of a mean, over a spread that follows their recent size."""
-        surprises = self._surprises(label, self._fit_mean(label, terms, None)[0])
-        rows = self._thinned()
-        spread, _ = fit_spread(surprises[rows], {}, {}, self._candidates.sizes(label))
-        return surprises / spread.over(surprises, dict(self._signals))
+    def _with_periods_of(self, label: str, earlier: list[Period]) -> list[Period]:
+        """A memory that is fitted without the cycles takes in a part of them, so a second look is sharper."""
+        calendar = self._candidates.structure.calendar
+        mean, _ = self._fit_mean(label, self._candidates.memory(label, short=True), None)
+        periods = find_periods(self._surprises(label, mean), earlier, calendar)
+
+        mean, _ = self._fit_mean(
+            label, self._candidates.mean(label, self._at(self._thinned()), periods), None
+        )
+        surprises = self._surprises(label, mean)
+        spread, _ = fit_spread(surprises[self._thinned()], {}, {}, self._candidates.sizes(label))
+        spreads = spread.over(surprises, dict(self._signals))
+        others = {term: weight for term, weight in mean.weights.items() if not isinstance(term, Wave)}
+        periods = find_periods(
+            self._surprises(label, Sum(mean.constant, others)) / spreads, earlier, calendar
+        )
+        return find_periods(np.abs(surprises) / spreads, periods, calendar)
 
     def channel(self, label: str, periods: list[Period]) -> Channel:
         """The mean is fitted with the weights 1 / spread, and the spread to the mean's surprises, in turns."""

@@ -9,7 +9,7 @@ import scipy
 
 from drmpc._shared.types import Array, Mask
 
-# What the log holds less often cannot be told from a drift, or from the rhythm of its held-out stretches.
+# What the log holds less often cannot be told from a drift.
 _LEAST_TURNS = 12
 _LEAST_CALENDAR_TURNS = 4
 MOST_HARMONICS = 12  # Enough for any shape of a day in hourly data
