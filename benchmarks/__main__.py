@@ -1,6 +1,6 @@
 """Runs all benchmarks in turn, or the named ones, each with its defaults and in a process of its own.
 
-    python -m benchmarks [NAME ...] [--do-mpc CHECKOUT] [--bpat FILE] [--wind FOLDER] [--list]
+    python -m benchmarks [NAME ...] [--do-mpc CHECKOUT] [--bpat FILE] [--wind FOLDER] [--tanks FILE] [--list]
 
 One whose outside input is not given is skipped. The exit code is 1 if any failed.
 """
@@ -17,6 +17,8 @@ OUTSIDE_INPUTS = {
     "battery": ["--bpat"],
     "do_mpc_examples": ["--do-mpc"],
     "do_mpc_tightening": ["--do-mpc"],
+    "fit_tanks": ["--tanks"],
+    "fit_wind": ["--wind"],
 }
 
 
@@ -47,12 +49,18 @@ def main(arguments=None):
         help="see benchmarks/studies/battery.py",
     )
     parser.add_argument("--wind", type=existing, help="see models/wind.py")
+    parser.add_argument("--tanks", type=existing, help="see benchmarks/fitting/fit_tanks.py")
     parser.add_argument("--list", action="store_true", help="only say what would run")
     options, known = parser.parse_args(arguments), runnable()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no benchmark {', '.join(unknown)}. Known: {', '.join(known)}")
 
-    given = {"--bpat": options.bpat, "--wind": options.wind, "--do-mpc": options.do_mpc}
+    given = {
+        "--bpat": options.bpat,
+        "--wind": options.wind,
+        "--tanks": options.tanks,
+        "--do-mpc": options.do_mpc,
+    }
     failed = []
     settings = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | os.environ
     if options.bpat:
