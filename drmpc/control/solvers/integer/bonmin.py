@@ -75,7 +75,7 @@ class BonminSearch:
     def _solve(self, first: Iterate, budget: Budget) -> Solution:
         """The optimum with fractional inputs gives the start and the units. Without one there is no plan."""
         task = first.task
-        relaxed = self._relaxed.solve(task, Start(first.w, first.substeps, conforms=True), budget)
+        relaxed = self._relaxed.solve(task, Start(_stirred(first).w, first.substeps, conforms=True), budget)
         if relaxed.status is Status.INFEASIBLE and relaxed.conclusive:
             return relaxed
         start = first
@@ -131,7 +131,7 @@ class BonminSearch:
 
 
 def _stirred(start: Iterate) -> Iterate:
-    """A point to take units from, since `start` may be at rest.
+    """A point to take units from, since `start` may be at rest, where an input is only round-off.
 
     In every other block, each integer moves by 1, and each continuous input by what moves the states as much.
     """

@@ -37,7 +37,9 @@ class Expansion(NamedTuple):
 class LinearNode(NamedTuple):
     heights: int
     values: Tape  # (w, data) -> the lines, and each of the two costs with its gradient
-    matrices: Tape  # data -> both Jacobians and both Hessians, row after row
+    nonzeros: Tape  # data -> those of both Jacobians and both Hessians
+    places: list[int]  # Of the nonzeros, where those matrices stand row after row
+    entries: int  # The size of all four
     moving_data: list[int]  # The entries of the data that the matrices depend on
 
     def expand(self, task: Task, w: Array) -> Expansion:
@@ -50,8 +52,10 @@ class LinearNode(NamedTuple):
         cost = _stage_then_terminal(values[..., lines:])
 
         moving = data[self.moving_data]
-        matrices = _at_nodes(self.matrices, data if np.ptp(moving, axis=2).any() else data[:, :, :1])
-        nodes = matrices.shape[:2]
+        nonzeros = _at_nodes(self.nonzeros, data if np.ptp(moving, axis=2).any() else data[:, :, :1])
+        nodes = nonzeros.shape[:2]
+        matrices = np.zeros((*nodes, self.entries))
+        matrices[..., self.places] = nonzeros
         dynamics, slopes, hessians = np.split(
             matrices, np.cumsum([stages.n * stages.m, lines * size]), axis=2
         )
@@ -80,7 +84,7 @@ def linear_node(stages: Stages, substeps: int) -> LinearNode | None:
     gradients = [ca.gradient(cost, y) for cost in costs]
 
     derivatives = [ca.jacobian(following, w), *(ca.jacobian(part, y) for part in (lines, *gradients))]
-    matrices = ca.veccat(*(ca.densify(matrix).T for matrix in derivatives))
+    matrices = ca.veccat(*(ca.sparsify(matrix).T for matrix in derivatives))
     everything = ca.vertcat(following, lines, *costs)
     if ca.depends_on(matrices, y) or applies(KINKS, everything, y) or not has_no_jumps(whole):
         return None
@@ -88,7 +92,9 @@ def linear_node(stages: Stages, substeps: int) -> LinearNode | None:
     return LinearNode(
         heights=heights.numel(),
         values=Tape([w, data], ca.substitute(values, heights, lifted.kinks)),
-        matrices=Tape([data], matrices),
+        nonzeros=Tape([data], concatenated(matrices.nonzeros())),
+        places=matrices.sparsity().find(),
+        entries=matrices.numel(),
         moving_data=np.flatnonzero(ca.which_depends(matrices, data, 1, False)).tolist(),
     )
 

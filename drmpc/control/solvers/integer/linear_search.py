@@ -1,5 +1,7 @@
 """Linear plants whose costs and rows are linear-quadratic apart from convex kinks: a proven optimum."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from drmpc.control.plan import Status
@@ -12,6 +14,7 @@ from drmpc.control.solvers.integer.mixed_program import Found, MixedProgram
 from drmpc.control.solvers.integer.sequences import checked, moves_near, replayed
 from drmpc.control.solvers.iterate import ROUND_OFF, Iterate
 from drmpc.control.solvers.solution import Solution
+from drmpc.control.solvers.stages import Stages
 
 _LEAST_VIOLATION = 1e-7  # Relative. A smaller one may be the round-off of HiGHS.
 _COST_TOLERANCE = 1e-6  # Relative, on how far the user's own cost may lie above the program's.
@@ -44,6 +47,20 @@ def linear_search(first: Iterate, budget: Budget) -> Solution | None:
     if end.is_feasible(ROUND_OFF, ROUND_OFF):
         return checked(end, Status.FEASIBLE, least.solver)
     return end.solution(Status.INFEASIBLE, least.solver)._replace(conclusive=True)
+
+
+def linear_feasibility(first: Iterate, budget: Budget) -> Solution | None:
+    """Whether there is a plan, for a task of which only the cost is not of this kind. The plan is just FEASIBLE."""
+    task = first.task
+    stages = task.stages
+    costless = Stages.of(stages.problem, task.policy, has_cost=False)
+    bare = replace(task, stages=costless.priced(stages.penalties, stages.shift, stages.input_floor))
+    solution = linear_search(Iterate.at(bare, first.w, first.substeps), budget)
+    if solution is None or solution.status is Status.INFEASIBLE:
+        return solution
+    if not solution.usable:
+        return None
+    return checked(Iterate.at(task, solution.w, first.substeps), Status.FEASIBLE, solution.solver)
 
 
 def _solve(program: MixedProgram, budget: Budget) -> Found:

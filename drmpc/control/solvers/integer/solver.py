@@ -3,6 +3,7 @@
 1. DAQP or HiGHS, if the plant is linear.
 2. Enumeration, if every input is an integer.
 3. Bonmin.
+4. HiGHS without the cost, if there is still no plan and only the cost is not linear.
 
 If none does, the cheapest plan that any of them found is FEASIBLE, or else the start if it meets the constraints.
 """
@@ -16,7 +17,7 @@ from drmpc.control.solvers.budget import RAN_OUT, Budget
 from drmpc.control.solvers.default import SqpSolver
 from drmpc.control.solvers.integer.bonmin import BonminSearch
 from drmpc.control.solvers.integer.enumeration import enumerate_few, enumerate_sequences
-from drmpc.control.solvers.integer.linear_search import linear_search
+from drmpc.control.solvers.integer.linear_search import linear_feasibility, linear_search
 from drmpc.control.solvers.integer.sequences import checked, moves_near, replayed
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.protocol import Start, Structure
@@ -97,6 +98,8 @@ class IntegerSolver:
         has_plan = any(solution.usable for solution in unsettled)
         if budget.allows(seconds_each=_BONMIN_SECONDS if has_plan else 0.0):
             yield self._bonmin.solve(first, budget)
+        if budget.allows() and not any(solution.usable for solution in unsettled):
+            yield linear_feasibility(first, budget)
 
 
 def _refutes(earlier: Solution, final: Solution) -> bool:
