@@ -26,7 +26,7 @@ _NEWTON_TURNS = 20
 _NEWTON_RELATIVE = 1e-7
 _NEWTON_ABSOLUTE = 1e-14
 
-_JUMPS = frozenset(
+JUMPS = frozenset(
     {
         ca.OP_SIGN,
         ca.OP_LT,
@@ -223,7 +223,7 @@ class Dynamics(Frozen):
 
 def has_no_jumps(function: ca.Function) -> bool:
     """Whether no operation can jump. A jump has a zero derivative, so derivatives alone would miss it."""
-    return not any(function.instruction_id(index) in _JUMPS for index in range(function.n_instructions()))
+    return not any(function.instruction_id(index) in JUMPS for index in range(function.n_instructions()))
 
 
 def _check_index_one(slope: ca.SX) -> None:

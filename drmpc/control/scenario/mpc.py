@@ -66,7 +66,8 @@ class ScenarioMPC(BaseController):
         time_limit: The seconds that one call of `plan` may take, recovery included. It can overrun by about
             one iteration.
         max_iterations: The iterations that one call of `plan` may take, recovery included.
-        solver: "auto" for SQP with IPOPT as its fallback, "sqp" or "ipopt".
+        solver: "auto" for SQP with IPOPT as its fallback, "sqp" or "ipopt". Integer inputs need "auto", which
+            searches with DAQP, HiGHS, enumeration or Bonmin, for at most 5 s unless `time_limit` is given.
         seed: Fixes the scenarios. With None, each new controller has others.
 
     Raises:

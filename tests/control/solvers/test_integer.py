@@ -246,3 +246,13 @@ def test_a_soft_limit_at_any_price(price):
     plan = dr.ScenarioMPC(problem).plan([1.5])
     assert (plan.status, plan.solver) == (dr.Status.SOLVED, "daqp")
     assert plan.cost == pytest.approx(costs.min())
+
+
+def test_a_rough_discretisation_does_not_make_it_infeasible():
+    model = dr.Model.continuous(
+        lambda v: {"x": v.on - v.x**2}, states=["x"], inputs=["on"], dt=0.6, integer=["on"], accuracy=1e-4
+    )
+    reached = np.tanh(0.6)  # One step of RK4 ends 0.001 short of it.
+    band = {"x": (reached - 2e-4, reached + 2e-4)}
+    problem = dr.ControlProblem(model, 1, state_bounds=band, input_bounds={"on": (0, 1)})
+    assert dr.ScenarioMPC(problem).plan([0.0]).u == [1]

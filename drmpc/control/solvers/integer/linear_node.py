@@ -14,7 +14,7 @@ from drmpc.control.solvers.epigraph import epigraph
 from drmpc.control.solvers.smoothness import KINKS, applies
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
-from drmpc.modeling.dynamics import has_no_jumps
+from drmpc.modeling.dynamics import JUMPS
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.symbols import concatenated
 from drmpc.modeling.expressions.tape import Tape
@@ -86,7 +86,7 @@ def linear_node(stages: Stages, substeps: int) -> LinearNode | None:
     derivatives = [ca.jacobian(following, w), *(ca.jacobian(part, y) for part in (lines, *gradients))]
     matrices = ca.veccat(*(ca.sparsify(matrix).T for matrix in derivatives))
     everything = ca.vertcat(following, lines, *costs)
-    if ca.depends_on(matrices, y) or applies(KINKS, everything, y) or not has_no_jumps(whole):
+    if ca.depends_on(matrices, y) or applies(KINKS | JUMPS, everything, y):
         return None
     values = ca.vertcat(lines, costs[0], gradients[0], costs[1], gradients[1])
     return LinearNode(

@@ -11,6 +11,7 @@ If none does, the cheapest plan that any of them found is FEASIBLE, or else the 
 import math
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import RAN_OUT, Budget
@@ -24,11 +25,11 @@ from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.refinement import refined
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
+from drmpc.modeling.integrators import MAX_SUBSTEPS
 
 DEFAULT_SECONDS = 5.0  # A search can take exponentially long, so it has a limit even if the user gave none.
-_KEPT_FOR_BEAM = (
-    0.2  # Of the time. Where branch and bound is cut short, a beam search often has the better plan.
-)
+# A share of the time. Where branch and bound is cut short, a beam search often has the better plan.
+_KEPT_FOR_BEAM = 0.2
 _BONMIN_SECONDS = 1.0  # It looks at the clock seldom, so with less time a plan at hand is preferred.
 _CHEAPER = 1e-6  # Relative. A plan that gains less than this is as good.
 
@@ -51,9 +52,11 @@ class IntegerSolver:
         w = start.guess(task)
         if w is None:
             w = task.constant_guess(task.last_input)
-        return refined(
-            task, w, start.substeps, lambda first: self._search(first, budget), cold=start.w is None
-        )
+        search = partial(self._search, budget=budget)
+        solution = refined(task, w, start.substeps, search, cold=start.w is None)
+        while _rests_on_rough_steps(task, solution):
+            solution = refined(task, w, 2 * solution.substeps, search, cold=False)
+        return solution
 
     def _search(self, first: Iterate, budget: Budget) -> Solution:
         deadline = budget.deadline if budget.deadline < math.inf else time.perf_counter() + DEFAULT_SECONDS
@@ -100,6 +103,13 @@ class IntegerSolver:
             yield self._bonmin.solve(first, budget)
         if budget.allows() and not any(solution.usable for solution in unsettled):
             yield linear_feasibility(first, budget)
+
+
+def _rests_on_rough_steps(task: Task, solution: Solution) -> bool:
+    """A rough discretisation can rule out the only sequence that fits, where a continuous input would adapt."""
+    model = task.stages.problem.model
+    is_rough = model.refines and solution.error > model.accuracy
+    return solution.status is Status.INFEASIBLE and is_rough and solution.substeps < MAX_SUBSTEPS
 
 
 def _refutes(earlier: Solution, final: Solution) -> bool:

@@ -1,7 +1,6 @@
 """The solver "ipopt", which is also the last resort of "auto"."""
 
 import math
-import time
 
 import numpy as np
 
@@ -29,7 +28,6 @@ _GAP_TOLERANCE = 1e-7  # Relative, on what IPOPT calls a solution.
 _ACTIVE = 1e-6  # An interior point leaves an active row up to this share of its scale inside its limit.
 _COST_TOLERANCE = 1e-7  # Relative, on how far the user's own cost may lie above that of the epigraph program.
 _MOST_LOG_RESCALING = math.log(100)  # Units that are further off cost the result its digits.
-_LEAST_SECONDS = 1e-6  # IPOPT refuses a time limit of 0.
 _FALLBACK_SECONDS = 5.0
 _FALLBACK_SECONDS_PER_SCENARIO = 0.1
 _FALLBACK_SUBSTEPS = 64  # IPOPT's program has every substep written out.
@@ -139,7 +137,7 @@ class IpoptSolver:
         if budget.iterations < math.inf:
             options["ipopt.max_iter"] = max(int(budget.iterations) - budget.used, 0)
         if budget.deadline < math.inf:
-            options["ipopt.max_wall_time"] = max(budget.deadline - time.perf_counter(), _LEAST_SECONDS)
+            options["ipopt.max_wall_time"] = budget.seconds_left()
         return options
 
 
