@@ -36,8 +36,8 @@ MUTATIONS = (
     Mutation(
         "certify on the tuning samples",
         "assurance/certifying/certifier.py",
-        "holdout.certifying(plan.step, self.coverage(plan).steps, key)",
-        "holdout.tuning(plan.step, self.coverage(plan).steps)",
+        "holdout.certifying(plan.step, self.coverage(plan).steps, key, count)",
+        "holdout.tuning(plan.step, self.coverage(plan).steps, count)",
         "The back-offs were fitted to the samples that certify them.",
     ),
     Mutation(
@@ -141,8 +141,8 @@ MUTATIONS = (
     Mutation(
         "keep the first column of the trajectories",
         "assurance/holdout/holdout.py",
-        "key = (stream, self.uncertainty.first_column(clock, steps), steps)",
-        "key = (stream, 0, steps)",
+        "key = (stream, self.uncertainty.first_column(clock, steps), steps, count)",
+        "key = (stream, 0, steps, count)",
         "Later steps are certified on the recorded disturbances of step 0.",
     ),
     Mutation(
@@ -162,9 +162,23 @@ MUTATIONS = (
     Mutation(
         "forget the earlier plans' rows",
         "assurance/certified.py",
-        "self._certified(plan, () if previous is None else previous.planning_data)",
-        "self._certified(plan, ())",
+        "self._certified(plan, previous)",
+        "self._certified(plan, None)",
         "Rows that chose the state also certify the plan from it.",
+    ),
+    Mutation(
+        "give each calibrated entry the whole delta",
+        "assurance/certifying/calibrating.py",
+        "part * delta",
+        "delta",
+        "The plan leans on whichever entry was unlucky, so that holds loses its confidence.",
+    ),
+    Mutation(
+        "ignore saturation in a calibration",
+        "assurance/certifying/calibration.py",
+        "if len(self.reached):",
+        "if False:",
+        "A feedback that saturates is certified as if it were linear.",
     ),
     Mutation(
         "drop the user's back-off",
@@ -260,15 +274,15 @@ MUTATIONS = (
     Mutation(
         "take the least stride for the joint risk",
         "risk/certificates/margin_table.py",
-        "self.independent(self.strides[chosen].max())",
-        "self.independent(self.strides[chosen].min())",
+        "samples = self.independent(self.strides[chosen].max())",
+        "samples = self.independent(self.strides[chosen].min())",
         "Overlapping windows count as independent in the joint risk.",
     ),
     Mutation(
         "leave the entries out of the joint risk",
         "risk/certificates/certificate.py",
-        "listed, delta), float(risks.max()))",
-        "listed, delta), float(risks[judged].max()))",
+        "self.evidence.joint(self.ambiguity, self.listed, self._risks)",
+        "self.evidence.joint(self.ambiguity, self.listed, self._judged_risks)",
         "A certain violation inside the dead time is missing from the joint risk.",
     ),
     Mutation(

@@ -29,7 +29,7 @@ def measure(uncertainty, episodes, steps=30):
     for seed in range(episodes):
         mpc = dr.ScenarioMPC(van_der_pol.problem(), uncertainty, scenarios=50, seed=seed)
         safe = dr.CertifiedMPC(
-            mpc, uncertainty, ambiguity=dr.MMDBall(0.01), max_risk=0.05, samples=5000, tighten=True, seed=seed
+            mpc, uncertainty, ambiguity=dr.MMDBall(0.01), max_risk=0.05, tighten=True, seed=seed
         )
         safe.plan(van_der_pol.x0)
         peers, plain = (

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from drmpc._shared import checks
 from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Json, Parameters, Values
+from drmpc.assurance.certifying.calibrator import Calibrator
 from drmpc.assurance.certifying.certifier import Certifier
 from drmpc.assurance.certifying.estimated import OnEstimate
 from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings
 from drmpc.assurance.certifying.verdict import judge
-from drmpc.assurance.holdout.holdout import most_samples
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
 from drmpc.assurance.tightening.step import TightenedStep
@@ -38,7 +38,10 @@ class CertifiedMPC(BaseController):
         uncertainty: What the certificate samples. Recorded rows that the controller plans with are held out.
         ambiguity: The shifts that are covered, such as `MMDBall(radius=0.01)`.
         max_risk: The probability of violation that is allowed at each step; one, or one per constraint.
-        samples: Rollouts for each certificate; fewer if recorded data runs out.
+        max_joint_risk: The probability that is allowed of any violation at any judged step of a plan. With it
+            `max_risk` may be left out.
+        samples: Rollouts for each certificate; fewer if recorded data runs out. By default margins with additive
+            noise are calibrated once, and others get more samples the nearer they are to their limit.
         confidence: The probability with which each bound holds. None centres the set on the samples.
         tighten: Back off from the limits and solve again until the risk is allowed. Without it the
             controller's plan is untouched. A `BackoffRule` sets the back-offs in another way.
@@ -53,7 +56,7 @@ class CertifiedMPC(BaseController):
         seed: Fixes the samples, and the split of recorded rows.
 
     Raises:
-        TypeError: If `controller` cannot plan, or is to be tightened and takes no back-off.
+        TypeError: If `controller` cannot plan, is to be tightened and takes no back-off, or neither risk is given.
         ValueError: If the problem has no constraint, a drawn name has a profile, or recorded rows are too few or
             not independent.
 
@@ -70,7 +73,7 @@ class CertifiedMPC(BaseController):
         ... )
         >>> plan = safe.plan([0.0])
         >>> print(plan.verdict, plan.u.round(1))
-        met [0.7]
+        met [0.8]
     """
 
     def __init__(
@@ -79,8 +82,9 @@ class CertifiedMPC(BaseController):
         uncertainty: Uncertainty,
         *,
         ambiguity: AmbiguitySet,
-        max_risk: float | Mapping[str, float],
-        samples: int = 5000,
+        max_risk: float | Mapping[str, float] | None = None,
+        max_joint_risk: float | None = None,
+        samples: int | None = None,
         confidence: float | None = 0.95,
         tighten: bool | BackoffRule = False,
         scope: str | None = None,
@@ -97,14 +101,17 @@ class CertifiedMPC(BaseController):
             )
         if tighten and not inner.takes_backoff:
             raise TypeError("tighten needs a controller whose plan() takes backoff=, a (row, horizon) array")
-        requirement = read_requirement(problem, uncertainty, ambiguity, max_risk, confidence, support, space)
+        requirement = read_requirement(
+            problem, uncertainty, ambiguity, max_risk, confidence, support, space, max_joint_risk
+        )
         checks.known_names("scope", [scope or "plan"], ["plan", "first_step"])
 
         self.controller = controller
         self.uncertainty = uncertainty
         self.ambiguity = ambiguity
         self.max_risk = FrozenDict(max_risk) if isinstance(max_risk, Mapping) else max_risk
-        self.samples = checks.count("samples", samples, least=LEAST_SAMPLES, most=most_samples(problem))
+        self.max_joint_risk = max_joint_risk
+        self.samples = None if samples is None else checks.count("samples", samples, least=LEAST_SAMPLES)
         self.confidence = confidence
         self.tighten = tighten
         self.scope = scope
@@ -120,14 +127,23 @@ class CertifiedMPC(BaseController):
         self._inner = inner
         self._rule = tighten if isinstance(tighten, BackoffRule) else QuantileBackoff()
         self._certifier = Certifier(
-            problem, uncertainty, requirement, scope=scope, samples=self.samples, seed=self.seed
+            problem,
+            uncertainty,
+            requirement,
+            scope=scope,
+            samples=self.samples,
+            seed=self.seed,
+            tightened=bool(tighten),
         )
+        self._calibrator = Calibrator(self._certifier)
         self.planning_data = self._expected_data()
         self._freeze()
 
     def _expected_data(self) -> PlanningData:
         """Splits the recorded rows, so that too few are refused at once."""
         known = self._inner.planning_data
+        if self.tighten and isinstance(self._rule, QuantileBackoff) and self._calibrator.may_use_rows:
+            return known  # Only a plan tells whether the rows are split.
         tuning = bool(self.tighten) and not self._rule.on_scenarios
         holdout = self._certifier.holdout(known, tuning=tuning)
         return (*known, holdout.tuning_data) if self.tighten else known
@@ -147,6 +163,7 @@ class CertifiedMPC(BaseController):
     def settings(self) -> dict[str, Json]:
         """What the record of a study or an audit says of it."""
         own: dict[str, Json] = {
+            "max_joint_risk": self._certifier.requirement.max_joint_risk,
             "samples": self.samples,
             "confidence": self._certifier.requirement.confidence,
             "tighten": text(self.tighten) if isinstance(self.tighten, BackoffRule) else bool(self.tighten),
@@ -161,7 +178,9 @@ class CertifiedMPC(BaseController):
         return super().settings() | shared | {name: value for name, value in own.items() if value is not None}
 
     def __repr__(self) -> str:
-        options = f"{self.ambiguity!r}, max_risk={self.max_risk}, tighten={self.tighten}"
+        risks = {"max_risk": self.max_risk, "max_joint_risk": self.max_joint_risk}
+        given = ", ".join(f"{name}={risk}" for name, risk in risks.items() if risk is not None)
+        options = f"{self.ambiguity!r}, {given}, tighten={self.tighten}"
         return f"CertifiedMPC({self.controller!r}, {options})"
 
     def plan(
@@ -191,12 +210,13 @@ class CertifiedMPC(BaseController):
         error = read_state_error(self.problem.model, covariance, parameters)
         inner = self._inner if error is None else OnEstimate(self._inner, error)
         if self.tighten:
-            step = TightenedStep(inner, self._certifier, self._rule, self.max_rounds, previous)
+            step = TightenedStep(
+                inner, self._certifier, self._calibrator, self._rule, self.max_rounds, previous
+            )
             plan = step.plan(x, parameters, self.problem.backoff_array(backoff))
         else:
             plan = inner.plan(x, previous=previous, parameters=parameters, backoff=backoff)
-            # The state follows from earlier plans, so what those rest on is held out too.
-            plan = self._certified(plan, () if previous is None else previous.planning_data)
+            plan = self._certified(plan, previous)
         declare(plan.planning_data)
         return plan
 
@@ -209,7 +229,7 @@ class CertifiedMPC(BaseController):
         Raises:
             SolverError: If its solve failed.
         """
-        return self._certifier.certify(plan)
+        return self._certifier.certify(plan, calibrated=self._calibrator.place(plan) if plan.solved else None)
 
     def covering_radius(self, plan: Plan, shifted: Uncertainty, *, confidence: float | None = None) -> float:
         """The radius that covers a change of the uncertainty, as the margins of a plan feel it.
@@ -224,9 +244,16 @@ class CertifiedMPC(BaseController):
         other = self.replace(uncertainty=shifted, tighten=False)
         return self._certifier.covering_radius(plan, other._certifier, confidence)
 
-    def _certified(self, plan: Plan, earlier_data: PlanningData) -> Plan:
-        plan = replace(plan, planning_data=merged(plan.planning_data, earlier_data))
-        certificate = self.certify(plan) if plan.solved else None
-        recovery = None if plan.recovery is None else self._certified(plan.recovery, plan.planning_data)
+    def _certified(self, plan: Plan, earlier: Plan | None) -> Plan:
+        if (
+            earlier is not None
+        ):  # The state follows from earlier plans, so what those rest on is held out too.
+            plan = replace(plan, planning_data=merged(plan.planning_data, earlier.planning_data))
+        certificate = None
+        if plan.solved:
+            certificate = self._certifier.certify(
+                plan, calibrated=self._calibrator.place(plan, other=earlier)
+            )
+        recovery = None if plan.recovery is None else self._certified(plan.recovery, plan)
         judged = judge(plan, certificate, verdict.EXCEEDED)
         return replace(plan, certificate=certificate, verdict=judged, recovery=recovery)

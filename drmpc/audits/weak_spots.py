@@ -1,5 +1,6 @@
 """Where a certificate is weakest, and one record for each place that was audited."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +35,20 @@ def weak_spot(certificate: Certificate) -> Spot:
     """The highest risk as a share of what is allowed; or, if every risk is just the floor, the least room."""
     name, step, risk = certificate.worst
     any_violation = np.concatenate(list(certificate.empirical.values()))[certificate.judged].any()
-    if any_violation or not certificate.holds or risk > _ABOVE_FLOOR * certificate.floor:
+    if any_violation or not certificate.holds or _is_above_floor(certificate):
         joint_share = certificate.joint / (certificate.max_joint_risk or np.inf)
         return Spot(name, step, risk, rank=(max(risk / certificate.allowed[name], joint_share), 0.0))
     return _least_room(certificate)
+
+
+def _is_above_floor(certificate: Certificate) -> bool:
+    """Both come from one table. The certificate's own floor may count on more samples than a far entry gets."""
+    entries = replace(certificate.entries, planned=None)
+    judged = certificate.listed[certificate.judged]
+    risks = entries.bounds(certificate.ambiguity, judged, np.zeros(len(judged)), certificate.delta).risk
+    return bool(
+        risks.max() > _ABOVE_FLOOR * entries.floors(certificate.ambiguity, judged, certificate.delta).max()
+    )
 
 
 def _least_room(certificate: Certificate) -> Spot:

@@ -73,7 +73,7 @@ class CertificateLog:
 
     def _note_requirement(self, certificate: Certificate) -> None:
         asked = certificate.requirement
-        draws = certificate.entries.draws
+        draws = certificate.evidence.draws
         facts = PlanFacts(
             max_risk={} if self._states_risk else asked.allowed,
             ambiguities=frozenset([text(asked.ambiguity)]),

@@ -218,7 +218,7 @@ def test_the_radius_that_covers_a_shift_of_the_uncertainty():
         ({"max_risk": 5}, "max_risk"),
         ({"max_risk": {"wal": 0.05}}, "Did you mean 'wall'"),
         ({"ambiguity": 0.01}, "ambiguity must be"),
-        ({"samples": 10**9}, "samples is limited"),
+        ({"samples": 10**12}, "samples is limited"),
         ({"scope": "first"}, "first_step"),
         ({"uncertainty": dr.Uncertainty(per_step={"ww": stats.norm()})}, "Did you mean 'w'"),
         ({"uncertainty": None}, "uncertainty must be"),

@@ -60,7 +60,12 @@ def test_each_attempt_pays_its_share_of_the_confidence():
         violations = round(plan.certificate.empirical["wall"][0] * 5000)
         return stats.binom.cdf(violations, 5000, plan.certificate.risk["wall"][0])
 
-    ask = {"controller": dr.ScenarioMPC(problem(1)), "ambiguity": dr.KLBall(0.0), "confidence": 0.8}
+    ask = {
+        "controller": dr.ScenarioMPC(problem(1)),
+        "ambiguity": dr.KLBall(0.0),
+        "confidence": 0.8,
+        "samples": 5000,
+    }
     assert delta(certified(**ask, tighten=False).plan([0.0])) == pytest.approx(0.2)
     assert delta(certified(**ask).plan([0.0])) == pytest.approx(0.9 * 0.2)
     retried = certified(uncertainty=dr.Uncertainty(per_step={"w": mild_when_tuning}), **ask).plan([0.0])
@@ -77,7 +82,7 @@ def test_a_support_that_rollouts_leave_is_dropped_on_that_side(support):
 
 
 def test_a_refuted_support_does_not_hide_the_floor():
-    safe = certified(dr.ScenarioMPC(problem(1)), tighten=False, support=dr.Box(-10, -0.3))
+    safe = certified(dr.ScenarioMPC(problem(1)), tighten=False, support=dr.Box(-10, -0.3), samples=5000)
     assert safe.plan([0.0], backoff={"wall": 0.9}).certificate.risk["wall"][0] == pytest.approx(
         1 - 0.05 ** (1 / 5000)
     )

@@ -2,33 +2,38 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.cache import Cache
+from drmpc._shared.types import Indices
+from drmpc.assurance.certifying.calibration import CalibratedPlan
 from drmpc.assurance.certifying.coverage import Coverage
 from drmpc.assurance.certifying.estimated import check_estimated, estimated_constants, with_state_error
 from drmpc.assurance.certifying.forecasts import check_known_values, check_profiles
 from drmpc.assurance.certifying.margins import MarginReader
+from drmpc.assurance.certifying.notes import ON_ALL_ROWS, on_plan, on_samples
+from drmpc.assurance.certifying.on_demand import PartlyCalibrated, Peaks
 from drmpc.assurance.certifying.on_state import StateSpace
+from drmpc.assurance.certifying.sample_sizes import SampleSizes, calibration_size
 from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
 from drmpc.control.planning_data import Ledger, Look, PlanningData, declare_look
 from drmpc.modeling import ControlProblem, Rollout, Uncertainty
-from drmpc.modeling.peaks import peaks_and_errors
-from drmpc.risk.certificates.certificate import Certificate, Selection
+from drmpc.risk.certificates.certificate import Certificate
+from drmpc.risk.certificates.evidence import Figures, KeptSamples, RedrawnSamples
 from drmpc.risk.certificates.margin_table import MarginTable
-from drmpc.risk.certificates.requirement import Requirement
+from drmpc.risk.certificates.requirement import SCOPES, Requirement
+from drmpc.risk.certificates.sequential import sequential_figures
 from drmpc.risk.worst_case.radius import covering_radius
 
 # One controller needs two or three of each. A wrapper that switches, and trajectories that end, need more.
 _KEPT = 64
 _ATTEMPTS_PER_DEPTH = 1_000  # More than any certifier makes, so each depth has streams of its own.
-_INSTANTS = 10  # Inside each step, for the risk between the sampling instants
 _LATE_ROWS = (
     "on some samples the policy asks a controller that plans with recorded rows, but not on its undisturbed path, "
     "so those rows could not be held out. Let the policy ask that controller on every call, or certify on a "
@@ -52,8 +57,9 @@ class Certifier:
         uncertainty: What is sampled.
         requirement: What the certificates must show.
         scope: "plan" or "first_step". None leaves it to each plan.
-        samples: Rollouts for each certificate.
+        samples: Rollouts for each certificate. None takes as many as it needs.
         seed: Fixes all draws.
+        tightened: Whether the plans are.
 
     Raises:
         ValueError: If recorded rows are not independent, or a drawn name has a profile.
@@ -66,8 +72,9 @@ class Certifier:
         requirement: Requirement,
         *,
         scope: str | None,
-        samples: int,
+        samples: int | None,
         seed: int,
+        tightened: bool = False,
     ) -> None:
         self.problem = problem
         self.uncertainty = uncertainty
@@ -75,10 +82,12 @@ class Certifier:
         self.scope = scope
         self.samples = samples
         self.seed = seed
+        self.sizes = SampleSizes.choose(problem, uncertainty, requirement, samples, tightened=tightened)
         self._states = StateSpace(problem, uncertainty, requirement) if requirement.space == "state" else None
         check_profiles(problem, uncertainty)
         check_independent(uncertainty)
         self._margins = MarginReader(requirement, uncertainty)
+        self._requirements = {scope: replace(requirement, scope=scope) for scope in SCOPES}
         self._coverages: Cache[tuple[object, ...], Coverage] = Cache(_KEPT)
         self._holdouts: Cache[tuple[object, ...], Holdout] = Cache(_KEPT)
 
@@ -100,12 +109,30 @@ class Certifier:
                 self.uncertainty,
                 self.problem,
                 planning_data,
-                samples=self.samples,
+                samples=self.sizes.usual,
                 seed=self.seed,
                 tuning=tuning,
                 also_used=(*also_used, *self._margins.set_aside),
             ),
         )
+
+    @cached_property
+    def all_rows(self) -> Holdout:
+        """The samples of a calibration. It covers plans that rest on them, so it holds out none of a controller's."""
+        size = calibration_size(self.problem, self.uncertainty, self.requirement, self.problem.horizon)
+        return Holdout(
+            self.uncertainty,
+            self.problem,
+            (),
+            samples=size or self.sizes.usual,
+            seed=self.seed,
+            tuning=False,
+            also_used=self._margins.set_aside,
+        )
+
+    def rests_on_all_rows(self, planning_data: PlanningData) -> bool:
+        """Whether a calibration on the recorded rows is part of `planning_data`."""
+        return self.all_rows.certifying_data in planning_data
 
     def observe(self, plan: Plan, samples: SampleSet) -> Observation:
         """The plan's margins on `samples`, which cover the steps of its `coverage`."""
@@ -125,12 +152,23 @@ class Certifier:
             entries = self._states.entries(entries, plan, rollout)
         return Observation(entries, rollout, self.coverage(plan))
 
-    def _fresh_samples(self, plan: Plan, holdout: Holdout, attempt: int) -> SampleSet:
-        key = (zlib.crc32(plan.x.tobytes()), attempt + _ATTEMPTS_PER_DEPTH * plan.certificate_depth)
-        return with_state_error(plan, holdout.certifying(plan.step, self.coverage(plan).steps, key))
+    def _fresh_samples(self, plan: Plan, holdout: Holdout, attempt: int, chunk: int, count: int) -> SampleSet:
+        key = [zlib.crc32(plan.x.tobytes()), attempt + _ATTEMPTS_PER_DEPTH * plan.certificate_depth]
+        if chunk:
+            key.append(chunk)
+        return with_state_error(plan, holdout.certifying(plan.step, self.coverage(plan).steps, key, count))
+
+    def _table(self, plan: Plan, holdout: Holdout, attempt: int, chunk: int, count: int) -> MarginTable:
+        entries = self.observe(plan, self._fresh_samples(plan, holdout, attempt, chunk, count)).entries
+        return self.sizes.marked(entries)
 
     def certify(
-        self, plan: Plan, holdout: Holdout | None = None, attempt: int = 0, share: float = 1.0
+        self,
+        plan: Plan,
+        holdout: Holdout | None = None,
+        attempt: int = 0,
+        share: float = 1.0,
+        calibrated: CalibratedPlan | None = None,
     ) -> Certificate:
         """The certificate of a plan that has inputs.
 
@@ -138,50 +176,83 @@ class Certifier:
             plan: The plan.
             holdout: Samples that had no part in it. By default all that its `planning_data` leaves.
             attempt: Numbers the certificates of one step, each of which gets new samples.
-            share: This attempt's part of delta, the allowed chance of a false bound.
+            share: This attempt's part of delta, the allowed chance of a false bound, or of what a calibration leaves.
+            calibrated: Its figures by calibration, if it has any.
         """
+        coverage = self.coverage(plan)
+        layout = coverage.layout
+        requirement = self._requirements[self.scope or plan.scope]
+        notes = on_plan(plan, coverage, requirement.scope, self.uncertainty)
+        if calibrated is not None and calibrated.evidence is not None:
+            declare_look(Look(calibrated.calibration.rows, plan.certificate_depth))
+            figures = calibrated.figures.take(layout.listed)
+            return Certificate.of(
+                figures, calibrated.evidence, layout, requirement, notes=[*notes, ON_ALL_ROWS]
+            )
+
         holdout = holdout or self.holdout(plan.planning_data, tuning=False)
         declare_look(Look(holdout.certifying_data, plan.certificate_depth))
-        draw = partial(self._fresh_samples, plan, holdout, attempt)
-        entries, _, coverage = self.observe(plan, draw())
-        requirement = replace(self.requirement, scope=self.scope or plan.scope)
+        table = partial(self._table, plan, holdout, attempt)
+        later = partial(table, 0, self.sizes.usual)
         delta = None if requirement.delta is None else share * requirement.delta
-        is_continuous = plan.problem.model.method != "discrete"
-        return Certificate.assess(
-            entries,
-            coverage.labels,
-            requirement,
-            delta,
-            Selection(coverage.listed.ravel(), coverage.judged.ravel(), coverage.first.ravel()),
-            notes=self._notes(plan, entries, coverage),
-            peaks=_Peaks(self._margins, plan, draw) if is_continuous else None,
-        )
+        peaks = None
+        if plan.problem.model.method != "discrete":
+            draw = partial(self._fresh_samples, plan, holdout, attempt, 0, self.sizes.usual)
+            peaks = Peaks(self._margins, plan, draw)
+        if calibrated is not None:
+            figures = self._completed(calibrated, table, coverage, delta)
+            evidence = PartlyCalibrated(later, calibrated.calibration.draws, delta, calibrated)
+            return Certificate.of(figures, evidence, layout, requirement, notes=notes, peaks=peaks)
 
-    def _notes(self, plan: Plan, entries: MarginTable, coverage: Coverage) -> list[str]:
-        problem = plan.problem
-        steps = coverage.steps
-        notes = list(plan.notes)
-        if absent := [row for row, at in zip(problem.rows, coverage.judged, strict=True) if not at.any()]:
-            notes.append(f"Not imposed at these steps, and so not certified: {', '.join(absent)}.")
-        if (self.scope or plan.scope) == "plan" and steps < problem.horizon:
-            notes.append(
-                f"The recorded trajectories end after {steps} steps, so later ones are not certified."
+        first = table(0, self.sizes.first)
+        figures = self._sampled_figures(first, table, coverage, layout.listed, delta)
+        notes += on_samples(first, coverage, requirement)
+        certificate = Certificate.of(
+            figures, KeptSamples(first, delta), layout, requirement, notes=notes, peaks=peaks
+        )
+        if plan.replay is not None:  # Such a policy may draw numbers of its own, or change later.
+            return certificate
+        return certificate.with_evidence(RedrawnSamples(later, first.draws, delta))
+
+    def _completed(
+        self,
+        calibrated: CalibratedPlan,
+        table: Callable[[int, int], MarginTable],
+        coverage: Coverage,
+        delta: float | None,
+    ) -> Figures:
+        """The figures of a calibration, and sampled ones for the entries that it leaves."""
+        assert delta is not None
+        listed = coverage.layout.listed
+        figures = calibrated.figures
+        left = listed[~calibrated.covered[listed]]
+        if len(left):
+            own_delta = (1 - calibrated.calibration.share) * delta
+            figures.put(
+                left, self._sampled_figures(table(0, self.sizes.first), table, coverage, left, own_delta)
             )
-        if not np.array_equal(entries.ends, self.requirement.ends(dict.fromkeys(problem.rows, steps))):
-            notes.append("Rollouts left the given support, so it was widened to infinity on that side.")
-        if plan.state_error is not None:
-            notes.append(
-                "The error of the state is one draw, taken as it was given. A shift that lasts, or noise that is not "
-                "normal, changes a filter's true error, and that is not covered."
-            )
-        if entries.certain.all():
-            notes.append("Nothing uncertain reaches any constraint, so each risk is 0 or 1.")
-        if lasting := dict.fromkeys((*self.uncertainty.lasting, *estimated_constants(plan))):
-            notes.append(
-                f"The figures take {', '.join(lasting)} as drawn anew for this plan. A running loop keeps meeting "
-                "the same draw, so they do not add up to its rate: certify its episodes with dr.audit."
-            )
-        return notes
+        return figures.take(listed)
+
+    def _sampled_figures(
+        self,
+        first: MarginTable,
+        more: Callable[[int, int], MarginTable],
+        coverage: Coverage,
+        chosen: Indices,
+        delta: float | None,
+    ) -> Figures:
+        requirement = self.requirement
+        looks = self.sizes.looks
+        if looks is None or delta is None:
+            return Figures.of(first, requirement.ambiguity, chosen, delta)
+        allowed = np.array([requirement.allowed[row] for row in coverage.labels])[chosen // coverage.steps]
+        joint = None
+        if requirement.max_joint_risk is not None:
+            joint = (np.flatnonzero(coverage.judged), requirement.max_joint_risk)
+            allowed = np.minimum(allowed, requirement.max_joint_risk)
+        elif not looks.are_optional:
+            joint = (chosen, 1.0)
+        return sequential_figures(first, more, requirement.ambiguity, chosen, allowed, looks, delta, joint)
 
     def covering_radius(self, plan: Plan, shifted: "Certifier", confidence: float | None) -> float:
         """The largest radius, over the entries, that covers the margins of `plan` under `shifted`."""
@@ -196,19 +267,7 @@ class Certifier:
         return max(radii, default=0.0)
 
     def _sampled(self, plan: Plan, attempt: int) -> MarginTable:
-        holdout = self.holdout(plan.planning_data, tuning=False)
-        return self.observe(plan, self._fresh_samples(plan, holdout, attempt)).entries
-
-
-@dataclass(frozen=True)
-class _Peaks:
-    """The largest margins within each step. They cost ten rollouts, so they are sampled only when asked for."""
-
-    margins: MarginReader
-    plan: Plan
-    draw: Callable[[], SampleSet]
-
-    def __call__(self) -> MarginTable:
-        samples = self.draw()
-        rollout = self.plan.rollout(samples.draws, steps=samples.draws.steps)
-        return self.margins.read(self.plan, samples, *peaks_and_errors(rollout, _INSTANTS), whole_steps=True)
+        # A distance between two samples bounds no risk, so it may use rows that the plan rests on.
+        is_spent = self.rests_on_all_rows(plan.planning_data) and self.uncertainty.row_counts
+        holdout = self.all_rows if is_spent else self.holdout(plan.planning_data, tuning=False)
+        return self._table(plan, holdout, attempt, 0, self.sizes.usual)

@@ -1,11 +1,13 @@
 """Which entries of a plan a certificate lists, and which of them it judges."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from drmpc._shared.types import Indices, Mask
 from drmpc.modeling import ControlProblem
+from drmpc.risk.certificates.layout import Layout, Selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,16 @@ class Coverage:
     def steps(self) -> int:
         """How many steps are replayed."""
         return self.listed.shape[1]
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The same, as a certificate needs it."""
+        return Layout(self.labels, Selection(self.listed.ravel(), self.judged.ravel(), self.first.ravel()))
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """The rows that are judged at no step."""
+        return [row for row, at in zip(self.labels, self.judged, strict=True) if not at.any()]
 
     @classmethod
     def of(cls, problem: ControlProblem, scope: str, most_steps: int) -> "Coverage":

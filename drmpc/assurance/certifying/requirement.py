@@ -29,10 +29,11 @@ def read_requirement(
     problem: ControlProblem,
     uncertainty: Uncertainty,
     ambiguity: AmbiguitySet,
-    max_risk: float | Mapping[str, float],
+    max_risk: float | Mapping[str, float] | None,
     confidence: float | None,
     support: Box | Mapping[str, Box] | None = None,
     space: str | None = None,
+    max_joint_risk: float | None = None,
 ) -> Requirement:
     """The checked arguments of a certificate, which are those of `CertifiedMPC`."""
     if not isinstance(uncertainty, Uncertainty):
@@ -42,9 +43,16 @@ def read_requirement(
     checks.known_names("initial_state", uncertainty.initial_state, problem.model.states)
     if not problem.enforced.any():
         raise ValueError("the problem has no constraint to certify; add one with constraints=")
-    allowed = by_row(problem, "max_risk", max_risk)
+    allowed = None if max_risk is None else by_row(problem, "max_risk", max_risk)
     supports = None if support is None else by_row(problem, "support", support)
-    requirement = Requirement.read(problem.rows, ambiguity, allowed, confidence, supports, "plan")
+    requirement = Requirement.read(
+        problem.rows, ambiguity, allowed, confidence, supports, "plan", max_joint_risk
+    )
+    sizes = requirement.ambiguity.shift_sizes
+    if sizes is not None:
+        checks.known_names(
+            "the sizes of a ShiftSet", sizes.names, [*problem.model.parameters, *problem.model.states]
+        )
     return replace(requirement, space=_read_space(space, requirement.ambiguity))
 
 

@@ -37,17 +37,25 @@ def judge(plan: Plan, certificate: Certificate | None, obstacle: str, refusal: s
         return Verdict(MET, partial(_caveats, certificate))
     if certificate.is_under_floor:
         return Verdict(FLOOR, partial(_floor_advice, certificate))
-    name, step, risk = certificate.worst
-    fact = (
-        f"the risk of {name!r} at step {step} is up to {percent(risk)}, and "
-        f"{percent(certificate.allowed[name])} is allowed."
-    )
+    fact = _excess(certificate)
     if plan.is_recovery:
         return Verdict(INFEASIBLE, f"{fact} {_RECOVERING}")
     if not exceeds_within_control(plan, certificate):
         return Verdict(EXCEEDED, f"{fact} {_BEYOND_CONTROL}")
     kind = OUT_OF_ROUNDS if obstacle == MET else obstacle
     return Verdict(kind, f"{fact} {_ADVICE[obstacle].format(refusal=refusal)}")
+
+
+def _excess(certificate: Certificate) -> str:
+    if certificate.max_joint_risk is not None and not certificate.exceeded:
+        subject = "any violation"
+        risk = certificate.joint
+        allowed = certificate.max_joint_risk
+    else:
+        name, step, risk = certificate.worst
+        subject = f"{name!r} at step {step}"
+        allowed = certificate.allowed[name]
+    return f"the risk of {subject} is up to {percent(risk)}, and {percent(allowed)} is allowed."
 
 
 def exceeds_within_control(plan: Plan, certificate: Certificate) -> bool:
@@ -57,7 +65,7 @@ def exceeds_within_control(plan: Plan, certificate: Certificate) -> bool:
         row = problem.rows.index(name)
         if problem.controllable[row, np.asarray(steps) - problem.offsets[row]].any():
             return True
-    return False
+    return certificate.joint_exceeded and not certificate.exceeded
 
 
 def _caveats(certificate: Certificate) -> str:

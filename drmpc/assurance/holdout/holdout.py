@@ -17,6 +17,7 @@ from drmpc.risk.certificates.requirement import MOST_MARGINS
 # Random streams that no controller's seed shares
 _TUNING_STREAM = 7_000_002
 _CERTIFYING_STREAM = 7_000_003
+_CALIBRATING_STREAM = 7_000_005
 _KEPT_SETS = 4  # Those that tune and those that certify, for this step and the one before
 
 
@@ -80,7 +81,7 @@ class Holdout:
             uncertainty, planning_data, seed=seed, tuning=tuning, also_used=also_used
         )
         self._stream = [seed, len(planning_data)]
-        self._kept: Cache[tuple[int, int, int], SampleSet] = Cache(_KEPT_SETS)
+        self._kept: Cache[tuple[int | None, ...], SampleSet] = Cache(_KEPT_SETS)
 
     @cached_property
     def tuning_data(self) -> UsedRows:
@@ -92,23 +93,36 @@ class Holdout:
         """What a plan would rest on if it were chosen by its certificate."""
         return UsedRows(self.uncertainty, self._rows.certifying)
 
-    def tuning(self, clock: int, steps: int) -> SampleSet:
+    def tuning(self, clock: int, steps: int, count: int | None = None) -> SampleSet:
         """Samples of `steps` steps from `clock` on. They stay the same, so back-offs move only when the plan does."""
-        return self._lasting(self._rows.tuning, _TUNING_STREAM, clock, steps)
+        return self._lasting(self._rows.tuning, _TUNING_STREAM, clock, steps, count)
 
-    def certifying(self, clock: int, steps: int, key: Sequence[int] = ()) -> SampleSet:
-        """Likewise, new for each `clock` and `key`. Recorded rows are always the same: no plan depends on them."""
+    def certifying(
+        self, clock: int, steps: int, key: Sequence[int] = (), count: int | None = None
+    ) -> SampleSet:
+        """Likewise, new for each `clock` and `key`, and `count` of them if it is given.
+
+        Recorded rows are always the same, and as many: no plan depends on them.
+        """
         if self._rows.certifying:
             return self._lasting(self._rows.certifying, _CERTIFYING_STREAM, clock, steps)
-        return self._draw({}, [_CERTIFYING_STREAM, clock, *key], clock, steps)
+        return self._draw({}, [_CERTIFYING_STREAM, clock, *key], clock, steps, count)
 
-    def _lasting(self, free: Mapping[str, Indices], stream: int, clock: int, steps: int) -> SampleSet:
-        key = (stream, self.uncertainty.first_column(clock, steps), steps)
-        return self._kept.get(key, lambda: self._draw(free, [stream], clock, steps))
+    def calibrating(self, steps: int, count: int, chunk: int) -> SampleSet:
+        """One chunk of a calibration, where nothing is recorded."""
+        return self._draw({}, [_CALIBRATING_STREAM, chunk], 0, steps, count)
 
-    def _draw(self, free: Mapping[str, Indices], key: list[int], clock: int, steps: int) -> SampleSet:
+    def _lasting(
+        self, free: Mapping[str, Indices], stream: int, clock: int, steps: int, count: int | None = None
+    ) -> SampleSet:
+        key = (stream, self.uncertainty.first_column(clock, steps), steps, count)
+        return self._kept.get(key, lambda: self._draw(free, [stream], clock, steps, count))
+
+    def _draw(
+        self, free: Mapping[str, Indices], key: list[int], clock: int, steps: int, count: int | None = None
+    ) -> SampleSet:
         self._rows.check_enough(steps)
-        count, spacing = self._layout(free, steps)
+        count, spacing = self._layout(free, steps) if count is None else (count, steps)
         rows = {}
         if SCENARIO in free:
             rows[SCENARIO] = free[SCENARIO][:count]

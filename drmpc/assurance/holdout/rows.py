@@ -12,6 +12,10 @@ from drmpc.modeling.recorded import STEP
 from drmpc.risk.statistics.independence import is_sorted
 
 LEAST_SAMPLES = 10  # Fewer give no bound worth stating.
+LEAVE_ROWS = (
+    "A tightened CertifiedMPC calibrates on every row if it can. With samples=5000 it leaves half of them, or give it "
+    "only a part with uncertainty.take(...)"
+)
 _SPLITTING_STREAM = 7_000_001  # No controller's seed shares it.
 _STRETCHES = 40  # Enough to mix the seasons of a record, and few enough to leave long stretches
 
@@ -40,10 +44,13 @@ class RowSplit:
             parts = [self.certifying[kind], self.tuning[kind]] if self.is_halved else [self.certifying[kind]]
             needed = LEAST_SAMPLES * (steps if kind == STEP else 1)
             if min(map(len, parts)) < needed:
+                is_spent = not len(self.certifying[kind])
+                further = f". {LEAVE_ROWS}" if is_spent else ""
+                used = total if is_spent else total - sum(map(len, parts))
                 raise ValueError(
                     f"the recorded data has {total} rows and the controller plans with "
-                    f"{total - sum(map(len, parts))} of them, but certifying needs at least {needed * len(parts)} "
-                    "others, and hundreds to be useful. Use fewer scenarios, or record more"
+                    f"{used} of them, but certifying needs at least {needed * len(parts)} "
+                    f"others, and hundreds to be useful. Use fewer scenarios, or record more{further}"
                 )
 
 

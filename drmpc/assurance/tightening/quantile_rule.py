@@ -22,6 +22,9 @@ floor R falls about as a normal tail does, ln(R − F) ≈ constant − 2.3 s/σ
 towards a target just under the aim. A step that leaves the bracket is replaced by bisection. All entries are
 searched together, since one call bounds many of them much faster than many calls do.
 
+The samples may be too few to show α, where the certificate will stream many more. Then s is found for two larger
+risks and carried on in a straight line against ln α, as for an exponential tail.
+
 Nothing here has to be right for a certificate to be true. A poor search costs only back-off or a verdict.
 """
 
@@ -31,12 +34,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from drmpc._shared.types import Array, Indices, Mask
-from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.margin_table import MarginTable, aim_above
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
 
-_ABOVE_FLOOR = 0.1  # The aim stays this share above the floor.
 _NEAR = 0.93  # A risk between this share of the aim and the aim ends the search.
+_NEARER = 0.97  # The same, where the certificate can draw more samples and so tell the difference
 _NEAR_FLOOR = 3.0  # Close to the floor, that band is measured on this many times the aim's height above it.
 _NARROW = 0.04  # So does a bracket this wide, in standard deviations.
 _TAIL_SLOPE = 2.3  # Of the logarithm of a normal tail, per standard deviation, where a few percent remain
@@ -47,6 +50,8 @@ _COLD_START = 2.6  # Standard deviations above the mean at which a first search 
 _UNDER_SAMPLES = 0.1  # The first bracket starts this many standard deviations under the least margin.
 _REMEASURE_AT = 2  # After so many misses the margins have changed their shape, so the floor may have too.
 _MOST_TRIES = 25
+_LEAST_VIOLATIONS = 20  # Samples that hold fewer at a risk do not show its quantile.
+_DECADE = 10
 _TINY = 1e-300  # Keeps a unit of length positive.
 
 
@@ -91,6 +96,24 @@ def needed_shifts(
     Returns:
         The shift s of each entry, and what the next search should know.
     """
+    shown = np.maximum(allowed, _LEAST_VIOLATIONS / entries.counts)
+    if entries.planned is None or np.array_equal(shown, allowed):
+        return _searched_shifts(entries, wanted, requirement, allowed, caution, known)
+    shifts, found = _searched_shifts(entries, wanted, requirement, shown, caution, known)
+    nearer, _ = _searched_shifts(entries, wanted, requirement, _DECADE * shown, caution, None)
+    decades = np.log10(shown / allowed)
+    shifts[wanted] += decades[wanted] * np.maximum(shifts[wanted] - nearer[wanted], 0)
+    return shifts, found
+
+
+def _searched_shifts(
+    entries: MarginTable,
+    wanted: Mask,
+    requirement: Requirement,
+    allowed: Array,
+    caution: float,
+    known: Quantiles | None,
+) -> tuple[Array, Quantiles]:
     delta = requirement.delta
     if delta is None:
         allowed = np.maximum(allowed - caution * np.sqrt(2 * allowed / entries.counts), allowed / 2)
@@ -126,6 +149,7 @@ class _Search:
         self.ambiguity = ambiguity
         self.allowed = allowed
         self.delta = delta
+        self.near = _NEAR if entries.planned is None else _NEARER
 
         summary = entries.summary
         clearance = ambiguity.clearance(summary.spread, allowed)
@@ -166,13 +190,13 @@ class _Search:
         unit = self.unit[chosen]
         risk = self._risk(chosen, trial)
 
-        aim = np.maximum(allowed, floor + _ABOVE_FLOOR * np.minimum(floor, allowed))
+        aim = aim_above(floor, allowed)
         enough = risk <= aim
         low = self.low[chosen] = np.where(enough, self.low[chosen], trial)
         high = self.high[chosen] = np.where(enough, trial, self.high[chosen])
 
-        least_near = aim - (1 - _NEAR) * np.minimum(aim, _NEAR_FLOOR * (aim - floor))
-        near = enough & (risk >= np.minimum(least_near, _NEAR * self.risk_past_jump[chosen]))
+        least_near = aim - (1 - self.near) * np.minimum(aim, _NEAR_FLOOR * (aim - floor))
+        near = enough & (risk >= np.minimum(least_near, self.near * self.risk_past_jump[chosen]))
         narrow = high - low <= _NARROW * unit
         self.risk_past_jump[chosen[narrow & enough]] = risk[narrow & enough]
 

@@ -1,17 +1,21 @@
 """Rules that say how far a plan's margins must come down."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
-from drmpc.assurance.tightening.quantile_rule import Quantiles, needed_shifts
+from drmpc.assurance.tightening.joint_rule import joint_shifts
+from drmpc.assurance.tightening.tracking import Tracked, tracked_shifts
 from drmpc.control import Plan
 from drmpc.modeling import Rollout
-from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.margin_table import MarginTable, is_counted
 from drmpc.risk.certificates.requirement import Requirement
+
+_REACH_PER_DECADE = 0.7  # In standard deviations, which is more than a normal tail needs
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Trial:
         adjustable: The entries that are judged and that an input can move. Only those get a back-off.
         caution: How many standard errors of sampling to keep in hand.
         memory: What the rule returned last time, or None.
+        precise: Gives the `entries` on many more samples, where those are only a few.
     """
 
     plan: Plan
@@ -39,6 +44,7 @@ class Trial:
     adjustable: Mask
     caution: float
     memory: object
+    precise: Callable[[], MarginTable] | None = None
 
     @property
     def steps(self) -> int:
@@ -56,6 +62,8 @@ class Trial:
         imposed = self.adjustable & (self.entries.ends[:, 1] > 0)
         if self.steps < problem.horizon:
             return imposed  # A back-off serves the later steps too, however far its own is from the limit.
+        if problem.model.integer:
+            return imposed  # The next plan may jump to any limit.
         room = -summary.top - reach
         is_near = room <= summary.spread
         if self.plan.margins is not None:
@@ -96,6 +104,13 @@ class BackoffRule(ABC):
         """
 
 
+class _Searches(NamedTuple):
+    """What the default rule last found, of each entry and of the largest margin."""
+
+    own: Tracked | None = None
+    joint: Tracked | None = None
+
+
 @dataclass(frozen=True)
 class QuantileBackoff(BackoffRule):
     """The default: the worst-case quantile of the margin, which is the least back-off that meets `max_risk`."""
@@ -110,6 +125,24 @@ class QuantileBackoff(BackoffRule):
         """
         requirement = trial.requirement
         allowed = np.repeat([requirement.allowed[row] for row in trial.plan.problem.rows], trial.steps)
-        wanted = trial.within_reach(requirement.ambiguity.clearance(trial.entries.summary.spread, allowed))
-        known = trial.memory if isinstance(trial.memory, Quantiles) else None
-        return needed_shifts(trial.entries, wanted, requirement, allowed, trial.caution, known)
+        spread = trial.entries.summary.spread
+        reach = requirement.ambiguity.clearance(spread, allowed)
+        if trial.precise is not None:  # The largest of a few samples falls short, by more for a smaller risk.
+            reach = reach + _REACH_PER_DECADE * -np.log10(allowed) * spread
+        wanted = trial.within_reach(reach)
+        known = trial.memory if isinstance(trial.memory, _Searches) else _Searches()
+        entries = trial.entries
+        limit = requirement.max_joint_risk
+        if limit is not None and is_counted(requirement.ambiguity, entries.on_draws):
+            wanted &= entries.certain | (allowed < limit)  # No entry violates more often than any does.
+        shifts, own = tracked_shifts(
+            entries, trial.precise, wanted, requirement, allowed, trial.caution, known.own
+        )
+        if limit is None:
+            return shifts, _Searches(own)
+        problem = trial.plan.problem
+        fixed = (problem.enforced & ~problem.controllable)[:, : trial.steps].ravel()
+        together, joint = joint_shifts(
+            entries, trial.precise, trial.adjustable, fixed, requirement, trial.caution, known.joint
+        )
+        return np.maximum(shifts, together), _Searches(own, joint)

@@ -1,54 +1,155 @@
 """The samples of one tightened step, and the account of those that had a say in its plan."""
 
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from drmpc._shared.types import Array, Mask
+from drmpc.assurance.certifying.calibration import CalibratedPlan, Shortfall
+from drmpc.assurance.certifying.calibrator import Calibrator
 from drmpc.assurance.certifying.certifier import Certifier, Observation
+from drmpc.assurance.certifying.coverage import Coverage
 from drmpc.assurance.certifying.estimated import with_state_error
-from drmpc.assurance.holdout.holdout import Holdout, SampleSet
+from drmpc.assurance.holdout.holdout import SampleSet
+from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff, Trial
 from drmpc.control import Plan
 from drmpc.control.planning_data import PlanningData, merged
+from drmpc.risk.certificates.certificate import Certificate
+
+
+class _Latitude(NamedTuple):
+    """In standard deviations of a margin. Both spare solves, where the need moves with the plan."""
+
+    cushion: float  # Is added to a back-off
+    excess: float  # An active back-off that is too large by more is relaxed.
+
+
+_CALIBRATED = _Latitude(cushion=0.003, excess=0.015)  # The need is known, and does not move.
+_SEQUENTIAL = _Latitude(cushion=0.015, excess=0.045)
+_FIXED = _Latitude(cushion=0.04, excess=0.2)  # A fixed number of samples errs by more than this.
+
+
+class Demand(NamedTuple):
+    """What a trial plan needs. Arrays list the flat entries of its `coverage`.
+
+    Attributes:
+        cushion: As in `_Latitude`, like `excess`.
+        memory: What the rule returned.
+    """
+
+    shortfall: Shortfall
+    cushion: Array | float
+    excess: Array | float
+    coverage: Coverage
+    memory: object
 
 
 class StepSamples:
-    """Gives each trial plan of a step its tuning samples, and the final one samples that none of them has seen.
+    """Judges each trial plan of a step, and certifies the final one on samples that none of them has seen.
+
+    Entries that are calibrated need no samples for either.
 
     Args:
         certifier: Draws the samples.
-        on_scenarios: Whether a plan that has scenarios of its own is tuned on those.
-        earlier_data: What the plans of earlier steps rest on.
+        calibrator: Has the calibrations.
+        rule: Says how far margins must come down.
+        previous: The plan of the step before.
 
     Attributes:
         planning_data: All that has had a say so far.
     """
 
-    def __init__(self, certifier: Certifier, on_scenarios: bool, earlier_data: PlanningData) -> None:
+    def __init__(
+        self, certifier: Certifier, calibrator: Calibrator, rule: BackoffRule, previous: Plan | None
+    ) -> None:
         self._certifier = certifier
-        self._on_scenarios = on_scenarios
-        self.planning_data = earlier_data
+        self._calibrator = calibrator
+        self._rule = rule
+        self._previous = previous
+        # The state and the back-offs follow from earlier plans, so what those rest on is held out too.
+        self.planning_data: PlanningData = () if previous is None else previous.planning_data
+        self._is_default = isinstance(rule, QuantileBackoff)
+        self._latest: tuple[Plan, CalibratedPlan | None] | None = None
 
     def add(self, plan: Plan) -> None:
         """Enter a trial plan. Even a failed one steers the search."""
         self.planning_data = merged(plan.planning_data, self.planning_data)
 
-    def observe(self, plan: Plan) -> Observation:
-        """A trial plan on its tuning samples."""
+    def demand(self, plan: Plan, backoff: Array, caution: float, memory: object) -> Demand:
+        """What a trial plan needs, which has this (row, horizon) `backoff`. The others are as in `Trial`."""
+        coverage = self._certifier.coverage(plan)
+        calibrated = self._calibrated(plan) if self._is_default else None
+        latitude = _SEQUENTIAL if self._is_default and self._certifier.sizes.is_sequential else _FIXED
+        left = coverage.adjustable.ravel()
+        if calibrated is None:
+            shortfall, memory = self._by_rule(plan, backoff, left, caution, memory)
+            return Demand(shortfall, *latitude, coverage, memory)
+
+        self.planning_data = merged((*plan.planning_data, calibrated.calibration.rows), self.planning_data)
+        covered = calibrated.covered
+        left = left & ~covered
+        if not left.any():
+            return Demand(calibrated.shortfall, *_CALIBRATED, coverage, memory)
+        sampled, memory = self._by_rule(plan, backoff, left, caution, memory)
+        shortfall = Shortfall(*np.where(covered, calibrated.shortfall, sampled))
+        cushion = np.where(covered, _CALIBRATED.cushion, latitude.cushion)
+        excess = np.where(covered, _CALIBRATED.excess, latitude.excess)
+        return Demand(shortfall, cushion, excess, coverage, memory)
+
+    def certify(self, plan: Plan, attempt: int, share: float) -> Certificate:
+        """The certificate of the final plan. The arguments are those of `Certifier.certify`."""
+        certifier = self._certifier
+        calibrated = self._calibrated(plan)
+        holdout = None
+        if calibrated is None or calibrated.evidence is None:
+            tuning = self._needs_tuning(plan)
+            holdout = certifier.holdout(plan.planning_data, tuning=tuning, also_used=self.planning_data)
+        return certifier.certify(plan, holdout, attempt, share, calibrated)
+
+    def _calibrated(self, plan: Plan) -> CalibratedPlan | None:
+        if self._latest is None or self._latest[0] is not plan:
+            # A run that began by splitting the rows goes on so, since it could not go back.
+            is_first = self._previous is None or not self._previous.solved
+            may_use_rows = self._is_default and (
+                is_first or self._certifier.rests_on_all_rows(self.planning_data)
+            )
+            self._latest = (
+                plan,
+                self._calibrator.place(plan, other=self._previous, may_use_rows=may_use_rows),
+            )
+        return self._latest[1]
+
+    def _by_rule(
+        self, plan: Plan, backoff: Array, adjustable: Mask, caution: float, memory: object
+    ) -> tuple[Shortfall, object]:
+        sizes = self._certifier.sizes
+        precise = None
+        count = None
+        if self._is_default and sizes.is_sequential:
+            precise = cache(lambda: sizes.marked(self._observe(plan, sizes.precise).entries))
+            count = sizes.first
+        entries, rollout, coverage = self._observe(plan, count)
+        own = backoff[:, : coverage.steps].ravel()
+        trial = Trial(
+            plan, rollout, entries, self._certifier.requirement, own, adjustable, caution, memory, precise
+        )
+        shifts, memory = self._rule.shifts(trial)
+        return Shortfall(shifts, entries.summary.mean, entries.summary.spread), memory
+
+    def _observe(self, plan: Plan, count: int | None) -> Observation:
+        """A trial plan on its tuning samples: `count` of them, or the usual number."""
         certifier = self._certifier
         steps = certifier.coverage(plan).steps
         holdout = certifier.holdout(plan.planning_data, tuning=self._needs_tuning(plan))
         self.planning_data = merged((*plan.planning_data, holdout.tuning_data), self.planning_data)
-        if plan.draws is None or not self._on_scenarios:
-            return certifier.observe(plan, with_state_error(plan, holdout.tuning(plan.step, steps)))
+        if plan.draws is None or not self._rule.on_scenarios:
+            return certifier.observe(plan, with_state_error(plan, holdout.tuning(plan.step, steps, count)))
         draws = replace(plan.draws, per_step=plan.draws.per_step[:steps])
         return certifier.observe(
             plan, SampleSet(holdout.uncertainty, draws, strides=np.ones(steps, np.int64))
         )
 
-    def holdout(self, plan: Plan) -> Holdout:
-        """The samples that may certify the final plan."""
-        tuning = self._needs_tuning(plan)
-        return self._certifier.holdout(plan.planning_data, tuning=tuning, also_used=self.planning_data)
-
     def _needs_tuning(self, plan: Plan) -> bool:
-        return plan.draws is None or not self._on_scenarios
+        return plan.draws is None or not self._rule.on_scenarios

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from drmpc._shared.types import Array, Parameters, Values
+from drmpc.assurance.certifying.calibrator import Calibrator
 from drmpc.assurance.certifying.certifier import Certifier
 from drmpc.assurance.certifying.verdict import exceeds_within_control, judge
 from drmpc.assurance.tightening.rules import BackoffRule
@@ -23,6 +24,8 @@ class _Attempt(NamedTuple):
 
 
 _ATTEMPTS = (_Attempt(share=0.9, caution=2.2), _Attempt(share=0.1, caution=4.5))
+# A certificate that draws more near the limit has little error of its own to allow for.
+_SEQUENTIAL_ATTEMPTS = (_Attempt(share=0.9, caution=1.6), _Attempt(share=0.1, caution=4.0))
 # Recorded data gives one attempt, because a second would let the certifying rows choose the plan.
 _ONLY_ATTEMPT = (_Attempt(share=1.0, caution=2.6),)
 
@@ -42,6 +45,7 @@ class TightenedStep:
     Args:
         controller: What is tightened.
         certifier: Gives the samples and the certificates.
+        calibrator: Has the calibrations.
         rule: Says how far margins must come down.
         max_rounds: How often the back-offs may change in each attempt.
         previous: The plan of the step before.
@@ -51,6 +55,7 @@ class TightenedStep:
         self,
         controller: BaseController,
         certifier: Certifier,
+        calibrator: Calibrator,
         rule: BackoffRule,
         max_rounds: int,
         previous: Plan | None,
@@ -61,9 +66,9 @@ class TightenedStep:
         self._max_rounds = max_rounds
         self._start: Tightness | None = None
         self._previous = previous
-        # The state and the back-offs follow from earlier plans, so what those rest on is held out too.
-        earlier_data = previous.planning_data if isinstance(previous, Plan) else ()
-        self._samples = StepSamples(certifier, rule.on_scenarios, earlier_data)
+        self._samples = StepSamples(
+            certifier, calibrator, rule, previous if isinstance(previous, Plan) else None
+        )
         if isinstance(previous, Plan) and isinstance(memory := previous.memory, _Memory):
             self._start = memory.tightness
             self._previous = replace(previous, memory=memory.inner_memory, planning_data=memory.inner_data)
@@ -102,19 +107,17 @@ class TightenedStep:
         return self._finished(replace(failed, recovery=recovery), tightener, None, verdict.NO_PLAN)
 
     def _tightener(self, solve: Callable[[Array, Plan | None], Plan]) -> Tightener:
-        certifier = self._certifier
-        return Tightener(
-            solve, self._samples.observe, self._rule, certifier.requirement, self._start, certifier.problem
-        )
+        return Tightener(solve, self._samples.demand, self._start, self._certifier.problem)
 
     def _certified(self, tightener: Tightener) -> Plan:
         """Tighten and certify. If only bad luck with the samples stands in the way, do both once more."""
         aims_at_risk = self._rule.aims_at_risk
         may_retry = aims_at_risk and not self._certifier.uncertainty.row_counts
-        for number, attempt in enumerate(_ATTEMPTS if may_retry else _ONLY_ATTEMPT):
+        attempts = _SEQUENTIAL_ATTEMPTS if self._certifier.sizes.is_sequential else _ATTEMPTS
+        for number, attempt in enumerate(attempts if may_retry else _ONLY_ATTEMPT):
             obstacle = tightener.run(attempt.caution, self._max_rounds)
             plan = tightener.plan
-            certificate = self._certifier.certify(plan, self._samples.holdout(plan), number, attempt.share)
+            certificate = self._samples.certify(plan, number, attempt.share)
             if certificate.holds or obstacle != verdict.MET or certificate.is_under_floor:
                 break
             if not exceeds_within_control(plan, certificate):

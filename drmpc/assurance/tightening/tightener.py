@@ -17,15 +17,12 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
-from drmpc.assurance.certifying.certifier import Observation
-from drmpc.assurance.tightening.rules import BackoffRule, Trial
+from drmpc.assurance.tightening.samples import Demand
 from drmpc.control import Plan, verdict
 from drmpc.modeling import ControlProblem
-from drmpc.risk.certificates.requirement import Requirement
 
-_CUSHION = 0.04  # Added to a back-off, in standard deviations, because the spread moves with the plan
-_EXCESS = 0.2  # An active back-off that is this many standard deviations too large is relaxed.
-_LEAST_RISE = 1e-3  # A back-off that would grow by less than this share has settled.
+_BINDING = 0.04  # A back-off binds if the prediction is within this many standard deviations of it.
+_LEAST_RISE = 2e-4  # A back-off that would grow by less than this share has settled.
 _MOST_IDLE_ROUNDS = 2  # After so many larger back-offs with the same inputs, the controller does not follow.
 # The effort that goes into a back-off which is not feasible as a whole
 _BASE_SOLVES = 8
@@ -60,9 +57,7 @@ class Tightener:
 
     Args:
         solve: Plans this step with a back-off, from an earlier plan of the same step if there is one.
-        observe: Replays a plan on the tuning samples.
-        rule: Says how far those margins must come down.
-        requirement: What the certificate must show.
+        demand: Says how far a plan's margins must come down, given its back-offs, the caution and a rule's memory.
         start: What the step before passed on.
         problem: What the plans are about.
 
@@ -74,16 +69,12 @@ class Tightener:
     def __init__(
         self,
         solve: Callable[[Array, Plan | None], Plan],
-        observe: Callable[[Plan], Observation],
-        rule: BackoffRule,
-        requirement: Requirement,
+        demand: Callable[[Plan, Array, float, object], Demand],
         start: Tightness | None,
         problem: ControlProblem,
     ) -> None:
         self._solve = solve
-        self._observe = observe
-        self._rule = rule
-        self._requirement = requirement
+        self._demand = demand
         shape = problem.enforced.shape
         if start is None or start.backoff.shape != shape:
             start = Tightness(np.zeros(shape), None)
@@ -116,8 +107,12 @@ class Tightener:
         for round_ in range(rounds + 1):
             review = self._review(caution)
             wanted = np.minimum(review.wanted, self._most_feasible)
+            # Whole numbers jump: one plan would drop the back-off that ruled out the other, and back again.
+            only_rises = round_ > 0 and bool(self.plan.problem.model.integer)
+            if only_rises:
+                wanted = np.maximum(wanted, self._backoff)
             must_rise = (review.short & (wanted > self._backoff * (1 + _LEAST_RISE))).any()
-            may_relax = review.loose.any() and round_ < rounds // 2
+            may_relax = review.loose.any() and round_ < rounds // 2 and not only_rises
             if not must_rise and not may_relax:
                 return self._outcome(review)
             if idle_rounds == _MOST_IDLE_ROUNDS:
@@ -139,24 +134,26 @@ class Tightener:
     def _review(self, caution: float) -> _Review:
         plan = self.plan
         problem = plan.problem
-        entries, rollout, coverage = self._observe(plan)
-        spread = entries.summary.spread
+        demand = self._demand(plan, self._backoff, caution, self._memory)
+        self._memory = demand.memory
+        shifts, mean, spread = demand.shortfall
+        coverage = demand.coverage
         steps = coverage.steps
         backoff = self._backoff[:, :steps].ravel()
         adjustable = coverage.adjustable.ravel()
-        trial = Trial(plan, rollout, entries, self._requirement, backoff, adjustable, caution, self._memory)
-        shifts, self._memory = self._rule.shifts(trial)
 
         if plan.margins is None:  # A controller that states no prediction is taken to sit on its back-off.
-            predicted = np.where(backoff > 0, -backoff, np.minimum(entries.summary.mean, 0))
+            predicted = np.where(backoff > 0, -backoff, np.minimum(mean, 0))
         else:
             predicted = plan.margins[:, :steps].ravel()
         watched = adjustable & (shifts > -np.inf)
-        cushion = _CUSHION * spread + np.repeat(problem.tolerances, steps) * (shifts > 0)
+        cushion = demand.cushion * spread + np.repeat(problem.tolerances, steps) * (shifts > 0)
         wanted = np.zeros(len(backoff))
         wanted[watched] = np.maximum(shifts[watched] - predicted[watched] + cushion[watched], 0)
-        binds = predicted + backoff >= -_CUSHION * spread
-        loose = adjustable & binds & (wanted < backoff - _EXCESS * spread)
+        binds = predicted + backoff >= -_BINDING * spread
+        if problem.model.integer:  # A back-off that the plan stays clear of may still rule out a cheaper one.
+            binds[:] = True
+        loose = adjustable & binds & (wanted < backoff - demand.excess * spread)
         short = watched & (shifts > 0)
 
         # Steps past the last judged one get its back-off, since each will be judged in its turn.

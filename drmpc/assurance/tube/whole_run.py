@@ -15,7 +15,8 @@ from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.round_off import round_off_tolerances
-from drmpc.risk.certificates.certificate import Certificate, Selection
+from drmpc.risk.certificates.certificate import Certificate
+from drmpc.risk.certificates.layout import Selection
 from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 

@@ -22,7 +22,7 @@ _LEAST_GAIN = 1.5  # Advice to take fewer samples more than this would be lost i
 # With no violation among n samples, a bound with confidence is a few times ln(1/δ) / n above the set's own.
 _AMPLE_SAMPLES = 20
 _MODERATE_SAMPLES = 10
-_WITHOUT_FLOOR = "a set that has no floor, such as a KLBall"
+_WITHOUT_FLOOR = "a set that has no floor, such as a KLBall or a ShiftSet without outliers"
 
 
 def largest_radius(ambiguity: AmbiguitySet, holds: Callable[[AmbiguitySet], bool]) -> float | None:
@@ -75,7 +75,7 @@ def floor_advice(
     chosen = np.array([entry])
     goal = _GOAL_SHARE * allowed
     options = []
-    if ambiguity.radius is not None:
+    if ambiguity.radius is not None and not (entries.on_draws and ambiguity.shift_sizes):
         radius = largest_radius(ambiguity, lambda ball: entries.floors(ball, chosen, delta)[0] <= goal)
         if radius:
             options.append(f"a radius of at most {_round_down(radius):g}")
@@ -89,9 +89,12 @@ def floor_advice(
             if _is_accepted(entries, samples):
                 options.append(f"a radius of {radius:g} with about {samples:,} samples")
     if entries.floors(ambiguity, chosen, None)[0] >= goal:
-        options.append(_WITHOUT_FLOOR)
+        outliers = ambiguity.shift_sizes.outliers if ambiguity.shift_sizes else 0.0
+        options.append(
+            f"outliers of at most {_round_down(outliers * goal / floor):g}" if outliers else _WITHOUT_FLOOR
+        )
     if len(first_entries) and entries.floors(ambiguity, first_entries, delta).max() <= goal:
-        samples = entries.counts[first_entries].min()
+        samples = entries.planned or entries.counts[first_entries].min()
         options.append(f'one step alone (scope="first_step"), which has {samples:,} samples')
     if _ROOM * floor < 1:
         options.append(f"a {argument} of {percent(_ROOM * floor)} or more")
@@ -101,7 +104,7 @@ def floor_advice(
 
 def _more_samples(entries: MarginTable, entry: int, error: float, room: float, delta: float) -> list[str]:
     """The sampling `error` of an entry falls at least as fast as 1/√n, and must fit into `room`."""
-    count = entries.counts[entry]
+    count = entries.planned or entries.counts[entry]
     needed = min(count * (error / room) ** 2, -_AMPLE_SAMPLES * math.log(delta) / room)
     enough = _round_up(max(needed, _LEAST_GAIN * count))
     if not _is_accepted(entries, enough):

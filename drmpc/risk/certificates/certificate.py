@@ -1,10 +1,10 @@
 """Certificates: the worst-case risk of each constraint at each step."""
 
+import copy
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,36 +13,14 @@ from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.text import LINE_WIDTH, json_record, percent
 from drmpc._shared.types import Array, Indices, Json, Mask
 from drmpc.risk.certificates import advice, coverage, text
-from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.evidence import Evidence, Figures, KeptSamples
+from drmpc.risk.certificates.layout import Layout, Number, Selection, read_only_view
+from drmpc.risk.certificates.margin_table import ONLY_ENTRY, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.losses.regions import Box
-from drmpc.risk.search.consistency import checked_upper
-from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
+from drmpc.risk.sets.base import AmbiguitySet
 
-Number = TypeVar("Number", bound=np.generic)
-_ONLY = np.zeros(1, np.int64)  # The entries of a table that has one
 _RECORD_VERSION = 1  # Of `to_dict`. Keys may be added within a version.
-
-
-class Selection(NamedTuple):
-    """The entries of a `MarginTable` that a certificate is about, as masks.
-
-    Attributes:
-        listed: Those that get a figure.
-        judged: Those of them that must meet the allowed risk.
-        first: For each constraint, at most one: the first that the applied input can move.
-    """
-
-    listed: Mask
-    judged: Mask
-    first: Mask
-
-    @classmethod
-    def whole(cls, steps: Mapping[str, Indices], scope: str) -> "Selection":
-        """Every entry, where nothing is known of inputs: the first step of each constraint is its first."""
-        first = np.concatenate([np.arange(len(labels)) == 0 for labels in steps.values()])
-        listed = np.ones(len(first), bool)
-        return cls(listed, first if scope == "first_step" else listed, first)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,14 +39,14 @@ class Certificate:
         steps: The steps at which each constraint is imposed.
         first_step: The risk at the first step that the applied input can move, of the constraints that are
             imposed there. With dead time that is a later step than 1.
-        joint: The risk of any violation at any of the `steps`; with a `max_joint_risk`, at any judged one.
         premises: What else the figures rest on, in sentences.
         requirement: What was asked for.
-        entries: The sampled margins.
-        listed: For each figure, constraint by constraint, its row in `entries`.
+        evidence: Gives the `entries`, and the figures that are computed on first use.
+        counts: For each figure, constraint by constraint, the independent samples behind it.
+        known_joint: `joint`, if it was computed along with the other figures.
+        listed: For each figure, its row in `entries`.
         judged: The places in `listed` that `holds` speaks of: with the scope "first_step", those of `first_step`.
         first: The places in `listed` of `first_step`.
-        delta: The probability with which each bound may be false. It is at most 1 − `confidence`.
         peaks: Samples the largest margins within each step, for a plan of a continuous plant.
 
     Example:
@@ -87,19 +65,19 @@ class Certificate:
     bandwidth: Mapping[str, Array]
     steps: Mapping[str, Indices]
     first_step: Mapping[str, float]
-    joint: float
     premises: tuple[str, ...]
     requirement: Requirement
-    entries: MarginTable
+    evidence: Evidence
+    counts: Indices
+    known_joint: float | None
     listed: Indices
     judged: Indices
     first: Indices
-    delta: float | None
     peaks: Callable[[], MarginTable] | None = None
 
     def __post_init__(self) -> None:
         for name in text.StepFigures._fields:
-            arrays = {constraint: _read_only(array) for constraint, array in vars(self)[name].items()}
+            arrays = {constraint: read_only_view(array) for constraint, array in vars(self)[name].items()}
             object.__setattr__(self, name, FrozenDict(arrays))
         object.__setattr__(self, "first_step", FrozenDict(self.first_step))
 
@@ -113,7 +91,6 @@ class Certificate:
         selection: Selection | None = None,
         *,
         notes: Sequence[str] = (),
-        peaks: Callable[[], MarginTable] | None = None,
     ) -> "Certificate":
         """The certificate of sampled margins. `drmpc.certify` checks its arguments and then calls this.
 
@@ -124,49 +101,83 @@ class Certificate:
             delta: The probability with which each bound may be false. None centres the set on the samples.
             selection: The entries to list and to judge. By default all that the scope allows.
             notes: Sentences that the certificate repeats.
-            peaks: Gives a table like `entries`, of the largest margins within each step.
 
         Raises:
             ProofError: If a set that is centred on the samples gives less than the share of them that violate.
         """
         selection = selection or Selection.whole(steps, requirement.scope)
-        listed = np.flatnonzero(selection.listed)
-        layout = _layout(steps, listed)
-        judged = np.flatnonzero(selection.judged[listed])
-        is_first = selection.first[listed]
+        figures = Figures.of(entries, requirement.ambiguity, np.flatnonzero(selection.listed), delta)
+        evidence = KeptSamples(entries, delta)
+        layout = Layout(steps, selection)
+        joined = _joined(layout, requirement)
+        joint = evidence.joint(requirement.ambiguity, layout.listed[joined], figures.risk[joined])
+        return cls.of(figures._replace(joint=joint), evidence, layout, requirement, notes=notes)
 
-        risks, bandwidths = _bounds(entries, requirement.ambiguity, listed, delta)
-        summary = entries.summary
-        overshoot = np.where(summary.diverged > 0, np.inf, np.maximum(summary.top, 0))
-        # The joint bound has the set on another quantity, the largest margin, and leaves out the certain entries.
-        # So it may well be under an entry's own bound, and the larger of the two covers both.
-        joined = slice(None) if requirement.max_joint_risk is None else judged
-        joint = max(
-            _joint_bound(entries, requirement.ambiguity, listed[joined], delta), float(risks[joined].max())
-        )
-        steps_hold = bool((risks <= _allowances(requirement, layout.steps))[judged].all())
+    @classmethod
+    def of(
+        cls,
+        figures: Figures,
+        evidence: Evidence,
+        layout: Layout,
+        requirement: Requirement,
+        *,
+        notes: Sequence[str] = (),
+        peaks: Callable[[], MarginTable] | None = None,
+    ) -> "Certificate":
+        """The certificate of figures that are proven already.
+
+        Args:
+            figures: Those of the listed entries.
+            evidence: Gives the figures that are asked for later.
+            layout: Which entries are listed and judged.
+            requirement: What is to be shown.
+            notes: Sentences that the certificate repeats.
+            peaks: Gives a table like that of the `evidence`, of the largest margins within each step.
+        """
+        risks = figures.risk
+        judged = layout.judged
+        joined = _joined(layout, requirement)
+        joint = None if figures.joint is None else max(figures.joint, float(risks[joined].max()))
+        holds = bool((risks <= _allowances(requirement, layout.steps))[judged].all())
+        if requirement.max_joint_risk is not None:
+            if joint is None:
+                joint = evidence.joint(requirement.ambiguity, layout.listed[judged], risks[judged])
+            holds = holds and joint <= requirement.max_joint_risk
         return cls(
-            holds=steps_hold and joint <= (requirement.max_joint_risk or 1.0),
+            holds=holds,
             risk=layout.by_name(risks),
-            empirical=layout.by_name(summary.violated[listed]),
-            overshoot=layout.by_name(overshoot[listed]),
-            bandwidth=layout.by_name(bandwidths),
+            empirical=layout.by_name(figures.empirical),
+            overshoot=layout.by_name(figures.overshoot),
+            bandwidth=layout.by_name(figures.bandwidth),
             steps=layout.steps,
-            first_step={
-                name: risk
-                for name, places in layout.places.items()
-                for risk in risks[places][is_first[places]].tolist()
-            },
-            joint=joint,
+            first_step=dict(zip(layout.first_names, risks[layout.first].tolist(), strict=True)),
             premises=tuple(notes),
             requirement=requirement,
-            entries=entries,
-            listed=listed,
+            evidence=evidence,
+            counts=figures.counts,
+            known_joint=joint,
+            listed=layout.listed,
             judged=judged,
-            first=np.flatnonzero(is_first),
-            delta=delta,
+            first=layout.first,
             peaks=peaks,
         )
+
+    @property
+    def entries(self) -> MarginTable:
+        """Sampled margins of every entry. A plan's certificate does not keep them, and draws them on each use."""
+        return self.evidence.table()
+
+    @property
+    def delta(self) -> float | None:
+        """The probability with which a bound from `entries` may be false. It is at most 1 − `confidence`."""
+        return self.evidence.delta
+
+    @cached_property
+    def joint(self) -> float:
+        """The risk of any violation at any of the `steps`; with a `max_joint_risk`, at any judged one."""
+        if self.known_joint is not None:
+            return self.known_joint
+        return self.evidence.joint(self.ambiguity, self.listed, self._risks)
 
     @property
     def ambiguity(self) -> AmbiguitySet:
@@ -201,9 +212,9 @@ class Certificate:
     @cached_property
     def draws(self) -> Mapping[str, Indices]:
         """By constraint, how many independent draws reach it at each step. Empty if only margins were given."""
-        if self.entries.draws is None:
+        if self.evidence.draws is None:
             return FrozenDict()
-        return FrozenDict(self._by_name(self.entries.draws.per_entry[self.listed]))
+        return FrozenDict(self._by_name(self.evidence.draws.per_entry[self.listed]))
 
     @cached_property
     def between(self) -> Mapping[str, Array]:
@@ -214,7 +225,9 @@ class Certificate:
         """
         if self.peaks is None:
             return FrozenDict()
-        return FrozenDict(self._by_name(_bounds(self.peaks(), self.ambiguity, self.listed, self.delta).risk))
+        return FrozenDict(
+            self._by_name(Figures.of(self.peaks(), self.ambiguity, self.listed, self.delta).risk)
+        )
 
     @cached_property
     def exceeded(self) -> Mapping[str, Indices]:
@@ -229,7 +242,12 @@ class Certificate:
     @cached_property
     def caveats(self) -> tuple[str, ...]:
         """A sentence for each risk that is above what is allowed, although `holds` does not judge it."""
-        return tuple(text.caveats(self.requirement, self._figures(), self._judged_by_name, self.between))
+        looseness = {}
+        if self.between:
+            excess = self.evidence.risks(self.ambiguity, self.listed) - self._risks
+            looseness = self._by_name(np.maximum(excess, 0))
+        judged = self._judged_by_name
+        return tuple(text.caveats(self.requirement, self._figures(), judged, self.between, looseness))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -257,7 +275,7 @@ class Certificate:
     @property
     def samples(self) -> int:
         """The number of independent samples; the least one, where the steps differ."""
-        return int(self.entries.counts[self.listed].min())
+        return int(self.counts.min())
 
     @property
     def worst(self) -> tuple[str, int, float]:
@@ -273,7 +291,7 @@ class Certificate:
         """The least risk that backing off could reach, of those that are judged. It is computed on first use."""
         return max(float(self._floors.max(initial=0.0)), self._joint_floor)
 
-    @property
+    @cached_property
     def is_under_floor(self) -> bool:
         """Whether the allowed risk is under the floor, so that no back-off can meet it."""
         if self.holds:
@@ -286,26 +304,26 @@ class Certificate:
         if not self.is_under_floor:
             return ""
         largest = (
-            _largest(self.entries, self.ambiguity, self._judged_entries, self.delta)
+            self.evidence.largest(self.ambiguity, self._judged_entries)
             if self._is_under_joint_floor
             else None
         )
         if largest is not None and self.max_joint_risk is not None:
-            ambiguity = self.entries.on_largest(self.ambiguity)
+            entries, ambiguity = largest
             return advice.floor_advice(
-                largest,
+                entries,
                 0,
                 ambiguity,
                 self.max_joint_risk,
                 self._joint_floor,
                 self.delta,
-                _ONLY[:0],
+                self.listed[:0],
                 "max_joint_risk",
             )
         allowed = self._judged_allowances
         place = int(np.argmax(self._floors / allowed))
         entry = self._judged_entries[place]
-        may_shorten = self.scope == "plan" and self.entries.draws is not None
+        may_shorten = self.scope == "plan" and self.evidence.draws is not None
         first_entries = self.listed[self.first] if may_shorten else self.listed[:0]
         remedies = advice.floor_advice(
             self.entries,
@@ -326,19 +344,26 @@ class Certificate:
             The radius, or None if not even 0 is certified.
 
         Raises:
-            ValueError: If the ambiguity set has no radius.
+            ValueError: If the ambiguity set has no radius, or moves the draws themselves.
         """
+        if self.space == "draws" and self.ambiguity.shift_sizes is not None:
+            raise ValueError(
+                "these margins are the worst ones under the present sizes, so they say nothing of others; certify "
+                "the plan with each set"
+            )
         allowed = self._judged_allowances
 
         def holds(ambiguity: AmbiguitySet) -> bool:
-            risks = _bounds(self.entries, ambiguity, self._judged_entries, self.delta).risk
-            if self.max_joint_risk is not None:
-                joint = _joint_bound(self.entries, ambiguity, self._judged_entries, self.delta)
-                if max(joint, risks.max()) > self.max_joint_risk:
-                    return False
-            return bool((risks <= allowed).all())
+            risks = self.evidence.risks(ambiguity, self._judged_entries)
+            if not (risks <= allowed).all():
+                return False
+            limit = self.max_joint_risk
+            return limit is None or self.evidence.joint(ambiguity, self._judged_entries, risks) <= limit
 
-        return advice.largest_radius(self.ambiguity, holds)
+        radius = advice.largest_radius(self.ambiguity, holds)
+        if self.holds:  # Its own figures may rest on more samples than the `entries`.
+            return max(radius or 0.0, self.ambiguity.radius or 0.0)
+        return radius
 
     def with_notes(self, *notes: str) -> "Certificate":
         """A copy with more notes.
@@ -347,6 +372,17 @@ class Certificate:
             *notes: Sentences to put after its own.
         """
         return replace(self, premises=self.premises + notes)
+
+    def with_evidence(self, evidence: Evidence) -> "Certificate":
+        """A copy that goes back to other samples. A failing one first finds its floor, which its verdict needs.
+
+        Args:
+            evidence: Gives the figures that are asked for later.
+        """
+        is_under_floor = self.is_under_floor
+        certificate = copy.copy(self)
+        vars(certificate).update(evidence=evidence, is_under_floor=is_under_floor)
+        return certificate
 
     def to_dict(self) -> dict[str, Json]:
         """The certificate in plain JSON types. None stands for a figure that is infinite or does not apply."""
@@ -385,7 +421,7 @@ class Certificate:
             f"Any violation at {text.step_span(self._joined_steps)}: at most {percent(self.joint)}. "
             f"Floor: {percent(self.floor)}.",
         ]
-        assumptions = text.assumptions(self.requirement, figures, self.samples, self.entries.counts.max())
+        assumptions = text.assumptions(self.requirement, figures, self.samples, self.counts.max())
         for paragraph in (assumptions, self.covers, self.floor_advice, *self.premises):
             lines += textwrap.wrap(paragraph, LINE_WIDTH)
         return "\n".join(lines)
@@ -393,7 +429,7 @@ class Certificate:
     def _by_name(self, figures: NDArray[Number]) -> dict[str, NDArray[Number]]:
         """An array over the listed entries, cut into those of each constraint."""
         ends = np.cumsum([len(steps) for steps in self.steps.values()])
-        return dict(zip(self.steps, np.split(_read_only(figures), ends[:-1]), strict=True))
+        return dict(zip(self.steps, np.split(read_only_view(figures), ends[:-1]), strict=True))
 
     @property
     def _joined_steps(self) -> Mapping[str, Indices]:
@@ -419,8 +455,12 @@ class Certificate:
         return self.listed[self.judged]
 
     @property
+    def _risks(self) -> Array:
+        return np.concatenate(list(self.risk.values()))
+
+    @property
     def _judged_risks(self) -> Array:
-        return np.concatenate(list(self.risk.values()))[self.judged]
+        return self._risks[self.judged]
 
     @property
     def _judged_allowances(self) -> Array:
@@ -429,7 +469,7 @@ class Certificate:
     @cached_property
     def _floors(self) -> Array:
         """Of the judged figures. The present risk is reached without any back-off, so no floor is above it."""
-        floors = self.entries.floors(self.ambiguity, self._judged_entries, self.delta)
+        floors = self.evidence.floors(self.ambiguity, self._judged_entries)
         return np.minimum(floors, self._judged_risks)
 
     @cached_property
@@ -437,85 +477,24 @@ class Certificate:
         """0 if `joint` is not judged."""
         if self.max_joint_risk is None:
             return 0.0
-        largest = _largest(self.entries, self.ambiguity, self._judged_entries, self.delta)
-        floor = (
-            0.0
-            if largest is None
-            else largest.floors(self.entries.on_largest(self.ambiguity), _ONLY, self.delta)[0]
-        )
-        return min(float(max(floor, self._floors.max())), self.joint)
+        floor = self._floors.max()
+        largest = self.evidence.largest(self.ambiguity, self._judged_entries)
+        if largest is not None:
+            entries, ambiguity = largest
+            floor = max(floor, entries.floors(ambiguity, ONLY_ENTRY, self.delta)[0])
+        return min(float(floor), self.joint)
 
     @property
     def _is_under_joint_floor(self) -> bool:
         return self._joint_floor > (self.max_joint_risk or 1.0)
 
 
-def _largest(
-    entries: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None
-) -> MarginTable | None:
-    """The largest margin of the uncertain ones of the `chosen` entries; None if there are fewer than two."""
-    chosen = chosen[~entries.certain[chosen]]
-    return entries.largest(chosen, entries.units(ambiguity, chosen, delta)) if len(chosen) > 1 else None
-
-
-def _joint_bound(
-    entries: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None
-) -> float:
-    largest = _largest(entries, ambiguity, chosen, delta)
-    return (
-        0.0
-        if largest is None
-        else float(_bounds(largest, entries.on_largest(ambiguity), _ONLY, delta).risk[0])
-    )
-
-
-def _bounds(
-    entries: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, delta: float | None
-) -> MarginBounds:
-    """The figures to certify for the `chosen` entries: proven, and never under the share that was observed."""
-    risks, bandwidths = entries.bounds(ambiguity, chosen, np.zeros(len(chosen)), delta)
-    observed = entries.summary.violated[chosen]
-    if delta is None:
-        # Without strides the observed share is the centre's, so a bound that reaches it needs no second count.
-        doubtful = (risks < observed) | (entries.strides[chosen] > 1)
-        risks[doubtful] = checked_upper(risks[doubtful], entries.centre_risk(chosen[doubtful]), scale=1.0)
-    # A true bound can still be under the observed share by chance. That share also counts samples that the bound
-    # leaves out: those between the strides, and with a confidence those that fit the dual function.
-    return MarginBounds(np.maximum(risks, observed), bandwidths)
-
-
-class _Layout(NamedTuple):
-    """Where each constraint's figures stand in an array over the listed entries."""
-
-    places: dict[str, slice]
-    steps: dict[str, Indices]
-
-    def by_name(self, figures: Array) -> dict[str, Array]:
-        figures = _read_only(figures)
-        return {name: figures[place] for name, place in self.places.items()}
-
-
-def _layout(steps: Mapping[str, Indices], listed: Indices) -> _Layout:
-    """A constraint with no listed entry is left out."""
-    layout = _Layout({}, {})
-    start = 0
-    for name, labels in steps.items():
-        low, high = np.searchsorted(listed, (start, start + len(labels))).tolist()
-        if high > low:
-            layout.places[name] = slice(low, high)
-            layout.steps[name] = labels[listed[low:high] - start]
-        start += len(labels)
-    return layout
+def _joined(layout: Layout, requirement: Requirement) -> Indices | slice:
+    """The places among the listed entries of those that `joint` is about."""
+    return slice(None) if requirement.max_joint_risk is None else layout.judged
 
 
 def _allowances(requirement: Requirement, steps: Mapping[str, Indices]) -> Array:
     """The allowed risk for each figure."""
     allowed = [requirement.allowed[name] for name in steps]
     return np.repeat(allowed, [len(labels) for labels in steps.values()])
-
-
-def _read_only(array: NDArray[Number]) -> NDArray[Number]:
-    if array.flags.writeable:
-        array = array.view()
-        array.flags.writeable = False
-    return array

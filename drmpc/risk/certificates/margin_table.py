@@ -1,9 +1,10 @@
 """Sampled margins as a flat list of entries, one for each constraint and step."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -18,9 +19,30 @@ from drmpc.risk.statistics.bounds import binomial_bound, split
 # clearance is that for a risk lower than anyone allows.
 _FAR_CLEARANCES = 5
 _FAR_RISK = 1e-4
+_ABOVE_FLOOR = 0.1  # A back-off aims this share above the floor, since near it more buys nothing.
 _UNIT_SAMPLES = 500  # Enough for a standard deviation that serves only as a unit
 # Of an entry's spread. Other arithmetic, such as that of a set on the states, may put so small a margin under 0.
 _ROUND_OFF = 1e-9
+
+ONLY_ENTRY = np.zeros(1, np.int64)  # The entries of a table that has one
+# From the probability of a violation at the centre to the worst one in the set
+Inflation = Callable[[Array], Array]
+
+
+def far_clearance(ambiguity: AmbiguitySet, spread: Array) -> Array:
+    """How far beyond the largest sample a limit leaves only the floor."""
+    return _FAR_CLEARANCES * ambiguity.clearance(spread, np.full(len(spread), _FAR_RISK))
+
+
+def aim_above(floor: Array, allowed: Array) -> Array:
+    """The risk at which a back-off aims."""
+    return np.maximum(allowed, floor + _ABOVE_FLOOR * np.minimum(floor, allowed))
+
+
+def is_counted(ambiguity: AmbiguitySet, on_draws: bool) -> bool:
+    """Whether the set's `inflate` turns a count of violations into its bound."""
+    applies = on_draws or ambiguity.counts_violations or ambiguity.is_point
+    return applies and ambiguity.inflate(np.zeros(1)) is not None
 
 
 class Summary(NamedTuple):
@@ -98,6 +120,7 @@ class MarginTable:
         on_draws: Whether the ambiguity set sits on each of those draws, and not on the margin.
         most_samples: The most samples that could be asked for in place of these, if there is a limit.
         lowest: (entry, sample): the least margins over the shifts of a set that needs them. `values` has the largest.
+        planned: How many samples a certificate would draw at most, if these are only a few of them.
     """
 
     values: Array
@@ -109,6 +132,7 @@ class MarginTable:
     on_draws: bool = False
     most_samples: int | None = None
     lowest: Array | None = None
+    planned: int | None = None
 
     @cached_property
     def summary(self) -> Summary:
@@ -120,10 +144,26 @@ class MarginTable:
             top[entry] = row.max(where=row < DIVERGED, initial=mean[entry])
         return Summary(mean, spread, top, self.values.min(axis=1), violated, diverged)
 
+    @cached_property
+    def overshoot(self) -> Array:
+        """The largest margin of each entry: 0 if none violates, and infinite if a rollout diverged."""
+        return np.where(self.summary.diverged > 0, np.inf, np.maximum(self.summary.top, 0))
+
     @property
     def counts(self) -> Indices:
         """The number of independent samples of each entry."""
         return self.values.shape[1] // self.strides
+
+    def standing_for(self, planned: int, most: int) -> "MarginTable":
+        """The same table, as a few of the samples that can be drawn.
+
+        Args:
+            planned: As the attribute.
+            most: As `most_samples`.
+        """
+        table = replace(self, planned=planned, most_samples=most)
+        vars(table)["summary"] = self.summary  # It takes three passes over the samples.
+        return table
 
     def independent(self, stride: int) -> slice:
         """The columns of `values` that are independent of each other.
@@ -148,6 +188,18 @@ class MarginTable:
             ambiguity: The set as the user gave it.
         """
         return ambiguity
+
+    def inflation(self, ambiguity: AmbiguitySet, entry: int) -> Inflation | None:
+        """How the set raises an entry's probability of a violation, or None if that takes a witness.
+
+        Args:
+            ambiguity: The set of distributions that is covered.
+            entry: The row of `values`.
+        """
+        if not is_counted(ambiguity, self.on_draws):
+            return None
+        draws = max(int(self.draws.per_entry[entry]), 1) if self.on_draws and self.draws else 1
+        return cast(Inflation, partial(ambiguity.inflate, draws=draws))
 
     def centre_risk(self, chosen: Indices) -> Array:
         """The share of independent samples that violate by more than round-off.
@@ -232,8 +284,12 @@ class MarginTable:
             chosen: The entries, in rising order.
             delta: The probability with which a bound may be false. None centres the set on the samples.
         """
-        clearance = ambiguity.clearance(self.summary.spread[chosen], np.full(len(chosen), _FAR_RISK))
-        shifts = np.maximum(self.summary.top[chosen] + _FAR_CLEARANCES * clearance, 0)
+        shifts = np.maximum(
+            self.summary.top[chosen] + far_clearance(ambiguity, self.summary.spread[chosen]), 0
+        )
+        if delta is not None and self.planned is not None:
+            # The sampling error follows ln(1/δ) / n, so this δ gives the error of the planned samples.
+            delta **= min(self.values.shape[1] / self.planned, 1.0)
         return self.bounds(ambiguity, chosen, shifts, delta).risk
 
     def on_largest(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
@@ -286,6 +342,7 @@ class MarginTable:
             on_draws=self.on_draws,
             most_samples=self.most_samples or MOST_MARGINS // len(self.values),
             lowest=lowest,
+            planned=self.planned,
         )
 
     def _largest_margin(self, values: Array, chosen: Indices, units: Array) -> tuple[Array, Array]:

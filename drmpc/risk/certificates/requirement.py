@@ -89,6 +89,11 @@ class Requirement:
         """The probability with which a bound may be false: 1 − `confidence`, or None without one."""
         return None if self.confidence is None else 1 - self.confidence
 
+    @property
+    def least_allowed(self) -> float:
+        """The smallest of the allowed risks, the joint one included."""
+        return min(*self.allowed.values(), self.max_joint_risk or 1.0)
+
     def ends(self, lengths: Mapping[str, int]) -> Array:
         """The lower and upper end of each entry's support, (entry, 2), listed constraint by constraint.
 

@@ -68,9 +68,9 @@ def test_tightening_meets_the_early_steps_when_the_late_ones_are_under_the_floor
 
 
 def test_a_ball_on_the_margin_says_how_little_that_is_for_each_draw():
-    certificate = certified(MPC, ambiguity=dr.TotalVariationBall(0.008), space="margin").certify(
-        fixed_plan(6.0)
-    )
+    certificate = certified(
+        MPC, ambiguity=dr.TotalVariationBall(0.008), space="margin", samples=5000
+    ).certify(fixed_plan(6.0))
     assert np.ptp(certificate.risk["wall"]) == 0
     assert "at step 8 holds 8 draws" in certificate.covers
     assert "outliers in 0.1% of the draws" in certificate.covers

@@ -49,9 +49,11 @@ def test_rounded_rows_are_held_out_by_count():
 
 
 def test_rows_that_certify_have_no_say_in_the_plan():
-    plan = certified(uncertainty=recorded(STEPS), max_risk=0.1).plan([0.0])
+    plan = certified(uncertainty=recorded(STEPS), max_risk=0.1, samples=5000).plan([0.0])
     certifying = np.abs(STEPS[:, None] - certifying_draws(plan)[0]).min(axis=1) < 1e-13
-    other = certified(uncertainty=recorded(np.where(certifying, -STEPS, STEPS)), max_risk=0.1).plan([0.0])
+    other = certified(
+        uncertainty=recorded(np.where(certifying, -STEPS, STEPS)), max_risk=0.1, samples=5000
+    ).plan([0.0])
     assert certifying.sum() == 1500
     np.testing.assert_array_equal(other.inputs, plan.inputs)
     assert plan.verdict == "met"
@@ -70,7 +72,7 @@ def test_later_steps_count_only_samples_that_share_no_row():
 def test_no_rows_left_is_an_error():
     data = recorded(TRAJECTORIES[:50])
     with pytest.raises(ValueError, match="plans with 50 of them"):
-        certified(dr.ScenarioMPC(problem(), data, scenarios=50), data)
+        certified(dr.ScenarioMPC(problem(), data, scenarios=50), data, samples=5000)
 
 
 def test_a_correlated_series_is_refused_as_independent_draws():

@@ -75,7 +75,7 @@ class FallingBack:
 @pytest.mark.parametrize("tighten", [False, True])
 def test_a_recovery_that_a_wrapper_builds_keeps_the_hold_out(tighten):
     mpc = dr.ScenarioMPC(problem(1), RECORDED, scenarios=200)
-    recovery = certified(FallingBack(mpc), RECORDED, tighten=tighten).plan([0.0]).recovery
+    recovery = certified(FallingBack(mpc), RECORDED, tighten=tighten, samples=5000).plan([0.0]).recovery
     assert not certifying_rows(recovery) & planning_rows(mpc)
 
 
@@ -99,7 +99,9 @@ def test_a_tightened_plan_is_not_certified_again_on_the_draws_that_accepted_it()
 def test_recorded_rows_that_refuse_a_plan_do_not_get_a_more_cautious_one():
     def plan_on(series):
         recorded = dr.Uncertainty(per_step={"w": np.column_stack([series, series / 2])})
-        return certified(dr.ScenarioMPC(problem(1)), recorded, ambiguity=dr.KLBall(0.0)).plan([0.0])
+        return certified(dr.ScenarioMPC(problem(1)), recorded, ambiguity=dr.KLBall(0.0), samples=5000).plan(
+            [0.0]
+        )
 
     plan = plan_on(SERIES)
     rougher = SERIES.copy()

@@ -1,13 +1,17 @@
 """What a plan rests on survives every wrapper."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import drmpc as dr
-from tests.assurance.plants import NOISE, SPREAD, certified, problem
+from tests.assurance import plants
+from tests.assurance.plants import NOISE, SPREAD, problem
 
 ROWS = np.random.default_rng(0).normal(0, SPREAD, (900, 3))
 DATA = dr.Uncertainty(per_step={"w": ROWS})
+certified = partial(plants.certified, samples=5000)  # A calibration needs no hold-out.
 
 
 class Logged:

@@ -1,0 +1,152 @@
+"""Tells which plans a calibration can serve, and keeps the calibrations."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from drmpc._shared.cache import Cache
+from drmpc._shared.types import Array, Indices, Mask
+from drmpc.assurance.certifying.additive import DRAWS, MIXED, PLAN, margin_flags
+from drmpc.assurance.certifying.calibrating import Subject, calibrate, can_calibrate, with_bounds_as_rows
+from drmpc.assurance.certifying.calibration import CalibratedPlan, Calibration
+from drmpc.assurance.certifying.certifier import Certifier
+from drmpc.assurance.certifying.coverage import Coverage
+from drmpc.assurance.certifying.forecasts import check_known_values
+from drmpc.control import Plan
+from drmpc.risk.certificates.evidence import Evidence
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.sets.base import AmbiguitySet
+
+_KEPT_FLAGS = 16
+_KEPT_CALIBRATIONS = 4  # Each holds up to 16 MB. One controller needs one, or two if its gain is not fixed.
+_KEPT_FROM_ROWS = 256  # Trajectories need one for each step of their period, and those are small.
+
+
+class Calibrator:
+    """Finds the calibration of a certifier's plans, where their margins are additive.
+
+    Recorded rows calibrate only if they serve every entry and no gain plays a part. A plan that rests on them
+    leaves none to sample, and a gain might have been fitted to them.
+    """
+
+    def __init__(self, certifier: Certifier) -> None:
+        self._certifier = certifier
+        problem = certifier.problem
+        self._is_recorded = bool(certifier.uncertainty.row_counts)
+        self._is_possible = can_calibrate(certifier)
+        self._has_profile = np.zeros(problem.model.np, bool)
+        for name in problem.profiles:
+            self._has_profile[problem.model.parameters[name]] = True
+        self._flags: Cache[tuple[object, ...], Indices] = Cache(_KEPT_FLAGS)
+        self._unbounded: Cache[None, Certifier] = Cache(1)
+        self._calibrations: Cache[tuple[object, ...], Calibration | None] = Cache(
+            _KEPT_FROM_ROWS if self._is_recorded else _KEPT_CALIBRATIONS
+        )
+
+    @property
+    def may_use_rows(self) -> bool:
+        """Whether recorded rows would calibrate the first step of a plan."""
+        if not self._is_possible or not self._is_recorded:
+            return False
+        problem = self._certifier.problem
+        flags = self._margin_flags(self._certifier, self._has_profile, problem.horizon, PLAN)
+        return not (flags[np.arange(len(flags)), problem.reach - problem.offsets] & MIXED).any()
+
+    def place(
+        self, plan: Plan, *, other: Plan | None = None, may_use_rows: bool = False
+    ) -> CalibratedPlan | None:
+        """A solved plan's figures by calibration, or None if it has none.
+
+        Args:
+            plan: The plan.
+            other: An earlier plan of the same controller. If its gain is another, that is not worth calibrating.
+            may_use_rows: Whether all recorded rows may be used. They also are if the plan rests on them already.
+        """
+        certifier = self._certifier
+        if not self._is_possible or plan.state_error is not None or plan.problem is not certifier.problem:
+            return None
+        if self._is_recorded and not (may_use_rows or certifier.rests_on_all_rows(plan.planning_data)):
+            return None
+        coverage = certifier.coverage(plan)
+        subject = self._subject(plan, coverage, other)
+        if subject is None:
+            return None
+        key = (
+            coverage,
+            subject.column,
+            subject.flags.tobytes(),
+            None if subject.gain is None else subject.gain.tobytes(),
+        )
+        calibration = self._calibrations.get(key, lambda: calibrate(subject, certifier.requirement.ambiguity))
+        if calibration is None:
+            return None
+        check_known_values(plan, certifier.uncertainty, calibration.probe)
+        placed = calibration.place(plan)
+        if not self._is_recorded:
+            return placed
+        return replace(placed, evidence=_AllRows(subject, plan, placed))
+
+    def _subject(self, plan: Plan, coverage: Coverage, other: Plan | None) -> Subject | None:
+        certifier = self._certifier
+        problem = plan.problem
+        # No later input moves the steps that the scope "first_step" lists.
+        follows_policy = (certifier.scope or plan.scope) == "plan"
+        gain = _gain(plan) if follows_policy else None
+        if follows_policy and plan.replay is not None:
+            return None
+        later_inputs = PLAN
+        if gain is not None:
+            other_gain = None if other is None else _gain(other)
+            is_fixed = other_gain is None or np.array_equal(gain, other_gain)
+            later_inputs = PLAN | DRAWS
+            if not is_fixed or self._is_recorded or problem.model.integer or problem.imported_profiles:
+                later_inputs = MIXED
+                gain = None
+
+        replayer = certifier
+        if gain is not None and np.isfinite([problem.input_lower, problem.input_upper]).any():
+            replayer = self._unbounded.get(None, lambda: with_bounds_as_rows(certifier))
+        varying = self._has_profile | (plan.parameters != problem.model.nominal).any(axis=0)
+        flags = self._margin_flags(replayer, varying, coverage.steps, later_inputs)
+        column = certifier.uncertainty.first_column(plan.step, coverage.steps)
+        return Subject(certifier, replayer, coverage, flags, gain, later_inputs != PLAN, column)
+
+    def _margin_flags(self, replayer: Certifier, varying: Mask, steps: int, later_inputs: int) -> Indices:
+        return self._flags.get(
+            (replayer, varying.tobytes(), steps, later_inputs),
+            lambda: margin_flags(replayer.problem, replayer.uncertainty, varying, steps, later_inputs),
+        )
+
+
+def _gain(plan: Plan) -> Array | None:
+    return None if plan.policy is None else plan.policy.gain
+
+
+@dataclass(eq=False)
+class _AllRows(Evidence):
+    """The plan rests on every recorded row, so only bounds that hold for all plans at once are proven."""
+
+    subject: Subject
+    plan: Plan
+    placed: CalibratedPlan
+
+    def __post_init__(self) -> None:
+        self.draws = self.placed.calibration.draws
+        self.delta = self.placed.calibration.tails.least_delta
+
+    def table(self) -> MarginTable:
+        certifier = self.subject.certifier
+        samples = certifier.all_rows.certifying(self.plan.step, self.subject.coverage.steps)
+        return certifier.observe(self.plan, samples).entries
+
+    def risks(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
+        calibration = calibrate(self.subject, ambiguity)
+        return (
+            np.ones(len(chosen)) if calibration is None else calibration.place(self.plan).figures.risk[chosen]
+        )
+
+    def floors(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
+        return self.placed.floors[chosen]
+
+    def joint(self, ambiguity: AmbiguitySet, chosen: Indices, risks: Array) -> float:
+        return min(float(risks.sum()), 1.0)

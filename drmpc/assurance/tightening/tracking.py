@@ -1,0 +1,96 @@
+"""Finds quantiles on many samples once, and then follows them from plan to plan on a few.
+
+The samples stay the same, so the error of the few does too. A quantile s from the many is kept as its gap to a
+plain quantile a of the few, in standard deviations: s = a + gap · σ. It is searched for again only when the margin
+changes its shape, which shows in the distance of a from the mean.
+
+Nothing here has to be right for a certificate to be true.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from drmpc._shared.types import Array, Mask
+from drmpc.assurance.tightening.quantile_rule import Quantiles, needed_shifts
+from drmpc.risk.certificates.margin_table import MarginTable
+from drmpc.risk.certificates.requirement import Requirement
+
+_ANCHOR_SHARE = 0.03  # Of the samples lie beyond a. That is about where a risk of 5% puts the limit.
+_SAME_SHAPE = 0.06  # In standard deviations
+_SAME_SIZE = (
+    0.05  # The share by which the allowed risk may move, and the spread for a set with units of its own
+)
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """What was found for each entry when it was last searched. NaN if it never was.
+
+    Attributes:
+        gap: As above.
+        shape: The distance of a from the mean, in standard deviations.
+        spread: σ.
+        allowed: The risk that the search aimed at.
+        caution: That of the search.
+        quantiles: What the next search should know.
+    """
+
+    gap: Array
+    shape: Array
+    spread: Array
+    allowed: Array
+    caution: float
+    quantiles: Quantiles | None
+
+
+def tracked_shifts(
+    entries: MarginTable,
+    precise: Callable[[], MarginTable] | None,
+    wanted: Mask,
+    requirement: Requirement,
+    allowed: Array,
+    caution: float,
+    known: Tracked | None,
+) -> tuple[Array, Tracked]:
+    """As `needed_shifts`. `precise` gives the same entries on many samples; without it `entries` are searched."""
+    if known is None or len(known.gap) != len(wanted) or known.caution != caution:
+        unknown = np.full(len(wanted), np.nan)
+        known = Tracked(
+            unknown, unknown, unknown, unknown, caution, None if known is None else known.quantiles
+        )
+    if precise is None:
+        shifts, quantiles = needed_shifts(entries, wanted, requirement, allowed, caution, known.quantiles)
+        return shifts, Tracked(known.gap, known.shape, known.spread, known.allowed, caution, quantiles)
+
+    summary = entries.summary
+    anchor = np.full(len(wanted), np.nan)
+    rank = int((1 - _ANCHOR_SHARE) * entries.values.shape[1])
+    anchor[wanted] = np.partition(entries.values[wanted], rank, axis=1)[:, rank]
+    unit = np.where(summary.spread > 0, summary.spread, np.nan)
+    anchor[anchor == np.inf] = np.nan  # So many diverged.
+    shape = (anchor - summary.mean) / unit
+    is_same = (np.abs(shape - known.shape) <= _SAME_SHAPE) & _is_near(allowed, known.allowed)
+    if not requirement.ambiguity.scale_free:
+        is_same &= _is_near(unit, known.spread)
+    shifts = np.where(is_same, anchor + known.gap * unit, np.where(wanted, summary.top, -np.inf))
+    searched = wanted & ~is_same & ~entries.certain
+    if not searched.any():
+        return shifts, known
+
+    found, quantiles = needed_shifts(precise(), searched, requirement, allowed, caution, known.quantiles)
+    shifts[searched] = found[searched]
+    is_learned = searched & np.isfinite(shape)
+    return shifts, Tracked(
+        gap=np.where(is_learned, (found - anchor) / unit, known.gap),
+        shape=np.where(is_learned, shape, known.shape),
+        spread=np.where(is_learned, unit, known.spread),
+        allowed=np.where(is_learned, allowed, known.allowed),
+        caution=caution,
+        quantiles=quantiles,
+    )
+
+
+def _is_near(size: Array, known: Array) -> Mask:
+    return np.abs(size - known) <= _SAME_SIZE * known
