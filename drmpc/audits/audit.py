@@ -34,7 +34,7 @@ _RANK_OF_NO_PLAN = (np.inf, 0.0)  # Weaker than any certificate
 class PlanOptions(TypedDict, total=False):
     """The arguments of `CertifiedMPC` that an audit of single plans passes on."""
 
-    samples: int
+    samples: int | None
     scope: str | None
 
 
@@ -124,13 +124,12 @@ def audit(
     layout = design.problem.model.states
 
     if steps is None:
-        if max_joint_risk is not None:
-            raise ValueError("max_joint_risk needs steps")
         certified = CertifiedMPC(
             design,
             uncertainty,
             ambiguity=ambiguity,
-            max_risk=requirement.allowed,
+            max_risk=allowed,
+            max_joint_risk=max_joint_risk,
             confidence=confidence,
             seed=seed,
             **cast(PlanOptions, options),

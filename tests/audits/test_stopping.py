@@ -49,6 +49,13 @@ def test_the_risk_of_any_violation_in_an_episode(allowed, outcome):
     assert found.to_dict()["settings"]["max_joint_risk"] == allowed
 
 
+def test_single_plans_are_judged_as_a_whole_too():
+    policy = dr.from_policy(lambda x: stats.norm.ppf(0.01) + 0 * x, PROBLEM.replace(horizon=10), batched=True)
+    asked = {"x0": [0], "ambiguity": NO_SHIFT, "max_risk": 0.05}
+    assert dr.audit(policy, NOISE, **asked).holds
+    assert dr.audit(policy, NOISE, max_joint_risk=0.05, **asked).outcome == "fails"
+
+
 def test_proposed_back_offs_meet_a_joint_risk():
     def aim(x, backoff=None):
         return -2.0 + 0 * x - (0.0 if backoff is None else backoff["x_upper"][0])
