@@ -22,7 +22,8 @@ from drmpc.modeling.rollout_tape import PolicyScan
 from drmpc.modeling.step_gains import step_gains
 from drmpc.modeling.zonotope import Zonotope
 
-_BATCH = 2048  # Samples whose generators still fit the processor's cache
+_BATCH_VALUES = 50_000  # Samples times variables, for generators that stay near the processor's cache
+_LEAST_BATCH = 2048  # With fewer samples, Python's overhead shows.
 _MEMORY = 24  # Generators for each variable. Older ones join a remainder, so that long runs stay quick.
 _MOST_DOUBLINGS = 6  # Of the planned substeps. The error that is then left is added to the margins.
 _MOST_DOUBLINGS_AT_JUMPS = 3  # There each one only halves the error.
@@ -67,8 +68,9 @@ def enclose(
     rows = len(problem.rows)
     shape = (rows, policy.steps, ranges.centre.count)
     bounds = MarginRanges(np.empty(shape), np.empty(shape))
-    for start in range(0, ranges.centre.count, _BATCH):
-        batch = slice(start, start + _BATCH)
+    per_batch = max(_BATCH_VALUES // (scan.carried.stop + len(ranges.centre.per_step_index)), _LEAST_BATCH)
+    for start in range(0, ranges.centre.count, per_batch):
+        batch = slice(start, start + per_batch)
         centre = ranges.centre.select(batch)
         stretch = ranges.stretch.select(batch)
         zonotope = _first_zonotope(scan, DrawRanges(centre, stretch, ranges.drift))

@@ -166,6 +166,7 @@ def calibrate(subject: Subject, ambiguity: AmbiguitySet) -> Calibration | None:
             probe.draws,
             feedback=subject.has_feedback,
             steps=listed.shape[1],
+            whole_trajectories=ambiguity.shift_sizes is None,
         ),
         share=share,
         rows=certifier.all_rows.certifying_data,

@@ -1,7 +1,7 @@
 """`ShiftSet` on the draws of a plan. Truth comes from closed forms, and from plants written in NumPy."""
 
 import itertools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import casadi as ca
 import numpy as np
@@ -41,10 +41,10 @@ def moved(uncertainty, model, draws, group, spread, drift):
 
 
 def test_a_tightened_random_walk_meets_the_closed_form():
-    plan = certified(ambiguity=SHIFTS, samples=40_000).plan([0.0])
+    plan = certified(ambiguity=SHIFTS).plan([0.0])
     assert plan.verdict == "met"
     assert (walk_risk(plan) <= plan.certificate.risk["wall"]).all()
-    assert (walk_risk(plan) > 0.038).all()
+    assert (walk_risk(plan) > 0.044).all()
     assert plan.certificate.space == "draws"
     assert "step 3 holds 3 draws, so outliers alone add 0.599%" in plan.certificate.to_dict()["covers"]
 
@@ -162,9 +162,9 @@ def test_a_shift_that_may_leave_the_domain_is_a_violation():
     )
     plan = dr.Plan.create(dr.ControlProblem(model, 1, state_bounds={"x": (None, 1)}), [0.0], [0.0])
     noise = dr.Uncertainty(per_step={"w": stats.uniform(0, 1)})
-    certificate = certified(dr.ScenarioMPC(plan.problem), noise, ambiguity=SHIFTS, tighten=False).certify(
-        plan
-    )
+    certificate = certified(
+        dr.ScenarioMPC(plan.problem), noise, ambiguity=SHIFTS, tighten=False, samples=5000
+    ).certify(plan)
     assert certificate.empirical["x_upper"][0] == pytest.approx((0.1 + 0.3 / 12**0.5) / 1.2, abs=0.02)
 
 
@@ -176,6 +176,9 @@ def test_recorded_trajectories_have_outliers_at_each_step_and_rows_that_only_giv
     assert certificate.draws["wall"].tolist() == [1, 2, 3]
     assert certificate.samples == 800
     assert (walk_risk(plan) <= certificate.risk["wall"]).all()
+    calibrated = safe.replace(tighten=True).plan([0.0])
+    assert calibrated.certificate.draws["wall"].tolist() == [1, 2, 3]
+    assert (walk_risk(calibrated) <= calibrated.certificate.risk["wall"]).all()
     assert safe.replace(confidence=None).certify(plan).samples == 1000
 
 
@@ -197,7 +200,7 @@ def test_a_ball_around_the_shifts_is_tightened_for():
 
 
 def test_the_joint_risk_covers_a_shifted_run():
-    plan = certified(ambiguity=SHIFTS).plan([0.0])
+    plan = certified(ambiguity=SHIFTS, max_risk=None, max_joint_risk=0.05).plan([0.0])
     rng = np.random.default_rng(0)
     steps = SPREAD * np.where(rng.random((100_000, 3)) < 0.002, 100, rng.normal(0.3, 1.2, (100_000, 3)))
     assert (
@@ -227,7 +230,7 @@ def test_the_monitor_holds_each_name_to_its_own_sizes():
 
 def test_a_python_policy_is_certified_at_its_first_step_alone():
     policy = dr.from_policy(lambda x: 0.7 - x, problem())
-    safe = certified(policy, ambiguity=SHIFTS, tighten=False, scope="first_step")
+    safe = certified(policy, ambiguity=SHIFTS, tighten=False, scope="first_step", samples=5000)
     assert stats.norm.sf(2.7 / 1.2) < safe.plan([0.0]).certificate.first_step["wall"] < 0.025
     with pytest.raises(ValueError, match=r'Python function.*scope="first_step"'):
         safe.replace(scope="plan").plan([0.0])
@@ -235,7 +238,9 @@ def test_a_python_policy_is_certified_at_its_first_step_alone():
 
 def test_an_audit_of_single_plans_puts_the_set_on_the_draws():
     idle = dr.from_policy(lambda x: 0 * x, problem())
-    audit = dr.audit(idle, NOISE, x0=[[0.75]], ambiguity=SHIFTS, max_risk=0.05, scope="first_step")
+    audit = dr.audit(
+        idle, NOISE, x0=[[0.75]], ambiguity=SHIFTS, max_risk=0.05, scope="first_step", samples=5000
+    )
     assert audit.certificate.space == "draws"
     assert stats.norm.sf(2.2 / 1.2) < audit.certificate.first_step["wall"] < 0.05
 
@@ -254,8 +259,16 @@ def implicit_plan():
     )
 
 
+@dataclass(frozen=True)
+class Drift(dr.DelegatingSet):
+    radius: float
+
+    def stands_for(self):
+        return dr.ShiftSet(mean=self.radius)
+
+
 def attacked():
-    safe = certified(ambiguity=SHIFTS, tighten=False)
+    safe = certified(ambiguity=SHIFTS, tighten=False, samples=100)
     return dr.worst_case_shift(safe, safe.plan([0.0]))
 
 
@@ -263,6 +276,10 @@ def attacked():
     ("call", "message"),
     [
         (implicit_plan, "nonlinear in their unknowns.*KLBall"),
+        (
+            lambda: certified(ambiguity=Drift(0.3), samples=100).plan([0.0]).certificate.largest_radius(),
+            "present sizes",
+        ),
         (attacked, "only reweights.*drmpc.shift"),
         (lambda: certified(ambiguity=dr.ShiftSet({"v": 0.1})).plan([0.0]), "unknown name 'v'"),
         (
