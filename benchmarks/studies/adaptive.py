@@ -22,8 +22,8 @@ DAY = 24
 WINDOW = 720
 WINDOW_EXCESS = 0.025  # What the theorem allows above the risk in such a window
 CALM_MONTHS = ("2020-05", "2020-09")  # They fit the wind's model, and the others are replayed.
-SPACING = 5  # Every fifth innovation passes as independent.
-BISECTIONS = 8
+SPACING = 7  # The spread of the innovations has a memory. Every seventh passes as independent.
+BISECTIONS = 7
 
 
 class Stretch(NamedTuple):
@@ -65,6 +65,11 @@ def battery_case(design):
     return Case(controllers["nominal"], controllers["tightened"], ["shortfall", "surplus"], stretches)
 
 
+def in_one_stretch(case):
+    innovations = np.concatenate([stretch.innovations for stretch in case.stretches])
+    return case._replace(stretches=[Stretch(case.stretches[0].x0, innovations)])
+
+
 def battery_on_wind(power):
     """The same design, for the load that the wind leaves."""
     with tempfile.TemporaryDirectory() as folder:
@@ -92,8 +97,8 @@ def wind_case(power):
     return Case(dr.ScenarioMPC(problem), tightened, ["reserve"], [stretch(part) for part in parts])
 
 
-def run(case, controller, backoff=None, between=lambda plan: None):
-    """One closed loop through all stretches. `between` turns the last plan of one into the next one's `previous`."""
+def run(case, controller, backoff=None, between=lambda plan, x: None):
+    """One closed loop through all stretches. `between` turns the end of one into the next one's `previous`."""
     problem = controller.problem
     rows = [problem.rows.index(row) for row in case.rows]
     (drawn,) = case.tightened.uncertainty.per_step
@@ -110,7 +115,7 @@ def run(case, controller, backoff=None, between=lambda plan: None):
             following = problem.model.step(x, plan.u, p)
             steps.append((x, plan.u, following, plan.last_input, plan.margins[rows, 0]))
             x = following
-        previous = between(plan)
+        previous = between(plan, x)
     x, u, following, last_input, predicted = (np.array(values).T for values in zip(*steps, strict=True))
     cost = DAY * problem.stage_cost(x, u, last_input=last_input).mean()
     account = None if previous is None else previous.account
@@ -120,7 +125,12 @@ def run(case, controller, backoff=None, between=lambda plan: None):
 def run_adaptive(case, risk):
     """One account goes through all stretches."""
     adaptive = dr.AdaptiveMPC(case.nominal, risk)
-    return run(case, adaptive, between=lambda plan: adaptive.skip(plan, 0))
+
+    def between(plan, x):
+        shown_last_state = adaptive.plan(x, previous=plan)
+        return adaptive.skip(shown_last_state, 0)
+
+    return run(case, adaptive, between=between)
 
 
 def least_margins(run_with, most, is_enough):
@@ -135,7 +145,7 @@ def least_margins(run_with, most, is_enough):
     return run_with(*high)
 
 
-def results(case, risks):
+def results(case, risks, is_brief):
     """(controller, allowed risk, result), with the nominal one first."""
 
     @cache
@@ -144,12 +154,14 @@ def results(case, risks):
 
     nominal = run(case, case.nominal)
     yield "nominal", None, nominal
-    yield "tightened", 0.05, run(case, case.tightened)
     for risk in risks:
         yield "adaptive", risk, run_adaptive(case, risk)
     risk = risks[0]
     quantiles = np.quantile(nominal.margins - nominal.predicted, 1 - risk, axis=1)
     yield "constant: the errors' quantile", risk, run_with(*quantiles)
+
+    if is_brief:
+        return
 
     def meets_rate(result):
         return result.rates <= risk
@@ -159,13 +171,14 @@ def results(case, risks):
 
     yield "constant: least for both rates", risk, least_margins(run_with, 1.5 * quantiles, meets_both)
     yield "constant: least for the overall rate", risk, least_margins(run_with, 1.5 * quantiles, meets_rate)
+    yield "tightened", 0.05, run(case, case.tightened)
 
 
 def shares(rates):
     return ", ".join(f"{rate:.2%}" for rate in rates)
 
 
-def report(title, case):
+def report(title, case, is_brief=False):
     hours = sum(len(stretch.innovations) for stretch in case.stretches)
     print(f"\n{title}: {hours:,} hours, limits {', '.join(case.rows)}\n")
     header(
@@ -177,7 +190,7 @@ def report(title, case):
         "extra cost per day",
     )
     base = None
-    for name, risk, result in results(case, (0.05, 0.01)):
+    for name, risk, result in results(case, (0.05, 0.01), is_brief):
         base = result.cost if base is None else base
         apart = [] if result.account is None else [str(result.account[row].apart) for row in case.rows]
         allowed = "" if risk is None else f"{risk:.0%}"
@@ -193,7 +206,9 @@ def main():
     parser.add_argument("wind", help="the folder with DAY_AHEAD_wind.csv and REAL_TIME_wind.csv")
     options = parser.parse_args()
     power = wind.read_power(options.wind)
-    report("Battery on the load", battery_case(battery.load(options.bpat)))
+    on_load = battery_case(battery.load(options.bpat))
+    report("Battery on the load", on_load)
+    report("The same, never reset", in_one_stretch(on_load), is_brief=True)
     report("Offers of wind", wind_case(power))
     report("Battery on the wind", battery_on_wind(power))
 

@@ -98,7 +98,9 @@ def after_step(row: RowAccount, outcome: Outcome, tolerance: float, overshoot: f
 
     debt = row.debt + is_charged
     if not was_kept:
-        debt = min(debt, max(row.debt, ALARM_DEBT))
+        # A violation that is no miss uses up the allowed rate too. But an outage must not be paid for step by step.
+        starts_breach = is_violation and not row.breach_steps
+        debt = min(row.debt + (is_charged or starts_breach), max(row.debt, ALARM_DEBT))
     charged_share = row.charged_share + is_miss * (is_charged - row.charged_share) / _CHARGE_MEMORY
     if error == 0:
         history = errors.with_no_error(row.errors, _CALM_WAITS / row.max_risk)

@@ -45,7 +45,10 @@ def quantile(history: ErrorHistory, level: float) -> float:
     most = _MOST_OVERSHOOT * history.largest
     if len(history.recent) < _LEAST_ERRORS:
         return most
-    standardised = float(np.interp(-level * history.tail[0], -history.tail, _GRID))
+    beyond = level * float(history.tail[0])
+    # Few errors lie beyond a far quantile, so their number is taken about one standard deviation lower.
+    beyond /= 1 + 1 / math.sqrt(beyond)
+    standardised = float(np.interp(-beyond, -history.tail, _GRID))
     return min(history.centre + history.spread * standardised, most)
 
 

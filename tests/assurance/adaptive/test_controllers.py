@@ -37,14 +37,15 @@ CONTROLLERS = {
 
 
 @pytest.mark.parametrize("name", CONTROLLERS)
-def test_it_tops_up_what_a_controller_keeps_to_what_the_true_noise_needs(name):
+def test_it_tops_up_what_a_controller_keeps_to_what_a_nominal_one_would_get(name):
     """The noise is three times as wide as modelled, and the two back-offs must not be added in full."""
-    noise = 0.3 * normal(90)
+    noise = 0.3 * normal(60)
     result = run(CONTROLLERS[name](), noise)
     row = result.plans[-1].account["x_upper"]
     distances = 1 - (result.states[:, 0] - noise)
     assert (row.unkept, row.violations) == (0, (result.states > 1).sum())
-    assert distances[40:].mean() == pytest.approx(0.3 * stats.norm.ppf(0.9), rel=0.2)
+    alone = run(adaptive(Clipped()), noise).backoffs()
+    assert distances[30:].mean() == pytest.approx(alone[30:].mean(), rel=0.1)
     if name not in ("scenarios", "discarding"):
         assert result.plans[-1].certificate.first_step["x_upper"] < 0.03
 

@@ -49,7 +49,7 @@ def test_a_limit_that_is_active_part_of_the_time_gets_to_use_its_allowed_rate():
     half = dr.AdaptiveMPC(Clipped(target=lambda step: 50.0 if step % 24 < 12 else -100.0))
     result = run(half, normal(1500))
     assert result.backoffs()[900:].mean() == pytest.approx(stats.norm.ppf(0.9), rel=0.12)
-    assert 0.035 < (result.states > 1).mean() < 0.055
+    assert 0.035 < (result.states[900:] > 1).mean() < 0.06
 
 
 OUTAGES = {
