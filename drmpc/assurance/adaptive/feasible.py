@@ -13,8 +13,8 @@ from drmpc.modeling import ControlProblem
 
 _PROBES = 4  # Points at which rows are compared
 _OPPOSITE = 1e-4  # Of their change between those points, by which two sides of a band may differ in round-off
-_FILLED = 0.98  # The share of a band that its two back-offs may take. A solver needs some room.
-_MOST_HALVINGS = 32  # A smaller share of a back-off is not looked for.
+_FILLED = 0.98  # The share of the room there is that back-offs may take. A solver needs the rest.
+_MOST_HALVINGS = 16  # A smaller share of a back-off is not looked for.
 _RESOLUTION = 0.25  # In halvings. The share that is found is at least 84% of the largest.
 
 
@@ -94,12 +94,29 @@ class BackoffSearch:
         # More solves would only overrun a time limit.
         if _meets_constraints(plan) or plan.status is Status.OUT_OF_BUDGET or np.array_equal(wanted, least):
             return plan, wanted
+        kept = self._kept_by(plan.recovery, wanted, least)
+        if kept is not None:
+            reduced = self._solve(kept, None)
+            if _meets_constraints(reduced):
+                return reduced, kept
         self._backoff = least
         self._plan = self._solve(least, None)
         if not _meets_constraints(self._plan):
             return plan, wanted
         self._take_what_fits(wanted)
         return self._plan, self._backoff
+
+    def _kept_by(self, recovery: Plan | None, wanted: Array, least: Array) -> Array | None:
+        """How much of `wanted` the plan that violates least shows to be feasible. That saves a search."""
+        if recovery is None:
+            return None
+        own_backoff = recovery.problem.backoff_array(recovery.backoff) - wanted
+        room = -self._foreseen(recovery) - own_backoff
+        has_tried = (own_backoff >= 0).all()
+        if not has_tried or (room < least - recovery.problem.tolerances[:, None])[self._at_reach].any():
+            return None
+        is_kept = np.isclose(np.fmin(room, wanted), wanted, atol=0)
+        return np.where(is_kept, wanted, np.fmax(_FILLED * room, least))
 
     def _take_what_fits(self, wanted: Array) -> None:
         """All rows together at their reach, then each one that is still short, then the later steps."""

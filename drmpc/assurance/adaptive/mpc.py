@@ -87,6 +87,14 @@ class AdaptiveMPC(Wrapping):
         """What the record of a study or an audit says of it."""
         return super().settings() | {"max_risk": dict(self.max_risk), "wraps": self.controller.settings()}
 
+    def backoff_code(self, backoff: Mapping[str, float]) -> str:
+        """The line for your own script that keeps a least distance. Moving a limit would move its account too.
+
+        Args:
+            backoff: That distance, by row name.
+        """
+        return super().backoff_code(backoff).splitlines()[0]
+
     def __repr__(self) -> str:
         return f"AdaptiveMPC({self.controller!r}, max_risk={self.max_risk})"
 

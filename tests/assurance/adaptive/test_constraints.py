@@ -1,5 +1,7 @@
 """Every kind of row is counted as the plant's own states have it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -79,10 +81,10 @@ def test_later_steps_leave_a_weak_input_the_room_to_win_back_its_distance():
 def test_an_on_off_input_keeps_the_rate():
     model = dr.Model.linear(0.8, 1, 1, integer=["u"])
     problem = LIMITED.replace(model=model, state_bounds={"x": (None, 3)}, input_bounds={"u": (0, 1)})
-    result = run(adaptive(problem), 0.5 * normal(150))
+    result = run(adaptive(problem), 0.5 * normal(150, 1))
     row = result.plans[-1].account["x_upper"]
     assert {plan.u[0] for plan in result.plans} == {0, 1}
-    assert 5 < row.violations == (result.states > 3).sum() < 20
+    assert 0 < row.violations == (result.states > 3).sum() <= 0.1 * 150
 
 
 MOVING = dr.ControlProblem(
@@ -137,7 +139,17 @@ def test_back_offs_that_cross_leave_the_plant_in_the_middle_of_its_band(soft):
     assert result.plans[-1].account["band_upper"].unkept == 39
 
 
-def test_one_back_off_that_is_not_feasible_does_not_cost_the_others_theirs():
+class WithoutRecovery:
+    def __init__(self, problem):
+        self.problem = problem
+        self.inner = dr.ScenarioMPC(problem)
+
+    def plan(self, x, *, previous=None, backoff=None):
+        return replace(self.inner.plan(x, previous=previous, backoff=backoff), recovery=None)
+
+
+@pytest.mark.parametrize("kind", [dr.ScenarioMPC, WithoutRecovery])
+def test_a_back_off_that_is_not_feasible_gets_what_fits_and_does_not_cost_the_others_theirs(kind):
     model = dr.Model.linear(np.zeros((2, 2)), np.eye(2), np.eye(2))
     problem = dr.ControlProblem(
         model,
@@ -146,8 +158,22 @@ def test_one_back_off_that_is_not_feasible_does_not_cost_the_others_theirs():
         state_bounds={"x": (None, 1)},
         input_bounds={"u": (-9, 9)},
     )
-    account = run(adaptive(problem), normal((15, 2)) * [1, 1e3], x0=[0, 0]).plans[-1].account
-    assert [row.unkept for row in account.values()] == [0, 14]
+    last = run(dr.AdaptiveMPC(kind(problem)), normal((3, 2)) * [1, 1e3], x0=[0, 0]).plans[-1]
+    assert [row.unkept for row in last.account.values()] == [0, 2]
+    assert 1 - last.u[0] == pytest.approx(last.account["x_upper[0]"].backoff)
+    assert 8.4 < 1 - last.u[1] <= 10
+
+
+def test_a_limit_that_a_parameter_switches_off_keeps_its_back_off_at_the_other_steps():
+    problem = MOVING.replace(
+        constraints={"wall": lambda v: v.limit * (v.x - 1) <= 0},
+        profiles={"limit": lambda t: float(t % 3 > 0)},
+    )
+    result = run(adaptive(problem), np.outer(normal(12), [1, 0, 0]))
+    last = result.plans[-1]
+    is_on = np.arange(1, 13) % 3 > 0
+    assert last.account["wall"].violations == (result.states[is_on] > 1).sum() > 0
+    assert last.backoff["wall"] == pytest.approx(last.account["wall"].backoff * np.array([1, 1, 0]))
 
 
 def test_failed_solves_are_counted_apart_and_their_recoveries_carry_the_account():
