@@ -36,9 +36,10 @@ class Stretch(NamedTuple):
 
 class Case(NamedTuple):
     nominal: dr.ScenarioMPC
-    tightened: dr.CertifiedMPC
+    drawn: str
     rows: list[str]
     stretches: list[Stretch]
+    tightened: dr.CertifiedMPC | None = None  # benchmarks/studies/battery.py has the battery's.
 
 
 class Result(NamedTuple):
@@ -59,10 +60,9 @@ class Result(NamedTuple):
 
 def battery_case(design):
     """Its days in their order. Each starts half charged."""
-    (days,) = design.uncertainty.per_step.values()
+    ((drawn, days),) = design.uncertainty.per_step.items()
     stretches = [Stretch(x0, day.ravel()) for x0, day in zip(design.x0, days, strict=True)]
-    controllers = design.controllers
-    return Case(controllers["nominal"], controllers["tightened"], ["shortfall", "surplus"], stretches)
+    return Case(design.controllers["nominal"], drawn, ["shortfall", "surplus"], stretches)
 
 
 def in_one_stretch(case):
@@ -94,14 +94,15 @@ def wind_case(power):
     ball = dr.MMDBall(0.01)
     tightened = dr.CertifiedMPC(scenario, modelled, ambiguity=ball, max_risk=0.05, tighten=True, seed=1)
     parts = (power[power.index < calm.index[0]], power[power.index > calm.index[-1]])
-    return Case(dr.ScenarioMPC(problem), tightened, ["reserve"], [stretch(part) for part in parts])
+    return Case(
+        dr.ScenarioMPC(problem), "innovation", ["reserve"], [stretch(part) for part in parts], tightened
+    )
 
 
 def run(case, controller, backoff=None, between=lambda plan, x: None):
     """One closed loop through all stretches. `between` turns the end of one into the next one's `previous`."""
     problem = controller.problem
     rows = [problem.rows.index(row) for row in case.rows]
-    (drawn,) = case.tightened.uncertainty.per_step
     steps = []
     previous = None
     for x, innovations, forecast in case.stretches:
@@ -111,7 +112,7 @@ def run(case, controller, backoff=None, between=lambda plan, x: None):
             plan = controller.plan(x, previous=plan, parameters=known or None, backoff=backoff)
             plan = plan.recovery or plan
             p = plan.parameters[0].copy()
-            p[problem.model.parameters[drawn]] = innovation
+            p[problem.model.parameters[case.drawn]] = innovation
             following = problem.model.step(x, plan.u, p)
             steps.append((x, plan.u, following, plan.last_input, plan.margins[rows, 0]))
             x = following
@@ -171,7 +172,8 @@ def results(case, risks, is_brief):
 
     yield "constant: least for both rates", risk, least_margins(run_with, 1.5 * quantiles, meets_both)
     yield "constant: least for the overall rate", risk, least_margins(run_with, 1.5 * quantiles, meets_rate)
-    yield "tightened", 0.05, run(case, case.tightened)
+    if case.tightened is not None:
+        yield "tightened", 0.05, run(case, case.tightened)
 
 
 def shares(rates):
