@@ -69,6 +69,9 @@ class PolicyController(BaseController):
         factory: Whether `function` builds the policy.
         batched: Whether the policy takes many states at once.
         scope: "plan" or "first_step".
+
+    Attributes:
+        reads_parameters: Whether the policy takes the known `parameters`.
     """
 
     def __init__(
@@ -87,6 +90,7 @@ class PolicyController(BaseController):
         self._build = cast(Factory, function)
         self._caller = PolicyCaller(_example(function, factory), problem, batched)
         self.follows_backoff = "backoff" in self._caller.wanted
+        self.reads_parameters = "parameters" in self._caller.wanted
         self._freeze()
 
     def plan(

@@ -17,6 +17,7 @@ from drmpc.results.summary import (
     account_summaries,
     constraint_summaries,
     controller_summaries,
+    ends_in_words,
     share_interval,
 )
 from drmpc.risk.statistics.intervals import Interval
@@ -100,7 +101,8 @@ def _mean(mean: Interval, plus: str = "") -> str:
     value = _number(mean.value, plus)
     if math.isnan(mean.lower) or math.isnan(mean.upper):
         return value
-    return f"{value}\n{_end(mean.lower, round_down, plus)} to {_end(mean.upper, round_up, plus)}"
+    ends = ends_in_words(mean, _end(mean.lower, round_down, plus), _end(mean.upper, round_up, plus))
+    return f"{value}\n{ends}"
 
 
 def _controller_cells(summary: ControllerSummary, first: str) -> dict[str, str]:
@@ -162,16 +164,24 @@ def _table(title: str, cells: Iterable[Mapping[str, str]], labels: int = 1) -> T
     return Table(title, header, [[row[name] for name in header] for row in rows], labels)
 
 
+def _for_episodes(study: StudyData, cells: Iterable[dict[str, str]]) -> Iterable[dict[str, str]]:
+    """Of one long run, the share of episodes that violate says nothing."""
+    if not any(simulation.is_long_run and simulation.episodes == 1 for simulation in study.values()):
+        return cells
+    return (row | {"episodes violating": BLANK} for row in cells)
+
+
 def controller_table(study: StudyData) -> Table:
     """Each controller's violations, certified risk and cost."""
     first = next(iter(study))
     summaries = controller_summaries(study, CONFIDENCE)
-    return _table("Controllers", (_controller_cells(summary, first) for summary in summaries))
+    return _table("Controllers", _for_episodes(study, (_controller_cells(one, first) for one in summaries)))
 
 
 def constraint_table(study: StudyData) -> Table:
     """Violations and certified risk, by controller and constraint."""
-    return _table("Constraints", map(_constraint_cells, constraint_summaries(study, CONFIDENCE)), labels=2)
+    cells = map(_constraint_cells, constraint_summaries(study, CONFIDENCE))
+    return _table("Constraints", _for_episodes(study, cells), labels=2)
 
 
 def account_table(study: StudyData) -> Table:
@@ -203,12 +213,14 @@ def _frame_cell(column: str, value: object) -> str:
 
 def headline(study: StudyData) -> str:
     """The study's size and seed, on one line."""
-    episodes = study.settings["episodes"]
-    noun = "episodes" if episodes > 1 else "episode"
-    return (
-        f"{episodes:,} {noun} of {study.settings['steps']:,} steps, seed {study.settings['seed']}, "
-        f"{confidence_level(CONFIDENCE)} intervals"
-    )
+    settings = study.settings
+    intervals = f"{confidence_level(CONFIDENCE)} intervals"
+    if any(simulation.by_blocks for simulation in study.values()):
+        intervals = f"approximate {intervals} by blocks"
+    if "backtest" in settings:
+        return f"{settings['backtest']['span']}, {intervals}"
+    noun = "episodes" if settings["episodes"] > 1 else "episode"
+    return f"{settings['episodes']:,} {noun} of {settings['steps']:,} steps, seed {settings['seed']}, {intervals}"
 
 
 def _narrow_lines(table: Table) -> list[str]:
@@ -228,4 +240,6 @@ def study_text(study: StudyData) -> str:
     if accounts.rows:
         lines += ["", *_narrow_lines(accounts)]
     verdicts = [f"{finding.controller}: {finding.text}" for finding in findings(study)]
+    if "backtest" in study.settings:
+        verdicts += ["", *study.settings["backtest"]["notes"], *study.settings["backtest"]["change"]]
     return "\n".join([headline(study), "", *lines, "", *verdicts])

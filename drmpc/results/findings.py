@@ -28,7 +28,7 @@ class Finding:
         outcome: "within" if independent episodes show the violation rate to be under the allowed risk, overall
             and at every step. "exceeds" if they show it to be above, overall or at one step. Else "undecided",
             or "no target" if no risk was set. With `max_joint_risk`, the share of episodes with any violation is
-            judged too, and the worse outcome counts.
+            judged too, and the worse outcome counts. An approximate interval can give "exceeds", but never "within".
         text: The verdict in sentences, with any failed solves, lost episodes and uncertified plans.
     """
 
@@ -65,6 +65,7 @@ class _Standing(NamedTuple):
 
     constraint: str
     rate: Interval
+    exact_rate: Interval  # Over episodes, also where `rate` is by blocks
     worst: _WorstStep
     allowed: float | None
     is_independent: bool
@@ -73,7 +74,9 @@ class _Standing(NamedTuple):
     def outcome(self) -> str:
         if self.allowed is None:
             return "no target"
-        return _outcome([self.rate, self.worst.rate], self.allowed, self.is_independent)
+        if self.rate.lower > self.allowed:
+            return "exceeds"
+        return _outcome([self.exact_rate, self.worst.rate], self.allowed, self.is_independent)
 
     def severity(self) -> tuple[int, float]:
         return _OUTCOMES.index(self.outcome), self.rate.value / (self.allowed or 1.0)
@@ -91,6 +94,8 @@ class _Standing(NamedTuple):
             return f", more than {allowed}."
         if self.outcome == "exceeds":
             return f", but {at_step}, more than {allowed}."
+        if self.rate.is_approximate:
+            return _approximately(self.rate, self.allowed)
         if not self.is_independent or self.rate.upper > self.allowed:
             return _doubt(self.rate, self.allowed, self.is_independent)
         return f". That is under {allowed} on average, but {at_step}: it takes more episodes to be sure."
@@ -116,6 +121,15 @@ def _doubt(rate: Interval, allowed: float, is_independent: bool) -> str:
     )
 
 
+def _approximately(rate: Interval, allowed: float) -> str:
+    """The end of a sentence that has stated an undecided rate by blocks."""
+    limit = f"the allowed {percent(allowed)}"
+    if rate.upper <= allowed:
+        return f". That interval lies under {limit}, but it is approximate and of the average step, so it is no proof."
+    side = "above" if rate.value > allowed else "under"
+    return f". That is {side} {limit}, but it takes a longer run to tell them apart."
+
+
 def findings(study: StudyData, confidence: float = CONFIDENCE) -> list[Finding]:
     """The verdict on each controller."""
     return [_finding(study, name, confidence) for name in study]
@@ -125,6 +139,8 @@ def _finding(study: StudyData, name: str, confidence: float) -> Finding:
     """What the episodes say of the constraint that stands worst against its allowed risk."""
     simulation = study[name]
     troubles = _troubles(simulation)
+    if "backtest" in study.settings and name in study.settings["backtest"]["coverage"]:
+        troubles.append(study.settings["backtest"]["coverage"][name])
     if not simulation.rows:
         return Finding(name, "no target", " ".join(["It has no constraint to violate.", *troubles]))
     is_independent = not (simulation.reuses_records or simulation.dependence)
@@ -132,6 +148,7 @@ def _finding(study: StudyData, name: str, confidence: float) -> Finding:
         _Standing(
             constraint=row,
             rate=simulation.violation_rate(row, confidence=confidence),
+            exact_rate=simulation.violation_rate(row, confidence=confidence, exact=True),
             worst=_WorstStep.of(simulation, row, confidence),
             allowed=study.allowed(name, row),
             is_independent=is_independent,
@@ -143,9 +160,10 @@ def _finding(study: StudyData, name: str, confidence: float) -> Finding:
         fact = f"It violates “{worst.constraint}” at {percent(worst.rate.value)} of steps"
     else:
         fact = "It violates no constraint"
-    sentence = (
-        f"{fact} ({confidence_level(confidence)} interval {share_interval(worst.rate)}){worst.comparison()}"
-    )
+    interval = f"{confidence_level(confidence)} interval"
+    if worst.rate.is_approximate:
+        interval = f"approximate {interval} by blocks,"
+    sentence = f"{fact} ({interval} {share_interval(worst.rate)}){worst.comparison()}"
     allowed = study.settings.get("max_joint_risk")
     if allowed is None:
         return Finding(name, worst.outcome, " ".join([sentence, *troubles]))

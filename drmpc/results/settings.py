@@ -35,6 +35,46 @@ class ControllerSettings(TypedDict):
     state_error: NotRequired[str]
 
 
+class Innovations(TypedDict):
+    """One disturbance's innovations in a backtest, in the mean and standard deviation of the fit's.
+
+    Attributes:
+        fitted: Some quantiles of the fit's held-out ones.
+        later: The same quantiles of the replayed ones.
+        starts: The first steps of the windows that the run is cut into.
+        means: The mean in each window.
+        spreads: The standard deviation in each.
+    """
+
+    fitted: list[float]
+    later: list[float]
+    starts: list[int]
+    means: list[float]
+    spreads: list[float]
+
+
+class Backtest(TypedDict):
+    """What a backtest says of its log.
+
+    Attributes:
+        span: Its steps and times, in words.
+        notes: Sentences on the rows that were not replayed, and on how the log was read.
+        change: Sentences on how far it lies from the fitted period.
+        coverage: By controller, a sentence on whether its ambiguity set covers that.
+        leads: Sentences on what the controllers knew ahead.
+        added: The names of the states that the fit added.
+        innovations: By parameter name. Empty if the run is too short to compare.
+    """
+
+    span: str
+    notes: list[str]
+    change: list[str]
+    coverage: dict[str, str]
+    leads: list[str]
+    added: list[str]
+    innovations: dict[str, Innovations]
+
+
 class StudySettings(TypedDict):
     """The arguments of `simulate`, with objects as text. Its `origin` may add further entries.
 
@@ -49,11 +89,13 @@ class StudySettings(TypedDict):
         x0: The first states.
         uncertainty: The true uncertainty.
         max_risk: By row, the violation rate that the verdict allows. None leaves it to the controllers.
+        forecasts: The parameters for which episodes have values of their own.
         max_joint_risk: The share of episodes with any violation that the verdict allows, if one was given.
         versions: Those of Python and the packages.
         identity: What tells this study from another in the same folder.
         command: The command line that ran it.
         design: The name, SHA-256 and options of the design file.
+        backtest: Only in a study that replays a log.
     """
 
     steps: int
@@ -66,8 +108,10 @@ class StudySettings(TypedDict):
     x0: str
     uncertainty: str
     max_risk: dict[str, float] | None
+    forecasts: NotRequired[list[str]]
     max_joint_risk: NotRequired[float | None]
     versions: dict[str, str]
     identity: Identity
     command: NotRequired[list[str]]
     design: NotRequired[dict[str, Json]]
+    backtest: NotRequired[Backtest]

@@ -17,8 +17,8 @@ from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.certify import certify
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet, check_for_episodes
-from drmpc.risk.statistics import intervals
-from drmpc.risk.statistics.intervals import Interval
+from drmpc.risk.statistics import blocks, intervals
+from drmpc.risk.statistics.intervals import ApproximateInterval, Interval
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,6 +73,9 @@ class Simulation:
         accounts: The figures of `account`, (episode, step, planned row, figure). None unless plans had an account.
         looks: At how many numbers of episodes the study might have been stopped, as an audit is. Intervals and
             certificates share their confidence among them, and so hold wherever it stopped.
+        is_long_run: Whether the episodes are few and long, and no constant is drawn for them; see `by_blocks`.
+        log_times: In a backtest, when each step begins, as numbers or `datetime64`. `step_times` reads them.
+        timezone: That of the log, if it has one. `log_times` are then in UTC.
 
     Example:
         >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
@@ -120,6 +123,9 @@ class Simulation:
     late_rows: list[str] = field(default_factory=list)
     accounts: Array | None = None
     looks: int = 1
+    is_long_run: bool = False
+    log_times: np.ndarray | None = None
+    timezone: str = ""
 
     @property
     def episodes(self) -> int:
@@ -130,6 +136,22 @@ class Simulation:
     def steps(self) -> int:
         """The length of each episode."""
         return self.inputs.shape[1]
+
+    @property
+    def step_times(self) -> "pd.Index":
+        """When each step begins. In a backtest these are the log's own times, which jump over its gaps."""
+        import pandas as pd
+
+        if self.log_times is None:
+            return pd.Index(np.arange(self.steps) * self.dt)
+        if self.timezone:
+            return pd.DatetimeIndex(self.log_times, tz="UTC").tz_convert(self.timezone)
+        return pd.Index(self.log_times)
+
+    @property
+    def by_blocks(self) -> bool:
+        """Whether its intervals are approximate: those of a long run, none of whose episodes is lost or in-sample."""
+        return self.is_long_run and bool(self.completed.all() and self.held_out.all())
 
     @property
     def violations(self) -> Mask:
@@ -206,17 +228,34 @@ class Simulation:
         row = self._row(constraint)
         return self.margins[:, :, row] > self.tolerances[row]
 
-    def violation_rate(self, constraint: str | None = None, *, confidence: float = 0.95) -> Interval:
+    def violation_rate(self, constraint: str | None = None, *, confidence: float = 0.95, exact: bool = False) -> Interval:
         """The share of steps with a violation. The interval holds however steps depend within an episode.
+
+        A few long episodes get an approximate one instead, `by_blocks`.
 
         Args:
             constraint: One of `rows`. By default any counts.
             confidence: That of the interval.
+            exact: Count episodes even then. One episode gives almost 0 to 1.
 
         Returns:
             The share in the held-out episodes. If they are too few, that in all, with the interval 0 to 1.
         """
-        return self._rate(intervals.mean_share, self.violated(constraint).mean(axis=1), confidence)
+        violated = self.violated(constraint)
+        if exact or not self.by_blocks or not self.rows:
+            return self._rate(intervals.mean_share, violated.mean(axis=1), confidence)
+        return blocks.rate_by_blocks(violated.ravel(), self._closeness(constraint), self.at_each_look(confidence))
+
+    def _closeness(self, constraint: str | None) -> Array:
+        """Each step's margin in its standard deviations. Of all rows, the largest."""
+        margins = self.margins if constraint is None else self.margins[:, :, [self._row(constraint)]]
+        margins = margins.reshape(-1, margins.shape[2])
+        margins = np.where(np.isfinite(margins), margins, 0.0)
+        spreads = margins.std(axis=0)
+        varies = spreads > 0
+        if not varies.any():
+            return margins[:, 0]
+        return (margins[:, varies] / spreads[varies]).max(axis=1)
 
     def episode_rate(self, constraint: str | None = None, *, confidence: float = 0.95) -> Interval:
         """The share of episodes with at least one violation.
@@ -238,7 +277,7 @@ class Simulation:
         return Interval(estimate(by_episode, confidence).value, 0.0, 1.0)
 
     def cost(self, *, confidence: float = 0.95) -> Interval:
-        """The mean cost of the completed episodes.
+        """The mean cost of the completed episodes. That of a single long one has an interval `by_blocks`.
 
         Args:
             confidence: That of the interval.
@@ -246,6 +285,8 @@ class Simulation:
         Returns:
             The mean over the held-out episodes. If they are too few, that over all, with NaN for its ends.
         """
+        if self.by_blocks and self.episodes == 1:
+            return cost_by_blocks(self.stage_costs[0], self.at_each_look(confidence))
         return mean_cost(self.costs, self.held_out, self.at_each_look(confidence))
 
     def overshoots(self, constraint: str) -> Array:
@@ -377,7 +418,7 @@ class Simulation:
         columns = {
             "episode": episode,
             "step": step,
-            "time": step * self.dt,
+            "time": self.step_times[step],
             "status": pd.Categorical.from_codes(self.statuses.ravel(), STATUSES),
             "violated": self.violated().ravel(),
             "cost": self.stage_costs.ravel(),
@@ -439,6 +480,13 @@ def mean_cost(costs: Array, held_out: Mask, confidence: float) -> Interval:
     if _suffice(held_out):
         return intervals.mean(costs[held_out], confidence)
     return Interval(intervals.mean(costs, confidence).value, np.nan, np.nan)
+
+
+def cost_by_blocks(stage_costs: Array, confidence: float) -> Interval:
+    """The cost of one long episode, with an interval for what a run of its length costs on average."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        _, lower, upper = blocks.mean_by_blocks(stage_costs, confidence)
+        return ApproximateInterval(float(stage_costs.sum()), len(stage_costs) * lower, len(stage_costs) * upper)
 
 
 def _suffice(held_out: Mask) -> bool:

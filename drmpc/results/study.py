@@ -9,7 +9,7 @@ from drmpc._shared.checks import unknown_name
 from drmpc.io.files import Location
 from drmpc.results import storage
 from drmpc.results.settings import ControllerSettings, StudySettings
-from drmpc.results.simulation import Simulation, mean_cost
+from drmpc.results.simulation import Simulation, cost_by_blocks, mean_cost
 from drmpc.risk.statistics.intervals import Interval
 
 
@@ -52,7 +52,8 @@ class StudyData(Mapping[str, Simulation]):
     def cost_difference(self, name: str, baseline: str, *, confidence: float = 0.95) -> Interval:
         """The mean cost of one controller minus that of another.
 
-        It is paired over the episodes that both completed, and that are held out from both.
+        It is paired over the episodes that both completed, and that are held out from both. A single long
+        episode is paired by blocks, and its interval is approximate.
 
         Args:
             name: The controller.
@@ -69,6 +70,8 @@ class StudyData(Mapping[str, Simulation]):
                 f"{name!r} and {baseline!r} have different stage costs. Judge both by one: simulate(problem=...)"
             )
         with np.errstate(invalid="ignore"):
+            if first.by_blocks and second.by_blocks and first.episodes == 1:
+                return cost_by_blocks(first.stage_costs[0] - second.stage_costs[0], confidence)
             return mean_cost(first.costs - second.costs, first.held_out & second.held_out, confidence)
 
     def save(self, path: Location, *, overwrite: bool = False) -> Path:

@@ -164,11 +164,13 @@ def account_rows(study: StudyData) -> list[dict[str, object]]:
 
 
 def _flattened(summary: ControllerSummary | ConstraintSummary) -> dict[str, object]:
-    """An interval becomes three columns."""
+    """An interval becomes three columns, and one that is approximate has a fourth to say so."""
     row: dict[str, object] = {}
     for name, figure in summary._asdict().items():
         if isinstance(figure, Interval):
             row |= {name: figure.value, f"{name}_lower": figure.lower, f"{name}_upper": figure.upper}
+            if figure.is_approximate:
+                row[f"{name}_approximate"] = True
         else:
             row[name] = figure
     return row
@@ -176,4 +178,9 @@ def _flattened(summary: ControllerSummary | ConstraintSummary) -> dict[str, obje
 
 def share_interval(rate: Interval) -> str:
     """The ends of a rate's interval, rounded outwards."""
-    return f"{percent_down(rate.lower)} to {percent(rate.upper)}"
+    return ends_in_words(rate, percent_down(rate.lower), percent(rate.upper))
+
+
+def ends_in_words(interval: Interval, lower: str, upper: str) -> str:
+    """Every printed interval passes through here, so that none hides that it is approximate."""
+    return f"{'about ' if interval.is_approximate else ''}{lower} to {upper}"

@@ -9,7 +9,7 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.adapters.dompc.followed import assumed_names, check_assumed
 from drmpc.adapters.policy import PolicyController
-from drmpc.control import BaseController, Plan, Status
+from drmpc.control import Plan, Status
 from drmpc.control.account import Account
 from drmpc.control.planning_data import declare
 from drmpc.modeling import ControlProblem
@@ -50,15 +50,19 @@ class Planner:
 
     def __init__(
         self,
-        controller: BaseController,
+        handover: Handover,
         plant: ControlProblem,
         rule: FailureRule,
         count: int,
-        steps: int,
+        clock: Indices,
         plans: list[Plan] | None,
     ) -> None:
+        controller = handover.controller
+        steps = len(clock)
         self._controller = controller
-        self._handover = Handover(controller)
+        self._handover = handover
+        self._clock = clock
+        self._skipped = np.diff(clock, prepend=-1) - 1
         self._problem = controller.problem
         self._assumed = assumed_names(plant)
         self._rule = rule
@@ -75,14 +79,26 @@ class Planner:
         self.accounts: Array | None = None
 
     def act(self, step: int, x: Array, live: Indices, told: Mapping[int, Told]) -> Array:
+        if self._skipped[step]:
+            self._skip(step, x, live)
         inputs = np.empty((self._problem.model.nu, len(live)))
         for column, episode in enumerate(live.tolist()):
             inputs[:, column] = self._act(step, x[:, column].copy(), episode, told.get(episode))
         return inputs
 
+    def _skip(self, step: int, x: Array, live: Indices) -> None:
+        """Move the plans' clock over the rows of a log that lie before this step."""
+        for column, episode in enumerate(live.tolist()):
+            previous = self._previous[episode]
+            self._previous[episode] = self._handover.skipped(previous, x[:, column], int(self._skipped[step]))
+            self._last_solved[episode] = None
+        if self.certificates is not None:
+            self.certificates.restart(step)
+
     def _act(self, step: int, x: Array, episode: int, told: Told | None) -> Array:
+        forecasts = self._handover.forecasts(episode, self._clock[step])
         started = perf_counter()
-        plan = self._handover.plan(x, self._previous[episode], told)
+        plan = self._handover.plan(x, self._previous[episode], told, forecasts)
         self.times[episode, step] = perf_counter() - started
         self.statuses[episode, step] = STATUSES.index(plan.status.value)
         if self._assumed:
@@ -145,8 +161,10 @@ class Planner:
 class BatchActor:
     """An `Actor` that runs a plain policy on all episodes at once, and makes no plans."""
 
-    def __init__(self, controller: PolicyController, rule: FailureRule, count: int, steps: int) -> None:
+    def __init__(self, controller: PolicyController, rule: FailureRule, count: int, clock: Indices) -> None:
         problem = controller.problem
+        steps = len(clock)
+        self._clock = clock
         self._policy = controller.start_episodes(count)
         self._stops = rule == "stop"
         self._count = count
@@ -163,7 +181,7 @@ class BatchActor:
         chosen = slice(None) if len(live) == self._count else live
         self._x[:, chosen] = x
         started = perf_counter()
-        u = self._policy(self._x.copy(), step)[:, chosen]
+        u = self._policy(self._x.copy(), int(self._clock[step]))[:, chosen]
         self.times[chosen, step] = (perf_counter() - started) / self._count
         solved = np.isfinite(u).all(axis=0)
         self.statuses[chosen, step] = np.where(solved, _SOLVED, _FAILED)

@@ -32,7 +32,7 @@ def _points(loop: Loop) -> _Points:
     def around(centre: Array) -> Array:
         return centre + _REACH * rng.uniform(size=(len(centre), _POINTS)) * np.where(centre, centre, 1.0)
 
-    p = loop.sampler.parameters(drawn, problem.parameters_at(0, loop.sampler.steps))[:, 0, 0]
+    p = loop.sampler.first_parameters(problem)[:, 0]
     return _Points(around(drawn.x0), around(problem.initial_input[:, None]), p)
 
 

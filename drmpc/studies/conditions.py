@@ -9,7 +9,9 @@ from drmpc._shared.types import Array, Indices, Values
 from drmpc.control import Plan
 from drmpc.estimation.ekf import Estimator
 from drmpc.modeling import ControlProblem, Model, Uncertainty
+from drmpc.studies.forecasts import Forecast
 from drmpc.studies.plant import PlantFunction
+from drmpc.studies.replayed_log import ReplayedLog
 from drmpc.studies.starts import Starts
 
 MAX_STEPS = 10_000_000
@@ -40,6 +42,7 @@ class Conditions:
 
     Attributes:
         rows: By kind of table, the only recorded rows of `uncertainty` that episodes may meet. By default all.
+        log: In a backtest, the log that its one episode follows.
     """
 
     uncertainty: Uncertainty
@@ -54,7 +57,9 @@ class Conditions:
     on_failure: FailureRule = "recover"
     max_risk: float | Mapping[str, float] | None = None
     max_joint_risk: float | None = None
+    forecasts: Mapping[str, Forecast] = field(default_factory=dict)
     rows: Mapping[str, Indices] = field(default_factory=dict)
+    log: ReplayedLog | None = None
 
     def __post_init__(self) -> None:
         # As Python's own integers, which JSON can hold and which do not overflow

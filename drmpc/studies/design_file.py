@@ -27,6 +27,7 @@ _ARGUMENTS = (
     "seed",
     "true_plant",
     "true_problem",
+    "forecasts",
     "measure",
     "estimator",
     "on_failure",
@@ -135,8 +136,8 @@ def load_design(path: Location, /, **options: object) -> Design:
 
     Args:
         path: A .py file that defines `controllers`, `uncertainty`, `x0` and `steps`. It may also define
-            `episodes`, `seed`, `true_plant`, `true_problem`, `measure`, `estimator`, `on_failure`, `max_risk` and
-            `max_joint_risk`.
+            `episodes`, `seed`, `true_plant`, `true_problem`, `forecasts`, `measure`, `estimator`, `on_failure`,
+            `max_risk` and `max_joint_risk`.
         **options: What its calls of `option` return, by name.
 
     Raises:

@@ -9,7 +9,7 @@ from drmpc._shared.types import Array, Indices
 from drmpc.assurance.holdout.shared_rows import used_rows
 from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.estimation.sensor import Sensor
-from drmpc.modeling import Draws, Model
+from drmpc.modeling import ControlProblem, Draws, Model
 from drmpc.modeling.recorded import SCENARIO, STEP
 from drmpc.modeling.uncertainty import JointDraws
 from drmpc.studies.conditions import Conditions
@@ -41,6 +41,9 @@ class EpisodeSampler:
         self.steps = conditions.steps
         self.episodes = conditions.episodes
         self.seed = conditions.seed
+        self.forecasts = conditions.forecasts
+        self.log = conditions.log
+        self.clock = np.arange(self.steps) if self.log is None else self.log.clock
         self.starts = first_states(conditions.x0, model.states, self.episodes, self._rng(_STARTS))
         # A controller's rows are looked up in the whole data: in a part, rounded values would match by chance.
         self._whole = conditions.uncertainty
@@ -65,9 +68,30 @@ class EpisodeSampler:
             parts.append([values[..., wanted] for values in self._block(block)])
         return EpisodeDraws(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
+    def known(self, problem: ControlProblem, episodes: range) -> tuple[Array, Array]:
+        """The problem's parameters but for the draws, when each step begins and when it ends: (np, step, n)."""
+        layout = problem.model.parameters
+        names = [name for name in self.forecasts if name in layout]
+        # A profile that a forecast replaces is not called: its own data may end sooner.
+        shared = problem.parameters_at(0, int(self.clock[-1]) + 2, dict.fromkeys(names, 0.0)).T[:, :, None]
+        shape = (layout.size, self.steps, len(episodes))
+        start = np.broadcast_to(shared[:, self.clock], shape)
+        end = np.broadcast_to(shared[:, self.clock + 1], shape)
+        if names:
+            start = start.copy()
+            end = end.copy()
+        for name in names:
+            start[layout[name]], end[layout[name]] = self.forecasts[name].met(episodes, self.clock)
+        return start, end
+
+    def first_parameters(self, problem: ControlProblem) -> Array:
+        """All parameters at the first step of the first episode, (np, 1)."""
+        known, _ = self.known(problem, range(1))
+        return self.parameters(self.take(range(1)), known)[:, 0]
+
     def parameters(self, drawn: EpisodeDraws, known: Array) -> Array:
-        """All parameters, (np, step, n), from the `known` ones, (step, np)."""
-        values = np.repeat(known.T[:, :, None], drawn.x0.shape[1], axis=2)
+        """All parameters, (np, step, n), from the `known` ones."""
+        values = known.copy()
         values[self._constant_index] = drawn.constant[:, None]
         values[self._per_step_index] = drawn.per_step.transpose(1, 0, 2)
         return values
@@ -127,7 +151,7 @@ class EpisodeSampler:
 
     def _order(self, kind: str, total: int) -> Indices | None:
         """The order in which recorded rows are used, or None where they are drawn with replacement."""
-        if kind == SCENARIO and self.episodes >= total:
+        if self.log is not None or (kind == SCENARIO and self.episodes >= total):
             return np.arange(total)
         if self._needed(kind) > total:
             return None

@@ -84,8 +84,8 @@ class Plant:
             raise ValueError(f"plant must return the {len(x)} entries of the next state, got {result.size}")
         return result
 
-    def judge(self, x: Array, u: Array, p: Array, p_next: Array) -> tuple[Array, Array]:
-        """The margins (row, step, n) and costs (step, n) of paths `x` (nx, step + 1, n) and `u` (nu, step, n).
+    def judge(self, x: Array, u: Array, x_next: Array, p: Array, p_next: Array) -> tuple[Array, Array]:
+        """The margins (row, step, n) and costs (step, n) of steps from `x` to `x_next`. All are (entry, step, n).
 
         From the step at which an episode was lost, margins are +inf and costs NaN.
         """
@@ -93,8 +93,8 @@ class Plant:
         shape = u.shape[1:]
         u_before = _columns(inputs_before(problem, u))
         acting = _columns(inputs_acting(problem, u))
-        start = _columns(x[:, :-1])
-        end = _columns(x[:, 1:])
+        start = _columns(x)
+        end = _columns(x_next)
         u = _columns(u)
         p = _columns(p)
 

@@ -13,6 +13,8 @@ from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube import TubeMPC
 from drmpc.assurance.wrapping import unwrapped
 from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling.expressions.compiled import symbolic
+from drmpc.modeling.expressions.symbols import depends
 from drmpc.modeling.samplers import is_normal
 from drmpc.results import withheld
 from drmpc.results.records import PlanFacts, Records
@@ -32,12 +34,15 @@ def withheld_rows(loop: Loop, records: Records, facts: PlanFacts) -> dict[str, s
     unknown_error = _has_unknown_error(loop, records)
     is_approximate = loop.sensing.estimator is not None and not _is_linear_and_normal(loop)
     certified = _certified_rows(loop, records)
+    unforeseen = _unforeseen_rows(loop)
     reasons = {}
     for row in (problem.rows[index] for index in loop.plant.judged):
         if row not in certified:
             reasons[row] = withheld.OTHER_CONSTRAINT
         elif row in lasting:
             reasons[row] = withheld.LASTING_DRAW
+        elif row in unforeseen:
+            reasons[row] = withheld.LATE_FORECAST
         elif unknown_error:
             reasons[row] = withheld.STATE_ERROR
         elif is_approximate:
@@ -79,6 +84,23 @@ def _reached(problem: ControlProblem, uncertainty: Uncertainty) -> set[str]:
     return {problem.rows[row] for row in np.flatnonzero(reached)}
 
 
+@symbolic
+def _unforeseen_rows(loop: Loop) -> set[str]:
+    """The rows that a parameter moves, by their reach, at a step for which the controller was not told its value."""
+    problem = loop.controller.problem
+    lags = problem.reach - problem.offsets
+    unforeseen = np.zeros(len(problem.rows), bool)
+    for name, forecast in loop.forecasts.items():
+        mask = _mask(problem, [name])
+        reached = problem.influence.of_parameters(mask, problem.horizon, feedback=False).any(axis=1)
+        symbols = problem.row_function.sx_in()
+        margins = problem.row_function(*symbols)
+        entries = symbols[2][problem.model.parameters[name]]
+        reads = np.array([depends(margins[row], entries) for row in range(len(problem.rows))], bool)
+        unforeseen |= (reached & (lags > forecast.lead)) | (reads & (problem.reach > forecast.lead))
+    return {problem.rows[row] for row in np.flatnonzero(unforeseen)}
+
+
 def _has_unknown_error(loop: Loop, records: Records) -> bool:
     """Whether the state has an error, in the plant or in the certificates, that no covariance describes."""
     sensing = loop.sensing
@@ -115,16 +137,18 @@ def _certified_rows(loop: Loop, records: Records) -> set[str]:
     x = records.states[:count].T
     u = records.inputs[:count].T
     drawn = loop.sampler.take(range(count))
-    known = judge.parameters_at(0, steps + 1)
-    p = loop.sampler.parameters(drawn, known[:-1])
-    p_next = loop.sampler.parameters(drawn, known[1:])
-    planned_known = planned.parameters_at(0, steps + 1)
-    planned_p = _with_draws(loop, planned_known[:-1], p)
-    planned_p_next = _with_draws(loop, planned_known[1:], p_next)
+    known, known_next = loop.sampler.known(judge, range(count))
+    p = loop.sampler.parameters(drawn, known)
+    p_next = loop.sampler.parameters(drawn, known_next)
+    planned_known, planned_known_next = loop.sampler.known(planned, range(count))
+    planned_p = _with_draws(loop, planned_known, p)
+    planned_p_next = _with_draws(loop, planned_known_next, p_next)
 
-    lived = np.asarray(np.isfinite(x[:, 1:]).all(axis=0))
-    judged = _excesses(judge, x, u, p, p_next, lived)
-    certified = _excesses(planned, x[loop.plant.seen], u, planned_p, planned_p_next, lived)
+    ends = loop.ends(x, u, p)
+    seen = loop.plant.seen
+    lived = np.asarray(np.isfinite(ends).all(axis=0))
+    judged = _excesses(judge, x[:, :-1], u, ends, p, p_next, lived)
+    certified = _excesses(planned, x[seen, :-1], u, ends[seen], planned_p, planned_p_next, lived)
     return {row for row in judged.keys() & certified.keys() if _are_same(judged[row], certified[row])}
 
 
@@ -133,7 +157,7 @@ def _with_draws(loop: Loop, known: Array, true: Array) -> Array:
     own = loop.controller.problem.model.parameters
     plants = loop.plant.model.parameters
     truth = loop.sampler.uncertainty
-    values = np.repeat(known.T[:, :, None], true.shape[2], axis=2)
+    values = known.copy()
     for name in (*truth.constant, *truth.per_step):
         if name in own and own.width(name) == plants.width(name):
             values[own[name]] = true[plants[name]]
@@ -141,14 +165,14 @@ def _with_draws(loop: Loop, known: Array, true: Array) -> Array:
 
 
 def _excesses(
-    problem: ControlProblem, x: Array, u: Array, p: Array, p_next: Array, kept: Mask
+    problem: ControlProblem, x: Array, u: Array, x_next: Array, p: Array, p_next: Array, kept: Mask
 ) -> dict[str, Array]:
     """By row, the margins of the `kept` steps, less the user's own tolerance."""
     before = inputs_before(problem, u)
     margins = problem.margins(
-        x[:, :-1][:, kept],
+        x[:, kept],
         u[:, kept],
-        x[:, 1:][:, kept],
+        x_next[:, kept],
         p[:, kept],
         p_next[:, kept],
         before[:, kept],

@@ -26,6 +26,7 @@ from drmpc.studies.loop import Loop
 _DIGESTED_STEPS = 50_000  # Enough to tell two studies apart, and quick to draw.
 _IDENTIFYING = ("design", "steps", "episodes", "seed", "plant", "measure", "estimator", "on_failure")
 EQUATIONS = "equations"  # The key of an identity that format version 1 lacks
+_FORECASTS = "forecasts or log"  # The key that only a study with those has
 _OR = " or "  # Between the ambiguity sets of a controller that switches
 
 
@@ -114,6 +115,7 @@ def study_settings(
         "x0": text(conditions.x0),
         "uncertainty": text(conditions.drawn_from),
         "max_risk": _allowed(conditions.max_risk, [loop.plant.problem for loop in loops.values()]),
+        "forecasts": list(conditions.forecasts),
         "max_joint_risk": conditions.max_joint_risk,
         "versions": versions(),
     }
@@ -146,12 +148,20 @@ def _fingerprint(loops: Mapping[str, Loop]) -> Identity:
     sampler = next(iter(loops.values())).sampler
     recorded = [data for table in sampler.uncertainty.tables.values() for data in table.values()]
     drawn = sampler.take(range(min(sampler.episodes, _DIGESTED_STEPS // sampler.steps + 1)))
-    return {
+    logged = [forecast.values for forecast in sampler.forecasts.values()]
+    logged += [forecast.issued for forecast in sampler.forecasts.values() if forecast.issued is not None]
+    logged += [np.array(forecast.lead) for forecast in sampler.forecasts.values()]
+    if sampler.log is not None:
+        logged += [sampler.log.clock, sampler.log.times, *sampler.log.resumed.values()]
+    identity: Identity = {
         "controllers": cast(Json, [describe(name, loop, PlanFacts()) for name, loop in loops.items()]),
         "problems": [_problem_digest(loop.controller.problem, sampler.steps) for loop in loops.values()],
         EQUATIONS: [_equations_digest(loop) for loop in loops.values()],
         "uncertainty or x0": _digest(sampler.starts, *recorded, *drawn),
     }
+    if logged:
+        identity[_FORECASTS] = _digest(*logged)
+    return identity
 
 
 def _problem_digest(problem: ControlProblem, steps: int) -> str:
@@ -191,8 +201,8 @@ def _digest(*arrays: np.ndarray) -> str:
 
 def differences(identity: Identity, stored: Identity) -> list[str]:
     """The keys in which a stored study is not this one."""
-    compared = [key for key in identity if key != EQUATIONS or key in stored]
-    return [key for key in compared if not _same(identity[key], stored.get(key))]
+    compared = [key for key in identity | {_FORECASTS: None} if key != EQUATIONS or key in stored]
+    return [key for key in compared if not _same(identity.get(key), stored.get(key))]
 
 
 def _same(value: Json, stored: Json, *, in_settings: bool = False) -> bool:

@@ -14,7 +14,9 @@ _ROUND_OFF = 1e-9  # What another machine may differ by, as a share of the large
 _LOOP_GAIN = 10  # By how much a closed loop may magnify the error of one step
 _BUDGET = 10.0  # CPU seconds for each controller. Slower functions would make resuming pointless.
 _LONGEST_RUN = 1_024  # Episodes that are checked at once
+_LOG_STEPS = 200  # Of a backtest. To run all of its one episode again would make resuming pointless.
 _PATHS = ("states", "inputs", "margins", "stage_costs", "statuses", "estimates")
+_BY_STEP = (*_PATHS, "certified", "backoffs")
 
 
 class Stored(NamedTuple):
@@ -43,11 +45,16 @@ def recheck(loop: Loop, stored: Stored) -> tuple[str | None, PlanFacts]:
     for a controller that plans, the plant, the costs and the constraints are evaluated on the stored steps.
     """
     facts = PlanFacts()
+    until = None if loop.sampler.log is None else _LOG_STEPS
     for episode in _telling(stored):
         episodes = range(episode, episode + 1)
-        again, told = loop.run(episodes)
+        again, told = loop.run(episodes, until=until)
         facts = facts.merged(told)
-        if difference := _rerun_difference(loop, stored, episodes, again):
+        if until is None:
+            difference = _rerun_difference(loop, stored, episodes, again)
+        else:
+            difference = _start_difference(stored, episodes, again, until)
+        if difference:
             return difference, facts
 
     deadline = process_time() + _BUDGET
@@ -112,6 +119,15 @@ def _rerun_difference(loop: Loop, stored: Stored, episodes: range, again: Record
     elif stored.is_first_format:
         arrays = {key: values for key, values in arrays.items() if key in _PATHS}
     return _difference(episodes, part, _Expected(arrays, _state_slack(loop, stored)))
+
+
+def _start_difference(stored: Stored, episodes: range, again: Records, steps: int) -> str | None:
+    """Of the first so many steps."""
+
+    def start(records: Records) -> dict[str, np.ndarray]:
+        return {key: values[:, :steps] for key, values in records.arrays().items() if key in _BY_STEP}
+
+    return _difference(episodes, again._replace(**start(stored.part(episodes))), _Expected(start(again), _ROUND_OFF))
 
 
 def _difference(episodes: range, part: Records, expected: _Expected) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from drmpc._shared.checks import known_names
 from drmpc.adapters.dompc.estimators import DoMpcEstimator
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.wrapping import unwrapped
@@ -18,6 +19,8 @@ from drmpc.modeling.drawn_names import check_not_drawn
 from drmpc.studies.comparability import check_no_memory, check_one_plant
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.episode_draws import EpisodeSampler
+from drmpc.studies.forecasts import Forecast
+from drmpc.studies.handover import told_forecasts
 from drmpc.studies.loop import Loop
 from drmpc.studies.observer import Observer, Sensing
 from drmpc.studies.plant import Plant
@@ -72,7 +75,19 @@ def _loop(controller: BaseController, plant: Plant, conditions: Conditions) -> L
     own_profiles = set(plant.problem.profiles) - controller.problem.imported_profiles
     check_not_drawn("the problem's known profiles", own_profiles, sampler.uncertainty)
     estimator = _matched(conditions.estimator, controller.problem.model)
-    return Loop(controller, plant, sampler, Sensing(sensor, estimator), conditions.on_failure)
+    check_not_drawn("forecasts", conditions.forecasts, sampler.uncertainty)
+    _check_forecasts(conditions.forecasts, [plant.model, controller.problem.model])
+    forecasts = told_forecasts(controller, conditions.forecasts)
+    return Loop(controller, plant, sampler, Sensing(sensor, estimator), conditions.on_failure, forecasts)
+
+
+def _check_forecasts(forecasts: Mapping[str, Forecast], models: Collection[Model]) -> None:
+    widths = [pair for model in models for pair in model.parameters.widths().items()]
+    known_names("forecasts takes the model's parameters", forecasts, dict(widths))
+    for name, width in widths:
+        if name in forecasts and forecasts[name].values.shape[2] != width:
+            size = forecasts[name].values.shape[2]
+            raise ValueError(f"{name!r} has {width} entries in the model, but its forecast has {size}")
 
 
 def _matched(estimator: Estimator | None, model: Model) -> Estimator | None:
@@ -127,19 +142,22 @@ def _with_pilot(loop: Loop, conditions: Conditions) -> Loop:
     controller = unwrapped(loop.controller)
     if loop.sensing.sensor is None or not isinstance(controller, CertifiedMPC) or _states_covariance(loop):
         return loop
+    repeated = np.arange(PILOT_EPISODES) % conditions.episodes
+    forecasts = {name: Forecast(one.values[repeated]) for name, one in conditions.forecasts.items()}
     trials = replace(
         conditions,
         uncertainty=controller.uncertainty,
         rows={},
-        x0=loop.sampler.starts[:, np.arange(PILOT_EPISODES) % conditions.episodes].T,
+        x0=loop.sampler.starts[:, repeated].T,
+        forecasts=forecasts,
         episodes=PILOT_EPISODES,
         seed=conditions.seed + _PILOT_SEED,
     )
     sampler = EpisodeSampler(loop.plant.model, loop.sensing.sensor, trials)
     uncertified = as_controller("controller", controller.controller)
-    records, _ = replace(loop, controller=uncertified, sampler=sampler, is_pilot=True).run(
-        range(PILOT_EPISODES)
-    )
+    told = told_forecasts(controller, forecasts)
+    trial = replace(loop, controller=uncertified, sampler=sampler, forecasts=told, is_pilot=True)
+    records, _ = trial.run(range(PILOT_EPISODES))
     assert records.estimates is not None
     pilot = PilotErrors(records.states[:, :-1, loop.plant.seen] - records.estimates)
     pilot_data = (sampler.rows_met(),) if controller.tighten else ()
@@ -152,6 +170,6 @@ def _states_covariance(loop: Loop) -> bool:
     drawn = loop.sampler.take(range(1))
     u = problem.initial_input[:, None]
     acting = problem.initial_acting[:, None]
-    p = loop.sampler.parameters(drawn, problem.parameters_at(0, loop.sampler.steps))[:, 0]
+    p = loop.sampler.first_parameters(problem)
     _, errors = Observer(loop.sensing, loop.plant, drawn).look(0, drawn.x0, u, acting, p, np.arange(1))
     return bool(errors)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count
 from drmpc.assurance.holdout.dependence import recorded_dependence
@@ -17,10 +18,12 @@ from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.results import storage
 from drmpc.results.journal import Journal
 from drmpc.results.simulation import Simulation
+from drmpc.risk.statistics.blocks import LEAST_STEPS
 from drmpc.studies import provenance
 from drmpc.studies.checkpoint import Results
 from drmpc.studies.comparability import cost_classes
 from drmpc.studies.conditions import Conditions, FailureRule
+from drmpc.studies.forecasts import read_forecasts
 from drmpc.studies.loop import Loop
 from drmpc.studies.plant import PlantFunction
 from drmpc.studies.premises import decided_rows, withheld_rows
@@ -29,6 +32,7 @@ from drmpc.studies.starts import Starts
 from drmpc.studies.study import Study
 from drmpc.studies.workers import run_batches
 
+_FEW_EPISODES = 10  # So few cannot bound a rate under 30%, however long they are.
 _ATTEMPTS = 3  # How often workers may die without finishing a batch.
 
 
@@ -43,6 +47,7 @@ def simulate(
     workers: int | None = None,
     plant: Model | PlantFunction | None = None,
     problem: ControlProblem | None = None,
+    forecasts: Mapping[str, ArrayLike] | None = None,
     measure: Mapping[str, object] | None = None,
     estimator: Estimator | None = None,
     on_failure: FailureRule = "recover",
@@ -70,6 +75,8 @@ def simulate(
         plant: The true plant, a `Model` or a function `(x, u[, parameters]) -> next state`. By default each
             controller's own model.
         problem: The costs and constraints to judge by. By default each controller's own.
+        forecasts: By parameter, known values that differ by episode: (episode, step) or (episode, step, size). They
+            replace its profile, for the plant and the controllers. Past their end they keep their last value.
         measure: Maps the measured states and outputs to their noise: a standard deviation, or any per-step source.
         estimator: Turns those readings into the state that the controller is given.
         on_failure: After a failed solve, "recover" with the plan that violates least, "follow" the last plan,
@@ -115,11 +122,9 @@ def simulate(
         max_risk=max_risk,
         max_joint_risk=max_joint_risk,
     )
-    if out is not None and storage.study_file(out) == Path(out):
-        raise ValueError(f"out must be a folder, got {out}")
     return run_study(
         read_controllers(controllers),
-        conditions,
+        replace(conditions, forecasts=read_forecasts(forecasts, conditions.episodes, conditions.steps)),
         workers=workers,
         progress=progress,
         folder=None if out is None else Path(out),
@@ -139,6 +144,8 @@ def run_study(
     origin: Mapping[str, object] | None = None,
 ) -> Study:
     """`simulate`, on arguments that have been read."""
+    if folder is not None and storage.study_file(folder) == folder:
+        raise ValueError(f"out must be a folder, got {folder}")
     _check_workers(workers)
     loops = assemble(controllers, conditions)
     settings = provenance.study_settings(conditions, loops, origin or {})
@@ -149,7 +156,7 @@ def run_study(
         if results.is_first_format:
             del settings["identity"][provenance.EQUATIONS]  # Those of the stored episodes are not known.
         _run_first(conditions.episodes, results, loops, workers, progress)
-        simulations = _simulations(conditions.episodes, results, loops, conditions.uncertainty)
+        simulations = _simulations(conditions.episodes, results, loops, conditions)
         study = Study(simulations, settings, loops)
         if folder is not None and not was_finished:
             study.save(folder, overwrite=overwrite)
@@ -173,7 +180,7 @@ def growing_study(
     results = Results(loops, dict(settings["identity"]))
     for size in sizes:
         _run_first(size, results, loops, workers, progress)
-        simulations = _simulations(size, results, loops, conditions.uncertainty)
+        simulations = _simulations(size, results, loops, conditions)
         stopped = {name: replace(simulation, looks=len(sizes)) for name, simulation in simulations.items()}
         yield Study(stopped, settings | {"episodes": size}, loops)
 
@@ -211,10 +218,12 @@ def _run_first(
 
 
 def _simulations(
-    size: int, results: Results, loops: Mapping[str, Loop], uncertainty: Uncertainty
+    size: int, results: Results, loops: Mapping[str, Loop], conditions: Conditions
 ) -> dict[str, Simulation]:
     """Those of the first `size` episodes."""
-    dependence = recorded_dependence(uncertainty)  # Such episodes are worth seeing, though not certifying.
+    log = conditions.log
+    # Such episodes are worth seeing, though not certifying. A log keeps its order, and so its dependence.
+    dependence = recorded_dependence(conditions.uncertainty) if log is None else ""
     classes = cost_classes(loops)
     simulations = {}
     for name, episodes in results.episodes.items():
@@ -232,5 +241,17 @@ def _simulations(
             withheld=withheld_rows(loops[name], records, episodes.facts),
             decided_rows=decided_rows(loops[name], records),
             late_rows=loops[name].plant.late_rows,
+            is_long_run=_is_long_run(size, loops[name]),
+            log_times=None if log is None else log.times,
+            timezone="" if log is None else log.timezone,
         )
     return simulations
+
+
+def _is_long_run(episodes: int, loop: Loop) -> bool:
+    """Whether the episodes are few and long, and their blocks can stand for other episodes."""
+    sampler = loop.sampler
+    # Blocks do not show what another constant would do, and a repeated trajectory adds no new ones.
+    repeats = bool(sampler.uncertainty.trajectories) and sampler.reuses_records
+    has_blocks = not (sampler.uncertainty.constant or repeats)
+    return has_blocks and episodes <= _FEW_EPISODES and sampler.steps >= LEAST_STEPS

@@ -28,10 +28,25 @@ class Interval(NamedTuple):
     lower: float
     upper: float
 
+    @property
+    def is_approximate(self) -> bool:
+        """Whether it comes from the blocks of a long run, and not from independent episodes. It proves nothing."""
+        return False
+
+
+class ApproximateInterval(Interval):
+    """An `Interval` by blocks."""
+
+    __slots__ = ()
+
+    @property
+    def is_approximate(self) -> bool:
+        return True
+
 
 def event_rate(happened: Mask, confidence: float) -> Interval:
     """The share of episodes with an event, with the exact interval of Clopper and Pearson."""
-    tail = _tail(confidence)
+    tail = tail_of(confidence)
     events = int(happened.sum())
     total = len(happened)
     lower = 1 - binomial_bound(total - events, total, tail)
@@ -41,7 +56,7 @@ def event_rate(happened: Mask, confidence: float) -> Interval:
 
 def mean_share(shares: Array, confidence: float) -> Interval:
     """The mean of one number in [0, 1] per episode. The interval holds for any distribution and any count."""
-    tail = _tail(confidence)
+    tail = tail_of(confidence)
     total = len(shares)
     values, counts = np.unique(np.asarray(shares, dtype=float), return_counts=True)
     weights = counts / total
@@ -52,7 +67,7 @@ def mean_share(shares: Array, confidence: float) -> Interval:
 
 def mean(values: Array, confidence: float) -> Interval:
     """The mean of the finite values, with Student's interval."""
-    tail = _tail(confidence)
+    tail = tail_of(confidence)
     finite = values[np.isfinite(values)]
     if len(finite) == 0:
         return Interval(np.nan, np.nan, np.nan)
@@ -65,6 +80,6 @@ def mean(values: Array, confidence: float) -> Interval:
     return Interval(centre, centre - half_width, centre + half_width)
 
 
-def _tail(confidence: float) -> float:
+def tail_of(confidence: float) -> float:
     """The chance that each end may have of missing the truth."""
     return (1 - probability("confidence", confidence)) / 2
