@@ -7,10 +7,11 @@ from typing import Unpack
 
 import numpy as np
 
-from drmpc._shared.types import Array, Values
+from drmpc._shared.types import Values
 from drmpc.estimation.sensor import Measure
 from drmpc.fitting import arguments
 from drmpc.fitting.augment import Augmentation
+from drmpc.fitting.backtesting.overlap import FittedRows
 from drmpc.fitting.held_out import held_out_rows
 from drmpc.fitting.process.candidates import LEVEL, RECENT, TIME
 from drmpc.fitting.process.estimate import estimate
@@ -19,10 +20,10 @@ from drmpc.fitting.process.signals import Series
 from drmpc.fitting.replay import Replay
 from drmpc.fitting.result import DisturbanceFit
 from drmpc.fitting.rows import needs_last_values
-from drmpc.fitting.sources.source import Reading, Source
+from drmpc.fitting.sources.source import Reading
 from drmpc.fitting.table import Clock, Table
 from drmpc.fitting.text import channel_lines
-from drmpc.fitting.whiteness import NotWhiteError, Whiteness
+from drmpc.fitting.whiteness import NotWhiteError, Whiteness, steered_columns
 from drmpc.io.logs.options import LogOptions
 from drmpc.io.logs.read import read_log
 from drmpc.io.logs.sources import Log
@@ -134,7 +135,7 @@ def fit_disturbances(
         per_step={innovation_name(label): one[rows] for label, one in filtered.innovations.items()}
     )
     whiteness = Whiteness(
-        uncertainty, rows, {label: table.columns[label] for label in labels}, _steered(source, table)
+        uncertainty, rows, {label: table.columns[label] for label in labels}, steered_columns(source, table)
     )
     if whiteness.complaint:
         found = [
@@ -148,24 +149,11 @@ def fit_disturbances(
     needed = [label for label in acting if label not in source.labels and arguments.varies(table, label)]
     augmented = Augmentation(source, process, clock.rows).problem(problem)
     replay = Replay(augmented, source, process, clock, list(dict.fromkeys(process.known + needed)))
-    return DisturbanceFit(problem, replay, periods, uncertainty, whiteness, frame.attrs["notes"])
+    fitted_rows = FittedRows.of(source, reading, filtered)
+    return DisturbanceFit(problem, replay, periods, uncertainty, whiteness, frame.attrs["notes"], fitted_rows)
 
 
 def _series(reading: Reading, table: Table, known: Sequence[str]) -> Series:
     return Series(
         reading.values, {label: table.columns[label] for label in known}, np.arange(table.length, dtype=float)
     )
-
-
-def _steered(source: Source, table: Table) -> dict[str, Array]:
-    """The logged inputs and readings, if the series rests on the model's being right about them."""
-    if not source.needs_states:
-        return {}
-    model = source.model
-    steered = dict(zip(model.inputs.labels, table.acting_inputs(model), strict=True))
-    steered |= {
-        label: table.columns[label]
-        for label in (*model.states.labels, *model.outputs.labels)
-        if label in table
-    }
-    return steered

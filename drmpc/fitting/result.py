@@ -1,7 +1,9 @@
 """What `fit_disturbances` returns."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
@@ -10,15 +12,23 @@ from drmpc._shared.frozen import Frozen
 from drmpc._shared.text import LINE_WIDTH
 from drmpc._shared.types import Array, Values
 from drmpc.control import Controller
+from drmpc.fitting.backtesting.episode import LogEpisode
+from drmpc.fitting.backtesting.foresight import Ahead
+from drmpc.fitting.backtesting.overlap import FittedRows
 from drmpc.fitting.loop import FittedLoop, InnovationsEstimator
 from drmpc.fitting.process.periods import Period
 from drmpc.fitting.replay import Replay, Stretch
 from drmpc.fitting.text import channel_lines
 from drmpc.fitting.whiteness import Whiteness
+from drmpc.io.files import Location
 from drmpc.io.logs.options import LogOptions
 from drmpc.io.logs.read import read_log
 from drmpc.io.logs.sources import Log
 from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.studies.conditions import FailureRule
+from drmpc.studies.setup import read_controllers
+from drmpc.studies.simulate import run_study
+from drmpc.studies.study import Study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +46,7 @@ class DisturbanceFit(Frozen):
         uncertainty: The held-out innovations.
         whiteness: Their test.
         notes: What reading did to the log.
+        fitted_rows: What tells the log's rows from those of another.
 
     Attributes:
         problem: The problem with the added states, which come after the user's own and are 0 at rest.
@@ -59,6 +70,7 @@ class DisturbanceFit(Frozen):
         uncertainty: Uncertainty,
         whiteness: Whiteness,
         notes: Sequence[str],
+        fitted_rows: FittedRows,
     ) -> None:
         channels = replay.process.channels.values()
         self.problem = replay.problem
@@ -75,6 +87,7 @@ class DisturbanceFit(Frozen):
         self.spread_error = max(channel.spread_error for channel in channels)
         self._replay = replay
         self._periods = tuple(periods)
+        self._fitted_rows = fitted_rows
         self._freeze()
 
     def __repr__(self) -> str:
@@ -118,6 +131,74 @@ class DisturbanceFit(Frozen):
             ValueError: If the log lacks a column, or is too short to tell the added states.
         """
         return FittedLoop(self._replay, self._periods, controller, self._replay.run(read_log(log, **options)))
+
+    def backtest(
+        self,
+        controllers: Mapping[str, Controller] | Controller,
+        log: Log,
+        *,
+        x0: Values,
+        ahead: Ahead | None = None,
+        on_failure: FailureRule = "recover",
+        max_risk: float | Mapping[str, float] | None = None,
+        workers: int | None = None,
+        out: Location | None = None,
+        overwrite: bool = False,
+        progress: bool | None = None,
+        origin: Mapping[str, object] | None = None,
+        **options: Unpack[LogOptions],
+    ) -> Study:
+        """Replay a later log in closed loop: `problem` meets its disturbances in their order, and judges each step.
+
+        The study has one episode. It leaves out the log's gaps, in which the plant stands still, and any rows that
+        the fit has had.
+
+        Args:
+            controllers: A mapping by name, or one controller. Each is built on `problem` or on `own_problem`.
+            log: With the columns and the step of the fitted log. Without times, it is taken to follow that one.
+            x0: The user's own state at the first step.
+            ahead: By logged parameter, for how many steps ahead the controllers are told its values; or the columns
+                in which each row holds its forecasts for the next steps. By default they are told the whole horizon
+                of what the fit took as known or has a profile, and the present value of any other.
+            on_failure: As in `simulate`.
+            max_risk: The violation rate that the verdict allows. By default that of the certified controllers.
+            workers: As in `simulate`. Each controller runs on one.
+            out: A folder to which each controller's run is written as it ends. The same call resumes.
+            overwrite: Whether another study in `out` may be replaced.
+            progress: As in `simulate`.
+            origin: As in `simulate`.
+            **options: Those of `read_log`.
+
+        Raises:
+            TypeError: If a controller cannot plan, or takes no `parameters` although the log has some of its own.
+            ValueError: If the log lacks a column, has another step, or has no row that the fit has not had.
+            FileExistsError: If `out` holds another study.
+
+        Example:
+            >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
+            >>> problem = dr.ControlProblem(model, 1, state_bounds={"x": (None, 1)})
+            >>> w = np.random.default_rng(0).normal(size=900)
+            >>> fit = dr.fit_disturbances(problem, {"w": w[:400]}, names=["w"], memory=0, cycles=[], spread=[])
+            >>> study = fit.backtest(dr.from_policy(lambda x: 0.0, problem), {"w": w[400:]}, x0=[0])
+            >>> rate = study["controller"].violation_rate()
+            >>> print(rate.value == np.mean(w[400:] > 1), rate.is_approximate)
+            True True
+        """
+        named = read_controllers(controllers)
+        own_x0 = self.own_problem.model.states.flatten("x0, which has no added states,", x0)
+        frame = read_log(log, **options)
+        episode = LogEpisode.of(self._replay, self.whiteness.innovations, self._fitted_rows, frame, ahead)
+        conditions = replace(episode.conditions(own_x0), on_failure=on_failure, max_risk=max_risk)
+        description = episode.description(named, list(frame.attrs["notes"]))
+        return run_study(
+            named,
+            conditions,
+            workers=workers,
+            progress=progress,
+            folder=None if out is None else Path(out),
+            overwrite=overwrite,
+            origin={**(origin or {}), "backtest": description},
+        )
 
     def stretches(self, log: Log, **options: Unpack[LogOptions]) -> list[Stretch]:
         """Another log as `problem` sees it, with nothing fitted anew: one `Stretch` between each two gaps.

@@ -11,6 +11,8 @@ from drmpc._shared.frozen import Frozen, FrozenDict
 from drmpc._shared.text import columns
 from drmpc._shared.types import Array, Mask
 from drmpc.assurance.holdout.dependence import recorded_dependence
+from drmpc.fitting.sources.source import Source
+from drmpc.fitting.table import Table
 from drmpc.modeling import Uncertainty
 from drmpc.reporting.style import COLOURS, LIMIT, literal, prepared, tick_whole_steps
 from drmpc.risk.statistics.cycles import spectral_line
@@ -54,6 +56,7 @@ class Whiteness(Frozen):
 
     Attributes:
         innovations: By parameter name, in the order of the log.
+        evidence: What shows that they are not white, or "".
         complaint: Why they are not white, with the way forward; or "" if they are.
     """
 
@@ -74,6 +77,7 @@ class Whiteness(Frozen):
             self.complaint = f"{evidence}. {_IF_DEPENDENT}"
         elif evidence := _follower(values, steered, rows):
             self.complaint = f"{evidence}. {_IF_STEERED}"
+        self.evidence = evidence
         self._freeze()
 
     def correlations(self, name: str) -> Array:
@@ -137,6 +141,20 @@ class NotWhiteError(ValueError):
     def __init__(self, message: str, whiteness: Whiteness | None = None) -> None:
         super().__init__(message)
         self.whiteness = whiteness
+
+
+def steered_columns(source: Source, table: Table) -> dict[str, Array]:
+    """The logged inputs and readings, if the series rests on the model's being right about them."""
+    if not source.needs_states:
+        return {}
+    model = source.model
+    steered = dict(zip(model.inputs.labels, table.acting_inputs(model), strict=True))
+    steered |= {
+        label: table.columns[label]
+        for label in (*model.states.labels, *model.outputs.labels)
+        if label in table
+    }
+    return steered
 
 
 def _sizes(values: Array) -> Array:

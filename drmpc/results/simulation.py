@@ -9,7 +9,7 @@ import numpy as np
 from drmpc._shared.checks import known_names, probability
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array, Json, Mask
-from drmpc.assurance.holdout.rows import LEAST_SAMPLES
+from drmpc.assurance.holdout.rows import LEAST_SAMPLES, LEAVE_ROWS
 from drmpc.results.accounts import AccountLog
 from drmpc.results.records import STATUSES, VERDICTS, Codes, Records, has_failed
 from drmpc.results.settings import ControllerSettings, Limit
@@ -23,7 +23,7 @@ from drmpc.risk.statistics.intervals import ApproximateInterval, Interval
 if TYPE_CHECKING:
     import pandas as pd
 
-_OTHER_ROWS = "Simulate on recorded rows that it has not seen, or let it plan with fewer"
+_OTHER_ROWS = f"Simulate on recorded rows that it has not seen, or let it plan with fewer. {LEAVE_ROWS}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -228,7 +228,9 @@ class Simulation:
         row = self._row(constraint)
         return self.margins[:, :, row] > self.tolerances[row]
 
-    def violation_rate(self, constraint: str | None = None, *, confidence: float = 0.95, exact: bool = False) -> Interval:
+    def violation_rate(
+        self, constraint: str | None = None, *, confidence: float = 0.95, exact: bool = False
+    ) -> Interval:
         """The share of steps with a violation. The interval holds however steps depend within an episode.
 
         A few long episodes get an approximate one instead, `by_blocks`.
@@ -244,7 +246,9 @@ class Simulation:
         violated = self.violated(constraint)
         if exact or not self.by_blocks or not self.rows:
             return self._rate(intervals.mean_share, violated.mean(axis=1), confidence)
-        return blocks.rate_by_blocks(violated.ravel(), self._closeness(constraint), self.at_each_look(confidence))
+        return blocks.rate_by_blocks(
+            violated.ravel(), self._closeness(constraint), self.at_each_look(confidence)
+        )
 
     def _closeness(self, constraint: str | None) -> Array:
         """Each step's margin in its standard deviations. Of all rows, the largest."""
@@ -486,7 +490,9 @@ def cost_by_blocks(stage_costs: Array, confidence: float) -> Interval:
     """The cost of one long episode, with an interval for what a run of its length costs on average."""
     with np.errstate(over="ignore", invalid="ignore"):
         _, lower, upper = blocks.mean_by_blocks(stage_costs, confidence)
-        return ApproximateInterval(float(stage_costs.sum()), len(stage_costs) * lower, len(stage_costs) * upper)
+        return ApproximateInterval(
+            float(stage_costs.sum()), len(stage_costs) * lower, len(stage_costs) * upper
+        )
 
 
 def _suffice(held_out: Mask) -> bool:

@@ -33,9 +33,15 @@ class CertificateLog:
         self._states_ambiguity = "ambiguity" in settings
         self._states_risk = "max_risk" in settings
         self._certifies_anew = isinstance(unwrapped(controller), CertifiedMPC)
+        self._first_step = 0
         self.facts = PlanFacts()
         self.needs_exact_state = False
         self.lacks_state_error = False
+
+    def restart(self, step: int) -> None:
+        """After a gap in a log, earlier plans say nothing of the steps from this one on."""
+        self._first_step = step
+        self._certified[:, step:] = np.nan
 
     def add(self, plan: Plan, episode: int, step: int, *, knows_error: bool) -> None:
         if plan.verdict in VERDICTS:
@@ -64,7 +70,7 @@ class CertificateLog:
             self._backoffs[episode, step, row] = plan.backoff[name][lag]
             # The first plan also speaks for the steps before the reach, which no input moves.
             for ahead, bound in zip(at.tolist(), risk.tolist(), strict=True):
-                if ahead == lag or (step == 0 and ahead < lag):
+                if ahead == lag or (step == self._first_step and ahead < lag):
                     self._bound(episode, step + ahead, row, bound)
 
     def _bound(self, episode: int, step: int, row: int, risk: float) -> None:

@@ -80,6 +80,11 @@ class Conditions:
             return
         if not callable(getattr(self.estimator, "start", None)):
             raise TypeError(f"estimator must have a method start(x0), got {type(self.estimator).__name__}")
+        if self.forecasts:
+            raise ValueError(
+                "an estimator is not told of an episode's own forecasts, so its estimate and its covariance would be "
+                "wrong. Run one study for each forecast, as a profile of the problem"
+            )
         if self.measured is None:
             raise ValueError("an estimator needs measurements: pass measure={name: noise}")
 

@@ -42,7 +42,9 @@ class Handover:
         takes_error: Whether the error of the state reaches the certificates.
     """
 
-    def __init__(self, controller: BaseController, forecasts: Mapping[str, Forecast], episodes: range) -> None:
+    def __init__(
+        self, controller: BaseController, forecasts: Mapping[str, Forecast], episodes: range
+    ) -> None:
         self.controller = controller
         self._forecasts = forecasts
         self._episodes = episodes
@@ -60,14 +62,8 @@ class Handover:
     def plan(self, x: Array, previous: Plan | None, told: Told | None, forecasts: Parameters) -> Plan:
         if told is None:
             return self.controller.plan(x, previous=previous, parameters=forecasts or None)
-        constants = self._parameters(told)
-        if constants and forecasts:
-            raise ValueError(
-                "a filter's constants and an episode's own forecasts cannot both go to a controller. Pass "
-                "pass_constants=False to the filter, or make the forecast a profile of the problem"
-            )
         informed = with_error(self.controller, told.error)
-        return informed.plan(x, previous=previous, parameters=constants or forecasts or None)
+        return informed.plan(x, previous=previous, parameters=forecasts or self._parameters(told) or None)
 
     def skipped(self, previous: Plan | None, x: Array, steps: int) -> Plan:
         """What to pass as `previous` once the clock has run on for so many steps while the plant stood still."""
@@ -84,7 +80,9 @@ class Handover:
         known = np.tile(problem.model.nominal, (problem.horizon + 1, 1))
         # The plan that follows moves these inputs on by one step, which gives it the problem's own.
         in_transit = np.roll(problem.initial_transit, 1)
-        return Plan.create(problem, x, None, Status.FAILED, known=known, step=steps - 1, in_transit=in_transit)
+        return Plan.create(
+            problem, x, None, Status.FAILED, known=known, step=steps - 1, in_transit=in_transit
+        )
 
     def _parameters(self, told: Told) -> Parameters:
         """The estimated constants that the controller can plan with."""

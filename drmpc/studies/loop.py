@@ -49,7 +49,9 @@ class Loop:
     pilot_data: PlanningData = ()
     is_pilot: bool = False
 
-    def run(self, episodes: range, plans: list[Plan] | None = None, until: int | None = None) -> tuple[Records, PlanFacts]:
+    def run(
+        self, episodes: range, plans: list[Plan] | None = None, until: int | None = None
+    ) -> tuple[Records, PlanFacts]:
         """Run these episodes. Their records do not depend on which other episodes run beside them.
 
         Args:

@@ -127,7 +127,9 @@ def _start_difference(stored: Stored, episodes: range, again: Records, steps: in
     def start(records: Records) -> dict[str, np.ndarray]:
         return {key: values[:, :steps] for key, values in records.arrays().items() if key in _BY_STEP}
 
-    return _difference(episodes, again._replace(**start(stored.part(episodes))), _Expected(start(again), _ROUND_OFF))
+    return _difference(
+        episodes, again._replace(**start(stored.part(episodes))), _Expected(start(again), _ROUND_OFF)
+    )
 
 
 def _difference(episodes: range, part: Records, expected: _Expected) -> str | None:

@@ -103,7 +103,9 @@ def coverage_sentence(controller: BaseController, later: Mapping[str, Array]) ->
     worst = max(tails, key=lambda tail: tail.score)
     if worst.seen <= worst.allowed:
         return "Its set covers the later period, in each tail of the innovations that was checked."
-    figures = f"{worst.words} came at {percent(worst.seen)} of steps, and the set allows {percent(worst.allowed)}"
+    figures = (
+        f"{worst.words} came at {percent(worst.seen)} of steps, and the set allows {percent(worst.allowed)}"
+    )
     if worst.score > -scipy.special.ndtri(_FALSE_ALARM / len(tails)):
         return f"Its set does not cover the later period, so its certified risk need not hold: {figures}."
     return f"Its set may not cover the later period: {figures}, which chance could explain."

@@ -153,15 +153,19 @@ class LogEpisode:
                 f"{skipped:,} steps are skipped and count for nothing: gaps, and the rows after each that tell the "
                 "disturbances' memory again. The plant stands still meanwhile."
             )
-        if self.run.is_timed and self.run.series.clock[self.rows[0]] < self.replay.clock.rows - 1:
-            sentences.append("Some steps lie before the end of the fitted log, so the fit had seen their future.")
+        if self.run.is_timed and self.run.series.clock[self.rows[0]] < self.replay.clock.rows:
+            sentences.append(
+                "Some steps lie before the end of the fitted log, so the fit had seen their future."
+            )
         return sentences
 
     def _on_whiteness(self) -> str:
         table = self.run.table
         is_replayed = np.isin(np.arange(table.length), self.rows)
         known = {label: table.columns[label] for label in self.replay.process.means if label in table}
-        known = {label: values for label, values in known.items() if label not in self.replay.process.channels}
+        known = {
+            label: values for label, values in known.items() if label not in self.replay.process.channels
+        }
         steered = steered_columns(self.replay.source, table)
         whiteness = Whiteness(Uncertainty(per_step=self.innovations), is_replayed, known, steered)
         if not whiteness.evidence:

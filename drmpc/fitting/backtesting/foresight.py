@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 Ahead = Mapping[str, int | Sequence[str]]
 
 
-def logged_forecasts(replay: Replay, run: Run, frame: "pd.DataFrame", ahead: Ahead | None) -> dict[str, Forecast]:
+def logged_forecasts(
+    replay: Replay, run: Run, frame: "pd.DataFrame", ahead: Ahead | None
+) -> dict[str, Forecast]:
     """The parameters that the log holds, by its rows.
 
     Unless `ahead` says otherwise, those that the fit took as known in advance, and those with a profile, are told
@@ -47,7 +49,9 @@ def logged_forecasts(replay: Replay, run: Run, frame: "pd.DataFrame", ahead: Ahe
     return forecasts
 
 
-def _as_stated(replay: Replay, frame: "pd.DataFrame", name: str, forecast: Forecast, given: object) -> Forecast:
+def _as_stated(
+    replay: Replay, frame: "pd.DataFrame", name: str, forecast: Forecast, given: object
+) -> Forecast:
     argument = f"ahead[{name!r}]"
     if not isinstance(given, str | list | tuple):
         return replace(forecast, lead=min(count(argument, given, least=0), MAX_HORIZON))
@@ -84,6 +88,8 @@ def lead_sentences(forecasts: Mapping[str, Forecast]) -> list[str]:
         elif forecast.lead == MAX_HORIZON:
             extent = "over their whole horizon, as something that is known in advance"
         else:
-            extent = f"at each step and for the next {forecast.lead}" if forecast.lead else "at each step only"
+            extent = (
+                f"at each step and for the next {forecast.lead}" if forecast.lead else "at each step only"
+            )
         sentences.append(f"The controllers are told the logged value of {name} {extent}.")
     return sentences

@@ -8,7 +8,7 @@ import scipy
 from drmpc._shared.types import Array, Mask
 from drmpc.fitting.process.process import Filtered
 from drmpc.fitting.replay import Run
-from drmpc.fitting.sources.source import Reading
+from drmpc.fitting.sources.source import Reading, Source
 from drmpc.risk.statistics.serial import ranks_of
 
 # Two white series agree this well over so many rows at one shift in a million. The same rows agree less than fully
@@ -23,7 +23,7 @@ class FittedRows:
     """What is kept of the fitted log to know it again.
 
     Attributes:
-        is_used: The rows that had a value of a disturbance, held out or not.
+        is_used: The rows that gave a value of a disturbance, held out or not.
         innovations: Those of the first disturbance at every row, with NaN in the gaps.
     """
 
@@ -31,9 +31,11 @@ class FittedRows:
     innovations: Array
 
     @classmethod
-    def of(cls, reading: Reading, filtered: Filtered) -> "FittedRows":
-        is_used = np.isfinite(list(reading.values.values())).any(axis=0)
-        return cls(np.asarray(is_used), _first_innovations(filtered))
+    def of(cls, source: Source, reading: Reading, filtered: Filtered) -> "FittedRows":
+        is_used = np.asarray(np.isfinite(list(reading.values.values())).any(axis=0))
+        if source.needs_states:  # A step's value comes from the readings at its end too.
+            is_used[1:] |= is_used[:-1]
+        return cls(is_used, _first_innovations(filtered))
 
     def within(self, run: Run) -> Mask:
         """Which rows of another log they are: by its times, or without any, by its values."""
@@ -51,7 +53,9 @@ class FittedRows:
         agreement = _by_shift(fitted, other)
         sizes = _by_shift(fitted**2, has_other) * _by_shift(has_fitted, other**2)
         is_long = _by_shift(has_fitted, has_other).round() >= _LEAST_ROWS
-        is_same = is_long & (sizes > _ROUND_OFF * sizes.max()) & (agreement > _SAME_ROWS * np.sqrt(np.abs(sizes)))
+        is_same = (
+            is_long & (sizes > _ROUND_OFF * sizes.max()) & (agreement > _SAME_ROWS * np.sqrt(np.abs(sizes)))
+        )
         if not is_same.any():
             return None
         return int(np.where(is_same, agreement, 0.0).argmax()) - (len(other) - 1)
