@@ -256,3 +256,17 @@ def test_a_rough_discretisation_does_not_make_it_infeasible():
     band = {"x": (reached - 2e-4, reached + 2e-4)}
     problem = dr.ControlProblem(model, 1, state_bounds=band, input_bounds={"on": (0, 1)})
     assert dr.ScenarioMPC(problem).plan([0.0]).u == [1]
+
+
+def test_tightening_does_not_cycle_between_plans():
+    problem = tank(
+        lambda x, on, w: linear(x, on * (1 + 4 * w), 0.6 * w),
+        lambda x, on, before: (x - 2.2) ** 2,
+        4,
+        input_bounds={"on": (0, 2)},
+        state_bounds={"x": (None, 2)},
+    )
+    safe = dr.CertifiedMPC(
+        dr.ScenarioMPC(problem), NOISE, ambiguity=dr.KLBall(0.001), max_risk=0.05, samples=1000, tighten=True
+    )
+    assert {safe.plan([x]).verdict.kind for x in np.linspace(0.95, 1.05, 11)} == {"met"}
