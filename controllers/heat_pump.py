@@ -9,17 +9,12 @@ from models import heat_pump
 modelled = heat_pump.uncertainty()
 problem = heat_pump.problem()
 nominal = dr.ScenarioMPC(problem)
-# The compressor first moves the room three steps ahead, and that step is certified.
+# Every step of a plan is certified. The compressor is too slow to make up at short notice for a room that was
+# left to cool, so back-offs that grow along the horizon have to start it early.
 controllers = {
     "nominal": nominal,
     "tightened": dr.CertifiedMPC(
-        nominal,
-        modelled,
-        ambiguity=dr.KLBall(0.002),
-        max_risk=0.05,
-        samples=2000,
-        tighten=True,
-        scope="first_step",
+        nominal, modelled, ambiguity=dr.KLBall(0.002), max_risk=0.05, samples=2000, tighten=True
     ),
 }
 
