@@ -335,6 +335,18 @@ def read_table(rows=20_000, columns=5):
     return partial(dr.read_table, "table.csv")
 
 
+@case
+def read_log(rows=20_000, columns=5):
+    return partial(dr.read_log, *read_table(rows, columns).args)
+
+
+@case
+def fit_disturbances(rows=20_000, disturbances=1):
+    model = dr.Model.linear(0.5, 1, np.ones((1, disturbances)))
+    log = {"w": normal(rows, disturbances).cumsum(axis=0)}
+    return partial(dr.fit_disturbances, dr.ControlProblem(model, 5), log, ["w"])
+
+
 def _design_file(episodes=500, steps=20):
     Path("design.py").write_text(
         f"import sys\nsys.path.append({str(ROOT)!r})\n"

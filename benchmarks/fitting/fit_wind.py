@@ -2,7 +2,8 @@
 
     python -m benchmarks.fitting.fit_wind WIND/
 
-models/wind.py credits the data. January to June are fitted, and July to December are run in a user's own loop.
+models/wind.py credits the data. The year's first 4, 6 and 8 months are fitted in turn, and the rest is run in a user's
+own loop.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import drmpc as dr
 from benchmarks.plants import header, line
 from models import wind
 
-FITTED = slice("2020-01", "2020-06")
+LAST_MONTHS = ("2020-04", "2020-06", "2020-08")
 
 
 def closed_loop(fit, controller, log, first):
@@ -34,17 +35,15 @@ def closed_loop(fit, controller, log, first):
     return np.array(offers), np.array(expected)
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("wind", help="the folder with DAY_AHEAD_wind.csv and REAL_TIME_wind.csv")
-    power = wind.read_power(parser.parse_args().wind)
+def compare(power, last_month):
     # With the plant's defaults, its parameter "innovation" is the whole error of the forecast.
     log = power[["forecast"]].assign(innovation=power["actual"] - power["forecast"])
-    fit = dr.fit_disturbances(wind.problem(), log[FITTED], ["innovation"])
-    print(f"{fit}\n")
-    first = len(log[FITTED])
+    first = len(log[:last_month])
+    try:
+        fit = dr.fit_disturbances(wind.problem(), log[:first], ["innovation"])
+    except dr.NotWhiteError as refusal:
+        line(last_month, f"refused: {refusal.whiteness.complaint.partition('. The way')[0]}", "", "", "")
+        return
     ball = dr.KLBall(0.001)
     mpc = dr.ScenarioMPC(fit.problem)
     safe = dr.CertifiedMPC(
@@ -53,7 +52,7 @@ def main():
     offers, expected = closed_loop(fit, safe, log, first)
 
     actual = power["actual"].to_numpy()[first:]
-    bias, memory = wind.fit_error(power[FITTED])
+    bias, memory = wind.fit_error(power[:first])
     plain = (log["forecast"] + bias + memory * log["innovation"].shift()).to_numpy()[first:]
 
     def rate(offers):
@@ -69,14 +68,30 @@ def main():
         return with_margin(predicted, margin)
 
     nominal = with_margin(expected, 0.0)
-    header("offers", "hours violating", "mean offer, MW", "given up")
     for name, values in {
         "no margin": nominal,
         "certified": offers,
         "constant margin, the fitted mean": at_equal_rate(expected),
         "constant margin, a first-order autoregression": at_equal_rate(plain),
     }.items():
-        line(name, f"{rate(values):.2%}", f"{values.mean():.0f}", f"{1 - values.mean() / nominal.mean():.1%}")
+        line(
+            last_month,
+            name,
+            f"{rate(values):.2%}",
+            f"{values.mean():.0f}",
+            f"{1 - values.mean() / nominal.mean():.1%}",
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("wind", help="the folder with DAY_AHEAD_wind.csv and REAL_TIME_wind.csv")
+    power = wind.read_power(parser.parse_args().wind)
+    header("fitted up to", "offers", "hours violating", "mean offer, MW", "given up")
+    for last_month in LAST_MONTHS:
+        compare(power, last_month)
 
 
 if __name__ == "__main__":

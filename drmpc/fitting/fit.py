@@ -22,7 +22,7 @@ from drmpc.fitting.result import DisturbanceFit
 from drmpc.fitting.rows import needs_last_values
 from drmpc.fitting.sources.source import Reading
 from drmpc.fitting.table import Clock, Table
-from drmpc.fitting.text import channel_lines
+from drmpc.fitting.text import channel_lines, suspects
 from drmpc.fitting.whiteness import NotWhiteError, Whiteness, steered_columns
 from drmpc.io.logs.options import LogOptions
 from drmpc.io.logs.read import read_log
@@ -143,7 +143,12 @@ def fit_disturbances(
             for label, channel in process.channels.items()
             for line in channel_lines(label, channel, clock)
         ]
-        raise NotWhiteError("\n".join([str(whiteness), "What was fitted:", *found]), whiteness)
+        raise NotWhiteError(
+            "\n".join(
+                [str(whiteness), *suspects(reading.values, filtered, frame.index), "What was fitted:", *found]
+            ),
+            whiteness,
+        )
 
     acting = arguments.labels_of(model, arguments.acting_parameters(model)) if source.needs_states else []
     needed = [label for label in acting if label not in source.labels and arguments.varies(table, label)]

@@ -33,6 +33,8 @@ _VARIANCE_RATIO = (
 # A correlation with another quantity shifts the innovations by as many standard deviations, where that quantity is
 # one of its own from its mean. A tenth turns a risk of 5% into 6%.
 _LEAST_CORRELATION = 0.1
+# Sizes follow a slow quantity by a tenth or more through the weather that either half of a real log happens to hold.
+_LEAST_SIZE_CORRELATION = 0.2
 
 _IF_DEPENDENT = (
     "The way forward is to tell the fit what it has missed: a longer memory=, a period in cycles=, or a quantity that "
@@ -70,12 +72,15 @@ class Whiteness(Frozen):
         evidence = recorded_dependence(uncertainty).partition(", but the bounds")[0]
         # That test knows neither the times of the rows nor what else was logged.
         values = {f"the values of {name}": one for name, one in self.innovations.items()}
-        both = values | {f"the sizes of {name}": _sizes(one) for name, one in self.innovations.items()}
-        evidence = evidence or _cycle(both, rows) or _follower(both, known, rows)
+        sizes = {f"the sizes of {name}": _sizes(one) for name, one in self.innovations.items()}
+        evidence = (
+            evidence or _cycle(values | sizes, rows) or _follower(values, known, rows, _LEAST_CORRELATION)
+        )
+        evidence = evidence or _follower(sizes, known, rows, _LEAST_SIZE_CORRELATION)
         self.complaint = ""
         if evidence:
             self.complaint = f"{evidence}. {_IF_DEPENDENT}"
-        elif evidence := _follower(values, steered, rows):
+        elif evidence := _follower(values, steered, rows, _LEAST_CORRELATION):
             self.complaint = f"{evidence}. {_IF_STEERED}"
         self.evidence = evidence
         self._freeze()
@@ -104,7 +109,7 @@ class Whiteness(Frozen):
         return "\n".join([f"The {count:,} held-out innovations {verdict}.", *columns(rows)])
 
     def plot(self) -> "Figure":
-        """For each name its innovations, and their correlations beside the band that holds 95% of them by chance."""
+        """For each name its innovations, and their correlations beside a band that chance seldom leaves."""
         from matplotlib import pyplot
 
         count = len(self.innovations)
@@ -172,7 +177,7 @@ def _cycle(series: Mapping[str, Array], rows: Mask) -> str:
     return ""
 
 
-def _follower(series: Mapping[str, Array], columns: Mapping[str, Array], rows: Mask) -> str:
+def _follower(series: Mapping[str, Array], columns: Mapping[str, Array], rows: Mask, least: float) -> str:
     """Evidence by Spearman's test that one of the `series` follows one of the log's `columns`."""
     for (label, values), (name, column) in product(series.items(), columns.items()):
         is_seen = np.isfinite(column[rows])
@@ -180,7 +185,7 @@ def _follower(series: Mapping[str, Array], columns: Mapping[str, Array], rows: M
         correlation = float(np.mean(scores[0] * scores[1]))
         level = FALSE_ALARM / (2 * len(series) * len(columns))
         by_chance = -scipy.special.ndtri(level) * np.sqrt(_VARIANCE_RATIO / max(is_seen.sum(), 1))
-        if abs(correlation) > max(by_chance, _LEAST_CORRELATION):
+        if abs(correlation) > max(by_chance, least):
             return f"In {label}, there is a correlation of {correlation:.2f} with {name}"
     return ""
 

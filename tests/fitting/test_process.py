@@ -185,6 +185,21 @@ def test_a_refusal_names_the_cause_and_can_be_plotted():
     assert "are white, in their size too" in str(fit_rain(echo))
 
 
+def test_a_rare_fault_keeps_its_ties_and_a_refusal_points_to_spells_and_glitches():
+    rng = np.random.default_rng(0)
+    faults = (rng.random(3000) < 0.1) * rng.exponential(size=3000)
+    assert np.mean(fit_rain(faults).uncertainty.per_step["rain_innovation"] == 0) == pytest.approx(
+        0.9, abs=0.02
+    )
+    with pytest.raises(dr.NotWhiteError, match="keeps its value in 75%"):
+        fit_rain(np.repeat(noise(750), 4))
+    glitched = remembered(noise(3000), 0.9)
+    glitched[50::100] = 400
+    glitched[1950] = 2000
+    with pytest.raises(dr.NotWhiteError, match=r"At 195[01], rain has \d+ times its usual surprise"):
+        fit_rain(glitched, spread=[])
+
+
 def test_units_do_not_matter():
     rain = remembered(bursty(2000), 0.8)
     plain, scaled = (

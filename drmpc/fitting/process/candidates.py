@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from drmpc._shared.types import Array
 from drmpc.fitting.process.periods import Period, harmonics
 from drmpc.fitting.process.signals import Kind, State
-from drmpc.fitting.process.terms import Change, Curve, Known, Past, Term, Wave
+from drmpc.fitting.process.terms import Change, Curve, Driver, Known, Outcome, Past, Term, Wave
 
 # What a spread can follow, besides known quantities
 TIME = "time"
@@ -115,6 +115,7 @@ class Candidates:
                 terms |= dict.fromkeys(
                     Curve.up_to(_CHANGE_DEGREE, Change(known), signals), _NONLINEAR_PENALTY
                 )
+                terms |= _outcome_curves(known, label, signals)
         if self._follows(LEVEL):
             terms |= _curves(
                 Past(State(label, Kind.LAG, 1)), signals, _NONLINEAR_PENALTY, is_stated=is_stated
@@ -135,11 +136,12 @@ class Candidates:
             label, Kind.STRENGTH, _CORRECTIONS
         )
 
-    def correction(self, label: str, periods: Sequence[Period]) -> dict[Term, float]:
+    def correction(self, label: str, spread: Iterable[Term]) -> dict[Term, float]:
+        """Its own states, and the candidates of the `spread`, whose fit went by the large surprises."""
         terms: dict[Term, float] = {
             Past(state): _CORRECTION_PENALTY for state in self.correcting_states(label)
         }
-        return terms | _waves(periods, is_stated=False) if terms and self._follows(TIME) else terms
+        return terms | dict.fromkeys(spread, _PENALTY) if terms else terms
 
     def _follows(self, name: str) -> bool:
         return self.structure.spread is None or name in self.structure.spread
@@ -163,9 +165,16 @@ def _waves(periods: Sequence[Period], *, is_stated: bool) -> dict[Term, float]:
     return terms
 
 
-def _curves(
-    of: Known | Past, signals: Mapping[str, Array], least: float, *, is_stated: bool
-) -> dict[Term, float]:
+def _outcome_curves(known: Known, label: str, signals: Mapping[str, Array]) -> dict[Term, float]:
+    """Near its bounds a quantity cannot stray far, whatever was forecast. An error is logged with either sign."""
+    terms: dict[Term, float] = {}
+    for sign in (1, -1):
+        outcome = Outcome(State(known.label, Kind.LAG, 1), State(label, Kind.LAG, 1), sign)
+        terms |= _curves(outcome, signals, _NONLINEAR_PENALTY, is_stated=False)
+    return terms
+
+
+def _curves(of: Driver, signals: Mapping[str, Array], least: float, *, is_stated: bool) -> dict[Term, float]:
     return {
         curve: STATED if is_stated and curve.degree == 1 else _penalty(curve.degree, least)
         for curve in Curve.up_to(_DEGREE, of, signals)

@@ -20,8 +20,9 @@ from drmpc.fitting.process.terms import Sum, Term
 
 NO_CORRECTION = Correction(Sum(0.0, {}), Sum(0.0, {}))
 _NEWTON_STEPS = 4
+_MOST_LOG_STRETCH = 5.0  # Beyond this the steps have run away, as they do where values are tied.
 # Some term must gain this much more than its penalty, and more still if a linear plant would become nonlinear.
-_FURTHER_PENALTY = 2.0
+_FURTHER_PENALTY = 5.0
 _FURTHER_PENALTY_IF_LINEAR = 18.0
 
 
@@ -44,6 +45,8 @@ def fit_correction(
         shift_step, stretch_step = _newton_steps((z - shift @ columns) / stretch)
         shift = _stepped(shift, columns / stretch, shift_step, penalties)
         log_stretch = _stepped(log_stretch, columns, stretch_step, penalties)
+        if np.abs(log_stretch @ columns).max() > _MOST_LOG_STRETCH:
+            return NO_CORRECTION
     return Correction(Sum.of(terms, shift), Sum.of(terms, log_stretch))
 
 

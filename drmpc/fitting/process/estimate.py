@@ -6,13 +6,15 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.fitting.process.candidates import STATED, Candidates, Structure
-from drmpc.fitting.process.correction import fit_correction
+from drmpc.fitting.process.correction import NO_CORRECTION, fit_correction
 from drmpc.fitting.process.periods import Period, find_periods
 from drmpc.fitting.process.process import Channel, Process, bounded
 from drmpc.fitting.process.regression import robust_regression
 from drmpc.fitting.process.signals import Series, average_before, runs_of
 from drmpc.fitting.process.spread import fit_spread
 from drmpc.fitting.process.terms import Known, Sum, Term, Wave
+from drmpc.risk.statistics.independence import find_dependence
+from drmpc.risk.statistics.serial import OF_STEPS
 
 _MOST_LAGS = 33  # One more than the test of independence looks at, which reaches past a day of hourly data
 _LEAST_ROWS = 50
@@ -27,7 +29,8 @@ _MOST_ROWS = (
 )
 _CHUNK = 2_000  # A long log is thinned in stretches of so many rows, within which the running averages work.
 _ROUNDS = 2
-_EXACT = 1e-9  # Surprises of this size, relative to the values, are round-off.
+_LEAST_ATOM = 0.1  # The share of the steps at one value from which ties decide the test of independence
+_EXACT = 1e-11  # Surprises of this size, relative to the values, are round-off.
 
 
 def estimate(series: Series, structure: Structure) -> tuple[Process, list[Period]]:
@@ -87,7 +90,9 @@ class _Estimation:
         surprises = self._surprises(label, mean)
         spread, _ = fit_spread(surprises[self._thinned()], {}, {}, self._candidates.sizes(label))
         spreads = spread.over(surprises, dict(self._signals))
-        others = {term: weight for term, weight in mean.weights.items() if not isinstance(term, Wave)}
+        others: dict[Term, float] = {
+            term: weight for term, weight in mean.weights.items() if not isinstance(term, Wave)
+        }
         periods = find_periods(
             self._surprises(label, Sum(mean.constant, others)) / spreads, earlier, calendar
         )
@@ -100,6 +105,13 @@ class _Estimation:
         spread_terms = self._candidates.spread(label, signals, periods)
         rows = self._thinned(len(spread_terms))
         signals = self._at(rows)
+        atom = self._memoryless_atom(label)
+        if atom is not None:
+            spread, spread_error = fit_spread(
+                self._series.disturbances[label][rows] - atom, signals, spread_terms, {}
+            )
+            return Channel(Sum(atom, {}), spread, NO_CORRECTION, 0.0, spread_error)
+
         mean, mean_error = self._fit_mean(label, mean_terms, None)
         surprises = self._surprises(label, mean)
         for _ in range(_ROUNDS):
@@ -113,9 +125,21 @@ class _Estimation:
         for state in self._candidates.correcting_states(label):
             signals[state.name] = average_before(bounded(state.kind, z, np), state.steps)
         correction = fit_correction(
-            z, signals, self._candidates.correction(label, periods), is_linear=not spread.sizes
+            z, signals, self._candidates.correction(label, spread_terms), is_linear=not spread.sizes
         )
         return Channel(mean, spread, correction, mean_error, spread_error)
+
+    def _memoryless_atom(self, label: str) -> float | None:
+        """The value that a disturbance often has, as a fault has 0, if it comes with no memory.
+
+        It must then be the mean exactly. Any term would put the tied steps in an order, and so make them dependent.
+        """
+        values = self._series.disturbances[label][self._thinned()]
+        distinct, counts = np.unique(values, return_counts=True)
+        is_atom = counts.max() >= _LEAST_ATOM * len(values) and len(distinct) > 1
+        if not is_atom or self._candidates.structure.memory or find_dependence(values, tolerance=OF_STEPS):
+            return None
+        return float(distinct[counts.argmax()])
 
     def _surprises(self, label: str, mean: Sum) -> Array:
         return self._series.disturbances[label] - mean.value(self._signals, np)

@@ -19,7 +19,7 @@ import numpy as np
 
 from drmpc._shared.types import Array, Mask
 from drmpc.fitting.process.signals import CLOCK, Kind, Series, State, average_before, stem
-from drmpc.fitting.process.terms import Signals, Sum, Term, Value, Wave, source_of, state_of
+from drmpc.fitting.process.terms import Signals, Sum, Term, Value, Wave, sources_of, states_of
 
 _USUAL_STRENGTH = 0.5  # About the mean of |tanh z|, so that the strength states rest near 0
 
@@ -138,7 +138,7 @@ class Process:
     @cached_property
     def states(self) -> list[State]:
         """The added states. A lag needs all the shorter ones, through which its value travels."""
-        states = {state for term in self.terms if (state := state_of(term))}
+        states = {state for term in self.terms for state in states_of(term)}
         states.update(state for channel in self.channels.values() for state in channel.spread.sizes)
         if self.keeps_last:
             states.update(State(label, Kind.LAG, 1) for label in self.channels)
@@ -151,7 +151,7 @@ class Process:
     @cached_property
     def known(self) -> list[str]:
         """The labels of the known quantities that it reads."""
-        read = set(map(source_of, self.terms))
+        read = {label for term in self.terms for label in sources_of(term)}
         return [label for label in self.means if label in read and label not in self.channels]
 
     @cached_property
@@ -191,7 +191,7 @@ class Process:
         states = {state.name: signals[state.name] for state in self.states}
         is_whole = np.ones(len(series.clock), bool)
         for values in (*states.values(), *innovations.values()):
-            is_whole &= np.isfinite(values)
+            is_whole &= ~np.isnan(values)
         for values in innovations.values():
             values[~is_whole] = np.nan
         return Filtered(states, innovations, is_whole)

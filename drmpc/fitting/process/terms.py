@@ -59,6 +59,21 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """What came of a forecast in the step before, if the disturbance is its error with this `sign`."""
+
+    forecast: State
+    error: State
+    sign: int
+
+    def value(self, signals: Signals, library: ModuleType) -> Value:
+        return signals[self.forecast.name] + self.sign * signals[self.error.name]
+
+
+Driver: TypeAlias = Past | Known | Change | Outcome
+
+
+@dataclass(frozen=True)
 class Wave:
     """A sine or cosine that goes round `harmonic` times in `period` steps."""
 
@@ -82,13 +97,13 @@ class Curve:
         ranks: Their ranks, between which it interpolates.
     """
 
-    of: Past | Known | Change
+    of: Driver
     degree: int
     knots: tuple[float, ...]
     ranks: tuple[float, ...]
 
     @classmethod
-    def up_to(cls, degree: int, of: Past | Known | Change, signals: Mapping[str, Array]) -> list["Curve"]:
+    def up_to(cls, degree: int, of: Driver, signals: Mapping[str, Array]) -> list["Curve"]:
         """The curves of degree 1 to `degree`, or as many as the term's distinct values allow."""
         values = of.value(signals, np)
         knots, places = np.unique(np.nanquantile(values, _KNOT_LEVELS), return_inverse=True)
@@ -111,23 +126,23 @@ class Curve:
         return polynomial + 0 * given
 
 
-Term: TypeAlias = Past | Known | Change | Wave | Curve
+Term: TypeAlias = Driver | Wave | Curve
 
 
-def state_of(term: Term) -> State | None:
-    """The added state that a term reads."""
+def states_of(term: Term) -> list[State]:
+    """The added states that a term reads."""
     if isinstance(term, Curve):
-        return state_of(term.of)
-    return term.state if isinstance(term, Past | Change) else None
+        return states_of(term.of)
+    if isinstance(term, Outcome):
+        return [term.forecast, term.error]
+    return [term.state] if isinstance(term, Past | Change) else []
 
 
-def source_of(term: Term) -> str:
-    """The label of the disturbance or known quantity that a term reads, or `CLOCK`."""
+def sources_of(term: Term) -> list[str]:
+    """The labels of the disturbances and known quantities that a term reads."""
     if isinstance(term, Curve):
-        return source_of(term.of)
-    if isinstance(term, Wave):
-        return CLOCK
-    return term.label if isinstance(term, Known) else term.state.source
+        return sources_of(term.of)
+    return [term.label] if isinstance(term, Known) else [state.source for state in states_of(term)]
 
 
 @dataclass(frozen=True)
