@@ -1,6 +1,6 @@
 """Estimates a process, its terms and their weights, from a log in which the held-out rows are gaps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -8,11 +8,11 @@ from drmpc._shared.types import Array, Indices
 from drmpc.fitting.process.candidates import STATED, Candidates, Structure
 from drmpc.fitting.process.correction import NO_CORRECTION, fit_correction
 from drmpc.fitting.process.periods import Period, find_periods
-from drmpc.fitting.process.process import Channel, Process, bounded
+from drmpc.fitting.process.process import Channel, Correction, Process, Spread, bounded
 from drmpc.fitting.process.regression import robust_regression
-from drmpc.fitting.process.signals import Series, average_before, runs_of
+from drmpc.fitting.process.signals import Series, State, average_before, runs_of
 from drmpc.fitting.process.spread import fit_spread
-from drmpc.fitting.process.terms import Known, Sum, Term, Wave
+from drmpc.fitting.process.terms import Known, Past, Sum, Term, Wave, states_of
 from drmpc.risk.statistics.independence import find_dependence
 from drmpc.risk.statistics.serial import OF_STEPS
 
@@ -24,11 +24,11 @@ _LEAST_KEPT = (
     0.5  # Each gap costs as many rows as the longest lag. So long lags are tried only if this share stays.
 )
 _MOST_VALUES = 8_000_000  # In one regression, which is 64 MB
-_MOST_ROWS = (
-    100_000  # More would only find correlations under 0.01, which the test of independence lets pass.
-)
+# Of a long log, so many rows serve for a first look, and so many to choose the terms. The weights need all rows,
+# since the test of the held-out ones sees an error of their size.
+_PILOT_ROWS = 20_000
+_CHOOSING_ROWS = 100_000
 _CHUNK = 2_000  # A long log is thinned in stretches of so many rows, within which the running averages work.
-_ROUNDS = 2
 _LEAST_ATOM = 0.1  # The share of the steps at one value from which ties decide the test of independence
 _EXACT = 1e-11  # Surprises of this size, relative to the values, are round-off.
 
@@ -81,60 +81,77 @@ class _Estimation:
     def _with_periods_of(self, label: str, earlier: list[Period]) -> list[Period]:
         """A memory that is fitted without the cycles takes in a part of them, so a second look is sharper."""
         calendar = self._candidates.structure.calendar
-        mean, _ = self._fit_mean(label, self._candidates.memory(label, short=True), None)
+        mean, _ = self._fit_mean(label, self._candidates.memory(label, short=True), None, _PILOT_ROWS)
         periods = find_periods(self._surprises(label, mean), earlier, calendar)
 
-        mean, _ = self._fit_mean(
-            label, self._candidates.mean(label, self._at(self._thinned()), periods), None
-        )
+        rows = self._thinned(_PILOT_ROWS)
+        terms = self._candidates.mean(label, self._at(rows), periods)
+        mean, _ = self._fit_mean(label, terms, None, _PILOT_ROWS)
         surprises = self._surprises(label, mean)
-        spread, _ = fit_spread(surprises[self._thinned()], {}, {}, self._candidates.sizes(label))
+        spread, _ = fit_spread(surprises[rows], {}, {}, self._candidates.sizes(label))
         spreads = spread.over(surprises, dict(self._signals))
         others: dict[Term, float] = {
-            term: weight for term, weight in mean.weights.items() if not isinstance(term, Wave)
+            term: one for term, one in mean.weights.items() if not isinstance(term, Wave)
         }
-        periods = find_periods(
-            self._surprises(label, Sum(mean.constant, others)) / spreads, earlier, calendar
-        )
+        with_cycles = self._surprises(label, Sum(mean.constant, others))
+        periods = find_periods(with_cycles / spreads, earlier, calendar)
         return find_periods(np.abs(surprises) / spreads, periods, calendar)
 
     def channel(self, label: str, periods: list[Period]) -> Channel:
         """The mean is fitted with the weights 1 / spread, and the spread to the mean's surprises, in turns."""
-        signals = self._at(self._thinned())
+        signals = self._at(self._thinned(_CHOOSING_ROWS))
         mean_terms = self._candidates.mean(label, signals, periods)
         spread_terms = self._candidates.spread(label, signals, periods)
-        rows = self._thinned(len(spread_terms))
-        signals = self._at(rows)
         atom = self._memoryless_atom(label)
         if atom is not None:
-            spread, spread_error = fit_spread(
-                self._series.disturbances[label][rows] - atom, signals, spread_terms, {}
-            )
+            surprises = self._series.disturbances[label] - atom
+            spread, spread_error = self._fit_spread(surprises, spread_terms, {}, _CHOOSING_ROWS)
             return Channel(Sum(atom, {}), spread, NO_CORRECTION, 0.0, spread_error)
 
-        mean, mean_error = self._fit_mean(label, mean_terms, None)
-        surprises = self._surprises(label, mean)
-        for _ in range(_ROUNDS):
-            spread, spread_error = fit_spread(
-                surprises[rows], signals, spread_terms, self._candidates.sizes(label)
-            )
-            mean, mean_error = self._fit_mean(label, mean_terms, spread.over(surprises, dict(self._signals)))
+        mean, mean_error = self._fit_mean(label, mean_terms, None, _PILOT_ROWS)
+        for most in (_PILOT_ROWS, _CHOOSING_ROWS):
             surprises = self._surprises(label, mean)
+            spread, spread_error = self._fit_spread(
+                surprises, spread_terms, self._candidates.sizes(label), most
+            )
+            spreads = spread.over(surprises, dict(self._signals))
+            mean, mean_error = self._fit_mean(label, mean_terms, spreads, most)
+        is_long = len(self._rows) > _CHOOSING_ROWS
+        if is_long:
+            chosen = {term: mean_terms[term] for term in mean.weights}
+            mean, mean_error = self._fit_mean(label, chosen, spreads, len(self._rows))
 
-        z = (surprises / spread.over(surprises, dict(self._signals)))[rows]
-        for state in self._candidates.correcting_states(label):
-            signals[state.name] = average_before(bounded(state.kind, z, np), state.steps)
-        correction = fit_correction(
-            z, signals, self._candidates.correction(label, spread_terms), is_linear=not spread.sizes
-        )
+        surprises = self._surprises(label, mean)
+        z = surprises / spread.over(surprises, dict(self._signals))
+        terms = self._candidates.correction(label, spread_terms)
+        correction = self._fit_correction(label, z, terms, spread, _CHOOSING_ROWS)
+        if is_long:
+            chosen = {term: terms[term] for term in correction.terms}
+            correction = self._fit_correction(label, z, chosen, spread, len(self._rows))
         return Channel(mean, spread, correction, mean_error, spread_error)
+
+    def _fit_spread(
+        self, surprises: Array, terms: Mapping[Term, float], sizes: Mapping[State, float], most: int
+    ) -> tuple[Spread, float]:
+        rows = self._thinned(most, len(terms))
+        return fit_spread(surprises[rows], self._at(rows, terms), terms, sizes)
+
+    def _fit_correction(
+        self, label: str, z: Array, terms: Mapping[Term, float], spread: Spread, most: int
+    ) -> Correction:
+        rows = self._thinned(most, len(terms))
+        signals = self._at(rows, terms)
+        for state in self._candidates.correcting_states(label):
+            if Past(state) in terms:
+                signals[state.name] = average_before(bounded(state.kind, z[rows], np), state.steps)
+        return fit_correction(z[rows], signals, terms, is_linear=not spread.sizes)
 
     def _memoryless_atom(self, label: str) -> float | None:
         """The value that a disturbance often has, as a fault has 0, if it comes with no memory.
 
         It must then be the mean exactly. Any term would put the tied steps in an order, and so make them dependent.
         """
-        values = self._series.disturbances[label][self._thinned()]
+        values = self._series.disturbances[label][self._thinned(_CHOOSING_ROWS)]
         distinct, counts = np.unique(values, return_counts=True)
         is_atom = counts.max() >= _LEAST_ATOM * len(values) and len(distinct) > 1
         if not is_atom or self._candidates.structure.memory or find_dependence(values, tolerance=OF_STEPS):
@@ -144,19 +161,24 @@ class _Estimation:
     def _surprises(self, label: str, mean: Sum) -> Array:
         return self._series.disturbances[label] - mean.value(self._signals, np)
 
-    def _thinned(self, columns: int = 0) -> Indices:
-        """The rows, or stretches from all over them if a regression on so many columns has no room for all."""
-        room = min(_MOST_ROWS, _MOST_VALUES // (columns + 1))
+    def _thinned(self, most: int, columns: int = 0) -> Indices:
+        """Stretches from all over the rows: about `most` at most, and as many as a regression has room for."""
+        room = min(most, _MOST_VALUES // (columns + 1))
         stride = -(-len(self._rows) // room)
         return self._rows[np.arange(len(self._rows)) // _CHUNK % stride == 0]
 
-    def _at(self, rows: Indices) -> dict[str, Array]:
-        return {name: values[rows] for name, values in self._signals.items()}
+    def _at(self, rows: Indices, terms: Iterable[Term] | None = None) -> dict[str, Array]:
+        """The signals at these rows: all, or without the states that none of the `terms` reads."""
+        unread = set() if terms is None else {state.name for state in self._candidates.past()}
+        unread -= {state.name for term in terms or () for state in states_of(term)}
+        return {name: values[rows] for name, values in self._signals.items() if name not in unread}
 
-    def _fit_mean(self, label: str, terms: Mapping[Term, float], spreads: Array | None) -> tuple[Sum, float]:
+    def _fit_mean(
+        self, label: str, terms: Mapping[Term, float], spreads: Array | None, most: int
+    ) -> tuple[Sum, float]:
         """The mean, and its standard error in standard deviations."""
-        rows = self._thinned(len(terms))
-        signals = self._at(rows)
+        rows = self._thinned(most, len(terms))
+        signals = self._at(rows, terms)
         units = 1.0 if spreads is None else spreads[rows]
         values = self._series.disturbances[label][rows]
         columns = np.array([np.ones(len(rows)), *(term.value(signals, np) for term in terms)])
