@@ -23,9 +23,8 @@ from drmpc.modeling.expressions.symbols import concatenated
 from drmpc.modeling.expressions.tape import Tape
 
 _SAME_READING = 0.2  # Of a disturbance's usual change in a step. It allows for a log that is rounded.
-_MOST_PHASE_ERROR = (
-    0.05  # In turns. A cycle that is this far off leaves a third of its amplitude as an error.
-)
+# In turns. A cycle that is this far off leaves a third of its amplitude as an error.
+_MOST_PHASE_ERROR = 0.05
 
 
 class _Tracker:

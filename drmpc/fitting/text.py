@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_REPEATS = 0.2  # The share of steps that repeat the value before, from which that is the likely cause
-_GLITCH = (
-    30.0  # In mean absolute innovations. Student's law with 3 degrees of freedom gets there once in 16,000.
-)
+# In mean absolute innovations. Student's law with 3 degrees of freedom gets there once in 16,000.
+_GLITCH = 30.0
 
 
 def suspects(series: Mapping[str, Array], filtered: Filtered, times: "pd.Index") -> list[str]:

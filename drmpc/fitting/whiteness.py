@@ -27,9 +27,8 @@ _ROWS_PER_LAG = 4
 _ASPECTS = ("values", "sizes")
 _MOST_POINTS = 5_000
 _BAND = 0.95
-_VARIANCE_RATIO = (
-    2  # The coefficients were fitted on as many rows again, so their error doubles a test's variance.
-)
+# The coefficients were fitted on as many rows again, so their error doubles a test's variance.
+_VARIANCE_RATIO = 2
 # A correlation with another quantity shifts the innovations by as many standard deviations, where that quantity is
 # one of its own from its mean. A tenth turns a risk of 5% into 6%.
 _LEAST_CORRELATION = 0.1
@@ -71,8 +70,10 @@ class Whiteness(Frozen):
         # The test's own advice is to fit a model, so only its evidence is kept.
         evidence = recorded_dependence(uncertainty).partition(", but the bounds")[0]
         # That test knows neither the times of the rows nor what else was logged.
-        values = {f"the values of {name}": one for name, one in self.innovations.items()}
-        sizes = {f"the sizes of {name}": _sizes(one) for name, one in self.innovations.items()}
+        values = {f"the values of {name}": _scores(one[None])[0] for name, one in self.innovations.items()}
+        sizes = {
+            f"the sizes of {name}": _scores(_sizes(one)[None])[0] for name, one in self.innovations.items()
+        }
         evidence = (
             evidence or _cycle(values | sizes, rows) or _follower(values, known, rows, _LEAST_CORRELATION)
         )
@@ -171,18 +172,17 @@ def _cycle(series: Mapping[str, Array], rows: Mask) -> str:
     """Evidence of a cycle, once each value is back at its own row. The other rows add nothing to a spectrum."""
     for label, values in series.items():
         placed = np.zeros((len(rows), 1))
-        placed[rows, 0] = _scores(values[None])[0]
+        placed[rows, 0] = values
         if cycle := spectral_line(placed, FALSE_ALARM**_VARIANCE_RATIO):
             return f"In {label}, {cycle.evidence}"
     return ""
 
 
 def _follower(series: Mapping[str, Array], columns: Mapping[str, Array], rows: Mask, least: float) -> str:
-    """Evidence by Spearman's test that one of the `series` follows one of the log's `columns`."""
+    """Evidence by Spearman's test that one of the `series` of `_scores` follows one of the log's `columns`."""
     for (label, values), (name, column) in product(series.items(), columns.items()):
         is_seen = np.isfinite(column[rows])
-        scores = _scores(np.array([values[is_seen], column[rows][is_seen]]))
-        correlation = float(np.mean(scores[0] * scores[1]))
+        correlation = float(values[is_seen] @ _scores(column[rows][None, is_seen])[0]) / max(is_seen.sum(), 1)
         level = FALSE_ALARM / (2 * len(series) * len(columns))
         by_chance = -scipy.special.ndtri(level) * np.sqrt(_VARIANCE_RATIO / max(is_seen.sum(), 1))
         if abs(correlation) > max(by_chance, least):
@@ -193,7 +193,7 @@ def _follower(series: Mapping[str, Array], columns: Mapping[str, Array], rows: M
 def _scores(rows: Array) -> Array:
     """The ranks within each row, with mean 0 and variance 1; or 0 for a constant row."""
     if not rows.size:
-        return np.zeros((len(rows), 1))
+        return rows
     ranks = ranks_of(rows)
     deviations = ranks.std(axis=1, keepdims=True)
     return ranks / np.where(deviations > 0, deviations, 1.0)

@@ -20,9 +20,8 @@ _MOST_LAGS = 33  # One more than the test of independence looks at, which reache
 _LEAST_ROWS = 50
 _ROWS_PER_LAG = 20
 _LEAST_ROWS_PER_STATED_LAG = 5
-_LEAST_KEPT = (
-    0.5  # Each gap costs as many rows as the longest lag. So long lags are tried only if this share stays.
-)
+# Each gap costs as many rows as the longest lag. So long lags are tried only if this share stays.
+_LEAST_KEPT = 0.5
 _MOST_VALUES = 8_000_000  # In one regression, which is 64 MB
 # Of a long log, so many rows serve for a first look, and so many to choose the terms. The weights need all rows,
 # since the test of the held-out ones sees an error of their size.

@@ -33,10 +33,11 @@ def choose(columns: Array, target: Array, penalties: Array, start: Mask | None =
     A column whose penalty is −inf is always chosen, unless it only repeats others. The search runs from `start`
     and from all columns, since two neighbouring lags can matter together while neither does alone.
     """
-    norms = np.linalg.norm(columns, axis=1)
+    gram = columns @ columns.T
+    norms = np.sqrt(gram.diagonal())
     norms[norms == 0] = np.inf
+    gram /= np.outer(norms, norms)
     products = columns @ target / norms
-    gram = columns @ columns.T / np.outer(norms, norms)
     table = np.block([[gram, products[:, None]], [products, target @ target]])
     is_stated = np.isneginf(penalties)
     starts = (is_stated if start is None else is_stated | start, penalties < np.inf)

@@ -20,16 +20,13 @@ from drmpc.fitting.process.regression import choose, least_squares
 from drmpc.fitting.process.signals import State, running_average
 from drmpc.fitting.process.terms import Sum, Term
 
-_MOST_WEIGHT = (
-    0.97  # Of all size states together. The spread never falls under the rest, 3% of its usual value.
-)
-_MOST_LOG_RATIO = (
-    5.0  # Of any one term's weight. It keeps a spell without any surprise from giving a spread of 0.
-)
+# Of all size states together. The spread never falls under the rest, 3% of its usual value.
+_MOST_WEIGHT = 0.97
+# Of any one term's weight. It keeps a spell without any surprise from giving a spread of 0.
+_MOST_LOG_RATIO = 5.0
 _MOST_ROUNDS = 4
-_TOLERANCE = (
-    1e-7  # Of the mean likelihood: far under its sampling error, for any number of rows that is fitted
-)
+# Of the mean likelihood: far under its sampling error, for any number of rows that is fitted
+_TOLERANCE = 1e-7
 
 
 class _Likelihood:
@@ -45,29 +42,40 @@ class _Likelihood:
         steps = [steps for steps, is_chosen in zip(self._steps, chosen[count:], strict=True) if is_chosen]
         return _Likelihood(self._sizes, self._terms[chosen[:count]], steps)
 
-    def linearised(self, theta: Array) -> tuple[float, Array, Array]:
-        """The mean of log s + a / s, the slopes of log s (entry of θ, row), and a / s − 1."""
+    def _parts(self, theta: Array) -> tuple[Array, Array, Array, Array]:
+        """α, a / b, the size states v (state, row), and g."""
         gamma, alpha = np.split(theta, [len(self._terms)])
-        log_usual = gamma @ self._terms
-        relative = self._sizes * np.exp(-log_usual)
+        relative = self._sizes * np.exp(-gamma @ self._terms)
         averages = np.array([running_average(relative - 1, steps) for steps in self._steps])
         averages = averages.reshape(len(alpha), len(relative))
-        factor = np.maximum(1 + alpha @ averages, 1 - _MOST_WEIGHT)
+        return alpha, relative, averages, np.maximum(1 + alpha @ averages, 1 - _MOST_WEIGHT)
+
+    def linearised(self, theta: Array) -> tuple[Array, Array]:
+        """The slopes of log s (entry of θ, row), and a / s − 1."""
+        alpha, relative, averages, factor = self._parts(theta)
         slopes = np.concatenate([self._terms, averages / factor])
         for weight, steps in zip(alpha, self._steps, strict=True):
             if weight:
-                slopes[: len(gamma)] -= running_average(self._terms * relative, steps) * (weight / factor)
-        ratios = relative / factor
-        return float(np.mean(log_usual + np.log(factor) + ratios)), slopes, ratios - 1
+                slopes[: len(self._terms)] -= running_average(self._terms * relative, steps) * (
+                    weight / factor
+                )
+        return slopes, relative / factor - 1
+
+    def _value_and_gradient(self, theta: Array) -> tuple[float, Array]:
+        """Of the mean of log s + a / s. The averages run backwards over one series, and not over every term."""
+        alpha, relative, averages, factor = self._parts(theta)
+        shortfall = 1 - relative / factor
+        by_log_usual = shortfall.copy()
+        for weight, steps in zip(alpha, self._steps, strict=True):
+            by_log_usual -= weight * relative * running_average((shortfall / factor)[::-1], steps)[::-1]
+        gradient = np.concatenate([self._terms @ by_log_usual, averages @ (shortfall / factor)])
+        value = np.mean(theta[: len(self._terms)] @ self._terms + np.log(factor) + relative / factor)
+        return float(value), gradient / len(factor)
 
     def minimum(self, start: Array) -> Array:
-        def value_and_gradient(theta: Array) -> tuple[float, Array]:
-            value, slopes, excess = self.linearised(theta)
-            return value, -slopes @ excess / len(excess)
-
         is_alpha = np.arange(len(start)) >= len(self._terms)
         result = scipy.optimize.minimize(
-            value_and_gradient,
+            self._value_and_gradient,
             start,
             jac=True,
             method="SLSQP",
@@ -102,7 +110,7 @@ def fit_spread(
     theta = np.zeros(len(penalties))
     chosen = np.zeros(len(penalties), bool)
     for _ in range(_MOST_ROUNDS):
-        _, slopes, excess = likelihood.linearised(theta)
+        slopes, excess = likelihood.linearised(theta)
         better = _choose_positive(slopes, theta @ slopes + excess, penalties, chosen, is_alpha)
         if np.array_equal(better, chosen):
             break
@@ -110,7 +118,7 @@ def fit_spread(
         theta[~chosen] = 0.0
         theta[chosen] = likelihood.part(chosen).minimum(theta[chosen])
 
-    _, slopes, excess = likelihood.part(chosen).linearised(theta[chosen])
+    slopes, excess = likelihood.part(chosen).linearised(theta[chosen])
     gamma, alpha = np.split(theta.copy(), [len(columns)])
     gamma[0] += np.log(unit)
     size_weights = {

@@ -17,9 +17,8 @@ from drmpc.modeling.expressions.tape import Program, Tape
 _RATIOS = np.logspace(-5, 3, 17)  # Of the disturbances' variance to the readings' noise
 _OTHER_NOISE = 1e-3  # On every state beside the named disturbances, so that no integrator goes uncorrected
 _LEAST_NOISE = 1e-4  # Of a reading that is stated as exact, as a share of how far it moves in a step
-_SETTLED = (
-    1e-3  # An observer has forgotten its start once this share of the error is left in its predictions.
-)
+# An observer has forgotten its start once this share of the error is left in its predictions.
+_SETTLED = 1e-3
 _MOST_SETTLING = 10_000
 _NEARNESS = 1e-3  # The weight of the guess, which picks a steady state where there are many
 
