@@ -1,8 +1,9 @@
 """The gains of `gain="riccati"` beside the constant LQR gain: in a plan, and in closed loop.
 
-    python -m benchmarks.control.feedback_gains [--parts kite plans loops] [--plants masses] [--episodes 8]
+    python -m benchmarks.control.feedback_gains [--parts kite plans loops calibrated] [--plants masses]
 
-In closed loop both are tightened to the same allowed risk, and meet the same draws.
+In closed loop both are tightened to the same allowed risk, and meet the same draws. The part "calibrated" has the
+linear plants with the default samples, whose calibration is kept only while the gains stay the same.
 """
 
 import argparse
@@ -13,12 +14,13 @@ from scipy import stats
 
 import drmpc as dr
 from benchmarks.control import kite
-from benchmarks.plants import PLANTS, closed_loop, header, line, timed
+from benchmarks.plants import KINDS, PLANTS, closed_loop, header, line, timed
 
 GAINS = ("lqr", "riccati")
 SCOPES = ("first_step", "plan")
 PLAN_SCENARIOS = 20
 LOOP_SCENARIOS = 5  # So few that the back-offs set the risk, and not the worst scenario.
+LOOP_SAMPLES = 2000
 FRESH_SAMPLES = 20_000
 WARM_STEPS = 30
 
@@ -83,14 +85,14 @@ def single_plans(plants):
         )
 
 
-def certified_loop(design, gain, scope, episodes):
+def certified_loop(design, gain, scope, episodes, samples):
     """The simulation, and the CPU seconds of one of its steps."""
     safe = dr.CertifiedMPC(
         feedback(design.problem, design.modelled, LOOP_SCENARIOS, gain),
         design.modelled,
         ambiguity=dr.MMDBall(0.01),
         max_risk=0.05,
-        samples=2000,
+        samples=samples,
         tighten=True,
         scope=scope,
     )
@@ -101,14 +103,16 @@ def certified_loop(design, gain, scope, episodes):
     return study["controller"], seconds / (episodes * design.steps)
 
 
-def closed_loops(plants, scopes, episodes):
+def closed_loops(plants, scopes, episodes, samples):
     header(
         "plant", "scope", "cost, %", "certified risk of the input", "steps that violate", "met", "step, ms"
     )
     for plant in plants:
         design = importlib.import_module(f"controllers.{plant}")
         for scope in scopes:
-            runs, times = zip(*(certified_loop(design, gain, scope, episodes) for gain in GAINS), strict=True)
+            runs, times = zip(
+                *(certified_loop(design, gain, scope, episodes, samples) for gain in GAINS), strict=True
+            )
             constant, varying = runs
             line(
                 plant,
@@ -125,11 +129,11 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parts = ("kite", "plans", "loops")
+    parts = ("kite", "plans", "loops", "calibrated")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--plants", nargs="+", choices=PLANTS, default=PLANTS)
     parser.add_argument("--scopes", nargs="+", choices=SCOPES, default=SCOPES)
-    parser.add_argument("--episodes", type=int, default=8)
+    parser.add_argument("--episodes", type=int, default=12)
     options = parser.parse_args()
     print('Pairs are "lqr" / "riccati", and differences are "riccati" - "lqr".\n')
     if "kite" in options.parts:
@@ -137,7 +141,10 @@ def main():
     if "plans" in options.parts:
         single_plans(options.plants)
     if "loops" in options.parts:
-        closed_loops(options.plants, options.scopes, options.episodes)
+        closed_loops(options.plants, options.scopes, options.episodes, LOOP_SAMPLES)
+    if "calibrated" in options.parts:
+        linear = [plant for plant in options.plants if plant in KINDS["linear"]]
+        closed_loops(linear, options.scopes, options.episodes, None)
 
 
 if __name__ == "__main__":
