@@ -56,7 +56,8 @@ def test_a_nonlinear_plan_is_optimal_for_the_gains_that_it_reports(solver):
     assert_optimal(mpc, plan)
 
 
-def test_rollouts_and_certificates_replay_each_gain_at_its_step():
+@pytest.mark.parametrize("samples", [None, 20_000], ids=["calibrated", "sampled"])
+def test_rollouts_and_certificates_replay_each_gain_at_its_step(samples):
     plan = feedback(CART.replace(input_bounds=None), SCHEDULE).plan(START)
     draws = NOISE.draw(CART.model, 5, 8, 1)
     x = np.tile(plan.x[:, None], 5)
@@ -75,7 +76,7 @@ def test_rollouts_and_certificates_replay_each_gain_at_its_step():
     assert_allclose(plan.rollout(draws, steps=3).inputs, rollout.inputs[:3])
 
     judge = dr.CertifiedMPC(
-        feedback(plan.problem), NOISE, ambiguity=dr.KLBall(1e-9), max_risk=0.5, samples=20_000
+        feedback(plan.problem), NOISE, ambiguity=dr.KLBall(1e-9), max_risk=0.5, samples=samples
     )
     slack = judge.certify(plan).risk["wall"] - risks
     assert max(risks) > 0.02
