@@ -129,7 +129,8 @@ def run_adaptive(case, risk):
 
     def between(plan, x):
         shown_last_state = adaptive.plan(x, previous=plan)
-        return adaptive.skip(shown_last_state, 0)
+        # The battery's model has a daily clock, and each of its days starts at the same hour.
+        return adaptive.skip(shown_last_state, DAY - 1)
 
     return run(case, adaptive, between=between)
 

@@ -23,7 +23,7 @@ def test_the_rate_holds_through_the_seasons(variable):
     result = adaptive.run_adaptive(case, 0.05)
     assert 0.03 < result.rates.min() <= result.rates.max() <= 0.055
     assert result.worst_rates.max() <= 0.075
-    assert adaptive.run_adaptive(case, 0.01).rates.max() < 0.0125
+    assert adaptive.run_adaptive(case, 0.01).rates.max() <= 0.012
 
 
 def test_wind_is_summed_over_the_farms_and_averaged_over_each_hour(tmp_path):
