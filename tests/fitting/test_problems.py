@@ -1,6 +1,7 @@
 """The fitted problem is the user's own in all but the disturbances."""
 
 import casadi as ca
+import cloudpickle
 import do_mpc
 import numpy as np
 import pytest
@@ -148,9 +149,8 @@ def test_a_do_mpc_design_is_fitted_and_certified(convert):
     np.testing.assert_allclose(theirs.u, ours.u, atol=1e-3)
 
 
-def test_a_study_runs_on_the_fitted_problem_in_workers():
+def test_a_controller_of_the_fit_can_be_sent_to_a_worker_and_simulated():
     fit = dr.fit_disturbances(tank(dr.Model.continuous, profiles={"forecast": 1.0}), weather(), ["rain"])
-    cloudpickle = pytest.importorskip("cloudpickle")
     safe = certified(fit)
     copy = cloudpickle.loads(cloudpickle.dumps(safe))
     np.testing.assert_array_equal(copy.plan(fit.at_rest([0.5])).u, safe.plan(fit.at_rest([0.5])).u)

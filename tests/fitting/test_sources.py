@@ -81,6 +81,18 @@ def test_what_the_disturbances_cannot_explain_is_refused():
         dr.fit_disturbances(tank(), {"level": upper, "pump": PUMP}, ["rain", "forecast"])
 
 
+def test_disturbances_that_a_saturation_hides_are_not_dropped():
+    model = dr.Model.discrete(
+        lambda v: {"level": ca.fmin(v.rain - v.pump, 1.0)},
+        states=["level"],
+        inputs=["pump"],
+        parameters={"rain": 0.0},
+    )
+    log = {"level": np.minimum(0.5 * noise(STEPS), 1.0) + 1e-9, "pump": np.zeros(STEPS)}
+    with pytest.raises(ValueError, match=r"do not determine rain in [12]\.\d% of the steps"):
+        dr.fit_disturbances(dr.ControlProblem(model, 1), log, ["rain"])
+
+
 def test_a_wrong_gain_is_refused_since_a_controller_would_meet_other_errors():
     pump = noise(STEPS, 1)
     level = np.roll(remembered(0.1 * noise(STEPS) - 1.1 * pump, 0.9), 1)

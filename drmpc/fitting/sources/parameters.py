@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import casadi as ca
 import numpy as np
 
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.fitting.sources.source import Reading, Source, Step
 from drmpc.fitting.table import Table
 from drmpc.modeling import Model
@@ -15,6 +15,7 @@ from drmpc.modeling.expressions.tape import Program, Tape
 _NEWTON_STEPS = 20
 _CONVERGED = 1e-7  # Of a Newton step's effect, as a share of how far the states move in a step
 _DEPENDENT = 1e-10  # The least determinant of the disturbances' effects, each of length 1
+_MOST_UNSOLVED = 1e-4  # The share of the steps that may have no solution. A risk can be too low by as much.
 _CHUNK = 50_000  # Steps that are solved at once. It bounds the memory of the Jacobians.
 _PROBES = 200  # Steps at which the substeps are chosen
 # What the disturbances may leave unexplained: this share of their own change's effect adds 1% to a variance,
@@ -76,6 +77,7 @@ class Parameters(Source):
             p[np.ix_(unknown, part)] = found
             effects += np.abs(slopes).sum(axis=0) / len(rows)
         if len(rows):
+            _check_solved(np.isfinite(p[np.ix_(unknown, rows)]).all(axis=0), rows, lacking)
             self._check_explained(misfits[:, rows], effects @ _movements(p[unknown]), lacking)
         return Reading(dict(zip(self.labels, p[self._entries], strict=True)), x)
 
@@ -111,13 +113,8 @@ class Parameters(Source):
 
     def _check_explained(self, misfits: Array, effects: Array, lacking: str) -> None:
         """Refuse states that move in ways that the disturbances cannot: no certificate would know of those."""
-        if not np.isfinite(effects).all() or not effects.any():
-            raise ValueError(
-                f"the states do not determine {lacking}: each disturbance must move them within one step, and in "
-                "its own way. Log the disturbances, fit fewer, or fit the states' own errors with measure="
-            )
         sizes = np.sqrt(np.nanmean(misfits**2, axis=1))
-        excess = sizes - _UNEXPLAINED * effects - _ROUND_OFF
+        excess = sizes - _UNEXPLAINED * np.nan_to_num(effects) - _ROUND_OFF
         if excess.max() > 0:
             state = self.model.states.labels[excess.argmax()]
             raise ValueError(
@@ -125,6 +122,16 @@ class Parameters(Source):
                 "certificate would leave that part out. Give that state a disturbance of its own, or, if the "
                 f"readings are noisy or the model is rough, pass measure={list(self.model.states)}"
             )
+
+
+def _check_solved(is_solved: Mask, rows: Indices, lacking: str) -> None:
+    """Steps without a solution are often those with the largest disturbances, so they cannot pass as gaps."""
+    if np.mean(~is_solved) > _MOST_UNSOLVED:
+        raise ValueError(
+            f"the states do not determine {lacking} in {np.mean(~is_solved):.1%} of the steps, first at row "
+            f"{rows[is_solved.argmin()] + 1:,}. Each disturbance must move them within one step, in its own way, and "
+            "not be hidden by a saturation. Log the disturbances, fit fewer, or fit the states' errors with measure="
+        )
 
 
 def accurate_substeps(model: Model, points: Array) -> int:
