@@ -1,5 +1,6 @@
 """A battery that is calibrated on one period of a load forecast's errors and run on another.
 
+    drmpc backtest controllers/battery.py load.csv --out out/
     drmpc simulate controllers/battery.py --data load.csv --out out/
     drmpc simulate controllers/battery.py --data load.csv --set calibrate=2018-06/2018-11 --set run=2018-12/2019-03
 
@@ -43,8 +44,13 @@ controllers = {
     "tightened": dr.CertifiedMPC(scenario, modelled, ambiguity=ball, max_risk=max_risk, tighten=True, seed=1),
 }
 
+# A backtest runs through the whole period.
+later_log = after.to_frame()
+own_x0 = {"charge": energy / 2, "imbalance": 0.0}
+
+# A simulation cuts it into episodes.
 steps = dr.option("steps", 24)
-uncertainty, x0 = battery.replay(fit, errors, after.notna(), steps, charge=energy / 2)
+uncertainty, x0 = battery.replay(fit, errors, after.notna(), steps, charge=own_x0["charge"])
 x0 = x0[: dr.option("episodes", len(x0))]
 episodes = len(x0)
 uncertainty = uncertainty.take({"scenario": np.arange(episodes)})

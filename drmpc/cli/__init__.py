@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from drmpc.cli.backtest import backtest
 from drmpc.cli.certify import certify
 from drmpc.cli.exits import Exit, complain, explain
 from drmpc.cli.simulate import report, simulate
@@ -18,6 +19,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 app.command(simulate)
+app.command(backtest)
 app.command(certify)
 app.command(report)
 

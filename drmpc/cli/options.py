@@ -26,10 +26,15 @@ def given(**options: object) -> Options:
 
 def open_design(path: Path, data: Path | None, settings: list[str] | None) -> dr.Design:
     """Run a design file with the values of `--data` and `--set`."""
+    return dr.load_design(path, **design_options(data, settings))
+
+
+def design_options(data: Path | None, settings: list[str] | None) -> dict[str, str]:
+    """Those values by name."""
     options = {} if data is None else {"data": str(data)}
     for setting in settings or ():
         name, equals, value = setting.partition("=")
         if not equals:
             raise ValueError(f"--set takes NAME=VALUE, got {setting!r}")
         options[name.strip()] = value
-    return dr.load_design(path, **options)
+    return options

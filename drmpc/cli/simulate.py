@@ -1,5 +1,7 @@
 """`drmpc simulate` and `drmpc report`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import drmpc as dr
@@ -44,25 +46,35 @@ def simulate(
     overwrite
         Replace other results in the folder.
     """
+    check_outputs(out, overwrite)
+    loaded = open_design(design, data, settings)
+    replaced = given(episodes=episodes, steps=steps, seed=seed)
+    command = ["drmpc", "simulate", str(design), *([] if data is None else ["--data", str(data)])]
+    origin = design_origin(command, design, loaded.digest, settings, replaced)
+    run = partial(
+        dr.simulate,
+        loaded.controllers,
+        loaded.uncertainty,
+        **loaded.arguments | replaced,
+        workers=workers,
+        out=out,
+        overwrite=overwrite,
+        origin=origin,
+    )
+    return presented(run, out, overwrite)
+
+
+def check_outputs(out: Path | None, overwrite: bool) -> None:
+    """Refuse a folder that holds a plot or a report without its study, before anything is run."""
     if out is not None and not (out / STUDY_FILE).exists():
         for name in (REPORT, PLOT):
             check_free(out / name, overwrite)
-    loaded = open_design(design, data, settings)
-    replaced = given(episodes=episodes, steps=steps, seed=seed)
-    origin = {
-        "command": _command(design, data, settings or [], replaced),
-        "design": {"file": design.name, "sha256": loaded.digest, "options": sorted(settings or ())},
-    }
+
+
+def presented(run: Callable[[], dr.Study], out: Path | None, overwrite: bool) -> Exit:
+    """Run a study, print it, and leave its plot and its report in the folder."""
     try:
-        study = dr.simulate(
-            loaded.controllers,
-            loaded.uncertainty,
-            **loaded.arguments | replaced,
-            workers=workers,
-            out=out,
-            overwrite=overwrite,
-            origin=origin,
-        )
+        study = run()
     except KeyboardInterrupt:
         if out is None:
             complain("interrupted. Pass --out to keep episodes as they end.")
@@ -87,16 +99,19 @@ def simulate(
     return Exit.DONE
 
 
-def _command(design: Path, data: Path | None, settings: list[str], replaced: Options) -> list[str]:
-    """The words of the command, without the options that leave the results as they are."""
-    words = ["drmpc", "simulate", str(design)]
-    if data is not None:
-        words += ["--data", str(data)]
-    for setting in settings:
+def design_origin(
+    command: list[str], design: Path, digest: str, settings: list[str] | None, replaced: Options | None = None
+) -> Options:
+    """The design, and the words of the command without the options that leave the results as they are."""
+    words = list(command)
+    for setting in settings or ():
         words += ["--set", setting]
-    for name, value in replaced.items():
+    for name, value in (replaced or {}).items():
         words += [f"--{name}", str(value)]
-    return words
+    return {
+        "command": words,
+        "design": {"file": design.name, "sha256": digest, "options": sorted(settings or ())},
+    }
 
 
 def report(study: Path, /, *, out: Path | None = None, overwrite: Flag = False) -> Exit:

@@ -6,6 +6,7 @@ import numpy as np
 
 from drmpc._shared.checks import known_names
 from drmpc.reporting.style import colour, literal, prepared
+from drmpc.reporting.timeline import times_on
 from drmpc.results.accounts import AccountLog
 from drmpc.results.study import StudyData
 
@@ -28,7 +29,7 @@ def plot_account(study: StudyData, constraint: str, axes: "Axes | None" = None) 
     axes = prepared(axes, "time", f"violations of {constraint}")
     for name, log in logs.items():
         episode = np.nanargmax(log.totals.violations)
-        time = np.arange(study[name].steps) * study[name].dt
+        time = times_on(axes, study[name])[:-1]
         shade = colour(study, name)
         axes.step(time, log.violations[episode], where="post", color=shade, label=literal(name))
         most = log.bound[episode] + log.apart[episode]
@@ -53,7 +54,7 @@ def plot_adaptive_backoff(study: StudyData, constraint: str, axes: "Axes | None"
     for name, log in logs.items():
         steps = np.flatnonzero(np.isfinite(log.backoff).any(axis=0))
         low, median, high = np.nanquantile(log.backoff[:, steps], [0.05, 0.5, 0.95], axis=0)
-        time = steps * study[name].dt
+        time = times_on(axes, study[name])[steps]
         shade = colour(study, name)
         axes.fill_between(time, low, high, color=shade, alpha=0.25, linewidth=0)
         axes.plot(time, median, color=shade, label=literal(name))

@@ -15,6 +15,19 @@ _RULES = {
     "hold": "After a failed solve the last input is held.",
     "stop": "A failed solve ends the episode, and its remaining steps count as violations.",
 }
+_BY_EPISODES = (
+    "Episodes are taken to be independent; steps within one may depend on each other. The intervals of "
+    "violation rates hold for any number of episodes; those of costs are Student's."
+)
+_BY_BLOCKS = (
+    "An interval that begins with “about” is approximate. It takes blocks of steps for independent, and so the run for "
+    "stationary and much longer than its memory. It is of the average step, proves nothing, and says nothing of "
+    "another season."
+)
+_REPLAYED = (
+    "The plant is the fitted model, and every controller meets the log's disturbances in their order. They are taken "
+    "not to depend on what the controller does."
+)
 _STATE_ERRORS = {
     "covariance": "as normal, with the covariance that the estimator states at each step",
     "trial episodes": "from trial episodes under the controller's own uncertainty",
@@ -27,14 +40,25 @@ def assumptions(study: StudyData) -> list[str]:
     return [*_conditions(study), *_certificates(study), *_comparability(study)]
 
 
+def _truth(study: StudyData) -> list[str]:
+    settings = study.settings
+    if "backtest" in settings:
+        return [_REPLAYED, *settings["backtest"]["leads"], *settings["backtest"]["notes"]]
+    lines = [
+        f"The true uncertainty is: {settings['uncertainty']}. Every controller meets the same draws.",
+        f"The true plant is {settings['plant'] or 'the model that the controllers were designed on'}.",
+    ]
+    if settings.get("forecasts"):
+        lines.append(f"Each episode has its own known values of {', '.join(settings['forecasts'])}.")
+    return lines
+
+
 def _conditions(study: StudyData) -> list[str]:
     settings = study.settings
     rule = settings["on_failure"]
     lines = [
-        f"The true uncertainty is: {settings['uncertainty']}. Every controller meets the same draws.",
-        f"The true plant is {settings['plant'] or 'the model that the controllers were designed on'}.",
-        "Episodes are taken to be independent; steps within one may depend on each other. The intervals of "
-        "violation rates hold for any number of episodes; those of costs are Student's.",
+        *_truth(study),
+        _BY_BLOCKS if any(simulation.by_blocks for simulation in study.values()) else _BY_EPISODES,
         "Constraints are checked at the sampling instants. Those that plans impose only after their reach, as "
         "terminal ones, are not counted.",
         _RULES.get(rule, f"After a failed solve the input comes from {rule}."),
@@ -104,11 +128,19 @@ def command(study: StudyData) -> str:
     settings = study.settings
     if "command" in settings:
         return shlex.join(settings["command"])
-    arguments = [f"{key}={settings[key]}" for key in ("steps", "episodes", "seed")]
-    arguments += [f"{key}={key}" for key in ("plant", "measure", "estimator") if settings[key]]
+    if "backtest" in settings:
+        call = "fit.backtest"
+        arguments = ["controllers", "log", "x0=x0"]
+    else:
+        call = "drmpc.simulate"
+        arguments = ["controllers", "uncertainty", "x0=x0"]
+        arguments += [f"{key}={settings[key]}" for key in ("steps", "episodes", "seed")]
+        arguments += [
+            f"{key}={key}" for key in ("plant", "forecasts", "measure", "estimator") if settings.get(key)
+        ]
     rule = settings["on_failure"]
     if rule not in _RULES:  # A function or a controller, which only the user's own name can stand for
         arguments.append("on_failure=on_failure")
     elif rule != _DEFAULT_RULE:
         arguments.append(f"on_failure={rule!r}")
-    return f"drmpc.simulate(controllers, uncertainty, x0=x0, {', '.join(arguments)})"
+    return f"{call}({', '.join(arguments)})"

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from drmpc.reporting import plots, selection
+from drmpc.reporting.backtest_plots import plot_violations_so_far
 from drmpc.reporting.style import literal
 from drmpc.results.study import StudyData
 
@@ -43,10 +44,14 @@ def overview(study: StudyData) -> "Figure":
         A figure that pyplot does not know of: save it with `savefig`, or let a notebook show it.
     """
     violated = selection.constraints_by_risk(study)[:1]
-    certified = selection.planned_constraints(study, plots.PLANNED_RISK)[:1]
+    if selection.is_long_run(study):
+        beside = [partial(plot_violations_so_far, study, row) for row in violated]
+    else:
+        certified = selection.planned_constraints(study, plots.PLANNED_RISK)[:1]
+        beside = [partial(plots.plot_risk_over_horizon, study, row) for row in certified]
     panels: list[Panel] = [
         *(partial(plots.plot_risk_by_step, study, row) for row in violated),
-        *(partial(plots.plot_risk_over_horizon, study, row) for row in certified),
+        *beside,
         partial(plots.plot_cost_against_risk, study),
     ]
     figure = _figure(max(_OVERVIEW_WIDTH, _FAN_WIDTH * len(study)), _OVERVIEW_HEIGHT)

@@ -11,6 +11,7 @@ from drmpc._shared.types import Json
 from drmpc.io.files import Location, check_free, write_atomically
 from drmpc.reporting import assumptions, figures, plots, selection, tables
 from drmpc.reporting.account_plots import plot_account, plot_adaptive_backoff
+from drmpc.reporting.backtest_plots import plot_innovation_quantiles, plot_innovations, plot_violations_so_far
 from drmpc.reporting.risk_plots import plot_certificate
 from drmpc.reporting.selection import MOST_PANELS
 from drmpc.reporting.tables import Table
@@ -86,7 +87,8 @@ def study_report(study: StudyData, path: Location, *, overwrite: bool = False) -
         Section("Assumptions", items=assumptions.assumptions(study)),
         Section("How to reproduce it", tables=[assumptions.record(study)], code=assumptions.command(study)),
     ]
-    page = _page("Closed-loop study", tables.headline(study), findings(study), sections)
+    title = "Backtest" if "backtest" in study.settings else "Closed-loop study"
+    page = _page(title, tables.headline(study), findings(study), sections)
     return write_atomically(path, page, overwrite=overwrite)
 
 
@@ -128,25 +130,21 @@ def _check_place(path: Path, overwrite: bool) -> None:
 
 
 def _study_sections(study: StudyData) -> list[Section]:
-    risky = selection.risky_constraints(study)
     certified = selection.planned_constraints(study, plots.PLANNED_RISK)
     backed_off = selection.planned_constraints(study, plots.PLANNED_BACKOFF)
-    cut = f" The {MOST_PANELS} most critical are drawn." if len(risky) > MOST_PANELS else ""
+    spread = "The spread over episodes" if study.settings["episodes"] > 1 else "The run"
+    paired = "by episode" if study.settings["episodes"] > 1 else "by step"
     return [
         Section(
             "Summary",
-            "Under each figure stands its interval. Cost differences are paired by episode. The certified risk "
+            f"Under each figure stands its interval. Cost differences are paired {paired}. The certified risk "
             "is the mean over all steps, for the constraint where it is highest; a step without a certificate counts "
             "100%.",
             tables=[tables.controller_table(study)],
         ),
-        Section("Trajectories", "The spread over episodes, against the limits.", figures.trajectories(study)),
-        Section(
-            "Risk by step and constraint",
-            "Solid lines are what happened. Dotted lines are what each step was certified for." + cut,
-            _by_constraint(plots.plot_risk_by_step, study, risky),
-            [tables.constraint_table(study)] if risky else [],
-        ),
+        Section("Trajectories", f"{spread}, against the limits.", figures.trajectories(study)),
+        _risk_section(study),
+        _change_section(study),
         Section(
             "Risk over the horizon",
             "What the certificates foresaw: the worst case in the ambiguity set, and the rate on their samples.",
@@ -170,6 +168,39 @@ def _study_sections(study: StudyData) -> list[Section]:
             [tables.timing_table(study)],
         ),
     ]
+
+
+def _risk_section(study: StudyData) -> Section:
+    risky = selection.risky_constraints(study)
+    title = "Risk by step and constraint"
+    text = "Solid lines are what happened. Dotted lines are what each step was certified for."
+    drawn = [plots.plot_risk_by_step]
+    if selection.is_long_run(study):
+        title = "Risk over time"
+        text += " On the left are their means in windows of steps, and on the right their sums."
+        drawn.append(plot_violations_so_far)
+    most = MOST_PANELS // len(drawn)
+    if len(risky) > most:
+        text += f" The {most} most critical are drawn."
+    figure = figures.grid([partial(plot, study, row) for row in risky[:most] for plot in drawn])
+    return Section(title, text, figure, [tables.constraint_table(study)] if risky else [])
+
+
+def _change_section(study: StudyData) -> Section:
+    title = "The later period against the fitted one"
+    if "backtest" not in study.settings:
+        return Section(title)
+    backtest = study.settings["backtest"]
+    pair = (plot_innovations, plot_innovation_quantiles)
+    names = list(backtest["innovations"])[: MOST_PANELS // len(pair)]
+    coverage = [f"{name}: {sentence}" for name, sentence in backtest["coverage"].items()]
+    return Section(
+        title,
+        "Innovations are what the fit leaves unexplained, and what certificates sample. They are drawn in standard "
+        "deviations of the fitted period's.",
+        figures.grid([partial(plot, study, name) for name in names for plot in pair]),
+        items=[*backtest["change"], *coverage],
+    )
 
 
 def _account_section(study: StudyData) -> Section:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from drmpc._shared.checks import known_names
-from drmpc._shared.types import Array, Indices, Mask
+from drmpc._shared.types import Array
 from drmpc.reporting.style import (
     MARKER_SIZE,
     colour,
@@ -18,6 +19,7 @@ from drmpc.reporting.style import (
     set_place,
     tick_whole_steps,
 )
+from drmpc.reporting.timeline import Timeline, means_from
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
 # A longer run is drawn in stretches of steps: a fan in about one per pixel, and a noisy rate in fewer.
 _MOST_FAN_POINTS = 1_000
 _MOST_RATE_POINTS = 100
+_WINDOW_STEPS = 300  # Of a long run. A rate of 5% in so many is known to a quarter of itself.
+_LEAST_WINDOWS = 6
+_THIN_LINE = 0.5  # In points. A long run's path would cover its band.
 _LARGEST_DRAWN = 1e150  # A run that diverges passes through values that overflow when the axes are laid out.
 _TIME_QUANTILES = 201
 _HEADROOM = 1.1  # Keeps the markers of the largest back-off inside the axes.
@@ -62,26 +67,37 @@ def plot_fan(study: StudyData, name: str, quantity: str, axes: "Axes | None" = N
         return axes
 
     # Each stretch gets its own extremes, so that no peak is lost.
-    starts = _stretches(values.shape[1], _MOST_FAN_POINTS)
+    timeline = Timeline(simulation, axes, values.shape[1], _MOST_FAN_POINTS)
+    starts = timeline.starts
     low = np.fmin.reduceat(np.fmin.reduce(values, axis=0), starts)
     high = np.fmax.reduceat(np.fmax.reduce(values, axis=0), starts)
-    inner_low, median, inner_high = np.nanquantile(values[:, starts], [0.05, 0.5, 0.95], axis=0)
-    time = starts * simulation.dt
+    if simulation.episodes == 1 and len(starts) < values.shape[1]:
+        bands = [("range", low, high, 0.35)]
+        middle_label = "mean"
+        middle = means_from(starts, values)
+    else:
+        inner_low, middle, inner_high = np.nanquantile(values[:, starts], [0.05, 0.5, 0.95], axis=0)
+        bands = [("all episodes", low, high, 0.15), ("middle 90%", inner_low, inner_high, 0.35)]
+        middle_label = "median"
     shade = colour(study, name)
     is_held = quantity in simulation.input_names
-    bands = [("all episodes", low, high, 0.15), ("middle 90%", inner_low, inner_high, 0.35)]
     for label, lower, upper, alpha in bands:
         axes.fill_between(
-            time,
-            lower,
-            upper,
+            *timeline.line(lower),
+            timeline.line(upper)[1],
             step="post" if is_held else None,
             color=shade,
             alpha=alpha,
             linewidth=0,
             label=label,
         )
-    axes.plot(time, median, color=shade, label="median", drawstyle="steps-post" if is_held else "default")
+    axes.plot(
+        *timeline.line(middle),
+        color=shade,
+        label=middle_label,
+        drawstyle="steps-post" if is_held else "default",
+        linewidth=_THIN_LINE if simulation.is_long_run else None,
+    )
 
     reach = (high.max() - low.min()) / 2  # A more distant limit would flatten the plot.
     draw_limits(
@@ -105,19 +121,6 @@ def _series(simulation: Simulation, quantity: str) -> tuple[Array, list[float]]:
     return simulation.margins[:, :, margins.index(quantity)], [0.0]
 
 
-def _stretches(steps: int, most: int) -> Indices:
-    """The first steps of at most `most` stretches of equal length."""
-    return np.arange(0, steps, math.ceil(steps / most))
-
-
-def _mean_by_step(values: Array | Mask) -> tuple[Indices, Array]:
-    """Steps and means of (episode, step) values, skipping NaN, in stretches if the run is long."""
-    starts = _stretches(values.shape[1], _MOST_RATE_POINTS)
-    sums = np.add.reduceat(np.nan_to_num(values).sum(axis=0), starts)
-    counts = np.add.reduceat((~np.isnan(values)).sum(axis=0), starts)
-    return starts, sums / np.where(counts, counts, np.nan)
-
-
 def _check_constraint(study: StudyData, constraint: str) -> None:
     known = dict.fromkeys(row for run in study.values() for row in (*run.rows, *run.planned_rows))
     known_names("constraint", [constraint], known)
@@ -126,7 +129,7 @@ def _check_constraint(study: StudyData, constraint: str) -> None:
 def plot_risk_by_step(study: StudyData, constraint: str, axes: "Axes | None" = None) -> "Axes":
     """The share of episodes that violate at each step, beside the risk that was certified for that step.
 
-    A run of more than 100 steps is drawn as means over stretches of steps.
+    A run of more than 100 steps is drawn as means over windows of steps, and a backtest at its log's times.
 
     Args:
         study: The result of `drmpc.simulate` or `drmpc.load`.
@@ -143,15 +146,23 @@ def plot_risk_by_step(study: StudyData, constraint: str, axes: "Axes | None" = N
         shade = colour(study, name)
         offsets = dict(zip(simulation.planned_rows, simulation.planned_offsets, strict=True))
         offset = offsets.get(constraint, 1)  # A limit on states is met or not at the end of a step.
-        steps, rates = _mean_by_step(simulation.violated(constraint))
-        time = (steps + offset) * simulation.dt
-        axes.plot(time, rates, color=shade, label=literal(name))
-        _, certified = _mean_by_step(simulation.certified_risk(constraint))
+        timeline = Timeline(simulation, axes, simulation.steps, _rate_windows(simulation))
+        placed = timeline.levels if simulation.is_long_run else partial(timeline.line, offset=offset)
+        rates = means_from(timeline.starts, simulation.violated(constraint))
+        axes.plot(*placed(rates), color=shade, label=literal(name))
+        certified = means_from(timeline.starts, simulation.certified_risk(constraint))
         if not np.isnan(certified).all():
-            axes.plot(time, certified, ":", color=shade, label=literal(f"{name}, certified"))
+            axes.plot(*placed(certified), ":", color=shade, label=literal(f"{name}, certified"))
     draw_limits(axes, [study.allowed(name, constraint) for name in concerned], "allowed")
     axes.set_ylim(bottom=0)
     return axes
+
+
+def _rate_windows(simulation: Simulation) -> int:
+    if not simulation.is_long_run:
+        return _MOST_RATE_POINTS
+    filled = simulation.episodes * simulation.steps // _WINDOW_STEPS
+    return min(max(filled, _LEAST_WINDOWS), _MOST_RATE_POINTS)
 
 
 def _draw_over_horizon(
@@ -164,11 +175,12 @@ def _draw_over_horizon(
         if values is None or constraint not in simulation.planned_rows:
             continue
         row = simulation.planned_rows.index(constraint)
-        steps, means = _mean_by_step(values[:, row])
+        horizon = values.shape[2]
+        steps = np.arange(0, horizon, math.ceil(horizon / _MOST_RATE_POINTS))
         ahead = steps + simulation.planned_offsets[row]
         axes.plot(
             ahead,
-            means,
+            means_from(steps, values[:, row]),
             line,
             color=colour(study, name),
             markersize=MARKER_SIZE,
@@ -246,6 +258,8 @@ def plot_cost_against_risk(study: StudyData, axes: "Axes | None" = None) -> "Axe
             label=literal(name),
         )
     axes.set_xlim(left=0)
+    if any(simulation.by_blocks for simulation in study.values()):
+        axes.set_title("with approximate intervals", fontsize="small")
     return axes
 
 

@@ -10,6 +10,11 @@ MOST_PANELS = 6  # Of a larger plant, the quantities nearest to their limits are
 _ROUND_OFF = 1e-11
 
 
+def is_long_run(study: StudyData) -> bool:
+    """Whether its episodes are few and long, so that time says more than they do."""
+    return any(simulation.is_long_run for simulation in study.values())
+
+
 def constraints_by_risk(study: StudyData) -> list[str]:
     """The constraints, those that were violated most first, then those that came closest."""
     ranks: dict[str, tuple[float, float]] = {}
@@ -64,7 +69,8 @@ def shared_quantities(study: StudyData) -> list[str]:
     limited = {row: quantity for row, (quantity, _, _) in first.limits.items() if quantity in drawable}
     room = MOST_PANELS - 1  # One panel is kept for an input.
     wanted = [limited.get(row, f"margin:{row}") for row in constraints_by_risk(study)[:room]]
-    wanted += first.state_names[: room - len(set(wanted))]
+    added = study.settings["backtest"]["added"] if "backtest" in study.settings else []
+    wanted += [name for name in first.state_names if name not in added][: room - len(set(wanted))]
     wanted += first.input_names
     shared = set.intersection(*map(_drawable, study.values()))
     return [name for name in dict.fromkeys(wanted) if name in shared][:MOST_PANELS]

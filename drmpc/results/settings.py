@@ -41,14 +41,14 @@ class Innovations(TypedDict):
     Attributes:
         fitted: Some quantiles of the fit's held-out ones.
         later: The same quantiles of the replayed ones.
-        starts: The first steps of the windows that the run is cut into.
+        steps: The middles of the windows that the run is cut into.
         means: The mean in each window.
         spreads: The standard deviation in each.
     """
 
     fitted: list[float]
     later: list[float]
-    starts: list[int]
+    steps: list[int]
     means: list[float]
     spreads: list[float]
 

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import runpy
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -76,9 +76,13 @@ class Design:
 
 @dataclass(frozen=True)
 class _Options:
-    """The values that were `given` for the file that is being run, and the names that it has `asked` for."""
+    """The values that were `given` for the file that is being run, and the names that it has `asked` for.
+
+    Those that are `offered` are made only if it asks, and it need not.
+    """
 
     given: Mapping[str, object]
+    offered: Mapping[str, Callable[[], object]] = field(default_factory=dict)
     asked: set[str] = field(default_factory=set)
 
 
@@ -108,9 +112,15 @@ def option(name: str, default: object = _NO_DEFAULT, *, help: str = "") -> objec
     options.asked.add(name)
     if name in options.given:
         return _in_type_of(default, name, options.given[name])
+    if name in options.offered:
+        return options.offered[name]()
     if default is not _NO_DEFAULT:
         return default
     meaning = f" ({help})" if help else ""
+    if name == "log":
+        raise ValueError(
+            "the design asks for a log to fit: run it with drmpc backtest DESIGN LOG, or --set log=PATH"
+        )
     flag = "--data PATH" if name == "data" else f"--set {name}=VALUE"
     raise ValueError(f"the design needs the option {name!r}{meaning}: pass {flag}")
 
@@ -147,14 +157,8 @@ def load_design(path: Location, /, **options: object) -> Design:
         TypeError: If one of its controllers cannot plan.
     """
     path = Path(path)
-    if not path.is_file():
-        raise FileNotFoundError(f"no such design file: {path}")
-    if path.suffix != ".py":
-        raise ValueError(f"a design file is a Python module that ends in .py, got {path}")
-    module = _run(path, _Options(options))
+    module = run_design(path, options, _REQUIRED, {})
     names = vars(module)
-    if missing := [name for name in _REQUIRED if name not in names]:
-        raise ValueError(f"{path} must define {', '.join(missing)} at its top level")
     problems = [controller.problem for controller in read_controllers(module.controllers).values()]
     _check_nothing_unread(path, names, problems)
     defined = {name.removeprefix("true_"): names[name] for name in _ARGUMENTS if name in names}
@@ -163,8 +167,12 @@ def load_design(path: Location, /, **options: object) -> Design:
         uncertainty=module.uncertainty,
         arguments={"episodes": DEFAULT_EPISODES} | defined,
         module=module,
-        digest=hashlib.sha256(path.read_bytes()).hexdigest(),
+        digest=file_digest(path),
     )
+
+
+def file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _check_nothing_unread(path: Path, names: Mapping[str, object], problems: list[ControlProblem]) -> None:
@@ -206,7 +214,18 @@ def _has_other_limits(value: object, problems: list[ControlProblem]) -> bool:
     )
 
 
-def _run(path: Path, options: _Options) -> SimpleNamespace:
+def run_design(
+    path: Path,
+    given: Mapping[str, object],
+    required: Sequence[str],
+    offered: Mapping[str, Callable[[], object]],
+) -> SimpleNamespace:
+    """The top-level names of a design file, among which must be the `required` ones."""
+    if not path.is_file():
+        raise FileNotFoundError(f"no such design file: {path}")
+    if path.suffix != ".py":
+        raise ValueError(f"a design file is a Python module that ends in .py, got {path}")
+    options = _Options(given, offered)
     folder = path.resolve().parent
     # Appended, so that a design called control.py hides no installed package. Workers inherit the path.
     sys.path += [root for root in map(str, (folder, folder.parent, Path.cwd())) if root not in sys.path]
@@ -216,4 +235,6 @@ def _run(path: Path, options: _Options) -> SimpleNamespace:
     finally:
         _OPTIONS.reset(token)
     known_names(f"the options of {path}", options.given, sorted(options.asked))
+    if missing := [name for name in required if name not in names]:
+        raise ValueError(f"{path} must define {', '.join(missing)} at its top level")
     return SimpleNamespace(**names)

@@ -36,7 +36,7 @@ def compared(fitted: Array, later: Array) -> Innovations:
     return {
         "fitted": np.quantile((fitted - fitted.mean()) / fitted.std(), levels).tolist(),
         "later": np.quantile(scores, levels).tolist(),
-        "starts": [int(window[0]) for window in windows],
+        "steps": [int(window[len(window) // 2]) for window in windows],
         "means": [float(scores[window].mean()) for window in windows],
         "spreads": [float(scores[window].std()) for window in windows],
     }

@@ -124,7 +124,7 @@ class LogEpisode:
         """`notes` are those of reading the log."""
         times = self._times
         described: Backtest = {
-            "span": f"Backtest of {len(self.rows):,} steps from {times[0]} to {times[-1]}",
+            "span": f"{len(self.rows):,} steps from {times[0]} to {times[-1]}",
             "notes": self._on_rows() + notes,
             "change": [f"Under {_LEAST_COMPARED} steps are too few to compare with the fitted period."],
             "coverage": {},

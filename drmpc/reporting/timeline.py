@@ -1,0 +1,89 @@
+"""The time axis of a run. In a backtest it has the log's own times, and its lines break at long gaps."""
+
+import math
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from drmpc._shared.types import Array, Indices, Mask
+from drmpc.results.simulation import Simulation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LONG_GAP = 0.01  # Of the whole span. A shorter one is hardly seen.
+_MOST_DATE_TICKS = 6  # More would touch on a narrow panel.
+
+
+class Timeline:
+    """Cuts a run into windows of equal length, none of which spans a long gap, and places them on the x axis.
+
+    Args:
+        simulation: The run.
+        axes: Their x axis is set up for its times.
+        points: How many steps are drawn. The state at the end counts as one more.
+        most: The number of windows, before those that gaps add.
+
+    Attributes:
+        starts: The first step of each window.
+    """
+
+    def __init__(self, simulation: Simulation, axes: "Axes", points: int, most: int) -> None:
+        self._times = times_on(axes, simulation)
+        jumps = np.diff(self._times[:points])
+        is_long = (jumps > _LONG_GAP * (self._times[-1] - self._times[0])) & _is_gap(self._times)[
+            : len(jumps)
+        ]
+        self._resumed = np.flatnonzero(is_long) + 1
+        length = math.ceil(points / most)
+        # The windows share out what is left over: a short one at the end would show a rate that is mostly noise.
+        parts = [
+            np.linspace(start, stop, math.ceil((stop - start) / length), endpoint=False).astype(int)
+            for start, stop in pairwise([0, *self._resumed.tolist(), points])
+        ]
+        self.starts: Indices = np.concatenate(parts)
+        self._stops = np.append(self.starts[1:], points)
+
+    def line(self, values: Array, offset: int = 0) -> tuple[Array, Array]:
+        """The x and y of one value for each window, at its start or `offset` steps later."""
+        breaks = np.searchsorted(self.starts, self._resumed)
+        x = self._times[self.starts + offset]
+        return np.insert(x, breaks, x[breaks]), np.insert(values, breaks, np.nan)
+
+    def levels(self, values: Array) -> tuple[Array, Array]:
+        """Likewise, with each value held over its window."""
+        breaks = 2 * np.searchsorted(self.starts, self._resumed)
+        x = self._times[np.column_stack([self.starts, self._stops - 1]).ravel()]
+        return np.insert(x, breaks, x[breaks]), np.insert(np.repeat(values, 2), breaks, np.nan)
+
+
+def times_on(axes: "Axes", simulation: Simulation) -> Array:
+    """When each step begins and the last one ends, as these axes take them, (step + 1,)."""
+    from matplotlib import dates
+
+    if simulation.log_times is None:
+        return np.arange(simulation.steps + 1) * simulation.dt
+    times = simulation.log_times
+    if times.dtype.kind == "M":
+        times = dates.date2num(simulation.step_times.tz_localize(None))
+        locator = dates.AutoDateLocator(minticks=2, maxticks=_MOST_DATE_TICKS)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        axes.set_xlabel("")
+    return np.append(times, times[-1] + _usual_step(times)).astype(float)
+
+
+def means_from(starts: Indices, values: Array | Mask) -> Array:
+    """The mean of (episode, step) values in each window that begins at one of the `starts`, skipping NaN."""
+    sums = np.add.reduceat(np.nan_to_num(values).sum(axis=0), starts)
+    counts = np.add.reduceat((~np.isnan(values)).sum(axis=0), starts)
+    return sums / np.where(counts, counts, np.nan)
+
+
+def _usual_step(times: Array) -> float:
+    return float(np.median(np.diff(times))) if len(times) > 1 else 0.0
+
+
+def _is_gap(times: Array) -> Mask:
+    return np.diff(times) > 1.5 * _usual_step(times)
