@@ -22,6 +22,8 @@ _LEAST_TESTED_BLOCKS = 16
 _BY_CHANCE = 2.0  # In standard errors: a correlation between neighbouring blocks that counts as dependence
 _SAFETY = 4  # Blocks are this much longer than the longest that showed dependence, since that test is weak.
 _CLOSE_CALLS = 0.1  # The share of the steps, nearest to the limit, that show how long a burst would last
+# Times the root of the steps: a burst of this length may come without any warning. No data can rule out a longer one.
+_UNSEEN_BURST = 0.5
 
 
 class _Total(NamedTuple):
@@ -34,7 +36,7 @@ class _Total(NamedTuple):
 
 def block_length(series: Array) -> int:
     """At least the cube root of the steps, and longer than any doubling of that at which blocks are correlated."""
-    length = _shortest(len(series))
+    length = math.ceil(len(series) ** (1 / 3))
     chosen = length
     while len(series) // length >= _LEAST_TESTED_BLOCKS:
         excesses = _excesses(series, length)
@@ -46,7 +48,7 @@ def block_length(series: Array) -> int:
 
 def mean_by_blocks(series: Array, confidence: float) -> ApproximateInterval:
     """The mean of a series, with Student's interval on its blocks."""
-    total = _total(series)
+    total = _total(series, block_length(series))
     quantile = scipy.special.stdtrit(total.blocks - 1, 1 - tail_of(confidence))
     centre = float(series.mean())
     half_width = float(quantile * math.sqrt(total.variance) / len(series))
@@ -63,20 +65,24 @@ def rate_by_blocks(violated: Mask, margins: Array, confidence: float) -> Approxi
 
     tail = tail_of(confidence)
     count = int(violated.sum())
-    total = _total(violated.astype(float))
-    # The variance is itself an estimate, so it is raised as Student's quantile is over the normal one.
-    doubt = (scipy.special.stdtrit(total.blocks - 1, tail) / scipy.special.ndtri(tail)) ** 2
-    variance = max(doubt * total.variance, count * (1 - share))
-    # The more bursts were seen, the less likely a longer kind has been missed.
     bursts = int(np.count_nonzero(np.diff(violated.astype(int), prepend=0) > 0))
-    unseen = max(total.largest_excess, _burst_length(margins) / (1 + bursts), 1.0)
+    # The margins show a slow drift that is lost in the noise of the violations.
+    series = violated.astype(float)
+    lengths = {block_length(series), block_length((margins > np.median(margins)).astype(float))}
+    totals = [_total(series, length) for length in lengths]
+    variance = max(count * (1 - share), *(_with_doubt(total, bursts, tail) for total in totals))
+    # The more bursts were seen, the less likely a longer kind has been missed.
+    missed = _burst_length(margins) / math.sqrt(1 + bursts)
+    unseen = max(1.0, missed, *(total.largest_excess for total in totals))
     lower = _gamma_quantile(count, variance, tail) if count else 0.0
     upper = _gamma_quantile(count + unseen, variance + unseen**2, 1 - tail)
     return ApproximateInterval(share, lower / steps, min(upper / steps, 1.0))
 
 
-def _shortest(steps: int) -> int:
-    return math.ceil(steps ** (1 / 3))
+def _with_doubt(total: _Total, bursts: int, tail: float) -> float:
+    """The variance rests on few blocks or bursts, so it is raised as Student's quantile is over the normal one."""
+    freedom = min(total.blocks - 1, bursts + 1)
+    return total.variance * float(scipy.special.stdtrit(freedom, tail) / scipy.special.ndtri(tail)) ** 2
 
 
 def _excesses(series: Array, length: int) -> Array:
@@ -85,16 +91,16 @@ def _excesses(series: Array, length: int) -> Array:
     return np.add.reduceat(series - series.mean(), starts)
 
 
-def _total(series: Array) -> _Total:
-    excesses = _excesses(series, block_length(series))
+def _total(series: Array, length: int) -> _Total:
+    excesses = _excesses(series, length)
     return _Total(len(excesses) * float(excesses.var(ddof=1)), len(excesses), float(excesses.max()))
 
 
 def _burst_length(margins: Array) -> float:
-    """By how much their clustering widens the variance of the close calls. It is at least the shortest block."""
+    """By how much their clustering widens the variance of the close calls."""
     close = (margins > np.quantile(margins, 1 - _CLOSE_CALLS)).astype(float)
-    clustering = _total(close).variance / close.sum() if close.any() else 0.0
-    return max(clustering, _shortest(len(margins)))
+    clustering = _total(close, block_length(close)).variance / close.sum() if close.any() else 0.0
+    return max(clustering, _UNSEEN_BURST * math.sqrt(len(margins)))
 
 
 def _gamma_quantile(mean: float, variance: float, level: float) -> float:
