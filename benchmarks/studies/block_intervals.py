@@ -17,7 +17,9 @@ from drmpc.risk.statistics.blocks import rate_by_blocks
 def remembering(rng, steps, rate, memory):
     """A normal autoregression, whose correlation falls by a factor e in `memory` steps."""
     kept = np.exp(-1 / memory) if memory else 0.0
-    values, _ = signal.lfilter([np.sqrt(1 - kept**2)], [1, -kept], rng.normal(size=steps), zi=[kept * rng.normal()])
+    values, _ = signal.lfilter(
+        [np.sqrt(1 - kept**2)], [1, -kept], rng.normal(size=steps), zi=[kept * rng.normal()]
+    )
     return values - stats.norm.isf(rate)
 
 
