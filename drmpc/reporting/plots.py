@@ -32,7 +32,7 @@ _MOST_FAN_POINTS = 1_000
 _MOST_RATE_POINTS = 100
 _WINDOW_STEPS = 300  # Of a long run. A rate of 5% in so many is known to a quarter of itself.
 _LEAST_WINDOWS = 6
-_THIN_LINE = 0.5  # In points. A long run's path would cover its band.
+_THIN_LINE = 0.5  # In points. A long run's path would cover its band, whose peaks are narrower than a pixel.
 _LARGEST_DRAWN = 1e150  # A run that diverges passes through values that overflow when the axes are laid out.
 _TIME_QUANTILES = 201
 _HEADROOM = 1.1  # Keeps the markers of the largest back-off inside the axes.
@@ -88,7 +88,7 @@ def plot_fan(study: StudyData, name: str, quantity: str, axes: "Axes | None" = N
             step="post" if is_held else None,
             color=shade,
             alpha=alpha,
-            linewidth=0,
+            linewidth=_THIN_LINE if simulation.is_long_run else 0,
             label=label,
         )
     axes.plot(

@@ -166,7 +166,8 @@ def _table(title: str, cells: Iterable[Mapping[str, str]], labels: int = 1) -> T
 
 def _for_episodes(study: StudyData, cells: Iterable[dict[str, str]]) -> Iterable[dict[str, str]]:
     """Of one long run, the share of episodes that violate says nothing."""
-    if not any(simulation.is_long_run and simulation.episodes == 1 for simulation in study.values()):
+    is_long_run = any(simulation.is_long_run for simulation in study.values())
+    if "backtest" not in study.settings and not (is_long_run and study.settings["episodes"] == 1):
         return cells
     return (row | {"episodes violating": BLANK} for row in cells)
 

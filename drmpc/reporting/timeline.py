@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LONG_GAP = 0.01  # Of the whole span. A shorter one is hardly seen.
+_SKIPS_A_STEP = 1.5  # In steps: between one and two, so that round-off decides nothing
 _MOST_DATE_TICKS = 6  # More would touch on a narrow panel.
 
 
@@ -48,14 +49,18 @@ class Timeline:
     def line(self, values: Array, offset: int = 0) -> tuple[Array, Array]:
         """The x and y of one value for each window, at its start or `offset` steps later."""
         breaks = np.searchsorted(self.starts, self._resumed)
-        x = self._times[self.starts + offset]
-        return np.insert(x, breaks, x[breaks]), np.insert(values, breaks, np.nan)
+        return _broken(self._times[self.starts + offset], values, breaks)
 
     def levels(self, values: Array) -> tuple[Array, Array]:
         """Likewise, with each value held over its window."""
         breaks = 2 * np.searchsorted(self.starts, self._resumed)
         x = self._times[np.column_stack([self.starts, self._stops - 1]).ravel()]
-        return np.insert(x, breaks, x[breaks]), np.insert(np.repeat(values, 2), breaks, np.nan)
+        return _broken(x, np.repeat(values, 2), breaks)
+
+
+def _broken(x: Array, y: Array, breaks: Indices) -> tuple[Array, Array]:
+    """A line that is not drawn up to these of its points."""
+    return np.insert(x, breaks, x[breaks - 1]), np.insert(y, breaks, np.nan)
 
 
 def times_on(axes: "Axes", simulation: Simulation) -> Array:
@@ -63,7 +68,7 @@ def times_on(axes: "Axes", simulation: Simulation) -> Array:
     from matplotlib import dates
 
     if simulation.log_times is None:
-        return np.arange(simulation.steps + 1) * simulation.dt
+        return np.arange(simulation.steps + 1, dtype=np.float64) * simulation.dt
     times = simulation.log_times
     if times.dtype.kind == "M":
         times = dates.date2num(simulation.step_times.tz_localize(None))
@@ -71,7 +76,7 @@ def times_on(axes: "Axes", simulation: Simulation) -> Array:
         axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
         axes.set_xlabel("")
-    return np.append(times, times[-1] + _usual_step(times)).astype(float)
+    return np.append(times, times[-1] + _usual_step(times))
 
 
 def means_from(starts: Indices, values: Array | Mask) -> Array:
@@ -86,4 +91,4 @@ def _usual_step(times: Array) -> float:
 
 
 def _is_gap(times: Array) -> Mask:
-    return np.diff(times) > 1.5 * _usual_step(times)
+    return np.diff(times) > _SKIPS_A_STEP * _usual_step(times)

@@ -69,6 +69,7 @@ class _Standing(NamedTuple):
     worst: _WorstStep
     allowed: float | None
     is_independent: bool
+    is_backtest: bool
 
     @property
     def outcome(self) -> str:
@@ -94,8 +95,8 @@ class _Standing(NamedTuple):
             return f", more than {allowed}."
         if self.outcome == "exceeds":
             return f", but {at_step}, more than {allowed}."
-        if self.rate.is_approximate:
-            return _approximately(self.rate, self.allowed)
+        if self.rate.is_approximate or self.is_backtest:
+            return _of_one_run(self.rate, self.allowed)
         if not self.is_independent or self.rate.upper > self.allowed:
             return _doubt(self.rate, self.allowed, self.is_independent)
         return f". That is under {allowed} on average, but {at_step}: it takes more episodes to be sure."
@@ -121,10 +122,10 @@ def _doubt(rate: Interval, allowed: float, is_independent: bool) -> str:
     )
 
 
-def _approximately(rate: Interval, allowed: float) -> str:
-    """The end of a sentence that has stated an undecided rate by blocks."""
+def _of_one_run(rate: Interval, allowed: float) -> str:
+    """The end of a sentence that has stated the undecided rate of a backtest, or one by blocks."""
     limit = f"the allowed {percent(allowed)}"
-    if rate.upper <= allowed:
+    if rate.is_approximate and rate.upper <= allowed:
         return f". That interval lies under {limit}, but it is approximate and of the average step, so it is no proof."
     side = "above" if rate.value > allowed else "under"
     return f". That is {side} {limit}, but it takes a longer run to tell them apart."
@@ -152,6 +153,7 @@ def _finding(study: StudyData, name: str, confidence: float) -> Finding:
             worst=_WorstStep.of(simulation, row, confidence),
             allowed=study.allowed(name, row),
             is_independent=is_independent,
+            is_backtest="backtest" in study.settings,
         )
         for row in simulation.rows
     ]

@@ -374,8 +374,13 @@ class Simulation:
 
         Raises:
             ValueError: If too few episodes are held out, or a confidence is asked of episodes that are not
-                independent, or the set is a `ShiftSet`.
+                independent, or the set is a `ShiftSet`, or this is a backtest.
         """
+        if self.log_times is not None:
+            raise ValueError(
+                "a backtest is one run, and a certificate needs many independent ones. Simulate episodes of "
+                "fit.problem, or certify its margins as one long log with dr.certify_log"
+            )
         check_for_episodes(ambiguity)
         held_out = self.held_out
         if not _suffice(held_out):

@@ -7,6 +7,7 @@ STATE_ERROR = "the state has an error that no filter's covariance describes"
 APPROXIMATE_FILTER = (
     "a filter's covariance describes its error only for a linear plant with normal noise that does not shift"
 )
+UNSEEN_MEMORY = "the log's disturbances have a memory that the controller's model lacks"
 LATE_FORECAST = "a parameter acts on it that the controller did not know far enough ahead"
 OTHER_CONSTRAINT = "the controller certified another constraint than the one that is judged"
 

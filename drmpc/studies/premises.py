@@ -35,12 +35,15 @@ def withheld_rows(loop: Loop, records: Records, facts: PlanFacts) -> dict[str, s
     is_approximate = loop.sensing.estimator is not None and not _is_linear_and_normal(loop)
     certified = _certified_rows(loop, records)
     unforeseen = _unforeseen_rows(loop)
+    lacks_memory = loop.sampler.log is not None and len(loop.plant.seen) < loop.plant.model.nx
     reasons = {}
     for row in (problem.rows[index] for index in loop.plant.judged):
         if row not in certified:
             reasons[row] = withheld.OTHER_CONSTRAINT
         elif row in lasting:
             reasons[row] = withheld.LASTING_DRAW
+        elif lacks_memory:
+            reasons[row] = withheld.UNSEEN_MEMORY
         elif row in unforeseen:
             reasons[row] = withheld.LATE_FORECAST
         elif unknown_error:

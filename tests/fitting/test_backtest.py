@@ -1,10 +1,12 @@
 """Backtests, against plain loops over the log's own columns."""
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 
 import drmpc as dr
+from drmpc.fitting.backtesting.change import coverage_sentence
 from tests.fitting.plants import certified, hourly, noise, remembered, tank
 
 ROWS = 3000
@@ -186,14 +188,22 @@ def test_a_certified_risk_is_withheld_where_the_forecast_was_not_known_up_to_the
         assert list(run.withheld) == withheld
 
 
+def test_a_certificate_that_takes_a_remembered_disturbance_for_independent_is_withheld():
+    shuffled = dr.Uncertainty(per_step={"rain": np.random.default_rng(0).permutation(LOG["rain"][:500])})
+    naive = dr.CertifiedMPC(dr.ScenarioMPC(OWN), shuffled, ambiguity=dr.KLBall(0.0), max_risk=0.05)
+    run = FIT.backtest(naive, short(stop=94), x0=[0])["controller"]
+    assert np.isnan(run.certified_risk("level_upper")).all()
+    assert "memory" in run.withheld["level_upper"]
+    with pytest.raises(ValueError, match="a backtest is one run"):
+        run.certify(dr.KLBall(0.0), max_risk=0.05)
+
+
 def test_an_adaptive_baseline_keeps_its_account_over_a_gap():
     run = FIT.backtest(dr.AdaptiveMPC(dr.ScenarioMPC(OWN)), short(), x0=[0.5])["controller"]
     assert run.account("level_upper").totals.steps == run.steps - 2  # Neither stretch's last step is judged.
 
 
 def test_a_backtest_is_stored_resumed_and_sent_to_workers(tmp_path):
-    import joblib
-
     log = LATER[:260].tz_localize("Etc/GMT-1").tz_convert("Europe/Berlin")
     fit = dr.fit_disturbances(
         OWN, LOG[:ROWS].tz_localize("Etc/GMT-1"), ["rain"], memory=1, spread=["forecast"]
@@ -221,8 +231,6 @@ def test_a_backtest_is_stored_resumed_and_sent_to_workers(tmp_path):
 def change_of(rain, **controllers):
     plain = {"memory": 0, "cycles": [], "spread": []}
     fit = dr.fit_disturbances(OWN, {"rain": noise(6000, 5)}, ["rain"], **plain)
-    from drmpc.fitting.backtesting.change import coverage_sentence
-
     innovations = fit.stretches({"rain": rain})[0].innovations
     coverage = {
         name: coverage_sentence(certified(fit, ambiguity=one), innovations)

@@ -50,12 +50,12 @@ def shift_sentences(name: str, fitted: Array, later: Array) -> str:
     shuffled = [_covering(*np.split(rng.permutation(pooled), [len(fitted)])) for _ in range(_SHUFFLES)]
     chance_drift, chance_spread, _ = np.max(shuffled, axis=0)
     is_shifted = drift > chance_drift or spread > chance_spread
-    verdict = "That is more than chance" if is_shifted else "That is within chance"
+    verdict = "more than chance" if is_shifted else "within chance"
     return (
         f"Against the fitted period, {name} has moved by {(later.mean() - fitted.mean()) / fitted.std():+.2f} standard "
         f"deviations, and has {later.std() / fitted.std():.2f} times the spread. To cover its tails too takes a drift "
-        f"of {drift:g}, a spread of {spread:g} and {outliers:.0%} of outliers. {verdict}, which alone gives a drift of "
-        f"up to {chance_drift:g} and a spread of up to {chance_spread:g}."
+        f"of {drift:g}, a spread of {spread:g} and {outliers:.0%} of outliers. That is {verdict}: two samples "
+        f"of one period would take a drift of up to {chance_drift:g} and a spread of up to {chance_spread:g}."
     )
 
 
@@ -72,13 +72,13 @@ class _Tail(NamedTuple):
         words: Which it is.
         seen: The share of the later draws in it.
         allowed: The most that the set lets it hold.
-        score: By how many standard errors the first is above the second.
+        chance: The probability of seeing so much more than that, by Fisher's exact test.
     """
 
     words: str
     seen: float
     allowed: float
-    score: float
+    chance: float
 
 
 def coverage_sentence(controller: BaseController, later: Mapping[str, Array]) -> str:
@@ -100,15 +100,16 @@ def coverage_sentence(controller: BaseController, later: Mapping[str, Array]) ->
             drift, spread = ambiguity.shift_sizes.of(name)
             ambiguity = ShiftSet(float(drift.max()), float(spread.max()), ambiguity.shift_sizes.outliers)
         tails += _tails(name, _own_draws(certified, name), values, ambiguity)
-    worst = max(tails, key=lambda tail: tail.score)
-    if worst.seen <= worst.allowed:
+    exceeded = [tail for tail in tails if tail.seen > tail.allowed]
+    if not exceeded:
         return "Its set covers the later period, in each tail of the innovations that was checked."
+    worst = min(exceeded, key=lambda tail: tail.chance)
     figures = (
         f"{worst.words} came at {percent(worst.seen)} of steps, and the set allows {percent(worst.allowed)}"
     )
-    if worst.score > -scipy.special.ndtri(_FALSE_ALARM / len(tails)):
+    if worst.chance < _FALSE_ALARM / len(tails):
         return f"Its set does not cover the later period, so its certified risk need not hold: {figures}."
-    return f"Its set may not cover the later period: {figures}, which chance could explain."
+    return f"Its set covers the later period only to within chance: {figures}."
 
 
 def _own_draws(controller: CertifiedMPC | TubeMPC, name: str) -> Array:
@@ -129,7 +130,9 @@ def _tails(name: str, own: Array, later: Array, ambiguity: AmbiguitySet) -> list
         bounds = certify(margins, ambiguity, max_risk=float(_TAILS.max()), confidence=None).risk[name]
         shares = (sign * later[:, None] > limits).mean(axis=0)
         for level, seen, allowed in zip(_TAILS.tolist(), shares.tolist(), bounds.tolist(), strict=True):
-            variance = max(allowed * (1 - allowed), level) * (1 / len(own) + 1 / len(later))
+            count = round(seen * len(later))
+            in_tail = count + round(allowed * len(own))
+            chance = scipy.stats.hypergeom.sf(count - 1, len(own) + len(later), in_tail, len(later))
             words = f"values of {name} like its {side} {100 * level:g}%"
-            tails.append(_Tail(words, seen, allowed, (seen - allowed) / np.sqrt(variance)))
+            tails.append(_Tail(words, seen, allowed, float(chance)))
     return tails

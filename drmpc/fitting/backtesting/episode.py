@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LEAST_COMPARED = 100  # Steps. Fewer say next to nothing of a period's tails.
+_WHITE = "The later innovations are still white, as certificates assume."
+_NOT_WHITE = "The later innovations are no longer white. {}. Fit again on a log that holds this period."
+_IF_NOT_WHITE = " The later innovations are not white, so a step's risk may be above its certificate."
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,16 +140,18 @@ class LogEpisode:
         later = self.innovations
         shifts = [change.shift_sentences(name, self.held_out[name], later[name]) for name in later]
         coverage = {name: change.coverage_sentence(one, later) for name, one in controllers.items()}
-        described["change"] = [*shifts, self._on_whiteness()]
-        described["coverage"] = {name: sentence for name, sentence in coverage.items() if sentence}
+        dependence = self._dependence()
+        doubt = _IF_NOT_WHITE if dependence else ""
+        described["change"] = [*shifts, _NOT_WHITE.format(dependence) if dependence else _WHITE]
+        described["coverage"] = {name: sentence + doubt for name, sentence in coverage.items() if sentence}
         described["innovations"] = {name: change.compared(self.held_out[name], later[name]) for name in later}
         return described
 
     def _on_rows(self) -> list[str]:
         sentences = []
-        fitted = int(self.is_fitted.sum())
+        fitted = int((self.is_fitted & self.run.filtered.is_whole).sum())
         if fitted:
-            sentences.append(f"{fitted:,} rows are left out, since the fit has had them.")
+            sentences.append(f"{fitted:,} steps are left out, since the fit has had them.")
         skipped = int((~self.is_fitted[self.rows[0] : self.rows[-1] + 1]).sum()) - len(self.rows)
         if skipped:
             sentences.append(
@@ -159,7 +164,8 @@ class LogEpisode:
             )
         return sentences
 
-    def _on_whiteness(self) -> str:
+    def _dependence(self) -> str:
+        """What shows that the replayed innovations are not white, or ""."""
         table = self.run.table
         is_replayed = np.isin(np.arange(table.length), self.rows)
         known = {label: table.columns[label] for label in self.replay.process.means if label in table}
@@ -167,13 +173,7 @@ class LogEpisode:
             label: values for label, values in known.items() if label not in self.replay.process.channels
         }
         steered = steered_columns(self.replay.source, table)
-        whiteness = Whiteness(Uncertainty(per_step=self.innovations), is_replayed, known, steered)
-        if not whiteness.evidence:
-            return "The later innovations are still white, as certificates assume."
-        return (
-            f"The later innovations are no longer white, as certificates assume them to be. {whiteness.evidence}. Fit "
-            "again on a log that holds this period."
-        )
+        return Whiteness(Uncertainty(per_step=self.innovations), is_replayed, known, steered).evidence
 
 
 def _plain_times(times: "pd.Index") -> tuple[np.ndarray, str]:
