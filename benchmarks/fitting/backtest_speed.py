@@ -65,21 +65,14 @@ def main():
         nominal, fit.uncertainty, ambiguity=dr.KLBall(0.001), max_risk=0.05, tighten=True, scope="first_step"
     )
     fit.backtest(safe, log[: FITTED_ROWS + 200], x0=[0.5])  # Compiles what they need.
-    print("| controller | steps | in its plans | whole backtest | steps violating | certified |")
-    print("|---|---|---|---|---|---|")
+    print("| controller | steps | in its plans | whole backtest |")
+    print("|---|---|---|---|")
     for name, controller in {"nominal": nominal, "tightened": safe}.items():
         timed = Timed(controller)
         started = process_time()
         run = fit.backtest(timed, log, x0=[0.5])["controller"]
         seconds = process_time() - started
-        rate, lower, upper = run.violation_rate()
-        certified = run.certified_risk("level_upper").mean()
-        cells = [name, f"{run.steps:,}", f"{timed.seconds:.1f} s", f"{seconds:.1f} s"]
-        cells += [
-            f"{rate:.1%}, about {lower:.1%} to {upper:.1%}",
-            "" if np.isnan(certified) else f"{certified:.1%}",
-        ]
-        print("|", " | ".join(cells), "|")
+        print(f"| {name} | {run.steps:,} | {timed.seconds:.1f} s | {seconds:.1f} s |")
 
 
 if __name__ == "__main__":

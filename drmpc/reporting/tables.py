@@ -242,5 +242,6 @@ def study_text(study: StudyData) -> str:
         lines += ["", *_narrow_lines(accounts)]
     verdicts = [f"{finding.controller}: {finding.text}" for finding in findings(study)]
     if "backtest" in study.settings:
-        verdicts += ["", *study.settings["backtest"]["notes"], *study.settings["backtest"]["change"]]
+        backtest = study.settings["backtest"]
+        verdicts += ["", *backtest["notes"], *backtest["leads"], *backtest["change"]]
     return "\n".join([headline(study), "", *lines, "", *verdicts])
