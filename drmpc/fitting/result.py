@@ -12,7 +12,7 @@ from drmpc._shared.frozen import Frozen
 from drmpc._shared.text import LINE_WIDTH
 from drmpc._shared.types import Array, Values
 from drmpc.control import Controller
-from drmpc.fitting.backtesting.episode import LogEpisode
+from drmpc.fitting.backtesting.episode import LogEpisode, check_same_fit
 from drmpc.fitting.backtesting.foresight import Ahead
 from drmpc.fitting.backtesting.overlap import FittedRows
 from drmpc.fitting.loop import FittedLoop, InnovationsEstimator
@@ -171,7 +171,8 @@ class DisturbanceFit(Frozen):
 
         Raises:
             TypeError: If a controller cannot plan, or takes no `parameters` although the log has some of its own.
-            ValueError: If the log lacks a column, has another step, or has no row that the fit has not had.
+            ValueError: If the log lacks a column, has another step, or has no row that the fit has not had; or if a
+                controller is built on another fit.
             FileExistsError: If `out` holds another study.
 
         Example:
@@ -185,6 +186,7 @@ class DisturbanceFit(Frozen):
             True True
         """
         named = read_controllers(controllers)
+        check_same_fit(named, self._replay)
         own_x0 = self.own_problem.model.states.flatten("x0, which has no added states,", x0)
         frame = read_log(log, **options)
         episode = LogEpisode.of(self._replay, self.whiteness.innovations, self._fitted_rows, frame, ahead)

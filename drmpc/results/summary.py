@@ -13,6 +13,7 @@ from drmpc.results.study import StudyData
 from drmpc.risk.statistics.intervals import Interval
 
 CONFIDENCE = 0.95  # Of the intervals in printed tables and reports
+_MARK = "_approximate"
 _NO_INTERVAL = Interval(np.nan, np.nan, np.nan)
 
 
@@ -150,12 +151,12 @@ def _skipping_nan(statistic: Callable[[Array], float], values: Array) -> float:
 
 def controller_rows(study: StudyData, confidence: float) -> list[dict[str, object]]:
     """The rows of `Study.to_frame("controller")`."""
-    return [_flattened(summary) for summary in controller_summaries(study, confidence)]
+    return _marked([_flattened(summary) for summary in controller_summaries(study, confidence)])
 
 
 def constraint_rows(study: StudyData, confidence: float) -> list[dict[str, object]]:
     """The rows of `Study.to_frame("constraint")`."""
-    return [_flattened(summary) for summary in constraint_summaries(study, confidence)]
+    return _marked([_flattened(summary) for summary in constraint_summaries(study, confidence)])
 
 
 def account_rows(study: StudyData) -> list[dict[str, object]]:
@@ -163,14 +164,19 @@ def account_rows(study: StudyData) -> list[dict[str, object]]:
     return [summary._asdict() for simulation in study.values() for summary in account_summaries(simulation)]
 
 
+def _marked(rows: list[dict[str, object]]) -> list[dict[str, object]]:
+    """Without the columns that mark no interval as approximate."""
+    used = {name for row in rows for name, value in row.items() if not name.endswith(_MARK) or value}
+    return [{name: value for name, value in row.items() if name in used} for row in rows]
+
+
 def _flattened(summary: ControllerSummary | ConstraintSummary) -> dict[str, object]:
-    """An interval becomes three columns, and one that is approximate has a fourth to say so."""
+    """An interval becomes three columns, and a fourth that says whether it is approximate."""
     row: dict[str, object] = {}
     for name, figure in summary._asdict().items():
         if isinstance(figure, Interval):
             row |= {name: figure.value, f"{name}_lower": figure.lower, f"{name}_upper": figure.upper}
-            if figure.is_approximate:
-                row[f"{name}_approximate"] = True
+            row[name + _MARK] = figure.is_approximate
         else:
             row[name] = figure
     return row

@@ -262,6 +262,16 @@ def test_bad_input_names_its_cause():
 
     with pytest.raises(TypeError, match="takes no parameters="):
         FIT.backtest(Deaf(), short(), x0=[0.5])
+    options = {"memory": 1, "cycles": ["1D"], "spread": ["forecast"]}
+    same, other = (dr.fit_disturbances(OWN, LOG[start:ROWS], ["rain"], **options) for start in (0, 500))
+    assert (
+        FIT.backtest(dr.from_policy(lambda x: 0.5, same.problem), short(stop=93), x0=[0.5])[
+            "controller"
+        ].steps
+        == 2
+    )
+    with pytest.raises(ValueError, match="another fit"):
+        FIT.backtest(dr.from_policy(lambda x: 0.5, other.problem), short(), x0=[0.5])
     with pytest.raises(ValueError, match="no added states"):
         FIT.backtest(POLICY, short(), x0=FIT.at_rest([0.5]))
     with pytest.raises(ValueError, match="no column for forecast"):

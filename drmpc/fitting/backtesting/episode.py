@@ -14,7 +14,8 @@ from drmpc.fitting.backtesting.overlap import FittedRows
 from drmpc.fitting.process.process import innovation_name
 from drmpc.fitting.replay import Replay, Run
 from drmpc.fitting.whiteness import Whiteness, steered_columns
-from drmpc.modeling import Uncertainty
+from drmpc.modeling import Model, Uncertainty
+from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.recorded import STEP
 from drmpc.results.settings import Backtest
 from drmpc.studies.conditions import Conditions
@@ -174,6 +175,25 @@ class LogEpisode:
         }
         steered = steered_columns(self.replay.source, table)
         return Whiteness(Uncertainty(per_step=self.innovations), is_replayed, known, steered).evidence
+
+
+@symbolic
+def check_same_fit(controllers: Mapping[str, BaseController], replay: Replay) -> None:
+    """Another fit's added states and innovations have the same names as this one's, and mean something else."""
+    innovations = set(map(innovation_name, replay.process.channels))
+    for name, controller in controllers.items():
+        model = controller.problem.model
+        is_fitted = model is not replay.problem.model and not innovations.isdisjoint(model.parameters)
+        if is_fitted and _equations(model) != _equations(replay.problem.model):
+            raise ValueError(
+                f"the controller {name!r} is built on another fit, whose added states mean something else. Backtest "
+                "it with that fit: both meet the same disturbances"
+            )
+
+
+def _equations(model: Model) -> list[str]:
+    dynamics = model.dynamics
+    return [one.serialize() for one in (dynamics.f, dynamics.g, dynamics.increment) if one is not None]
 
 
 def _plain_times(times: "pd.Index") -> tuple[np.ndarray, str]:
