@@ -56,7 +56,14 @@ def needed(margins, ambiguity, draws):
 
 def additive(seeds=5, horizon=5):
     header(
-        "noise", "set", "needed at one step", "above it: mean", "most", f"at {horizon} steps: mean", "most"
+        "noise",
+        "set",
+        "needed at one step",
+        "above it: mean",
+        "most",
+        f"at {horizon} steps: mean",
+        "most",
+        "plans under it",
     )
     for noise_name, noise in NOISES.items():
         sums = noise.rvs((horizon, 4_000_000), random_state=0).cumsum(axis=0)
@@ -65,12 +72,14 @@ def additive(seeds=5, horizon=5):
         for set_name, ambiguity in SETS.items():
             least = np.array([needed(sums[step], ambiguity, step + 1) for step in range(horizon)])
             cells = []
+            under = 0
             for steps in (1, horizon):
                 plans = [walk(noise, ambiguity, steps, seed).plan([-1.0]) for seed in range(seeds)]
                 assert all(plan.verdict == "met" for plan in plans)
                 above = np.array([plan.backoff["wall"] - least[:steps] for plan in plans]) / spreads[:steps]
                 cells += [f"{above.mean():.3f}", f"{above.max():.3f}"]
-            line(noise_name, set_name, f"{least[0] / spreads[0]:.2f}", *cells)
+                under += (above < 0).any(axis=1).sum()
+            line(noise_name, set_name, f"{least[0] / spreads[0]:.2f}", *cells, f"{under} of {2 * seeds}")
 
 
 def recorded(records=200):
@@ -79,21 +88,29 @@ def recorded(records=200):
         "horizon",
         "median back-off at step 1",
         "with samples=5000",
-        "records with a true risk over 5%",
+        "met",
+        "records with a figure under the truth",
     )
-    for horizon in (1, 5):
+    for horizon in (1, 3):
         first = []
         split = []
         too_low = []
+        met = []
         for seed in range(records):
             safe = walk(np.random.default_rng(seed).normal(size=500), dr.KLBall(0), horizon, seed)
             plan = safe.plan([-1.0])
             backoff = plan.backoff["wall"] / np.sqrt(np.arange(1, horizon + 1))
             first.append(backoff[0])
-            too_low.append(plan.verdict == "met" and backoff.min() < stats.norm.isf(RISK))
+            met.append(plan.verdict == "met")
+            too_low.append((plan.certificate.risk["wall"] < stats.norm.sf(backoff)).any())
             split.append(safe.replace(samples=5000).plan([-1.0]).backoff["wall"][0])
         line(
-            500, horizon, f"{np.median(first):.2f}", f"{np.median(split):.2f}", f"{sum(too_low)} of {records}"
+            500,
+            horizon,
+            f"{np.median(first):.2f}",
+            f"{np.median(split):.2f}",
+            f"{sum(met)} of {records}",
+            f"{sum(too_low)} of {records}",
         )
 
 

@@ -5,7 +5,9 @@ import pytest
 import drmpc as dr
 
 
-@pytest.mark.parametrize("name", ["reactor", "masses", "building", "cart_pole", "vehicle", "motor"])
+@pytest.mark.parametrize(
+    "name", ["reactor", "masses", "building", "cart_pole", "vehicle", "motor", "unicycle"]
+)
 def test_each_design_runs_without_a_failed_solve(name):
     design = importlib.import_module(f"controllers.{name}")
     study = dr.simulate(

@@ -1,8 +1,7 @@
 """Draws a calibration, and proves its bounds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import count as numbered
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -35,10 +34,8 @@ from drmpc.risk.statistics.bounds import binomial_bound
 
 _PROBES = 1_000  # Samples that show whether the reference plan has finite margins with a spread
 _ANCHORS = 4  # One gives the offsets. The others show the round-off in them.
-_REFERENCE_LEVELS = (
-    0.0,
-    1.0,
-)  # Of every state and input. The second is for equations that have no value at 0.
+# Of every state and input in the reference plan. The second is for equations that have no value at 0.
+_REFERENCE_LEVELS = (0.0, 1.0)
 _BAND_SAMPLES = 20_000
 _BAND_VALUES = 2_000_000  # Of all entries together
 # Parts of δ
@@ -67,6 +64,11 @@ class Subject(NamedTuple):
     gain: Array | None
     has_feedback: bool
     column: int
+
+    @property
+    def rows(self) -> Indices:
+        """The replayer's row for each of the certifier's."""
+        return np.array([self.replayer.problem.rows.index(row) for row in self.certifier.problem.rows])
 
 
 def can_calibrate(certifier: Certifier) -> bool:
@@ -105,8 +107,7 @@ def calibrate(subject: Subject, ambiguity: AmbiguitySet) -> Calibration | None:
     """The calibration, or None if no entry would gain by it."""
     certifier = subject.certifier
     listed = subject.coverage.listed
-    rows = np.array([subject.replayer.problem.rows.index(row) for row in certifier.problem.rows])
-    flags = subject.flags[rows]
+    flags = subject.flags[subject.rows]
     certain = listed & (flags & (DRAWS | MIXED) == 0)
     uncertain = listed & ~certain & (flags & MIXED == 0)
     is_recorded = bool(certifier.uncertainty.row_counts)
@@ -122,36 +123,48 @@ def calibrate(subject: Subject, ambiguity: AmbiguitySet) -> Calibration | None:
     reference, probed = _reference(subject, probe)
     if not np.isfinite(probed.rollout.margins).all():
         return None
-    if not is_recorded:  # Such an entry is better off with the rules for round-off that samples get.
-        spread = probed.entries.summary.spread.reshape(-1, steps)[rows]
+    tables: Iterable[MarginTable] = [probed.entries]
+    if not is_recorded:
+        tables = (subject.replayer.observe(reference, batch).entries for batch in batches)
+        # An entry without spread is better off with the rules for round-off that samples get.
+        spread = probed.entries.summary.spread.reshape(-1, steps)[subject.rows]
         uncertain[:, :steps] &= ~is_negligible(spread, certifier.problem.tolerances[:, None])
-    # A certain entry may feel a saturation, through a draw that cancels without one.
-    is_bounded = subject.replayer is not certifier
-    certain[:, 1 if is_bounded else steps :] = False
-    if not uncertain.any():
-        return None
+    # After the first step, only the uncertain entries are checked for a saturation before them.
+    certain[:, steps if subject.replayer is certifier else 1 :] = False
+    return _proven(subject, ambiguity, probed, tables, uncertain, certain) if uncertain.any() else None
 
+
+def _proven(
+    subject: Subject,
+    ambiguity: AmbiguitySet,
+    probed: Observation,
+    tables: Iterable[MarginTable],
+    uncertain: Mask,
+    certain: Mask,
+) -> Calibration:
+    """From the reference plan's margins: `probed` gives the anchors, and `tables` the bounds."""
+    certifier = subject.certifier
+    listed = subject.coverage.listed
+    rows = subject.rows
+    probe = probed.rollout.draws
+    steps = probe.steps
     own = _entries(uncertain, rows, steps)
     saturations = _saturations(subject, rows, steps)
     replayed = np.concatenate([own.replayed, saturations.replayed])
-    tables = (
-        [probed.entries]
-        if is_recorded
-        else (subject.replayer.observe(reference, batch).entries for batch in batches)
-    )
     samples = _gathered(tables, replayed)
     is_mixed = subject.flags[:, :steps].ravel()[saturations.replayed] & MIXED > 0
     reached = np.where(is_mixed, np.inf, [part.max() for part in samples[len(own.own) :]])
 
-    share = _BESIDE_SAMPLES if is_bounded or (listed & ~certain & ~uncertain).any() else 1.0
+    may_sample = subject.replayer is not certifier or (listed & ~certain & ~uncertain).any()
+    share = _BESIDE_SAMPLES if may_sample else 1.0
     tasks = _tasks(subject, own, share, len(saturations.replayed), len(samples[0]))
     tails = [
         _tail(probed.entries, ambiguity, *parts) for parts in zip(own.replayed, samples, tasks, strict=False)
     ]
     return Calibration(
         problem=subject.replayer.problem,
-        anchors=probe.draws.select(slice(_ANCHORS)),
-        on_anchors=probed.rollout.margins.reshape(-1, probe.draws.count)[:, :_ANCHORS].copy(),
+        anchors=probe.select(slice(_ANCHORS)),
+        on_anchors=probed.rollout.margins.reshape(-1, probe.count)[:, :_ANCHORS].copy(),
         uncertain=own,
         tails=TailBounds(tails),
         mean=np.array([tail.ordered.mean(where=tail.ordered < DIVERGED) for tail in tails]),
@@ -163,14 +176,14 @@ def calibrate(subject: Subject, ambiguity: AmbiguitySet) -> Calibration | None:
         draws=count_draws(
             certifier.problem,
             certifier.uncertainty,
-            probe.draws,
+            probe,
             feedback=subject.has_feedback,
             steps=listed.shape[1],
             whole_trajectories=ambiguity.shift_sizes is None,
         ),
         share=share,
         rows=certifier.all_rows.certifying_data,
-        probe=probe.draws.select(slice(_PROBES)),
+        probe=probe.select(slice(_PROBES)),
     )
 
 
@@ -182,7 +195,7 @@ def _batches(subject: Subject, steps: int, size: int) -> Iterator[SampleSet]:
         return
     yield holdout.calibrating(steps, _PROBES, 0)
     chunk = subject.replayer.sizes.chunk * subject.replayer.problem.horizon // steps
-    for number, start in zip(numbered(1), range(0, size, chunk), strict=False):
+    for number, start in enumerate(range(0, size, chunk), start=1):
         yield holdout.calibrating(steps, min(chunk, size - start), number)
 
 
@@ -217,15 +230,14 @@ def _saturations(subject: Subject, rows: Indices, steps: int) -> Entries:
     return _entries(is_bound, np.arange(len(is_bound)), steps)
 
 
-def _gathered(tables: "list[MarginTable] | Iterator[MarginTable]", entries: Indices) -> list[Array]:
+def _gathered(tables: Iterable[MarginTable], entries: Indices) -> list[Array]:
     """The independent samples of each of the `entries`."""
     parts: list[list[Array]] = [[] for _ in entries]
     for table in tables:
         for own, entry in zip(parts, entries, strict=True):
             own.append(table.outcomes(entry))
-    return [
-        np.concatenate(parts.pop(0)) for _ in entries
-    ]  # Each entry's chunks are freed as they are joined.
+    # Each entry's chunks are freed as they are joined.
+    return [np.concatenate(parts.pop(0)) for _ in entries]
 
 
 def _tasks(subject: Subject, entries: Entries, share: float, faces: int, size: int) -> list[TailTask]:

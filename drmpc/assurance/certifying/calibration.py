@@ -93,21 +93,15 @@ class Calibration:
 
         uncertain = self.uncertain
         is_sure = round_off[uncertain.replayed] <= _AGREEMENT * self.spread
-        covered = np.ones(len(is_sure), bool)
+        own = np.where(is_sure, offsets[uncertain.replayed], np.inf)
+        # A solver may end a hair over a limit that the largest outcome of a bounded noise just meets.
+        just_meets = is_round_off(self.top + own, self.spread, self._tolerances[uncertain.replayed])
+        own[just_meets] = -self.top[just_meets]
+        linear_steps = self.anchors.steps
         if len(self.reached):
             has_room = self.reached + offsets[self.saturations.replayed] <= 0
-            covered = uncertain.steps < self.saturations.steps.min(
-                where=~has_room, initial=self.anchors.steps
-            )
-        own_offsets = np.where(is_sure, offsets[uncertain.replayed], np.inf)
-        # A solver may end a hair over a limit that the largest outcome of a bounded noise just meets.
-        tolerances = self._tolerances
-        own_offsets = np.where(
-            is_round_off(self.top + own_offsets, self.spread, tolerances[uncertain.replayed]),
-            -self.top,
-            own_offsets,
-        )
-        return CalibratedPlan(self, own_offsets, covered, self._certain_margins(margins))
+            linear_steps = self.saturations.steps.min(where=~has_room, initial=linear_steps)
+        return CalibratedPlan(self, own, uncertain.steps < linear_steps, self._certain_margins(margins))
 
     @cached_property
     def _tolerances(self) -> Array:

@@ -13,13 +13,13 @@ from drmpc.assurance.certifying.certifier import Certifier
 from drmpc.assurance.certifying.coverage import Coverage
 from drmpc.assurance.certifying.forecasts import check_known_values
 from drmpc.control import Plan
-from drmpc.risk.certificates.evidence import Evidence
+from drmpc.risk.certificates.evidence import Between, Evidence
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.sets.base import AmbiguitySet
 
 _KEPT_FLAGS = 16
 _KEPT_CALIBRATIONS = 4  # Each holds up to 16 MB. One controller needs one, or two if its gain is not fixed.
-_KEPT_FROM_ROWS = 256  # Trajectories need one for each step of their period, and those are small.
+_KEPT_FROM_ROWS = 128  # Trajectories need one for each step of their period, and those are small.
 
 
 class Calibrator:
@@ -141,12 +141,15 @@ class _AllRows(Evidence):
 
     def risks(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
         calibration = calibrate(self.subject, ambiguity)
-        return (
-            np.ones(len(chosen)) if calibration is None else calibration.place(self.plan).figures.risk[chosen]
-        )
+        assert calibration is not None  # The set has no say in that.
+        return calibration.place(self.plan).figures.risk[chosen]
 
     def floors(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
         return self.placed.floors[chosen]
+
+    def between(self, peaks: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, risks: Array) -> Between:
+        """The largest margin within a step is not additive, so the rows can only raise a suspicion."""
+        return Between(np.ones(len(chosen)), peaks.summary.violated[chosen])
 
     def joint(self, ambiguity: AmbiguitySet, chosen: Indices, risks: Array) -> float:
         return min(float(risks.sum()), 1.0)

@@ -186,19 +186,16 @@ class Certifier:
         if calibrated is not None and calibrated.evidence is not None:
             declare_look(Look(calibrated.calibration.rows, plan.certificate_depth))
             figures = calibrated.figures.take(layout.listed)
-            return Certificate.of(
-                figures, calibrated.evidence, layout, requirement, notes=[*notes, ON_ALL_ROWS]
-            )
+            peaks = self._peaks(plan, partial(self.all_rows.certifying, plan.step, coverage.steps))
+            notes.append(ON_ALL_ROWS)
+            return Certificate.of(figures, calibrated.evidence, layout, requirement, notes=notes, peaks=peaks)
 
         holdout = holdout or self.holdout(plan.planning_data, tuning=False)
         declare_look(Look(holdout.certifying_data, plan.certificate_depth))
         table = partial(self._table, plan, holdout, attempt)
         later = partial(table, 0, self.sizes.usual)
         delta = None if requirement.delta is None else share * requirement.delta
-        peaks = None
-        if plan.problem.model.method != "discrete":
-            draw = partial(self._fresh_samples, plan, holdout, attempt, 0, self.sizes.usual)
-            peaks = Peaks(self._margins, plan, draw)
+        peaks = self._peaks(plan, partial(self._fresh_samples, plan, holdout, attempt, 0, self.sizes.usual))
         if calibrated is not None:
             figures = self._completed(calibrated, table, coverage, delta)
             evidence = PartlyCalibrated(later, calibrated.calibration.draws, delta, calibrated)
@@ -213,6 +210,9 @@ class Certifier:
         if plan.replay is not None:  # Such a policy may draw numbers of its own, or change later.
             return certificate
         return certificate.with_evidence(RedrawnSamples(later, first.draws, delta))
+
+    def _peaks(self, plan: Plan, draw: Callable[[], SampleSet]) -> Peaks | None:
+        return None if plan.problem.model.method == "discrete" else Peaks(self._margins, plan, draw)
 
     def _completed(
         self,

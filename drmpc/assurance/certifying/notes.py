@@ -10,8 +10,8 @@ from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 
 ON_ALL_ROWS = (
-    "Every recorded row calibrates the plan. So the risk of any violation is the sum of the figures, and none is "
-    "given for the times between the steps. With samples=5000 half of the rows are kept for those."
+    "Every recorded row calibrates the plan. So the risk of any violation is the sum of the figures, and none under "
+    "100% is proven between the sampling instants. With samples=5000 half of the rows are kept for those."
 )
 
 

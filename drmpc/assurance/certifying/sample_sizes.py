@@ -26,7 +26,7 @@ _MOST_CALIBRATION = (
 
 # For a small risk: how many violations the samples should hold at that risk
 _TUNING_VIOLATIONS = 60
-_FIRST_LOOK_VIOLATIONS = 5  # With none seen, so many certify.
+_FIRST_LOOK_VIOLATIONS = 6  # With none seen, so many certify.
 _LAST_LOOK_VIOLATIONS = 150
 _CALIBRATION_VIOLATIONS = 100  # With fewer, fresh samples do better.
 

@@ -13,7 +13,7 @@ from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.text import LINE_WIDTH, json_record, percent
 from drmpc._shared.types import Array, Indices, Json, Mask
 from drmpc.risk.certificates import advice, coverage, text
-from drmpc.risk.certificates.evidence import Evidence, Figures, KeptSamples
+from drmpc.risk.certificates.evidence import Between, Evidence, Figures, KeptSamples
 from drmpc.risk.certificates.layout import Layout, Number, Selection, read_only_view
 from drmpc.risk.certificates.margin_table import ONLY_ENTRY, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
@@ -223,11 +223,7 @@ class Certificate:
         It is computed on first use, from ten instants inside each step, and `holds` does not judge it. It is empty
         unless this is the certificate of a plan for a continuous plant.
         """
-        if self.peaks is None:
-            return FrozenDict()
-        return FrozenDict(
-            self._by_name(Figures.of(self.peaks(), self.ambiguity, self.listed, self.delta).risk)
-        )
+        return FrozenDict({} if self._between is None else self._by_name(self._between.risk))
 
     @cached_property
     def exceeded(self) -> Mapping[str, Indices]:
@@ -242,12 +238,9 @@ class Certificate:
     @cached_property
     def caveats(self) -> tuple[str, ...]:
         """A sentence for each risk that is above what is allowed, although `holds` does not judge it."""
-        looseness = {}
-        if self.between:
-            excess = self.evidence.risks(self.ambiguity, self.listed) - self._risks
-            looseness = self._by_name(np.maximum(excess, 0))
+        suspected = {} if self._between is None else self._by_name(self._between.suspected)
         judged = self._judged_by_name
-        return tuple(text.caveats(self.requirement, self._figures(), judged, self.between, looseness))
+        return tuple(text.caveats(self.requirement, self._figures(), judged, self.between, suspected))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -430,6 +423,12 @@ class Certificate:
         """An array over the listed entries, cut into those of each constraint."""
         ends = np.cumsum([len(steps) for steps in self.steps.values()])
         return dict(zip(self.steps, np.split(read_only_view(figures), ends[:-1]), strict=True))
+
+    @cached_property
+    def _between(self) -> Between | None:
+        if self.peaks is None:
+            return None
+        return self.evidence.between(self.peaks(), self.ambiguity, self.listed, self._risks)
 
     @property
     def _joined_steps(self) -> Mapping[str, Indices]:

@@ -69,6 +69,19 @@ class Figures(NamedTuple):
         self.counts[places] = figures.counts
 
 
+class Between(NamedTuple):
+    """The risks of some entries at any time within their steps.
+
+    Attributes:
+        risk: Proven bounds.
+        suspected: The same, less what they owe to being looser than the entries' own. Above the allowed risk, they
+            get a caveat.
+    """
+
+    risk: Array
+    suspected: Array
+
+
 class Evidence(ABC):
     """Answers what a certificate is asked later. Its plan must not depend on the samples of `table`.
 
@@ -91,6 +104,11 @@ class Evidence(ABC):
     def floors(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
         """The risks that no back-off removes."""
         return self.table().floors(ambiguity, chosen, self.delta)
+
+    def between(self, peaks: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, risks: Array) -> Between:
+        """From the `peaks` within each step of the `chosen` entries, whose own bounds are `risks`."""
+        bounds = Figures.of(peaks, ambiguity, chosen, self.delta).risk
+        return Between(bounds, bounds - np.maximum(self.risks(ambiguity, chosen) - risks, 0))
 
     def largest(self, ambiguity: AmbiguitySet, chosen: Indices) -> tuple[MarginTable, AmbiguitySet] | None:
         """The largest margin of the uncertain ones of the `chosen` entries, and its set; None for fewer than two."""

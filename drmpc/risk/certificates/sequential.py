@@ -13,7 +13,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count as numbered
 
 import numpy as np
 
@@ -65,6 +64,7 @@ class _Test(ABC):
     """The running bound on one entry."""
 
     bandwidth = math.nan
+    needs_support = True
 
     @abstractmethod
     def add(self, margins: Array) -> None:
@@ -80,8 +80,10 @@ class _Test(ABC):
 
 
 class _Count(_Test):
-    def __init__(self, margins: Array, inflate: Inflation) -> None:
-        self._inflate = inflate
+    def __init__(self, margins: Array, inflate: Inflation | None) -> None:
+        """Without `inflate`, the support keeps every shift under the limit."""
+        self._inflate: Inflation = inflate or np.asarray
+        self.needs_support = inflate is None
         self._violations = 0
         self._size = 0
         self.add(margins)
@@ -180,7 +182,7 @@ class _Running:
         size = chunk.values.shape[1]
         for place, test in list(self.tests.items()):
             entry = self._chosen[place]
-            if _is_wider(chunk.ends[entry], self._ends[entry]):
+            if test.needs_support and _is_wider(chunk.ends[entry], self._ends[entry]):
                 figures.risk[place] = 1.0  # What was proven rests on a support that these samples refute.
                 del self.tests[place]
                 continue
@@ -222,7 +224,7 @@ def _is_wider(ends: Array, known: Array) -> bool:
 def _test(first: MarginTable, ambiguity: AmbiguitySet, entry: int) -> _Test:
     margins = first.outcomes(entry)
     if first.ends[entry, 1] <= 0:  # No shift passes the support, but a rollout that was not sampled might.
-        return _Count(margins, np.asarray)
+        return _Count(margins, None)
     inflate = first.inflation(ambiguity, entry)
     if inflate is not None:
         return _Count(margins, inflate)
@@ -262,13 +264,14 @@ def sequential_figures(
         )
 
     streams = [own] if largest is None else [own, largest]
-    numbers = numbered(1)
+    number = 0
     drawn = 0
     for size in looks.sizes:
         if not any(stream.tests for stream in streams):
             break
         for start in range(drawn, size, looks.chunk):
-            chunk = more(next(numbers), min(looks.chunk, size - start))
+            number += 1
+            chunk = more(number, min(looks.chunk, size - start))
             own.add(chunk)
             if largest is not None and largest.tests:
                 largest.add(chunk.largest(joined, units))

@@ -42,6 +42,7 @@ _QUANTILE_LEVELS = 80
 _FAR_LEVELS = 12
 _NEAREST = 1 / 16  # Of the set's clearance: the first level beyond the samples
 _TINY = 1e-9  # Of the size of the samples: stands for a spread of 0
+_TESTED_PER_FITTED = 40  # A fit then takes about as long as its test, and errs no more.
 _MOST_UNBINNED = 50_000  # Samples that test a witness which takes a value for each
 # In standard errors from the predicted quantile. The prediction errs by under two of them.
 _LADDER = np.array([8, 5, 3.5, 2.5, 1.6, 0.8, 0, -0.8, -1.6, -2.5, -3.5, -5])
@@ -135,13 +136,12 @@ class WitnessedTail(Tail):
         super().__init__(task)
         self._ambiguity = ambiguity
         tuning, testing = np.split(samples, [len(samples) // 3])
-        self._fitting = np.sort(tuning[:MOST_FITTED])[:, None]
-        self.levels = _witness_levels(self._fitting[:, 0], ambiguity, task.allowed)
-        witness, fitted = self._fit(self.levels[-1])
-        self.bandwidth = fitted.line_bandwidth
+        witness = self._fit_on(tuning[:MOST_FITTED])
         if not isinstance(witness.function, BinnedFunction):
             tuning = tuning[: _MOST_UNBINNED // 2]
             testing = testing[:_MOST_UNBINNED]
+        elif len(testing) // _TESTED_PER_FITTED > MOST_FITTED:
+            witness = self._fit_on(tuning[: len(testing) // _TESTED_PER_FITTED])
         self.size = len(tuning) + len(testing)
         self.ordered = np.sort(testing[: task.kept])
 
@@ -155,6 +155,14 @@ class WitnessedTail(Tail):
 
     def risk(self, rung: int) -> float:
         return self._bound(self.levels[rung], self.ordered, len(self.ordered), self.task.level_delta)
+
+    def _fit_on(self, samples: Array) -> FittedWitness:
+        """Let these samples fix the levels and every witness. Returns that of the highest level."""
+        self._fitting = np.sort(samples)[:, None]
+        self.levels = _witness_levels(self._fitting[:, 0], self._ambiguity, self.task.allowed)
+        witness, fitted = self._fit(self.levels[-1])
+        self.bandwidth = fitted.line_bandwidth
+        return witness
 
     def _fit(self, level: float) -> tuple[FittedWitness, AmbiguitySet]:
         return self._ambiguity.fit_witness(self._fitting, Violation(Polytope([[1.0]], [level])), _WHOLE_LINE)

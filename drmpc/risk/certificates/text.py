@@ -83,11 +83,11 @@ def caveats(
     figures: Mapping[str, StepFigures],
     judged: Mapping[str, Mask],
     between: Mapping[str, Array],
-    looseness: Mapping[str, Array],
+    suspected: Mapping[str, Array],
 ) -> list[str]:
     """For each constraint, its highest risks that are above what is allowed but not judged.
 
-    `looseness` is what `between` owes to having fewer samples than the `figures`.
+    `suspected` decides which of those `between` the instants count; see `Between`.
     """
     sentences = []
     for name, own in figures.items():
@@ -100,9 +100,7 @@ def caveats(
             )
         if name not in between:
             continue
-        hidden = np.where(
-            (own.risk <= allowed) & (between[name] - looseness[name] > allowed), between[name], 0.0
-        )
+        hidden = np.where((own.risk <= allowed) & (suspected[name] > allowed), between[name], 0.0)
         if hidden.max() > allowed:
             sentences.append(
                 f"Not judged: between the sampling instants, the risk of {name!r} is up to {percent(hidden.max())} "

@@ -108,6 +108,19 @@ def test_recorded_rows_are_not_split_and_what_needs_others_is_refused_by_name():
         dr.audit(safe, rows, x0=[0.0], steps=2, ambiguity=POINT, max_risk=0.05, progress=False)
 
 
+def test_recorded_rows_still_show_a_violation_between_the_instants():
+    """A ball is thrown to a height of 0.5, and is back at the end of the step."""
+    model = dr.Model.linear(
+        [[0, 1], [0, 0]], [0, 1], [0, 1], continuous=True, dt=2, states=["height", "speed"]
+    )
+    thrown = dr.ControlProblem(model, 1, state_bounds={"height": (None, 0.3)}, input_bounds={"u": (-1, -1)})
+    rows = dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, 0.01, 500)})
+    plan = certified(dr.ScenarioMPC(thrown), rows, ambiguity=POINT).plan([0.0, 1.0])
+    assert (plan.verdict, plan.certificate.samples) == ("met", 500)
+    assert plan.certificate.between["height_upper"][0] == 1
+    assert "between the sampling instants" in plan.verdict.reason
+
+
 def test_rows_are_split_unless_they_calibrate_every_entry():
     rows = dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, SPREAD, (600, 3))})
     mpc = dr.ScenarioMPC(plant(lambda v: ca.sin(v.x) + v.u + v.w))
