@@ -55,6 +55,7 @@ class Subject(NamedTuple):
         gain: The fixed feedback, if the flags count on one.
         has_feedback: Whether the plans have any.
         column: Where recorded trajectories start.
+        known: The known parameters of the reference plan, if the flags count on them. Else they are nominal.
     """
 
     certifier: Certifier
@@ -64,6 +65,7 @@ class Subject(NamedTuple):
     gain: Array | None
     has_feedback: bool
     column: int
+    known: Array | None = None
 
     @property
     def rows(self) -> Indices:
@@ -203,10 +205,10 @@ def _reference(subject: Subject, probe: SampleSet) -> tuple[Plan, Observation]:
     """A plan that is the same whichever is certified first, so that the cache changes no result."""
     problem = subject.replayer.problem
     model = problem.model
+    known = np.tile(model.nominal, (problem.horizon + 1, 1)) if subject.known is None else subject.known
     for level in _REFERENCE_LEVELS:
         inputs = np.full((problem.horizon, model.nu), level)
         states = np.full((problem.horizon + 1, model.nx + model.dead_time.size), level)
-        known = np.tile(model.nominal, (problem.horizon + 1, 1))
         plan = Plan.create(
             problem, states[0, : model.nx], inputs, known=known, states=states, step=subject.column
         )

@@ -60,15 +60,17 @@ class Calibrator:
         Args:
             plan: The plan.
             other: An earlier plan of the same controller. If its gain is another, that is not worth calibrating.
-            may_use_rows: Whether all recorded rows may be used. They also are if the plan rests on them already.
+            may_use_rows: Whether all recorded rows may be used. They also are if either plan rests on them already.
         """
         certifier = self._certifier
         if not self._is_possible or plan.state_error is not None or plan.problem is not certifier.problem:
             return None
-        if self._is_recorded and not (may_use_rows or certifier.rests_on_all_rows(plan.planning_data)):
+        data = plan.planning_data + (() if other is None else other.planning_data)
+        are_rows_spent = self._is_recorded and certifier.rests_on_all_rows(data)
+        if self._is_recorded and not (may_use_rows or are_rows_spent):
             return None
         coverage = certifier.coverage(plan)
-        subject = self._subject(plan, coverage, other)
+        subject = self._subject(plan, coverage, other, are_rows_spent)
         if subject is None:
             return None
         key = (
@@ -76,6 +78,7 @@ class Calibrator:
             subject.column,
             subject.flags.tobytes(),
             None if subject.gain is None else subject.gain.tobytes(),
+            None if subject.known is None else subject.known.tobytes(),
         )
         calibration = self._calibrations.get(key, lambda: calibrate(subject, certifier.requirement.ambiguity))
         if calibration is None:
@@ -86,7 +89,9 @@ class Calibrator:
             return placed
         return replace(placed, evidence=_AllRows(subject, plan, placed))
 
-    def _subject(self, plan: Plan, coverage: Coverage, other: Plan | None) -> Subject | None:
+    def _subject(
+        self, plan: Plan, coverage: Coverage, other: Plan | None, are_rows_spent: bool
+    ) -> Subject | None:
         certifier = self._certifier
         problem = plan.problem
         # No later input moves the steps that the scope "first_step" lists.
@@ -108,8 +113,14 @@ class Calibrator:
             replayer = self._unbounded.get(None, lambda: with_bounds_as_rows(certifier))
         varying = self._has_profile | (plan.parameters != problem.model.nominal).any(axis=0)
         flags = self._margin_flags(replayer, varying, coverage.steps, later_inputs)
+        known = None
+        if are_rows_spent and (flags[coverage.listed] & MIXED).any():
+            # A parameter that scales the noise has left its nominal value, and no rows are left to sample. The rows
+            # had no say in it, so they can calibrate this plan's values as constants.
+            known = plan.parameters
+            flags = self._margin_flags(replayer, np.zeros_like(varying), coverage.steps, later_inputs)
         column = certifier.uncertainty.first_column(plan.step, coverage.steps)
-        return Subject(certifier, replayer, coverage, flags, gain, later_inputs != PLAN, column)
+        return Subject(certifier, replayer, coverage, flags, gain, later_inputs != PLAN, column, known)
 
     def _margin_flags(self, replayer: Certifier, varying: Mask, steps: int, later_inputs: int) -> Indices:
         return self._flags.get(

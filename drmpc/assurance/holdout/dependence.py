@@ -18,8 +18,8 @@ _FURTHER_FALSE_ALARM = 0.1 * FALSE_ALARM  # Of the test for a cycle, and of that
 
 _IF_REUSED = "Use each record once: drop the copies, and cut a series into trajectories that do not overlap."
 _IF_A_SERIES = (
-    "Model the correlated part as a state and pass its innovations, or cut the series into trajectories that "
-    "do not overlap and are much longer than its memory."
+    "Model the correlated part as a state and pass its innovations, as dr.fit_disturbances does, or cut the "
+    "series into trajectories that do not overlap and are much longer than its memory."
 )
 _IF_A_TABLE = "Keep only rows that lie far enough apart in time, or model what they share as a state."
 _IF_DELAYED = "Shift one so that values that belong together share a row, and model the delay with states."

@@ -112,9 +112,7 @@ class StepSamples:
         if self._latest is None or self._latest[0] is not plan:
             # A run that began by splitting the rows goes on so, since it could not go back.
             is_first = self._previous is None or not self._previous.solved
-            may_use_rows = self._is_default and (
-                is_first or self._certifier.rests_on_all_rows(self.planning_data)
-            )
+            may_use_rows = self._is_default and is_first
             self._latest = (
                 plan,
                 self._calibrator.place(plan, other=self._previous, may_use_rows=may_use_rows),

@@ -121,6 +121,18 @@ def test_recorded_rows_still_show_a_violation_between_the_instants():
     assert "between the sampling instants" in plan.verdict.reason
 
 
+def test_a_run_on_all_rows_follows_a_parameter_that_begins_to_scale_the_noise():
+    rows = dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, SPREAD, 1000)})
+    mpc = dr.ScenarioMPC(plant(lambda v: v.x + v.u + v.a * v.w, horizon=2))
+    safe = certified(mpc, rows, ambiguity=POINT)
+    first = safe.plan([0.0])
+    rough = safe.plan([0.0], previous=first, parameters={"a": 3.0})
+    assert rough.verdict == "met"
+    assert 1 - rough.u[0] == pytest.approx(3 * (1 - first.u[0]), rel=1e-3)
+    assert safe.certify(rough).holds
+    assert safe.plan([0.0], previous=rough).u == pytest.approx(first.u, abs=1e-3)
+
+
 def test_rows_are_split_unless_they_calibrate_every_entry():
     rows = dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, SPREAD, (600, 3))})
     mpc = dr.ScenarioMPC(plant(lambda v: ca.sin(v.x) + v.u + v.w))
