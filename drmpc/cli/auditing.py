@@ -29,6 +29,11 @@ def audit_design(file: Path, asked: Options, options: Options) -> list[dr.Audit]
     options = dict(options)
     settings = options.pop("set", [])
     design = open_design(file, options.pop("data", None), settings)
+    if "forecasts" in design.arguments:
+        raise ValueError(
+            f"{file} gives each episode its own forecasts, but an audit draws its own episodes. Audit one forecast as "
+            "a profile of the problem, or run drmpc simulate and call certify on the result"
+        )
     names = options.pop("controller", design.controllers)
     known_names("--controller", names, design.controllers)
     propose = not options.pop("no_proposal", False)

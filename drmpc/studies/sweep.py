@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Required, TypeVar, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import BaseController, Controller
@@ -30,6 +31,7 @@ class SweepArguments(RunOptions, total=False):
     steps: Required[int]
     episodes: int
     seed: int
+    forecasts: Mapping[str, ArrayLike] | None
     overwrite: bool
     origin: Mapping[str, object] | None
 

@@ -41,6 +41,12 @@ def test_a_design_and_a_log_give_the_backtest_and_its_report(command, tmp_path, 
     assert main([*study.settings["command"][1:], "--out", "out"]) == 0
 
 
+def test_an_audit_refuses_the_forecasts_that_it_would_ignore(command, tmp_path, capsys):
+    (tmp_path / "design.py").write_text(DESIGN + "uncertainty, steps, forecasts = None, 1, {'w': [[0.0]]}")
+    assert main(["certify", "design.py", "--set", "log=log.csv"]) == 2
+    assert "its own forecasts" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("options", "addition", "message"),
     [

@@ -75,7 +75,7 @@ def rate_by_blocks(violated: Mask, margins: Array, confidence: float) -> Approxi
     missed = _burst_length(margins) / math.sqrt(1 + bursts)
     unseen = max(1.0, missed, *(total.largest_excess for total in totals))
     lower = _gamma_quantile(count, variance, tail) if count else 0.0
-    upper = _gamma_quantile(count + unseen, variance + unseen**2, 1 - tail)
+    upper = max(_gamma_quantile(count + unseen, variance + unseen**2, 1 - tail), count)
     return ApproximateInterval(share, lower / steps, min(upper / steps, 1.0))
 
 
