@@ -1,17 +1,19 @@
 """Counts wrong statuses on seeded random convex problems, against cvxpy, and on integer ones against enumeration.
 
-    python -m benchmarks.control.random_problems [count] [first seed] [convex | integer]
+    python -m benchmarks.control.random_problems [count] [first seed] [convex | options | integer]
 
 A problem has a linear plant, one of the policies, and costs and limits with or without kinks. Its inputs may have
 no bounds, and it may start at rest on a limit. The controller sees it in units from 1e-9 to 1e9, and cvxpy in
 units of 1. Each problem is planned from cold, and then warm with a back-off of either sign.
+Under `options` each controller also has one of `OPTIONS`, none of which can fall back on IPOPT.
 `integer_problems.py` has the integer ones.
 """
 
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 
 import casadi as ca
@@ -25,6 +27,15 @@ COST_TOLERANCE = 1e-5  # Relative to 1 + the cost, in units of 1.
 ROW_TOLERANCE = 1e-6
 BORDERLINE = 1e-5  # A problem that limits this much tighter would make infeasible has no one right status.
 SOFT_PRICE = 3.0
+RADIUS = 0.2  # In total variation
+CVAR_RISK = 0.6
+OPTIONS = {
+    "sqp": {"solver": "sqp"},
+    "iterations": {"max_iterations": 40},
+    "time": {"time_limit": 60.0},
+    "robust_cost": {"robust_cost": dr.TotalVariationBall(RADIUS)},
+    "robust_cvar": {"robust_cvar": dr.TotalVariationBall(RADIUS), "cvar_risk": CVAR_RISK},
+}
 
 CASADI = SimpleNamespace(
     squares=ca.sumsqr,
@@ -66,6 +77,7 @@ class Case:
     state_unit: float
     input_unit: float
     cost_unit: float
+    option: str = ""
 
     @property
     def feedback(self) -> np.ndarray:
@@ -77,6 +89,27 @@ class Case:
 
     def limited(self, library: SimpleNamespace, x: object) -> object:
         return x[0] if self.limit_kind == "plain" else getattr(library, self.limit_kind)(x)
+
+    def total(self, costs: cp.Expression) -> cp.Expression:
+        """From the scenarios' costs."""
+        return worst_cvar(costs, 1.0) if self.option == "robust_cost" else cp.mean(costs)
+
+    def worst(self, margins: cp.Expression) -> cp.Expression:
+        """From the scenarios' margins at one step."""
+        return worst_cvar(margins, CVAR_RISK) if self.option == "robust_cvar" else cp.max(margins)
+
+
+def worst_cvar(values: cp.Expression, risk: float) -> cp.Expression:
+    """Over the ball. The worst case moves its mass to the largest value, from the smallest ones."""
+    rest = risk - RADIUS
+    return (RADIUS * cp.max(values) + cp.sum_largest(values, rest * values.size) / values.size) / risk
+
+
+def with_option(case: Case, seed: int) -> Case:
+    """The robust ones take several scenarios, and no recourse."""
+    can_be_robust = len(case.disturbances) > 1 and case.policy != "recourse"
+    names = [name for name in OPTIONS if can_be_robust or not name.startswith("robust")]
+    return replace(case, option=names[seed % len(names)])
 
 
 def draw_case(seed: int) -> Case:
@@ -141,7 +174,12 @@ def controller(case: Case) -> dr.ScenarioMPC:
     uncertainty = dr.Uncertainty(constant={"w": case.disturbances * unit})
     gain = case.gain * case.input_unit / unit if case.policy == "feedback" else None
     return dr.ScenarioMPC(
-        problem, uncertainty, scenarios=len(case.disturbances), policy=case.policy, gain=gain
+        problem,
+        uncertainty,
+        scenarios=len(case.disturbances),
+        policy=case.policy,
+        gain=gain,
+        **OPTIONS.get(case.option, {}),
     )
 
 
@@ -151,7 +189,7 @@ def least_cost(case: Case, backoff: float) -> float:
     count = len(case.disturbances)
     states = [cp.Variable((case.horizon + 1, nx)) for _ in range(count)]
     inputs = [cp.Variable((case.horizon, nu)) for _ in range(count)]
-    cost = 0
+    costs = []
     constraints = []
     for x, u, w in zip(states, inputs, case.disturbances, strict=True):
         pushes = np.tile(np.eye(nx)[0] * w, (case.horizon, 1))
@@ -162,36 +200,44 @@ def least_cost(case: Case, backoff: float) -> float:
             constraints.append(u[0] == inputs[0][0])
         else:
             constraints.append(u - inputs[0] == (x - states[0])[:-1] @ case.feedback.T)
-        cost += sum(case.cost(CVXPY, x[step], u[step]) for step in range(case.horizon)) / count
-        cost += case.cost(CVXPY, x[-1]) / count
+        stage_costs = sum(case.cost(CVXPY, x[step], u[step]) for step in range(case.horizon))
+        costs.append(stage_costs + case.cost(CVXPY, x[-1]))
+    cost = case.total(cp.hstack(costs))
     for step in range(1, case.horizon + 1):
         margins = cp.hstack([case.limited(CVXPY, x[step]) - case.limit + backoff for x in states])
         if not case.is_soft:
-            constraints.append(margins <= 0)
+            constraints.append(case.worst(margins) <= 0)
         elif case.policy == "recourse":
             cost += SOFT_PRICE * cp.sum(cp.pos(margins)) / count
         else:
-            cost += SOFT_PRICE * cp.pos(cp.max(margins))
-    return cp.Problem(cp.Minimize(cost), constraints).solve(solver="CLARABEL")
+            cost += SOFT_PRICE * cp.pos(case.worst(margins))
+    program = cp.Problem(cp.Minimize(cost), constraints)
+    try:
+        return program.solve(solver="CLARABEL")
+    except cp.SolverError:  # As on some programs that are barely infeasible
+        return program.solve(solver="SCS", eps=1e-9)
 
 
 def replayed(case: Case, inputs: np.ndarray, backoff: float) -> tuple[float, float]:
     """The cost and the largest violation of these mean inputs, under shared inputs or feedback."""
     states = np.tile(case.x, (len(case.disturbances), 1))
-    cost = 0.0
+    costs = np.zeros(len(states))
+    penalty = 0.0
     violation = 0.0
     for mean in inputs:
         applied = mean + (states - states.mean(axis=0)) @ case.feedback.T
-        cost += np.mean([float(case.cost(CASADI, x, u)) for x, u in zip(states, applied, strict=True)])
+        costs += [float(case.cost(CASADI, x, u)) for x, u in zip(states, applied, strict=True)]
         violation = max(violation, np.abs(applied).max() - (case.bound or np.inf))
         states = states @ case.A.T + applied @ case.B.T
         states[:, 0] += case.disturbances
-        margin = max(float(case.limited(CASADI, x)) for x in states) - case.limit + backoff
+        limited = cp.Constant([float(case.limited(CASADI, x)) for x in states])
+        margin = case.worst(limited).value - case.limit + backoff
         if case.is_soft:
-            cost += SOFT_PRICE * max(margin, 0.0)
+            penalty += SOFT_PRICE * max(margin, 0.0)
         else:
             violation = max(violation, margin)
-    return cost + np.mean([float(case.cost(CASADI, x)) for x in states]), violation
+    costs += [float(case.cost(CASADI, x)) for x in states]
+    return case.total(cp.Constant(costs)).value + penalty, violation
 
 
 def judge(case: Case, plan: dr.Plan, backoff: float) -> str:
@@ -211,9 +257,9 @@ def judge(case: Case, plan: dr.Plan, backoff: float) -> str:
     return name if is_optimal and max(violations) <= ROW_TOLERANCE else f"wrong {name}"
 
 
-def outcomes(seed: int) -> list[str]:
+def outcomes(seed: int, *, options: bool = False) -> list[str]:
     """Of the cold plan and the warm one."""
-    case = draw_case(seed)
+    case = with_option(draw_case(seed), seed) if options else draw_case(seed)
     mpc = controller(case)
     x = case.x * case.state_unit
     cold = mpc.plan(x)
@@ -221,7 +267,11 @@ def outcomes(seed: int) -> list[str]:
     return [judge(case, cold, 0.0), judge(case, warm, case.backoff)]
 
 
-FAMILIES = {"convex": outcomes, "integer": integer_problems.outcomes}
+FAMILIES = {
+    "convex": outcomes,
+    "options": partial(outcomes, options=True),
+    "integer": integer_problems.outcomes,
+}
 
 
 def count_outcomes(

@@ -16,6 +16,10 @@ ON_KINK = dr.ControlProblem(SUM, 3, stage_cost=lambda v: abs(v.x - 1), input_bou
 
 
 def test_random_convex_problems_match_cvxpy():
+    assert set(count_outcomes([4091, 4179, 30186, 40045, 40076], family="options")) == {
+        "SOLVED",
+        "INFEASIBLE",
+    }
     assert set(count_outcomes([*range(3), *HARD_SEEDS])) == {"SOLVED", "INFEASIBLE"}
 
 
@@ -73,6 +77,27 @@ def test_an_input_without_bounds_wakes_from_rest(policy, cubic):
             plan = mpc.plan([0.0], backoff={"wall": backoff}, **start)
             assert plan.status is dr.Status.SOLVED
             assert_allclose(plan.u, [-backoff], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cost", "best"),
+    [
+        (lambda v: 100 * v.fuel - v.x, [0, 1]),
+        (lambda v: 100 * v.fuel + (2 - v.x) ** 4, [0, 1]),
+        (lambda v: 100 * v.fuel - v.x + 0.1 * abs(v.u), [0, 1]),
+        (lambda v: -v.fuel + v.u**2 / 8, [3, -2]),  # Only the limit pulls on u.
+    ],
+)
+def test_round_off_in_an_input_is_no_unit_beside_a_steep_one(cost, best):
+    model = dr.Model.discrete(lambda v: {"x": v.fuel + v.u}, states=["x"], inputs=["fuel", "u"])
+    problem = dr.ControlProblem(
+        model, 2, stage_cost=cost, input_bounds={"fuel": (0, 3)}, state_bounds={"x": (None, 1)}
+    )
+    mpc = dr.ScenarioMPC(problem)
+    for round_off in (-1e-14, 1e-30):
+        plan = mpc.plan([0.0], guess=np.tile([0, round_off], (2, 1)))
+        assert plan.status is dr.Status.SOLVED
+        assert_allclose(plan.u, best, atol=1e-6)
 
 
 def test_a_band_of_no_width_is_feasible_under_a_linear_cost():

@@ -28,6 +28,7 @@ from drmpc.control.solvers.screened_qp import (
 )
 from drmpc.control.solvers.solution import NO_MULTIPLIERS, Culprit, Solution, most_to_blame, step_multipliers
 from drmpc.control.solvers.task import Task
+from drmpc.control.solvers.waking import woken_units
 
 _NAME = "qp"
 _MAX_ITERATIONS = 100
@@ -187,6 +188,11 @@ class _CondensedQP:
         result = program.solve(hessian, gradient)
         if result is None and not self.slopes.definite:
             result = program.solve(hessian + np.diag(_STIFFENING * proximal), gradient)
+        if result is not None and not self.slopes.definite:
+            woken = woken_units(self.stages, program, gradient, result, PROXIMAL)
+            if woken is not None:
+                unit[:] = woken
+                return self._step(keys)
         if result is None:
             result = program.least_violation(LEAST_DAMPING)
         self.v += result.d

@@ -17,12 +17,14 @@ from drmpc.control.solvers.screened_qp import (
     LEAST_DAMPING,
     MAX_GROWTH,
     NO_KEYS,
+    PROXIMAL,
     QPSolution,
     Rows,
     ScreenedQP,
     amplification,
 )
 from drmpc.control.solvers.task import Task
+from drmpc.control.solvers.waking import woken_units
 from drmpc.modeling.step_gains import step_gains
 
 _SUSPECT_GROWTH = (
@@ -118,9 +120,15 @@ class Condensed:
         return self._step(self, iterate, hessian, room, damping)
 
     def _step(
-        self, rows: Rows, iterate: Iterate, hessian: Hessian, room: Array | None, damping: float
+        self,
+        rows: Rows,
+        iterate: Iterate,
+        hessian: Hessian,
+        room: Array | None,
+        damping: float,
+        woken: Array | None = None,
     ) -> Step:
-        """`step`, where the QP sees these `rows`."""
+        """`step`, where the QP sees these `rows`, and has the `woken` units if they are given."""
         stages = self.stages
         self.iterate = iterate
         self.scale = iterate.scale[stages.n :]
@@ -132,10 +140,16 @@ class Condensed:
         matrix, gradient = self._condense(hessian)
         lower, upper = self._bounds()
         unit = np.maximum(iterate.size[stages.n :], stages.input_reach)[self._input_of_decision]
+        if woken is not None:
+            unit = woken
         likely = NO_KEYS if self.last is None else self.last.keys
         program = ScreenedQP(rows, lower, upper, unit, start, likely)
-        matrix, gradient = convexify(matrix, gradient, program, self.last, damping)
-        result = program.solve(matrix, gradient)
+        matrix, convex_gradient = convexify(matrix, gradient, program, self.last, damping)
+        result = program.solve(matrix, convex_gradient)
+        if result is not None and woken is None:
+            woken = woken_units(stages, program, gradient, result, PROXIMAL + damping)
+            if woken is not None:
+                return self._step(rows, iterate, hessian, room, damping, woken)
         self.last = result
         if result is None:
             reach = np.where(stages.input_reach > 0, _ELASTIC_REACH, _ELASTIC_REACH_UNBOUNDED)

@@ -25,13 +25,12 @@ _MESSAGE = (
     "the solver did not converge, as happens at a jump or a kink; this is the cheapest plan that it found"
 )
 _MAX_ITERATIONS = 60
-_SUBSTEPS_AT_JUMP = (
-    128  # Along a jump no number reaches the model's accuracy. The rows pay for what these miss.
-)
-_ERROR_FACTOR = (
-    3.0  # A first-order method's error is about its change under a doubling, but varies at a jump.
-)
-_LENGTHS = (1.0, 0.25)
+# Along a jump no number reaches the model's accuracy. The rows pay for what these miss.
+_SUBSTEPS_AT_JUMP = 128
+# A first-order method's error is about its change under a doubling, but varies at a jump.
+_ERROR_FACTOR = 3.0
+_LENGTHS = (1.0, 0.25)  # The shares of each step that are tried.
+# The damping falls by its factor after a whole step, rises by it otherwise, and ends the run at the most.
 _FIRST_DAMPING = 1e-3
 _DAMPING_FACTOR = 4.0
 _MOST_DAMPING = 1e4
@@ -107,9 +106,8 @@ class _Descent:
             damping *= 1 / _DAMPING_FACTOR if is_better and chosen is trials[0] else _DAMPING_FACTOR
             if not is_better:
                 continue
-            is_settled = best.is_feasible and chosen.iterate.cost > best.iterate.cost - _LEAST_GAIN * abs(
-                best.iterate.cost
-            )
+            gain = best.iterate.cost - chosen.iterate.cost
+            is_settled = best.is_feasible and gain < _LEAST_GAIN * abs(best.iterate.cost)
             best = chosen
             if is_settled:
                 break
@@ -118,9 +116,8 @@ class _Descent:
     def _propose(self, iterate: Iterate, room: Array, damping: float) -> Step:
         if self._lifted is not None:
             return self._lifted.step(iterate, None, room, damping)
-        return self._smooth.step(
-            iterate, Hessian(iterate.values, self._task.stages.patterns.hessian), room, damping
-        )
+        of_cost = Hessian(iterate.values, self._task.stages.patterns.hessian)
+        return self._smooth.step(iterate, of_cost, room, damping)
 
     def _rank(self, trial: _Trial) -> tuple[float, float]:
         if not trial.iterate.is_finite:

@@ -41,8 +41,8 @@ _LEAST_REMAINDER = 0.03  # However fast the rate, this share of the last step is
 _NEGLIGIBLE_STEP = 1e-9
 _NEGLIGIBLE_EFFECT = 1e-15  # Relative to the cost.
 # An optimum at exactly 0 has no scale: each step only leaves the round-off of the one before, in the gaps too.
-_VANISHED = 1e-100  # Relative to the first cost.
-_LOOSE_GAP = 1e-6
+_VANISHED = 1e-50  # Relative to the largest input so far.
+_SAME_COST = 1e-6  # Relative.
 _SEEN_EFFECT = (
     0.1  # The weight of the cost's real change, which has round-off in it, beside the predicted one.
 )
@@ -87,7 +87,7 @@ class SQP:
         self.iterate = start
         self.step: Step | None = None
         self.last_size = np.inf
-        self.first_cost = 0.0  # The first that a step gave and that was not 0.
+        self.largest_input = 0.0  # That any step has led to.
         self.curved = False
         self.damping = 0.0
         self.shortfalls: list[float] = []  # What each elastic step expected to leave.
@@ -134,9 +134,8 @@ class SQP:
         if self.lifted is not None:
             # Differences across a kink of the model would pass for curvature.
             is_curved = self.curved and self.lifted.node.has_smooth_dynamics
-            return self.lifted.step(
-                self.iterate, self._ordinary_step() if is_curved else None, room, self.damping
-            )
+            curved = self._ordinary_step() if is_curved else None
+            return self.lifted.step(self.iterate, curved, room, self.damping)
         if not self.may_lift:
             return self._smooth_step(room)
         with suppress(QPFailure):
@@ -162,8 +161,9 @@ class SQP:
 
     def _smooth_step(self, room: Array | None) -> Step:
         iterate = self.iterate
-        if self.curved and self.step is not None and not self.step.remaining:
-            exact = iterate.exact_hessian(self.step, self.smooth.costate(iterate, self.step))
+        last = self._ordinary_step()
+        if self.curved and last is not None:
+            exact = iterate.exact_hessian(last, self.smooth.costate(iterate, last))
             try:
                 return self.smooth.step(iterate, exact, room, self.damping)
             except QPFailure:
@@ -242,6 +242,8 @@ class SQP:
         """Whether the iterate is feasible, and steps that shrink at this rate leave little to go."""
         iterate = self.iterate
         cost_before = before.cost
+        if self._inputs_vanished():
+            return self._settle_on_simulation()
         if not is_trusted and self._moved_states(step):
             return False
         solves_all = step.exact and is_trusted and not self.damping
@@ -250,14 +252,30 @@ class SQP:
         is_idle = effect <= negligible * abs(cost_before)
         if is_idle and (iterate.input_size > _WAKING * before.input_size).any():
             return False
-        if self.task.stages.is_linear_quadratic and abs(iterate.cost) < _VANISHED * self.first_cost:
-            return iterate.is_feasible(_LOOSE_GAP, ROUND_OFF)
-        self.first_cost = self.first_cost or abs(iterate.cost)
+        if solves_all and self.lifted is not None:  # Its gaps are small beside its units, which 0 is not.
+            return iterate.is_feasible(ROUND_OFF, ROUND_OFF) or self._settle_on_simulation()
         if solves_all or size < _NEGLIGIBLE_STEP or is_idle:
             return iterate.is_feasible(ROUND_OFF, ROUND_OFF)
         rate = min(size / self.last_size, _SLOWEST_RATE) if 0 < self.last_size < np.inf else _FIRST_RATE
         remainder = size * max(rate / (1 - rate), _LEAST_REMAINDER)
         return remainder <= _STEP_TOLERANCE and iterate.is_feasible(_GAP_TOLERANCE)
+
+    def _inputs_vanished(self) -> bool:
+        size = max(self.iterate.input_size.tolist())
+        self.largest_input = max(self.largest_input, size)
+        return size < _VANISHED * self.largest_input
+
+    def _settle_on_simulation(self) -> bool:
+        """Close the gaps by a simulation, if that meets the constraints at the same cost."""
+        true = self._simulated(self.iterate)
+        is_dearer = true.cost - self.iterate.cost > _SAME_COST * abs(self.iterate.cost)
+        if is_dearer or not true.is_feasible(ROUND_OFF, ROUND_OFF):
+            return False
+        self.iterate = true
+        return True
+
+    def _simulated(self, iterate: Iterate) -> Iterate:
+        return Iterate.at(self.task, self.task.simulated(iterate.w, iterate.substeps), iterate.substeps)
 
     def _moved_states(self, step: Step) -> bool:
         n = self.task.stages.n
@@ -285,9 +303,8 @@ class SQP:
 
     def _out_of_budget(self) -> Solution:
         """The latest iterate that meets every constraint when it is really simulated."""
-        task = self.task
         for earlier in (*self.recent, self.start):
-            true = Iterate.at(task, task.simulated(earlier.w, earlier.substeps), earlier.substeps)
+            true = self._simulated(earlier)
             if true.is_feasible(ROUND_OFF):
                 self.iterate = true
                 return self._end(Status.FEASIBLE, RAN_OUT)

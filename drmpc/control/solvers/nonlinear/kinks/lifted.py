@@ -22,7 +22,7 @@ from drmpc.control.solvers.nonlinear.kinks.program import LiftedProgram
 from drmpc.control.solvers.nonlinear.kinks.sparse_qp import Entries, SparseSolution
 from drmpc.control.solvers.nonlinear.kinks.units import Units, units_at
 from drmpc.control.solvers.nonlinear.subproblem import largest_infeasibility
-from drmpc.control.solvers.screened_qp import LEAST_DAMPING, NO_KEYS, TINY, USABLE_TOLERANCE
+from drmpc.control.solvers.screened_qp import NO_KEYS, TINY, USABLE_TOLERANCE
 from drmpc.control.solvers.solution import NO_MULTIPLIERS
 from drmpc.control.solvers.task import Task
 
@@ -67,18 +67,16 @@ class Lifted:
         model = self._model(iterate, here, units, curved)
         self.is_convex = self.node.is_quadratic and model.is_convex and not here.is_pinned.any()
         tightening = INSIDE * units.outputs[self.node.rows] + (0.0 if room is None else room)
+        tolerated = ROUND_OFF + (stages.tolerances / iterate.scale[stages.n :]).max(initial=0.0)
         # A plant that rides a limit with saturated inputs may end a round-off beyond it.
         for given in (tightening, -USABLE_TOLERANCE * stages.tolerances * stages.hard):
             program = LiftedProgram(iterate, self.node, here, units, given)
             step = self._cheapest(iterate, program, model, units, damping)
             if step is not None:
                 return step
-            elastic = self._elastic(
-                iterate, LiftedProgram(iterate, self.node, here, units, given), units, damping
-            )
-            if elastic.remaining > ROUND_OFF + (stages.tolerances / iterate.scale[stages.n :]).max(
-                initial=0.0
-            ):
+            without_cost = LiftedProgram(iterate, self.node, here, units, given)
+            elastic = self._elastic(iterate, without_cost, units, damping)
+            if elastic.remaining > tolerated:
                 break
         self._multipliers = None
         return elastic
@@ -210,14 +208,14 @@ class Lifted:
         unit = 1 / leeway[stages.hard].max(initial=TINY)
         share = qp.add_variables(np.ones(1, dtype=bool))
         qp.matrix.put(qp.add_rows(True, np.zeros(1)), share, -1.0)
-        unlimited = qp.add_variables(~stages.hard)
+        unlimited = qp.add_variables(~stages.hard)  # Soft rows give way for free.
         for member in program.members:
             qp.matrix.put(member.placed, share, -(unit * leeway * stages.hard)[:, None, None])
             qp.matrix.put(member.placed, unlimited[:, None, None], -1.0)
         hessian = Entries()
         hessian.put(np.arange(qp.size), np.arange(qp.size), _PROXIMAL)
         inputs = np.unique(program.columns[stages.n : stages.m])
-        hessian.put(inputs, inputs, LEAST_DAMPING**2 + damping / len(inputs))
+        hessian.put(inputs, inputs, damping / len(inputs))
         found = qp.solve(hessian, np.bincount(share, minlength=qp.size).astype(float))
         if found is None:
             raise QPFailure("the least violation was not found")

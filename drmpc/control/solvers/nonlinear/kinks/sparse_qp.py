@@ -30,9 +30,8 @@ class Entries:
 
     def put(self, rows: Indices, columns: Indices, values: Array | float) -> None:
         """The arguments broadcast against each other."""
-        rows, columns, values = np.broadcast_arrays(rows, columns, values)
         kept = (rows != NONE) & (columns != NONE) & (values != 0)
-        self._parts.append((rows[kept], columns[kept], values[kept]))
+        self._parts.append((_where(kept, rows), _where(kept, columns), _where(kept, values)))
 
     def triplets(self) -> list[np.ndarray]:
         return [np.concatenate(part) for part in zip(*self._parts, strict=True)]
@@ -61,11 +60,11 @@ class SparseQP:
 
     def add_rows(self, where: Mask | bool, bounds: Array, *, is_equation: Mask | bool = False) -> Indices:
         """The indices of new rows with these right sides, and `NONE` elsewhere."""
-        where, bounds, is_equation = np.broadcast_arrays(where, bounds, is_equation)
+        where = where & np.ones(bounds.shape, dtype=bool)
         indices = _numbered(where, self._rows)
         self._rows += int(where.sum())
-        self._bounds.append(bounds[where])
-        self._is_equation.append(is_equation[where])
+        self._bounds.append(_where(where, bounds))
+        self._is_equation.append(_where(where, is_equation))
         return indices
 
     def solve(self, hessian: Entries, gradient: Array) -> SparseSolution | None:
@@ -74,8 +73,13 @@ class SparseQP:
         order = np.argsort(~is_equation, kind="stable")  # Clarabel takes the equations first.
         place = np.argsort(order)
         equations = np.count_nonzero(is_equation)
-        bounds = np.concatenate(self._bounds)[order]
+        bounds = np.concatenate(self._bounds)
+        scales = np.maximum(
+            np.abs(bounds), 1.0
+        )  # Beside a huge slack, Clarabel's regularisation stalls the run.
+        bounds = (bounds / scales)[order]
         rows, columns, values = self.matrix.triplets()
+        values = values / scales[rows]
         matrix = scipy.sparse.csc_array((values, (place[rows], columns)), shape=(self._rows, self.size))
         rows, columns, values = hessian.triplets()
         upper = rows <= columns
@@ -90,10 +94,16 @@ class SparseQP:
         # Clarabel measures residuals by the largest variable, so one that runs away would excuse every row.
         x = np.array(found.x)
         residuals = np.abs(matrix @ x + found.s - bounds)
-        if (residuals > _LEAST_ACCURACY * (1 + abs(matrix) @ np.abs(x) + np.abs(bounds))).any():
+        np.abs(matrix.data, out=matrix.data)
+        if (residuals > _LEAST_ACCURACY * (1 + matrix @ np.abs(x) + np.abs(bounds))).any():
             return None
-        parts = (x, np.take(found.z, place), np.take(found.s, place))
+        parts = (x, np.take(found.z, place) / scales, np.take(found.s, place) * scales)
         return SparseSolution(*(np.append(part, 0.0) for part in parts))
+
+
+def _where(kept: Mask, values: np.ndarray | float) -> np.ndarray:
+    """The `values`, broadcast to the mask, where it is set. This is several times quicker than `np.broadcast_to`."""
+    return np.where(kept, values, values)[kept]
 
 
 def _numbered(where: Mask, first: int) -> Indices:

@@ -13,18 +13,14 @@ from drmpc.control.solvers.nonlinear.kinks.node import LiftedNode, Linearisation
 # or the bottom of the cost. Far too small a unit would make any value pass for optimal, and too large a one only
 # costs digits.
 _LEAST_SHARE = 1e-2
+# Likewise for this share of what would move the cost or a row as far as all the variables do.
+_VISIBLE = 1e-2
 
 
 class Units(NamedTuple):
-    """Attributes:
-    variables: Of a step in w, and in each height.
-    outputs: How far steps of that size move each output at one node.
-    least_inputs: (nu,), the part of the inputs' units that does not come from their present size.
-    """
-
-    variables: Array
-    outputs: Array
-    least_inputs: Array
+    variables: Array  # Of a step in w, and in each height
+    outputs: Array  # How far steps of that size move each output at one node
+    least_inputs: Array  # (nu,): the part of the inputs' units that does not come from their present size
 
 
 def units_at(iterate: Iterate, node: LiftedNode, here: Linearisation) -> Units:
@@ -36,9 +32,14 @@ def units_at(iterate: Iterate, node: LiftedNode, here: Linearisation) -> Units:
     # How far a unit of each input moves each variable over the horizon
     _, state_gains = input_gains(iterate)
     gains = _with_heights(np.vstack([state_gains, np.eye(stages.nu)]), steepest[node.pieces])
-    least = _LEAST_SHARE * np.minimum(_needed_inputs(node, here, steepest, gains), stages.input_range)
-    least = np.where(least > 0, least, stages.input_reach)
     sizes = np.abs(iterate.point[: stages.m]).max(axis=1)
+    known = _with_heights(sizes[:, None], steepest[node.pieces]) + gains @ stages.input_reach[:, None]
+    needed = np.maximum(
+        _needed_inputs(node, here, steepest, gains),
+        _VISIBLE * _visible_inputs(node, here, steepest @ gains, steepest @ known),
+    )
+    least = _LEAST_SHARE * np.minimum(needed, stages.input_range)
+    least = np.where(least > 0, least, stages.input_reach)
     inputs = _or_one(np.maximum(sizes[n:], least))
 
     states = np.max([sizes[:n], iterate.largest[:n], state_gains @ inputs], axis=0)
@@ -68,6 +69,17 @@ def _needed_inputs(node: LiftedNode, here: Linearisation, steepest: Array, gains
     rates = np.vstack([steepest[node.rows] @ gains, gains[-node.heights :]])
     to_bottom = _ratio(steepest[node.costs].sum(axis=0) @ gains, bends)
     return np.maximum(_ratio(distances, rates).max(axis=0), to_bottom)
+
+
+def _visible_inputs(node: LiftedNode, here: Linearisation, rates: Array, spans: Array) -> Array:
+    """(nu,): how much of each input moves the cost by its span, or else every row by its span and its distance.
+
+    `rates` are how far a unit of each input moves each output, and `spans` how far all the variables do.
+    """
+    distances = np.abs(here.values[node.rows]).max(axis=1, keepdims=True) + spans[node.rows]
+    by_rows = _ratio(distances, rates[node.rows]).max(axis=0, initial=0.0)
+    by_cost = _ratio(spans[node.costs].sum(axis=0), rates[node.costs].sum(axis=0))
+    return np.where(by_cost > 0, np.minimum(by_rows, by_cost), by_rows)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
