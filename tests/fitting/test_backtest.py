@@ -1,5 +1,6 @@
 """Backtests, against plain loops over the log's own columns."""
 
+import do_mpc
 import joblib
 import numpy as np
 import pandas as pd
@@ -196,6 +197,32 @@ def test_a_certificate_that_takes_a_remembered_disturbance_for_independent_is_wi
     assert "memory" in run.withheld["level_upper"]
     with pytest.raises(ValueError, match="a backtest is one run"):
         run.certify(dr.KLBall(0.0), max_risk=0.05)
+
+
+def test_a_do_mpc_baseline_gives_the_inputs_of_its_own_loop_with_the_logged_forecasts():
+    model = do_mpc.model.Model("discrete")
+    level = model.set_variable("_x", "level")
+    pump = model.set_variable("_u", "pump")
+    rain = model.set_variable("_tvp", "rain")
+    forecast = model.set_variable("_tvp", "forecast")
+    model.set_rhs("level", 0.9 * level + rain - pump)
+    model.setup()
+    mpc = do_mpc.controller.MPC(model)
+    mpc.set_param(n_horizon=3, t_step=1.0)
+    mpc.settings.supress_ipopt_output()
+    mpc.set_objective(lterm=(level - forecast) ** 2, mterm=0 * level)
+    mpc.set_rterm(pump=0.1)
+    template = mpc.get_tvp_template()
+    mpc.set_tvp_fun(lambda _: template)
+    mpc.setup()
+    log = short(start=96, stop=112)
+    run = FIT.backtest(dr.from_do_mpc(mpc), log, x0=[0.5])["controller"]
+
+    mpc.set_initial_guess()
+    for step, row in enumerate(log.index.get_indexer(run.step_times)):
+        for ahead in range(4):
+            template["_tvp", ahead, "forecast"] = log["forecast"].iloc[min(row + ahead, len(log) - 1)]
+        assert run.inputs[0, step] == pytest.approx(mpc.make_step(run.states[0, step, :1]).ravel(), abs=1e-6)
 
 
 def test_an_adaptive_baseline_keeps_its_account_over_a_gap():
