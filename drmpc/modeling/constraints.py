@@ -141,12 +141,10 @@ def _compared(argument: str, returned: object) -> _Sides:
     if isinstance(returned, bool | np.bool_):
         raise ValueError(f"{argument} is always {returned}: it must compare quantities of v")
     entries = ca.vertsplit(column(argument, returned))
-    void = [index for index, entry in enumerate(entries) if entry.is_one()]
-    if void:  # CasADi has already put 1 in place of the comparison.
-        which = argument if len(void) == len(entries) else f"entry {void[0]} of {argument}"
+    if entries and all(entry.is_one() for entry in entries):
         raise ValueError(
-            f"{which} always holds, as x**2 >= 0 does, so it has no margin and no risk. "
-            "Check its sign, leave it out, or give the limits as Constraint(function, lower=, upper=)"
+            f"{argument} always holds, as x**2 >= 0 does, so it has no margin and no risk. "
+            "Check its sign, or leave it out"
         )
     if entries and all(entry.is_op(ca.OP_AND) for entry in entries):
         entries = [ca.SX(entry.dep(side)) for side in (0, 1) for entry in entries]
@@ -183,6 +181,8 @@ def _is_inequality(entry: ca.SX) -> bool:
 def _comparison(argument: str, entry: ca.SX) -> _Inequality:
     if _is_inequality(entry):
         return _Inequality(ca.SX(entry.dep(0)), ca.SX(entry.dep(1)))
+    if entry.is_one():  # CasADi has already seen that this entry always holds.
+        return _Inequality(ca.SX(0), ca.SX(np.inf))
     if entry.is_op(ca.OP_EQ):
         raise ValueError(f"{argument} is an equality, which uncertainty would always break; give it a band")
     if entry.is_zero():

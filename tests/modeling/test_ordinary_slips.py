@@ -24,8 +24,12 @@ WEATHER = pd.DataFrame({"wind[1]": [3.0, 4.0], "rain": [5.0, 6.0], "wind[0]": [1
 def test_a_constraint_that_always_holds_is_named():
     with pytest.raises(ValueError, match=r"constraints\['void'\] always holds"):
         dr.ControlProblem(WINDY, 2, constraints={"void": lambda v: -(v.x**2) <= 0})
-    with pytest.raises(ValueError, match=r"entry 1 of constraints\['both'\] always holds"):
-        dr.ControlProblem(WINDY, 2, constraints={"both": lambda v: ca.vertcat(v.x, -(v.x**2)) <= [1, 0]})
+
+
+def test_a_zero_row_of_a_polytope_is_left_out_and_the_others_keep_their_numbers():
+    faces = ca.DM([1, 0, -1])
+    problem = dr.ControlProblem(WINDY, 2, constraints={"box": lambda v: faces @ v.x <= [1, 2, 3]})
+    assert problem.rows == ("box[0]", "box[2]")
 
 
 @pytest.mark.parametrize(
