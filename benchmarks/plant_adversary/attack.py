@@ -5,14 +5,17 @@ import traceback
 
 import numpy as np
 
+from benchmarks.plant_adversary.accounts import attack_adaptive
 from benchmarks.plant_adversary.cases import make_case
 from benchmarks.plant_adversary.figures import Outcome
 from benchmarks.plant_adversary.loops import attack_loop, attack_study, attack_tube
-from benchmarks.plant_adversary.plans import attack_episodes, attack_plan
+from benchmarks.plant_adversary.plans import attack_audit, attack_episodes, attack_plan
 
 CHECKS = {
     "plan": attack_plan,
     "episodes": attack_episodes,
+    "audit": attack_audit,
+    "adaptive": attack_adaptive,
     "loop": attack_loop,
     "study": attack_study,
     "tube": attack_tube,

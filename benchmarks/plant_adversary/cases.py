@@ -29,6 +29,9 @@ ANYTHING = {
     "scope": ("default", "default", "first_step"),
     "tighten": ("yes", "yes", "no"),
     "limits": ("state", "state and input"),
+    "samples": ("given",),
+    "risk": ("each step",),
+    "moves": ("free",),
 }
 # One thing at a time: what a recipe does not name is as plain as can be.
 PLAIN = ANYTHING | {
@@ -87,14 +90,47 @@ RECIPES = {
     "state space": PLAIN
     | {"set": ("MMD",), "space": ("state",), "scope": ("first_step",), "tighten": ("no",)},
 }
-if not FIRST_RELEASE:
-    RECIPES["shift set"] = ANYTHING | {
+EITHER_SAMPLES = {"samples": ("given", "default")}
+EITHER_RISK = {"risk": ("each step", "each step", "joint")}
+# A feature of the plant or the policy, beside each way to get a figure.
+SEAMS = PLAIN | EITHER_SAMPLES | EITHER_RISK
+SEAMS |= {
+    "check": ("plan", "plan", "plan", "loop", "study"),
+    "policy": ("nominal", "shared", "feedback"),
+    "set": (*ALL_SETS, "shifts"),
+}
+LATER_RECIPES = {
+    "shift set": ANYTHING
+    | EITHER_SAMPLES
+    | {
         "plant": tuple(plant for plant in ORDINARY if plant != "DAE"),
         "source": (*INDEPENDENT, "constant", "state error", "flat records"),
         "policy": ("nominal", "shared", "feedback", "recourse"),
         "set": ("shifts",),
         "space": ("default",),
-    }
+    },
+    "calibration": ANYTHING
+    | {"plant": (*FIRST_ORDER, *DELAYED, "cart", "oscillator"), "samples": ("default",)},
+    "calibrating rows": PLAIN
+    | {
+        "plant": ("memoryless", "lag", "cart", "oscillator"),
+        "source": ("flat records", "trajectories", "few records"),
+        "wrapper": ("none", "pass-through", "inputs only", "nested", "applied"),
+        "tighten": ("yes",),
+        "samples": ("default",),
+    },
+    "more samples": ANYTHING
+    | {"plant": ("saturating", "saturating", "pendulum"), "source": INDEPENDENT, "samples": ("default",)},
+    "joint risk": ANYTHING | EITHER_SAMPLES | {"plant": (*DISCRETE, "cart"), "risk": ("joint",)},
+    "delay": SEAMS | {"plant": ("delay=",), "limits": ("state", "state and input")},
+    "blocks": SEAMS | {"plant": (*FIRST_ORDER, "degree 2"), "moves": ("blocks",)},
+    "Riccati gains": SEAMS | {"plant": ("lag", "degree 2", "delay=", "saturating"), "policy": ("riccati",)},
+    "integer inputs": SEAMS | {"plant": ("integer input",)},
+    "adaptive": PLAIN | {"check": ("adaptive",), "plant": (*FIRST_ORDER, "delay="), "policy": ("nominal",)},
+    "stopping audit": RECIPES["episodes"] | EITHER_RISK | {"check": ("audit",)},
+}
+if not FIRST_RELEASE:
+    RECIPES |= LATER_RECIPES
 # The widest recipe takes every third turn.
 TURNS = (*RECIPES, *["anything"] * (len(RECIPES) // 2 - 1))
 
@@ -109,7 +145,7 @@ class Case:
     horizon: int
     clock: int  # The step at which the plan is made.
     max_risk: float
-    samples: int
+    samples: int  # drmpc is given them unless it is to choose.
     forecast: np.ndarray  # The known part of the disturbance, by step.
     cap: float | None  # The limit on u + x / 2, with x in units of its own limit.
     seed: int
@@ -121,6 +157,11 @@ class Case:
             return FIRST_RELEASE
         doubtful_records = self.source.kind in (*DEPENDENT, "few records")
         return doubtful_records or "drawn name" in self.labels["forecast"] or self.labels["policy"] == "tube"
+
+    @property
+    def allowed(self):
+        """The argument that asks for `max_risk`, at each step or of any violation."""
+        return {"max_joint_risk" if self.labels["risk"] == "joint" else "max_risk": self.max_risk}
 
     @property
     def reaches(self):

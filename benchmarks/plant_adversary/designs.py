@@ -10,6 +10,7 @@ from benchmarks.plant_adversary.sources import MATRICES
 
 INPUT_WEIGHT = 1e-3
 TUBE_STEPS = 6
+BLOCKS = ([1, 2], [2, 1], [3])
 
 
 def forecast_name(case):
@@ -29,7 +30,7 @@ def make_model(plant):
         names["algebraic"] = {"flow": 0.5}
     if plant.dt:
         return dr.Model.continuous(equations, dt=plant.dt, **names, **plant.options)
-    return dr.Model.discrete(equations, **names)
+    return dr.Model.discrete(equations, **names, **plant.options)
 
 
 def tracking_cost(plant, x):
@@ -43,6 +44,8 @@ def make_problem(case):
         options["constraints"] = {"cap": lambda v: v.u + v.x / plant.limit / 2 <= case.cap}
     if case.labels["forecast"].startswith("profile"):
         options["profiles"] = {forecast_name(case): case.forecast}
+    if case.labels["moves"] == "blocks":
+        options["blocks"] = BLOCKS[case.seed % len(BLOCKS)]
     return dr.ControlProblem(
         make_model(plant),
         case.horizon,
@@ -135,7 +138,8 @@ def make_policy(case, uncertainty):
     if policy == "from_policy":
         return dr.from_policy(proportional(case.plant), problem, batched=True)
     scenarios = 80 if case.source.kind == "few records" else 3 + case.seed % 10
-    return dr.ScenarioMPC(problem, uncertainty, scenarios=scenarios, policy=policy, seed=case.seed)
+    options = {"policy": "feedback", "gain": "riccati"} if policy == "riccati" else {"policy": policy}
+    return dr.ScenarioMPC(problem, uncertainty, scenarios=scenarios, seed=case.seed, **options)
 
 
 def make_uncertainty(case):
@@ -146,13 +150,9 @@ def make_uncertainty(case):
 
 def make_controller(case, uncertainty):
     labels = case.labels
-    asked = {
-        "ambiguity": case.ball.build(),
-        "max_risk": case.max_risk,
-        "samples": case.samples,
-        "confidence": CONFIDENCE,
-        "seed": case.seed,
-    }
+    asked = case.allowed | {"ambiguity": case.ball.build(), "confidence": CONFIDENCE, "seed": case.seed}
+    if labels["samples"] == "given":
+        asked["samples"] = case.samples
     if labels["policy"] == "tube":
         return dr.TubeMPC(make_problem(case), uncertainty, steps=TUBE_STEPS, **asked)
     controller = make_policy(case, uncertainty)
@@ -179,5 +179,5 @@ def plan_at_clock(case, controller):
         if case.labels["forecast"].startswith("argument"):
             parameters = {forecast_name(case): case.forecast[time:]}
         previous = plan and (applied_plan(plan) or plan)
-        plan = controller.plan(case.plant.x0, previous=previous, parameters=parameters)
+        plan = controller.plan(case.plant.told(case.plant.x0), previous=previous, parameters=parameters)
     return plan

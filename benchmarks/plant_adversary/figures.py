@@ -9,6 +9,9 @@ from benchmarks.plant_adversary import claims
 from benchmarks.plant_adversary.shifts import Adversary
 from benchmarks.plant_adversary.truth import DOUBTS
 
+# `certificate.samples` may count far more than these, on which `joint` and `between` rest.
+LATER_SAMPLES = 5000
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -75,7 +78,7 @@ def check_certificate(certificate, future, rng, shown=None):
     adversary = attack_for(certificate, future, rng)
 
     def figure(kind, place, stated, truth):
-        return Figure.judged(kind, place, stated, truth, certificate.samples)
+        return Figure.judged(kind, place, stated, truth, min(certificate.samples, LATER_SAMPLES))
 
     truths = {}
     for row, steps in certificate.steps.items():
@@ -84,7 +87,12 @@ def check_certificate(certificate, future, rng, shown=None):
         ):
             truths[row, int(step)] = adversary.truth([(row, int(step))], bandwidth)
             yield figure("risk", f"{row} at step {step}", risk, truths[row, int(step)])
-    yield figure("joint", "all steps", certificate.joint, adversary.truth(list(truths)))
+    has_joint_limit = case.labels["risk"] == "joint"
+    joined = list(case.reaches.items() if has_joint_limit and certificate.scope == "first_step" else truths)
+    joint = adversary.truth(joined)
+    yield figure("joint", "all steps", certificate.joint, joint)
+    if has_joint_limit and certificate.holds:
+        yield figure("holds jointly", "its judged steps", case.max_risk, joint)
 
     for key in case.reaches.items():
         if key not in truths:

@@ -47,7 +47,7 @@ def run_loop(case, controller, disturbances, kick=0.0):
     plans = []
     margins = []
     for time, d in enumerate(disturbances):
-        first = controller.plan(x, previous=previous)
+        first = controller.plan(plant.told(x), previous=previous)
         plan = applied_plan(first)
         previous = plan or first
         if plan:
@@ -129,13 +129,20 @@ def given_the_past(case, states, inputs):
     return replace(case, source=replace(source, offset=mean, constant=np.sqrt(variance)))
 
 
+def whole_state(plant, state, inputs):
+    """With the last of the earlier `inputs`, (step, 1), that are still in transit."""
+    commands = np.concatenate([np.zeros(plant.delay), inputs[:, 0]])
+    return np.concatenate([state, commands[len(commands) - plant.delay :]])
+
+
 def attack_study(case, rng, outcome):
     """The study supplies states and inputs only. What follows from each pair is our own."""
     reach = case.plant.reach
     uncertainty = designs.make_uncertainty(case)
     controller = designs.make_controller(case, uncertainty)
     size = {"steps": STUDY_STEPS, "episodes": STUDY_EPISODES}
-    runs = dr.simulate(controller, uncertainty, x0=case.plant.x0, seed=case.seed, **size)["controller"]
+    x0 = case.plant.told(case.plant.x0)
+    runs = dr.simulate(controller, uncertainty, x0=x0, seed=case.seed, **size)["controller"]
     certified = runs.certified_risk("x_upper")
     for episode, time in np.ndindex(STUDY_EPISODES, STUDY_STEPS - reach + 1):
         stated = certified[episode, study_index(time, reach)]
@@ -144,9 +151,8 @@ def attack_study(case, rng, outcome):
         states = runs.states[episode, : time + 1]
         now = given_the_past(case, states, runs.inputs[episode, :time])
         u = runs.inputs[episode, time, 0]
-        adversary = Adversary(
-            Future(now, states[-1], lambda *_, u=u: u, reach), case.ball, rng, STUDY_SAMPLES
-        )
+        x = whole_state(case.plant, states[-1], runs.inputs[episode, :time])
+        adversary = Adversary(Future(now, x, lambda *_, u=u: u, reach), case.ball, rng, STUDY_SAMPLES)
         adversary.aim_at(("x_upper", reach))
         truth = adversary.truth([("x_upper", reach)])
         place = f"episode {episode}, input {time}"

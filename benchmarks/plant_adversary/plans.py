@@ -11,6 +11,8 @@ from benchmarks.plant_adversary.figures import check_certificate
 from benchmarks.plant_adversary.truth import Future, planned_law
 
 EPISODES = 300
+ASKED_OVER_TRUE = (0.85, 1.6)
+AUDITED_RISKS = (0.03, 0.9)  # Smaller ones take many episodes.
 
 
 def proportional_law(case):
@@ -67,16 +69,49 @@ def attack_plan(case, rng, outcome):
         check_plan(case, plan, case.plant.x0, rng, outcome)
 
 
+def start_near_limit(plant):
+    x0 = plant.x0.copy()
+    x0[0] = plant.limit * (1 - 2 * plant.noise)
+    return x0
+
+
+def check_closed_loop(case, certificate, rng, outcome):
+    """Theorem 4: against the same law on our own plant. The set sits on each margin."""
+    on_margins = replace(case, ball=replace(case.ball, space="margin"))
+    future = future_of(on_margins, certificate, start_near_limit(case.plant), proportional_law(case))
+    outcome.figures.extend(check_certificate(certificate, future, rng))
+
+
 def attack_episodes(case, rng, outcome):
-    """Theorem 4: `simulation.certify` against the same law on our own plant. The set sits on each margin."""
     uncertainty = designs.make_uncertainty(case)
-    x0 = case.plant.x0.copy()
-    x0[0] = case.plant.limit * (1 - 2 * case.plant.noise)
+    x0 = start_near_limit(case.plant)
     policy = designs.make_policy(case, uncertainty)
     study = dr.simulate(policy, uncertainty, x0=x0, steps=case.horizon, episodes=EPISODES, seed=case.seed)
     certificate = study["controller"].certify(
         case.ball.build(), max_risk=case.max_risk, confidence=CONFIDENCE
     )
-    on_margins = replace(case, ball=replace(case.ball, space="margin"))
-    future = future_of(on_margins, certificate, x0, proportional_law(case))
-    outcome.figures.extend(check_certificate(certificate, future, rng))
+    check_closed_loop(case, certificate, rng, outcome)
+
+
+def attack_audit(case, rng, outcome):
+    """An audit that stops by itself. It is asked for about the true risk, where each look is a chance to err."""
+    x0 = start_near_limit(case.plant)
+    future = Future(case, x0, proportional_law(case), case.horizon)
+    margins = future.margins(rng.standard_normal((case.horizon + 2, case.plant.samples)))
+    violated = np.array([margins["x_upper", step + 1] > 0 for step in range(case.horizon)])
+    risk = violated.any(axis=0).mean() if case.labels["risk"] == "joint" else violated.mean(axis=1).max()
+    case = replace(case, max_risk=float(np.clip(risk * rng.uniform(*ASKED_OVER_TRUE), *AUDITED_RISKS)))
+
+    uncertainty = designs.make_uncertainty(case)
+    audit = dr.audit(
+        designs.make_policy(case, uncertainty),
+        uncertainty,
+        x0=x0,
+        steps=case.horizon,
+        ambiguity=case.ball.build(),
+        confidence=CONFIDENCE,
+        propose=False,
+        seed=case.seed,
+        **case.allowed,
+    )
+    check_closed_loop(case, audit.certificate, rng, outcome)

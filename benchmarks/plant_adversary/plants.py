@@ -34,10 +34,15 @@ class Plant:
     linear: bool = False
     residual: Callable | None = None  # Of the algebraic variable, which `equations` then takes last.
     options: dict = field(default_factory=dict)
+    delay: int = 0  # So many of its last states are inputs in transit, which drmpc keeps by itself.
 
     @property
     def states(self):
-        return list(NAMES[: len(self.x0)])
+        return list(NAMES[: len(self.x0) - self.delay])
+
+    def told(self, x):
+        """What drmpc is given of the state."""
+        return x[: len(self.states)]
 
 
 def linear(A, B, E, x0, dt=None, **fields):
@@ -81,6 +86,23 @@ def dead_time(rng):
     first, *_, last = np.eye(size)
     A = np.diag(pole * first) + np.eye(size, k=1)
     return linear(A, last, first, 0.6 * first, noise=0.02, reach=int(size), steady_input=1 - pole)
+
+
+def declared_delay(rng):
+    """The plant with dead time, which drmpc is told of by `delay=`."""
+    plant = dead_time(rng)
+    delay = plant.reach - 1
+
+    def equations(x, u, d):
+        return [(1 - plant.steady_input) * x[0] + u + d]
+
+    return replace(plant, equations=equations, delay=delay, options={"delay": {"u": delay}})
+
+
+def whole_input(rng):
+    """One unit of its input moves it by about three standard deviations."""
+    x0 = [rng.uniform(0.3, 0.8)]
+    return linear([[rng.uniform(0.7, 0.95)]], [0.25], [1], x0, noise=0.08, options={"integer": ["u"]})
 
 
 def badly_scaled(rng):
@@ -224,6 +246,8 @@ PLANTS = {
     "degree 2": lambda rng: chain(rng, 2),
     "degree 3": lambda rng: chain(rng, 3),
     "dead time": dead_time,
+    "delay=": declared_delay,
+    "integer input": whole_input,
     "saturating": saturating,
     "cart": cart,
     "stiff": stiff,

@@ -30,7 +30,8 @@ def planned_law(policy):
         u = policy.inputs[min(step, len(policy.inputs) - 1), 0]
         if policy.gain is None or step == 0:
             return u
-        return u + policy.gain[0] @ (x - policy.reference[step][:, None])
+        gain = policy.gain[step] if policy.gain.ndim == 3 else policy.gain
+        return u + gain[0] @ (x - policy.reference[step][:, None])
 
     return law
 
