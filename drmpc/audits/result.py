@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 FORMAT = "drmpc-audit"
 VERSION = 1
 _OUTCOMES = ("holds", "undecided", "fails")  # From the best to the worst
-_WHOLES = {"episodes": "an episode", "states": "the weakest plan", "log": "a run"}
 _SHOWN_PLACES = 5
 _START_COLUMN = "x0: "  # Before a state's name in the tables
 
@@ -117,9 +116,20 @@ class Audit:
         if certificate.max_joint_risk is None:
             return []
         return [
-            f"The risk of any violation in {_WHOLES[self.kind]} is at most {percent(certificate.joint)}, and "
+            f"The risk of any violation {self._span(certificate)} is at most {percent(certificate.joint)}, and "
             f"{percent(certificate.max_joint_risk)} is allowed."
         ]
+
+    def _span(self, certificate: Certificate) -> str:
+        """The steps that the joint risk covers. That of a longer stretch can be far higher."""
+        if self.kind == "episodes":
+            return "in an episode"
+        if self.kind == "log":
+            window = self.settings["window"]
+            return "in a run" if window is None else f"in a window of {window:,} steps"
+        if certificate.scope == "first_step":
+            return "at the first step that the weakest plan's input can move"
+        return "in the weakest plan"
 
     def _weakness(self, certificate: Certificate) -> str:
         spot = weak_spot(certificate)

@@ -138,4 +138,5 @@ class Account(Mapping[str, RowAccount]):
             counts = (row.steps, row.violations, int(row.bound()), row.apart, row.misses)
             figures = (*(f"{count:,}" for count in counts), f"{row.debt:.1f}", f"{row.backoff:.4g}")
             lines.append([name, percent(row.max_risk), *figures])
-        return "\n".join(columns(lines, labels=1))
+        gaps = [f"Skipped steps, which are in no count: {self.skipped:,}."] if self.skipped else []
+        return "\n".join([*columns(lines, labels=1), *gaps])

@@ -54,6 +54,9 @@ def test_single_plans_are_judged_as_a_whole_too():
     asked = {"x0": [0], "ambiguity": NO_SHIFT, "max_risk": 0.05}
     assert dr.audit(policy, NOISE, **asked).holds
     assert dr.audit(policy, NOISE, max_joint_risk=0.05, **asked).outcome == "fails"
+    first_step = dr.audit(policy, NOISE, max_joint_risk=0.05, scope="first_step", **asked)
+    assert first_step.holds
+    assert "any violation at the first step" in first_step.verdict
 
 
 def test_proposed_back_offs_meet_a_joint_risk():

@@ -50,6 +50,7 @@ def test_in_a_gap_the_held_input_goes_through_the_dead_time(whole):
     plan = controller.plan([0.0], previous=previous)
     assert (plan.step, list(plan.in_transit)) == (42, [held, 7.0])
     assert plan.account["x_upper"].pending[:2] == (None, None)
+    assert repr(plan.account).endswith("Skipped steps, which are in no count: 2.")
 
 
 def edited(text, *path, to):

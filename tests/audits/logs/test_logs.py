@@ -249,7 +249,9 @@ def test_the_joint_risk_is_that_of_a_whole_run_or_window(window):
     violating = (T > 140).any(axis=1).mean()
     options = {"confidence": None, "window": window}
     for allowed, holds in ((violating + 0.01, True), (violating - 0.01, False)):
-        assert dr.certify_log(log, LIMIT, dr.KLBall(0), max_joint_risk=allowed, **options).holds == holds
+        found = dr.certify_log(log, LIMIT, dr.KLBall(0), max_joint_risk=allowed, **options)
+        assert found.holds == holds
+        assert ("any violation in a run" if window is None else "in a window of 4 steps") in found.verdict
     with pytest.raises((TypeError, ValueError), match="max_risk"):
         dr.certify_log(log, LIMIT, BALL, **options)
 
