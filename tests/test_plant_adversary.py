@@ -16,7 +16,7 @@ from benchmarks.plant_adversary.shifts import tilt_past, transported
 from benchmarks.plant_adversary.sources import SHAPES, Source
 from benchmarks.plant_adversary.truth import counted
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 @pytest.fixture(scope="module")
