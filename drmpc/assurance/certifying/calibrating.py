@@ -1,5 +1,6 @@
 """Draws a calibration, and proves its bounds."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import itemgetter
@@ -34,8 +35,9 @@ from drmpc.risk.statistics.bounds import binomial_bound
 
 _PROBES = 1_000  # Samples that show whether the reference plan has finite margins with a spread
 _ANCHORS = 4  # One gives the offsets. The others show the round-off in them.
-# Of every state and input in the reference plan. The second is for equations that have no value at 0.
+# Of every state and input in the reference plan. The second is for equations with a pole at 0.
 _REFERENCE_LEVELS = (0.0, 1.0)
+_RESOLUTION = 1e-5  # Of an entry's spread: the most that one rounding of its reference margin may be
 _BAND_SAMPLES = 20_000
 _BAND_VALUES = 2_000_000  # Of all entries together
 # Parts of δ
@@ -122,9 +124,10 @@ def calibrate(subject: Subject, ambiguity: AmbiguitySet) -> Calibration | None:
 
     batches = _batches(subject, steps, size)
     probe = next(batches)
-    reference, probed = _reference(subject, probe)
-    if not np.isfinite(probed.rollout.margins).all():
+    found = _reference(subject, probe)
+    if found is None:
         return None
+    reference, probed = found
     tables: Iterable[MarginTable] = [probed.entries]
     if not is_recorded:
         tables = (subject.replayer.observe(reference, batch).entries for batch in batches)
@@ -195,14 +198,16 @@ def _batches(subject: Subject, steps: int, size: int) -> Iterator[SampleSet]:
     if holdout.uncertainty.row_counts:
         yield holdout.certifying(subject.column, steps)
         return
-    yield holdout.calibrating(steps, _PROBES, 0)
+    # A gain may follow from back-offs that another calibration set, so each has samples of its own.
+    key = [] if subject.gain is None else [zlib.crc32(subject.gain.tobytes())]
+    yield holdout.calibrating(steps, _PROBES, [*key, 0])
     chunk = subject.replayer.sizes.chunk * subject.replayer.problem.horizon // steps
     for number, start in enumerate(range(0, size, chunk), start=1):
-        yield holdout.calibrating(steps, min(chunk, size - start), number)
+        yield holdout.calibrating(steps, min(chunk, size - start), [*key, number])
 
 
-def _reference(subject: Subject, probe: SampleSet) -> tuple[Plan, Observation]:
-    """A plan that is the same whichever is certified first, so that the cache changes no result."""
+def _reference(subject: Subject, probe: SampleSet) -> tuple[Plan, Observation] | None:
+    """A plan that shows g. It is the same whichever is certified first, so that the cache changes no result."""
     problem = subject.replayer.problem
     model = problem.model
     known = np.tile(model.nominal, (problem.horizon + 1, 1)) if subject.known is None else subject.known
@@ -214,9 +219,20 @@ def _reference(subject: Subject, probe: SampleSet) -> tuple[Plan, Observation]:
         )
         plan = replace(plan, policy=Policy(inputs, subject.gain, states))
         observation = subject.replayer.observe(plan, probe)
-        if np.isfinite(observation.rollout.margins).all():
-            break
-    return plan, observation
+        if _shows_draws(subject, observation.rollout.margins):
+            return plan, observation
+    return None
+
+
+def _shows_draws(subject: Subject, margins: Array) -> bool:
+    """Whether a reference plan's `margins`, (row, step, sample), are small enough for f not to round g away."""
+    if not np.isfinite(margins).all():
+        return False
+    is_calibrated = subject.flags[:, : margins.shape[1]] & (DRAWS | MIXED) == DRAWS
+    rounding = np.spacing(np.abs(margins).max(axis=2))
+    is_resolved = rounding <= _RESOLUTION * (margins - margins[:, :, :1]).std(axis=2)
+    is_resolved |= is_negligible(rounding, subject.replayer.problem.tolerances[:, None])
+    return bool(is_resolved[is_calibrated].all())
 
 
 def _entries(chosen: Mask, rows: Indices, steps: int) -> Entries:

@@ -66,7 +66,7 @@ class Calibrator:
         if not self._is_possible or plan.state_error is not None or plan.problem is not certifier.problem:
             return None
         data = plan.planning_data + (() if other is None else other.planning_data)
-        are_rows_spent = self._is_recorded and certifier.rests_on_all_rows(data)
+        are_rows_spent = self._is_recorded and (certifier.rests_on_all_rows(data) or _took_all_rows(other))
         if self._is_recorded and not (may_use_rows or are_rows_spent):
             return None
         coverage = certifier.coverage(plan)
@@ -129,6 +129,13 @@ class Calibrator:
         )
 
 
+def _took_all_rows(plan: Plan | None) -> bool:
+    """Whether it did so of any record. If that has grown since, the new rows alone would be too few to sample."""
+    return (
+        plan is not None and plan.certificate is not None and isinstance(plan.certificate.evidence, _AllRows)
+    )
+
+
 def _gain(plan: Plan) -> Array | None:
     return None if plan.policy is None else plan.policy.gain
 
@@ -160,7 +167,7 @@ class _AllRows(Evidence):
 
     def between(self, peaks: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, risks: Array) -> Between:
         """The largest margin within a step is not additive, so the rows can only raise a suspicion."""
-        return Between(np.ones(len(chosen)), peaks.summary.violated[chosen])
+        return super().between(peaks, ambiguity, chosen, risks)._replace(risk=np.ones(len(chosen)))
 
     def joint(self, ambiguity: AmbiguitySet, chosen: Indices, risks: Array) -> float:
         return min(float(risks.sum()), 1.0)

@@ -108,9 +108,9 @@ class Holdout:
             return self._lasting(self._rows.certifying, _CERTIFYING_STREAM, clock, steps)
         return self._draw({}, [_CERTIFYING_STREAM, clock, *key], clock, steps, count)
 
-    def calibrating(self, steps: int, count: int, chunk: int) -> SampleSet:
-        """One chunk of a calibration, where nothing is recorded."""
-        return self._draw({}, [_CALIBRATING_STREAM, chunk], 0, steps, count)
+    def calibrating(self, steps: int, count: int, key: Sequence[int]) -> SampleSet:
+        """One chunk of a calibration, where nothing is recorded. It is new for each `key`."""
+        return self._draw({}, [_CALIBRATING_STREAM, *key], 0, steps, count)
 
     def _lasting(
         self, free: Mapping[str, Indices], stream: int, clock: int, steps: int, count: int | None = None

@@ -33,7 +33,8 @@ class Certificate:
     Attributes:
         holds: Whether every judged risk is at most what is allowed, and `joint` too if it has a limit.
         risk: The proven bounds.
-        empirical: The share of samples that violate.
+        empirical: The share of samples that violate. Of a calibration only up to 20,000 count here and in
+            `overshoot`. Where those show more than all of them have proven, it is the `risk`.
         overshoot: The largest sampled margin: 0 if none violates, and infinite if a run diverged.
         bandwidth: That of the set's kernel; NaN where the set has no single one.
         steps: The steps at which each constraint is imposed.

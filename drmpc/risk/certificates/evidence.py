@@ -108,7 +108,8 @@ class Evidence(ABC):
     def between(self, peaks: MarginTable, ambiguity: AmbiguitySet, chosen: Indices, risks: Array) -> Between:
         """From the `peaks` within each step of the `chosen` entries, whose own bounds are `risks`."""
         bounds = Figures.of(peaks, ambiguity, chosen, self.delta).risk
-        return Between(bounds, bounds - np.maximum(self.risks(ambiguity, chosen) - risks, 0))
+        at_instants = Figures.of(self.table(), ambiguity, chosen, self.delta).risk
+        return Between(bounds, bounds - np.maximum(at_instants - risks, 0))
 
     def largest(self, ambiguity: AmbiguitySet, chosen: Indices) -> tuple[MarginTable, AmbiguitySet] | None:
         """The largest margin of the uncertain ones of the `chosen` entries, and its set; None for fewer than two."""

@@ -108,14 +108,17 @@ def test_recorded_rows_are_not_split_and_what_needs_others_is_refused_by_name():
         dr.audit(safe, rows, x0=[0.0], steps=2, ambiguity=POINT, max_risk=0.05, progress=False)
 
 
-def test_recorded_rows_still_show_a_violation_between_the_instants():
-    """A ball is thrown to a height of 0.5, and is back at the end of the step."""
+@pytest.mark.parametrize(("ceiling", "ambiguity"), [(0.3, POINT), (0.507, dr.TotalVariationBall(0.04))])
+def test_recorded_rows_still_show_a_violation_between_the_instants(ceiling, ambiguity):
+    """A ball is thrown to a height of 0.5, and is back at the end of the step. 3% pass 0.507, and 7% with outliers."""
     model = dr.Model.linear(
         [[0, 1], [0, 0]], [0, 1], [0, 1], continuous=True, dt=2, states=["height", "speed"]
     )
-    thrown = dr.ControlProblem(model, 1, state_bounds={"height": (None, 0.3)}, input_bounds={"u": (-1, -1)})
+    thrown = dr.ControlProblem(
+        model, 1, state_bounds={"height": (None, ceiling)}, input_bounds={"u": (-1, -1)}
+    )
     rows = dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, 0.01, 500)})
-    plan = certified(dr.ScenarioMPC(thrown), rows, ambiguity=POINT).plan([0.0, 1.0])
+    plan = certified(dr.ScenarioMPC(thrown), rows, ambiguity=ambiguity).plan([0.0, 1.0])
     assert (plan.verdict, plan.certificate.samples) == ("met", 500)
     assert plan.certificate.between["height_upper"][0] == 1
     assert "between the sampling instants" in plan.verdict.reason
@@ -131,6 +134,38 @@ def test_a_run_on_all_rows_follows_a_parameter_that_begins_to_scale_the_noise():
     assert 1 - rough.u[0] == pytest.approx(3 * (1 - first.u[0]), rel=1e-3)
     assert safe.certify(rough).holds
     assert safe.plan([0.0], previous=rough).u == pytest.approx(first.u, abs=1e-3)
+
+
+def test_a_run_on_all_rows_goes_on_when_more_are_recorded():
+    values = np.random.default_rng(0).normal(0, SPREAD, 510)
+    safe = certified(
+        dr.ScenarioMPC(problem(1)), dr.Uncertainty(per_step={"w": values[:500]}), ambiguity=POINT
+    )
+    later = safe.replace(uncertainty=dr.Uncertainty(per_step={"w": values}))
+    plan = later.plan([0.0], previous=safe.plan([0.0]))
+    assert (plan.verdict, plan.certificate.samples) == ("met", 510)
+
+
+@pytest.mark.parametrize("barrier", [lambda x: 1 / (x**2 + 1e-18), lambda x: ca.exp(200 * (x - 0.5) ** 2)])
+@pytest.mark.parametrize("is_rare", [True, False])
+def test_noise_is_not_lost_in_the_round_off_of_a_term_that_is_huge_at_other_states(barrier, is_rare):
+    rng = np.random.default_rng(0)
+    values = 0.2 * (rng.random(2000) < 0.1) if is_rare else rng.normal(0, SPREAD, 2000)
+    steep = plant(lambda v: v.u + barrier(v.x) + v.w, horizon=1, terminal_cost=lambda v: (v.x - 2) ** 2)
+    plan = certified(dr.ScenarioMPC(steep), dr.Uncertainty(per_step={"w": values}), ambiguity=POINT).plan(
+        [0.5]
+    )
+    assert plan.verdict == "met"
+    assert np.mean(plan.u[0] + float(barrier(0.5)) + values > 1 + 1e-8) <= 0.05
+
+
+def test_each_gain_is_calibrated_on_samples_of_its_own():
+    """A gain may follow from back-offs that an earlier calibration set. The first step does not depend on it."""
+    safe = certified(dr.ScenarioMPC(problem(2, reach=np.inf)), ambiguity=POINT, tighten=False)
+    plan = dr.Plan.create(safe.problem, [0.8], np.zeros(2))
+    policies = (dr.Policy(plan.inputs, np.array([[gain]]), np.zeros((2, 1))) for gain in (-0.5, -1.0))
+    first, second = (safe.certify(replace(plan, policy=policy)).overshoot["wall"][0] for policy in policies)
+    assert first != second
 
 
 def test_rows_are_split_unless_they_calibrate_every_entry():
