@@ -75,6 +75,10 @@ def plot_fan(study: StudyData, name: str, quantity: str, axes: "Axes | None" = N
         bands = [("range", low, high, 0.35)]
         middle_label = "mean"
         middle = means_from(starts, values)
+    elif simulation.episodes == 1:
+        bands = []
+        middle_label = "the run"
+        middle = values[0]
     else:
         inner_low, middle, inner_high = np.nanquantile(values[:, starts], [0.05, 0.5, 0.95], axis=0)
         bands = [("all episodes", low, high, 0.15), ("middle 90%", inner_low, inner_high, 0.35)]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _LONG_GAP = 0.01  # Of the whole span. A shorter one is hardly seen.
 _SKIPS_A_STEP = 1.5  # In steps: between one and two, so that round-off decides nothing
+_DAYS = 2  # Their place among the formats of Matplotlib's dates
 _MOST_DATE_TICKS = 6  # More would touch on a narrow panel.
 
 
@@ -74,7 +75,11 @@ def times_on(axes: "Axes", simulation: Simulation) -> Array:
         times = dates.date2num(simulation.step_times.tz_localize(None))
         locator = dates.AutoDateLocator(minticks=2, maxticks=_MOST_DATE_TICKS)
         axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+        formatter = dates.ConciseDateFormatter(locator)
+        # The corner names only the last tick's month, so each day gets its own.
+        formatter.formats[_DAYS] = formatter.zero_formats[_DAYS] = "%d %b"
+        formatter.offset_formats[_DAYS] = "%Y"
+        axes.xaxis.set_major_formatter(formatter)
         axes.set_xlabel("")
     return np.append(times, times[-1] + _usual_step(times))
 
