@@ -15,13 +15,15 @@ from drmpc.risk.losses.losses import FunctionLoss
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet, Bracket
+from drmpc.risk.worst_case.levels import LevelSearch
 from drmpc.risk.worst_case.problem import WorstCaseProblem
 from drmpc.risk.worst_case.result import WorstCase
 
-_MOST_LEVELS = 40
+_MOST_LEVELS = 80
+_SHARE_OF_GAP = 0.1  # The search may add this share to the gap that the solves themselves leave open.
 # In standard deviations:
-_GAP = 1e-6  # What the search aims for,
-_MOST_INHERITED_GAP = 0.01  # besides what the solves themselves leave open, up to this.
+_LEAST_GAP = 1e-6  # It may always add this much,
+_MOST_GAP = 1e-3  # and never more than this.
 _NARROWEST = 1e-7  # Of the interval of levels
 
 
@@ -74,7 +76,7 @@ class _Trial(NamedTuple):
 
 
 def _search(problem: WorstCaseProblem, risk: float) -> Bracket:
-    """Bisect on the level, and mix the distributions on the two sides of the best one."""
+    """Search for the level, and mix the distributions on the two sides of the best one."""
     samples = problem.samples
     unit = samples.scales[0]
     fitted = problem.ambiguity.fit(samples)
@@ -90,24 +92,30 @@ def _search(problem: WorstCaseProblem, risk: float) -> Bracket:
     high = trial(samples.points.max())
     if high.upper == np.inf:
         return high.bracket
-    low = trial(samples.points.min() - unit)
-    upper = min(low.upper, high.upper)
-    latest = low
+    upper = high.upper
+    # Until a level under the best one has been tried, the samples stand for its worst case.
+    low = _Trial(samples.points.min() - unit, Bracket(np.inf, samples, fitted), np.inf, 0.0, 1.0)
     for _ in range(_MOST_LEVELS):
-        goal = _GAP * unit + min(2 * latest.gap, _MOST_INHERITED_GAP * unit)
-        width = high.level - low.level
-        if upper - _mixture(low, high, risk).cvar(risk) <= goal or width <= _NARROWEST * unit:
+        if high.mass_above <= risk:
             break
-        if high.mass_above > risk:  # The best level lies higher still.
-            latest = trial(high.level + 2 * width)
-            low = high
-            high = latest
+        higher = trial(high.level + 2 * (high.level - low.level))
+        low = high
+        high = higher
+        upper = min(upper, high.upper)
+
+    search = LevelSearch(samples.merged(), risk, low.level, high.level, high.mass_above)
+    for _ in range(_MOST_LEVELS):
+        nearest = min(low, high, key=lambda end: end.upper)
+        left_open = nearest.upper - nearest.gap - _mixture(low, high, risk).cvar(risk)
+        goal = np.clip(_SHARE_OF_GAP * nearest.gap, _LEAST_GAP * unit, _MOST_GAP * unit)
+        if left_open <= goal or search.is_within(_NARROWEST * unit):
+            break
+        latest = trial(search.propose(_NARROWEST * unit))
+        search.record(latest.level, latest.mass_above)
+        if latest.mass_above > risk:
+            low = latest
         else:
-            latest = trial((low.level + high.level) / 2)
-            if latest.mass_above > risk:
-                low = latest
-            else:
-                high = latest
+            high = latest
         upper = min(upper, latest.upper)
     return Bracket(upper, _mixture(low, high, risk), high.bracket.ambiguity, note=high.bracket.note)
 

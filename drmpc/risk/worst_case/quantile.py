@@ -13,19 +13,17 @@ from drmpc.risk.losses.samples import Samples
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import AmbiguitySet, Bracket
 from drmpc.risk.statistics.bounds import split
+from drmpc.risk.worst_case.levels import LevelSearch
 from drmpc.risk.worst_case.problem import WorstCaseProblem
 from drmpc.risk.worst_case.result import WorstCase
 
 _PRECISION = 1e-4  # Of a quantile, in standard deviations
 _ROUND_OFF = 1e-12  # A bound that equals the risk, as a sum of weights, must pass.
 _REACHES = (1, 8, 1e3, 1e6)  # In clearances past the largest outcome: where a level that passes is sought
-_MOST_BISECTIONS = 200
-_RETREATS = (
-    1e-3,
-    1e-2,
-    0.1,
-    1,
-)  # In standard deviations under the bound: where a worse distribution is sought
+_MOST_LEVELS = 400
+# Where a worse distribution is sought: in multiples of the expected gap under the bound
+_RETREATS = (1.2, 2.5, 6, 20, 100, 1e3, 1e4)
+_WORTH_A_SOLVE = 1.5  # A retreat is tried while the bracket is this many times as wide.
 
 # The levels of a test with confidence, in units from a first guess and from the top down. They are about 0.0125
 # apart near the guess, ever wider far from it, and five times as sparse from 1,000 units down to 7.
@@ -93,66 +91,68 @@ def worst_case_quantile(
 
 def _centred_quantile(problem: WorstCaseProblem, fitted: AmbiguitySet, risk: float) -> Bracket:
     """The worst quantile in the set around the samples."""
+    samples = problem.samples
     found: list[tuple[float, Bracket]] = []  # With the quantile that each attains
+    masses = [
+        (1.0, samples.points.min() - samples.scales[0])
+    ]  # What is attained above a level, and that level
 
     def bound(level: float) -> float:
-        bracket = fitted.solve(problem.samples, Violation.above(level, problem.box), problem.support)
+        bracket = fitted.solve(samples, Violation.above(level, problem.box), problem.support)
+        points, weights = bracket.distribution
         found.append((bracket.distribution.quantile(risk), bracket))
+        masses.append((float(weights @ (points[:, 0] > level)), level))
         return bracket.upper
 
     upper = _least_level(bound, problem, fitted, risk)
     if upper < np.inf:
         # Just under the bound, a distribution that is nearly the worst may not yet exceed the risk.
-        for retreat in problem.samples.scales[0] * np.array(_RETREATS):
-            if max(quantile for quantile, _ in found) < upper - 2 * retreat:
+        expected = np.interp(risk, *np.transpose(sorted(masses)))
+        gap = max(upper - expected, _PRECISION * samples.scales[0])
+        for retreat in gap * np.array(_RETREATS):
+            if max(quantile for quantile, _ in found) < upper - _WORTH_A_SOLVE * retreat:
                 bound(upper - retreat)
     lower, best = max(found, key=lambda pair: pair[0])
 
     # A quantile jumps with the last digit of a weight, so the proof is checked as a probability.
-    for points, weights in (best.distribution, problem.samples):
+    for points, weights in (best.distribution, samples):
         checked_upper(risk, float(weights @ (points[:, 0] > upper)), scale=1.0)
-    return replace(best, upper=max(upper, lower, problem.samples.quantile(risk)), witness=None)
+    return replace(best, upper=max(upper, lower, samples.quantile(risk)), witness=None)
 
 
 def _least_level(
     bound: Callable[[float], float], problem: WorstCaseProblem, ambiguity: AmbiguitySet, risk: float
 ) -> float:
-    """By bisection, a level at which `bound` has been seen to be at most `risk`."""
+    """A level at which `bound` has been seen to be at most `risk`, just above one at which it is not."""
     samples = problem.samples
     unit = samples.scales[0]
     if isinstance(problem.support, Box):
-        outcomes = np.unique(samples.points)
+        outcomes = samples.merged()
         end = problem.support.upper[0]
         precision = _PRECISION * unit
     else:
-        outcomes = np.unique(np.concatenate([samples.points, problem.support]))
-        end = outcomes[-1]
+        points = np.concatenate([samples.points, problem.support])
+        outcomes = Samples(points, np.append(samples.weights, np.zeros(len(problem.support)))).merged()
+        end = points.max()
         precision = np.inf  # Nothing lies between two outcomes.
 
-    def passes(level: float) -> bool:
-        return bound(level) <= risk * (1 + _ROUND_OFF)
-
+    allowed = risk * (1 + _ROUND_OFF)
     clearance = float(ambiguity.clearance(samples.spread, np.array([risk]))[0]) or unit
     for reach in _REACHES:
-        high = min(outcomes[-1] + reach * clearance, end)
-        if passes(high) or high == end:
+        high = min(outcomes.points.max() + reach * clearance, end)
+        mass = bound(high)
+        if mass <= allowed or high == end:
             break
     else:
         return np.inf
 
-    low = outcomes[0] - unit
-    for _ in range(_MOST_BISECTIONS):
-        between = outcomes[np.searchsorted(outcomes, low, "right") : np.searchsorted(outcomes, high)]
-        level = (low + high) / 2
-        if len(between):  # The bound can jump at an outcome, so those come first.
-            level = between[len(between) // 2]
-        elif high - low <= precision or not low < level < high:
+    search = LevelSearch(outcomes, allowed, outcomes.points.min() - unit, high, mass)
+    for _ in range(_MOST_LEVELS):
+        if search.is_within(precision):
             break
-        if passes(level):
-            high = level
-        else:
-            low = level
-    return float(high)
+        level = search.propose(precision)
+        search.record(level, bound(level))
+    return float(search.high)
 
 
 def _confident_quantile(problem: WorstCaseProblem, risk: float, delta: float) -> tuple[float, AmbiguitySet]:
@@ -162,7 +162,7 @@ def _confident_quantile(problem: WorstCaseProblem, risk: float, delta: float) ->
     """
     ambiguity = problem.ambiguity
     if ambiguity.counts_violations or ambiguity.is_point:
-        # Then the bound is monotone in the level, and bisection is that test.
+        # Then the bound is monotone in the level, and the search for the least level is that test.
         def bound(level: float) -> float:
             return problem.confident_margin_bound(level, delta)[0]
 
