@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from drmpc._shared import checks
 from drmpc._shared.types import Array
 from drmpc.risk.kernels import _evaluate
+from drmpc.risk.kernels._line_sums import pays_on_line, sum_on_line
 from drmpc.risk.kernels.bandwidth import median_bandwidth
 from drmpc.risk.losses.samples import Samples, read_points, thinned
 
@@ -135,6 +136,8 @@ class Kernel(ABC):
             rows = max(_BLOCK // max(len(centres), 1), 1)
             for row in range(0, len(points), rows):
                 out[row : row + rows] = self.matrix(points[row : row + rows], centres) @ coefficients
+        elif points.shape[1] == 1 and pays_on_line(table, min(len(points), len(centres))):
+            out = sum_on_line(table, points[:, 0], centres[:, 0], coefficients)
         else:
             columns = _evaluate.by_axis(points)
             _evaluate.add_expansion(table, columns, np.ascontiguousarray(centres), coefficients, out)
