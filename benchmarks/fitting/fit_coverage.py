@@ -3,19 +3,22 @@
     python -m benchmarks.fitting.fit_coverage [--logs 200] [--seed 1000]
 
 The plant is level⁺ = rain − pump under a limit, so a plan violates if the rain passes a threshold. The risk of that
-at any step is known exactly. Each fit plans at one random step of the 5,000 that follow its log.
+at any step is known exactly. Each fit plans at some random steps of the 5,000 that follow its log, and at some of the
+tenth with the most rain to fear, which is where a real plant's limit binds.
 """
 
 import argparse
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
 import drmpc as dr
-from benchmarks.fitting.synthetic_logs import OUTSIDE, case
+from benchmarks.fitting.synthetic_logs import HIDDEN, OUTSIDE, case
 from benchmarks.plants import header, line
 
 LATER = 5000
+STEPS_OF_EACH_KIND = 10
 MODEL = dr.Model.discrete(
     lambda v: {"level": v.rain - v.pump},
     states=["level"],
@@ -27,8 +30,16 @@ PROBLEM = dr.ControlProblem(
 )
 
 
+class Outcome(NamedTuple):
+    """Of one plan. The back-off is in standard deviations of the innovations."""
+
+    certified: float
+    true: float
+    backoff: float
+
+
 def trial(seed):
-    """The forms, and (certified, true) risk by claim; or None if the fit is refused."""
+    """The forms, and the outcomes by uncertainty and kind of step; or None if the fit is refused."""
     truth = case(seed, LATER)
     try:
         fit = dr.fit_disturbances(PROBLEM, truth.table[: truth.rows], ["rain"])
@@ -37,32 +48,42 @@ def trial(seed):
     stretch = fit.stretches(truth.table)[-1]
     steps = np.arange(len(truth.table))[-LATER + 100 :]
     rows = steps - len(truth.table) + len(stretch)
-    chosen = np.random.default_rng(seed).integers(len(steps))
     states = np.vstack([np.zeros(len(rows)), stretch.added[rows].T])
     known = {name: values[rows, 0] for name, values in stretch.parameters.items()}
-
-    def tightened(ambiguity):
-        safe = dr.CertifiedMPC(
-            dr.ScenarioMPC(fit.problem), fit.uncertainty, ambiguity=ambiguity, max_risk=0.05, tighten=True
-        )
-        plan = safe.plan(
-            states[:, chosen], parameters={name: values[chosen] for name, values in known.items()}
-        )
-        return plan.u[0], plan.certificate.first_step["level_upper"]
-
-    threshold, certified = tightened(dr.KLBall(0.0))
-    # At every other step the same controller keeps the same distance, in units of the fitted spread.
-    means, ones = (
-        fit.problem.model.observe(states, [0.0], known | {"rain_innovation": w})["rain"][0] for w in (0, 1)
+    innovations = fit.uncertainty.per_step["rain_innovation"]
+    means, raised, feared = (
+        fit.problem.model.observe(states, [0.0], known | {"rain_innovation": w})["rain"][0]
+        for w in (0.0, innovations.std(), np.quantile(innovations, 0.95))
     )
-    distance = (threshold - means[chosen]) / (ones - means)[chosen]
-    risks = truth.risk(steps, means + distance * (ones - means))
-    wider, certified_wider = tightened(dr.ShiftSet(mean=2 * fit.mean_error, spread=1 + 2 * fit.spread_error))
-    return truth.forms, {
-        "on average": (certified, risks.mean()),
-        "at the step": (certified, risks[chosen]),
-        "at the step, with the ShiftSet": (certified_wider, truth.risk(steps[chosen], wider)),
+    rng = np.random.default_rng(seed)
+    kinds = {
+        "random": rng.choice(len(steps), STEPS_OF_EACH_KIND),
+        "wettest tenth": rng.choice(np.argsort(feared)[-len(steps) // 10 :], STEPS_OF_EACH_KIND),
     }
+
+    def outcome(safe, at):
+        plan = safe.plan(states[:, at], parameters={name: values[at] for name, values in known.items()})
+        backoff = (plan.u[0] - means[at]) / (raised - means)[at]
+        return Outcome(plan.certificate.first_step["level_upper"], truth.risk(steps[at], plan.u[0]), backoff)
+
+    uncertainties = {
+        "fit.uncertainty": fit.uncertainty,
+        "its innovations alone": dr.Uncertainty(per_step=fit.uncertainty.per_step),
+    }
+    outcomes = {}
+    for name, uncertainty in uncertainties.items():
+        safe = dr.CertifiedMPC(
+            dr.ScenarioMPC(fit.problem), uncertainty, ambiguity=dr.KLBall(0.0), max_risk=0.05, tighten=True
+        )
+        for kind, chosen in kinds.items():
+            outcomes[name, kind] = [outcome(safe, at) for at in chosen]
+    return truth.forms, outcomes
+
+
+def group_of(forms):
+    if HIDDEN & set(forms.values()):
+        return "hidden states"
+    return "other forms" if OUTSIDE & set(forms.values()) else "forms that the fit has"
 
 
 def main():
@@ -73,18 +94,25 @@ def main():
     parser.add_argument("--seed", type=int, default=1000)
     options = parser.parse_args()
     trials = [trial(seed) for seed in range(options.seed, options.seed + options.logs)]
-    groups = {
-        "all": trials,
-        "forms that the fit has": [one for one in trials if not OUTSIDE & set(one[0].values())],
-        "other forms": [one for one in trials if OUTSIDE & set(one[0].values())],
-    }
-    header("logs", "number", "refused", "claim", "covered", "certified, mean", "true, mean", "true, largest")
+    groups = {"all": [result for _, result in trials]}
+    for forms, result in trials:
+        groups.setdefault(group_of(forms), []).append(result)
+
+    columns = ("covered", "certified, mean", "true, mean", "true, largest", "true above 5%", "back-off")
+    header("logs", "number", "refused", "certified on", "steps", *columns)
     for name, group in groups.items():
-        results = [result for _, result in group if result]
-        for claim in results[0] if results else ():
-            certified, true = np.array([result[claim] for result in results]).T
-            figures = (np.mean(true <= certified), certified.mean(), true.mean(), true.max())
-            line(name, len(group), len(group) - len(results), claim, *(f"{figure:.1%}" for figure in figures))
+        results = [result for result in group if result]
+        for key in results[0] if results else ():
+            certified, true, backoff = np.concatenate([result[key] for result in results]).T
+            shares = (
+                np.mean(true <= certified),
+                certified.mean(),
+                true.mean(),
+                true.max(),
+                np.mean(true > 0.05),
+            )
+            figures = [f"{share:.1%}" for share in shares]
+            line(name, len(group), len(group) - len(results), *key, *figures, f"{backoff.mean():.2f}")
     refused = Counter(
         f"{part} {form}" for forms, result in trials if not result for part, form in forms.items()
     )

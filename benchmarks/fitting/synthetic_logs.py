@@ -9,7 +9,8 @@ from scipy import signal, stats
 MEMORIES = ["none", "AR(1)", "AR(2)", "daily lag", "ARMA", "threshold", "hidden drift"]
 CYCLES = ["none", "daily", "shift change", "tide"]
 SPREADS = ["constant", "hour", "forecast", "GARCH", "hidden volatility", "two regimes"]
-OUTSIDE = {"ARMA", "threshold", "hidden drift", "hidden volatility", "two regimes"}  # No fit has these forms.
+HIDDEN = {"hidden drift", "hidden volatility", "two regimes"}  # No log tells their state exactly.
+OUTSIDE = {"ARMA", "threshold", *HIDDEN}  # No fit has these forms.
 NOISES = {"normal": stats.norm(), "Student 5": stats.t(5, scale=0.6**0.5), "skewed": stats.gamma(4, -2, 0.5)}
 GAPS = ["none", "scattered", "outages"]
 LENGTHS = [2000, 5000, 10_000]

@@ -14,6 +14,7 @@ from drmpc.fitting.augment import Augmentation
 from drmpc.fitting.backtesting.overlap import FittedRows
 from drmpc.fitting.held_out import held_out_rows
 from drmpc.fitting.process.candidates import LEVEL, RECENT, TIME
+from drmpc.fitting.process.errors import fit_error
 from drmpc.fitting.process.estimate import estimate
 from drmpc.fitting.process.process import innovation_name
 from drmpc.fitting.process.signals import Series
@@ -125,14 +126,16 @@ def fit_disturbances(
     process = replace(process, keeps_last=measure is not None or needs_last_values(problem, names))
 
     reading = source.read(table)
-    filtered = process.filter(_series(reading, table, process.known))
+    series = _series(reading, table, process.known)
+    filtered = process.filter(series)
     rows = filtered.is_whole & is_held_out
     if rows.sum() < _LEAST_INNOVATIONS:
         raise ValueError(
             f"the gaps leave {rows.sum()} held-out innovations, of the {_LEAST_INNOVATIONS} needed. Record more"
         )
     uncertainty = Uncertainty(
-        per_step={innovation_name(label): one[rows] for label, one in filtered.innovations.items()}
+        per_step={innovation_name(label): one[rows] for label, one in filtered.innovations.items()},
+        fit_error=fit_error(process, series, filtered, np.flatnonzero(filtered.is_whole & ~is_held_out)),
     )
     whiteness = Whiteness(
         uncertainty, rows, {label: table.columns[label] for label in labels}, steered_columns(source, table)

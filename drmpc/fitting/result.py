@@ -52,13 +52,14 @@ class DisturbanceFit(Frozen):
         problem: The problem with the added states, which come after the user's own and are 0 at rest.
         first_time: The time of its step 0, which is the step after the log's last row.
         uncertainty: The held-out innovations, as independent draws for each step. They had no part in the fit.
+            It carries the error of the fit, for which certificates pay.
         own_problem: As given, like `whiteness` and `notes`.
         added: The names of the added states.
         known: The labels of the logged parameters that `problem` needs values for.
         cycles: The periods of its cycles, in the unit of the model's dt.
         estimator: With `measure`, what turns the readings into the state of `problem`. Otherwise None.
         mean_error: The standard error of the fitted mean at a typical step, in standard deviations of the
-            innovations. Of several disturbances, the largest.
+            innovations, with room for a term that the log is too short to show. Of several disturbances, the largest.
         spread_error: Likewise that of the fitted spread, as a share of it.
     """
 
@@ -72,7 +73,9 @@ class DisturbanceFit(Frozen):
         notes: Sequence[str],
         fitted_rows: FittedRows,
     ) -> None:
-        channels = replay.process.channels.values()
+        assert uncertainty.fit_error is not None
+        mean_errors, spread_errors = uncertainty.fit_error.typical
+        deviations = [values.std() for values in whiteness.innovations.values()]
         self.problem = replay.problem
         self.first_time = replay.clock.time(replay.clock.rows)
         self.uncertainty = uncertainty
@@ -83,8 +86,8 @@ class DisturbanceFit(Frozen):
         self.known = tuple(replay.needed)
         self.cycles = tuple(period.steps * own_problem.model.dt for period in periods)
         self.estimator = None if replay.source.replaced else InnovationsEstimator(replay)
-        self.mean_error = max(channel.mean_error for channel in channels)
-        self.spread_error = max(channel.spread_error for channel in channels)
+        self.mean_error = float(np.max(mean_errors / deviations))
+        self.spread_error = float(spread_errors.max())
         self._replay = replay
         self._periods = tuple(periods)
         self._fitted_rows = fitted_rows

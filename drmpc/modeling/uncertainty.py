@@ -15,6 +15,7 @@ from drmpc._shared.types import Array, Indices
 from drmpc.modeling import recorded
 from drmpc.modeling.draws import Draws
 from drmpc.modeling.expressions.layout import by_name
+from drmpc.modeling.fit_error import FitError
 from drmpc.modeling.model import Model
 from drmpc.modeling.read_only import read_only
 from drmpc.modeling.recorded import SCENARIO, STEP, Key
@@ -41,12 +42,14 @@ class Uncertainty(Frozen):
         period: Recorded trajectories follow the clock: column k is step k of a run. With a period they start
             again after so many steps, as 24 does for days of hourly data; further columns look ahead. With 1,
             the first column is always the next step, as for errors by lead time.
+        fit_error: If `per_step` holds the innovations of a fit, its `fit.uncertainty.fit_error`. Certificates then
+            pay for the error of the fitted mean and spread. It changes no draw.
 
     Attributes:
         constant: The sources by name, with data as a read-only copy.
         per_step: Likewise.
         initial_state: Likewise.
-        period: As given.
+        period: As given, like `fit_error`.
         trajectories: The names in `per_step` whose data are trajectories.
         lasting: Those and the constants: what is drawn once, and then acts on a whole run.
         tables: The recorded data by (group, name): under "step" the independent draws of `per_step`, and
@@ -54,7 +57,7 @@ class Uncertainty(Frozen):
         row_counts: The number of rows in each of those tables.
 
     Raises:
-        TypeError: If a source is none of the three kinds.
+        TypeError: If a source is none of the three kinds, or `fit_error` is not that of a fit.
         ValueError: If a parameter is both constant and per step, or data is not finite or differs in its
             number of rows or its index.
 
@@ -72,6 +75,7 @@ class Uncertainty(Frozen):
         per_step: Mapping[str, object] | None = None,
         initial_state: Mapping[str, object] | None = None,
         period: int | None = None,
+        fit_error: FitError | None = None,
     ) -> None:
         self._samplers: dict[Key, Sampler] = {}
         self._records: dict[Key, Array] = {}
@@ -103,6 +107,13 @@ class Uncertainty(Frozen):
         if period is not None and self._length is None:
             raise ValueError("period is that of recorded (sample, step) trajectories, and there are none")
         self.period = None if period is None else checks.count("period", period, most=self._length)
+        if fit_error is not None:
+            if not isinstance(fit_error, FitError):
+                raise TypeError(
+                    f"fit_error must be fit.uncertainty.fit_error, got {type(fit_error).__name__}"
+                )
+            known_names("per_step must hold the innovations of fit_error", fit_error.names, self.per_step)
+        self.fit_error = fit_error
         self._freeze()
 
     def _read(
@@ -213,7 +224,7 @@ class Uncertainty(Frozen):
         groups = {group: dict(sources) for group, sources in self._groups().items()}
         for key, data in self._records.items():
             groups[key.group][key.name] = change(key, data)
-        return Uncertainty(**groups, period=period)
+        return Uncertainty(**groups, period=period, fit_error=self.fit_error)
 
     def draw(
         self,

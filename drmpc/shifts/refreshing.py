@@ -31,7 +31,9 @@ def renewed_uncertainty(old: Uncertainty, residuals: Array) -> Uncertainty:
             "controller.replace(uncertainty=...) with one that is built on monitor.recent"
         )
     per_step = dict(zip(old.per_step, residuals.T, strict=True))
-    return Uncertainty(constant=old.constant, per_step=per_step, initial_state=old.initial_state)
+    return Uncertainty(
+        constant=old.constant, per_step=per_step, initial_state=old.initial_state, fit_error=old.fit_error
+    )
 
 
 def widened_set(ambiguity: AmbiguitySet, samples: Array, residuals: Array) -> AmbiguitySet:

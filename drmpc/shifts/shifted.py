@@ -88,9 +88,11 @@ def _with_records(uncertainty: Uncertainty, recorded: Mapping[str, ArrayLike]) -
         "per_step": {**uncertainty.per_step, **recorded},
         "initial_state": uncertainty.initial_state,
     }
-    replaced = Uncertainty(**groups, period=None)
+    replaced = Uncertainty(**groups, period=None, fit_error=uncertainty.fit_error)
     # Flat records have no clock to follow.
-    return Uncertainty(**groups, period=uncertainty.period) if replaced.trajectories else replaced
+    if not replaced.trajectories:
+        return replaced
+    return Uncertainty(**groups, period=uncertainty.period, fit_error=uncertainty.fit_error)
 
 
 def _names_to_shift(uncertainty: Uncertainty, only: Collection[str] | None) -> tuple[str, ...]:
@@ -155,6 +157,7 @@ class Shifted(Uncertainty):
             per_step=base.per_step,
             initial_state=base.initial_state,
             period=base.period,
+            fit_error=base.fit_error,
         )
         self._base = base
         self._shift = settings

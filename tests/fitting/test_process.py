@@ -37,7 +37,9 @@ def test_white_noise_adds_no_state_and_an_autoregression_only_its_lags():
     responses = model.observe(np.eye(3), [0.0])["rain"][0]
     np.testing.assert_allclose(responses - responses[0], [0, 1.2, -0.4], atol=0.06)
     assert agreement(found(fit, {"rain": rain}), truth) > 0.998
-    assert fit.mean_error == pytest.approx(np.sqrt(3 / 1800), rel=0.2)
+    assert fit.mean_error == pytest.approx(
+        np.sqrt((3 + 6) / 1800), rel=0.1
+    )  # Three weights, and room for six
 
 
 @pytest.mark.parametrize("period", [24, 37.3])
@@ -165,12 +167,20 @@ def test_the_certificate_covers_the_true_risk_at_the_hour_of_the_plan():
     rain = remembered(spreads * noise(12_000, seed=1), 0.8)
     fit = dr.fit_disturbances(tank(), hourly({"rain": rain}), ["rain"])
     safe = certified(fit)
-    for now in (11_976, 11_988):
+    on_innovations_alone = safe.replace(uncertainty=dr.Uncertainty(per_step=fit.uncertainty.per_step))
+
+    def covered_risk(controller, now):
         log = hourly({"rain": rain})[:now]
-        loop = fit.start(safe, log)
+        loop = fit.start(controller, log)
         plan = loop.plan({"level": 0.5, "rain": rain[now - 1]}, time=log.index[-1] + log.index.freq)
         true_risk = stats.norm.sf(1, 0.45 - plan.u[0] + 0.8 * rain[now - 1], spreads[now])
-        assert 0.02 < true_risk < plan.certificate.first_step["level_upper"] <= 0.05
+        assert true_risk < plan.certificate.first_step["level_upper"] <= 0.05
+        return true_risk
+
+    for now in (11_976, 11_988):
+        alone = covered_risk(on_innovations_alone, now)
+        assert alone > 0.02
+        assert alone / 2 < covered_risk(safe, now) < alone
 
 
 def test_a_refusal_names_the_cause_and_can_be_plotted():

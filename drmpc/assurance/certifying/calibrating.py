@@ -58,6 +58,7 @@ class Subject(NamedTuple):
         has_feedback: Whether the plans have any.
         column: Where recorded trajectories start.
         known: The known parameters of the reference plan, if the flags count on them. Else they are nominal.
+        fit_limits: The errors of a fit that the plans pay for, if any.
     """
 
     certifier: Certifier
@@ -68,6 +69,7 @@ class Subject(NamedTuple):
     has_feedback: bool
     column: int
     known: Array | None = None
+    fit_limits: Array | None = None
 
     @property
     def rows(self) -> Indices:
@@ -130,7 +132,9 @@ def calibrate(subject: Subject, ambiguity: AmbiguitySet) -> Calibration | None:
     reference, probed = found
     tables: Iterable[MarginTable] = [probed.entries]
     if not is_recorded:
-        tables = (subject.replayer.observe(reference, batch).entries for batch in batches)
+        tables = (
+            subject.replayer.observe_within(reference, batch, subject.fit_limits).entries for batch in batches
+        )
         # An entry without spread is better off with the rules for round-off that samples get.
         spread = probed.entries.summary.spread.reshape(-1, steps)[subject.rows]
         uncertain[:, :steps] &= ~is_negligible(spread, certifier.problem.tolerances[:, None])
@@ -218,7 +222,7 @@ def _reference(subject: Subject, probe: SampleSet) -> tuple[Plan, Observation] |
             problem, states[0, : model.nx], inputs, known=known, states=states, step=subject.column
         )
         plan = replace(plan, policy=Policy(inputs, subject.gain, states))
-        observation = subject.replayer.observe(plan, probe)
+        observation = subject.replayer.observe_within(plan, probe, subject.fit_limits)
         if _shows_draws(subject, observation.rollout.margins):
             return plan, observation
     return None

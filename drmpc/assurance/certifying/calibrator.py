@@ -79,6 +79,7 @@ class Calibrator:
             subject.flags.tobytes(),
             None if subject.gain is None else subject.gain.tobytes(),
             None if subject.known is None else subject.known.tobytes(),
+            None if subject.fit_limits is None else subject.fit_limits.tobytes(),
         )
         calibration = self._calibrations.get(key, lambda: calibrate(subject, certifier.requirement.ambiguity))
         if calibration is None:
@@ -120,7 +121,9 @@ class Calibrator:
             known = plan.parameters
             flags = self._margin_flags(replayer, np.zeros_like(varying), coverage.steps, later_inputs)
         column = certifier.uncertainty.first_column(plan.step, coverage.steps)
-        return Subject(certifier, replayer, coverage, flags, gain, later_inputs != PLAN, column, known)
+        has_feedback = later_inputs != PLAN
+        limits = certifier.fit_limits(plan)
+        return Subject(certifier, replayer, coverage, flags, gain, has_feedback, column, known, limits)
 
     def _margin_flags(self, replayer: Certifier, varying: Mask, steps: int, later_inputs: int) -> Indices:
         return self._flags.get(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.cache import Cache
-from drmpc._shared.types import Indices
+from drmpc._shared.types import Array, Indices
 from drmpc.assurance.certifying.calibration import CalibratedPlan
 from drmpc.assurance.certifying.coverage import Coverage
 from drmpc.assurance.certifying.estimated import check_estimated, estimated_constants, with_state_error
@@ -87,6 +87,7 @@ class Certifier:
         check_profiles(problem, uncertainty)
         check_independent(uncertainty)
         self._margins = MarginReader(requirement, uncertainty)
+        self.allowance = self._margins.allowance
         self._requirements = {scope: replace(requirement, scope=scope) for scope in SCOPES}
         self._coverages: Cache[tuple[object, ...], Coverage] = Cache(_KEPT)
         self._holdouts: Cache[tuple[object, ...], Holdout] = Cache(_KEPT)
@@ -136,6 +137,14 @@ class Certifier:
 
     def observe(self, plan: Plan, samples: SampleSet) -> Observation:
         """The plan's margins on `samples`, which cover the steps of its `coverage`."""
+        return self.observe_within(plan, samples, self.fit_limits(plan))
+
+    def fit_limits(self, plan: Plan) -> Array | None:
+        """The errors of a fit that `plan` pays for, if any."""
+        return self._margins.fit_limits(plan)
+
+    def observe_within(self, plan: Plan, samples: SampleSet, fit_limits: Array | None) -> Observation:
+        """`observe`, with these errors of a fit in place of the plan's own."""
         draws = samples.draws
         check_estimated(estimated_constants(plan), self.uncertainty, self.requirement.space)
         check_known_values(plan, self.uncertainty, draws)
@@ -145,11 +154,12 @@ class Certifier:
             )  # No later input moves these steps, so a slow policy is not asked.
         with Ledger() as ledger:
             rollout = plan.rollout(draws, steps=draws.steps)
+            rises = self._margins.fit_rises(plan, samples, rollout.margins, fit_limits)
         if draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
             raise ValueError(_LATE_ROWS)
-        entries = self._margins.read(plan, samples, rollout.margins, rollout.errors)
+        entries = self._margins.read(plan, samples, rollout.margins, rollout.errors, rises=rises)
         if self._states is not None:
-            entries = self._states.entries(entries, plan, rollout)
+            entries = self._states.entries(entries, plan, rollout, rises)
         return Observation(entries, rollout, self.coverage(plan))
 
     def _fresh_samples(self, plan: Plan, holdout: Holdout, attempt: int, chunk: int, count: int) -> SampleSet:
@@ -183,6 +193,8 @@ class Certifier:
         layout = coverage.layout
         requirement = self._requirements[self.scope or plan.scope]
         notes = on_plan(plan, coverage, requirement.scope, self.uncertainty)
+        if self.allowance is not None:
+            notes.append(self.allowance.note)
         if calibrated is not None and calibrated.evidence is not None:
             declare_look(Look(calibrated.calibration.rows, plan.certificate_depth))
             figures = calibrated.figures.take(layout.listed)
@@ -270,4 +282,5 @@ class Certifier:
         # A distance between two samples bounds no risk, so it may use rows that the plan rests on.
         is_spent = self.rests_on_all_rows(plan.planning_data) and self.uncertainty.row_counts
         holdout = self.all_rows if is_spent else self.holdout(plan.planning_data, tuning=False)
-        return self._table(plan, holdout, attempt, 0, self.sizes.usual)
+        samples = self._fresh_samples(plan, holdout, attempt, 0, self.sizes.usual)
+        return self.observe_within(plan, samples, fit_limits=None).entries

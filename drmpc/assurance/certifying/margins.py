@@ -7,11 +7,13 @@ import numpy as np
 from drmpc._shared.cache import Cache
 from drmpc._shared.types import Array, Mask
 from drmpc.assurance.certifying.draw_counts import count_draws, over_whole_steps
+from drmpc.assurance.certifying.fit_allowance import FitAllowance
 from drmpc.assurance.certifying.shifted_margins import ShiftedMargins
 from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
 from drmpc.control.planning_data import PlanningData
-from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling import ControlProblem, Draws, Uncertainty
+from drmpc.modeling.peaks import peak_margins
 from drmpc.modeling.round_off import is_negligible, is_round_off, round_off_tolerances
 from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
@@ -30,6 +32,7 @@ class MarginReader:
 
     Attributes:
         set_aside: The recorded rows that have a say in the ambiguity set, and so must not certify.
+        allowance: Pays for the error of a fit, if the uncertainty has one and the bounds have a confidence.
     """
 
     def __init__(self, requirement: Requirement, uncertainty: Uncertainty) -> None:
@@ -39,16 +42,49 @@ class MarginReader:
         self._shifted = None if sizes is None else ShiftedMargins(sizes, uncertainty, hold_out=hold_out)
         self._needs_lowest = sizes is not None and sizes.needs_lowest
         self.set_aside: PlanningData = () if self._shifted is None else self._shifted.set_aside
+        self.allowance = None
+        if uncertainty.fit_error is not None and requirement.delta is not None:
+            self.allowance = FitAllowance(uncertainty.fit_error, requirement.delta)
         self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
 
+    def fit_limits(self, plan: Plan) -> Array | None:
+        """The errors of the fit that `plan` pays for, if any."""
+        return None if self.allowance is None else self.allowance.limits(plan)
+
+    def fit_rises(
+        self,
+        plan: Plan,
+        samples: SampleSet,
+        margins: Array,
+        limits: Array | None,
+        *,
+        whole_steps: bool = False,
+    ) -> Array | None:
+        """What such `limits` add to the `margins`. The other arguments are as in `read`."""
+        if self.allowance is None or limits is None:
+            return None
+
+        def replay(draws: Draws) -> Array:
+            rollout = plan.rollout(draws, steps=draws.steps)
+            return peak_margins(rollout, INSTANTS) if whole_steps else rollout.margins
+
+        return self.allowance.rises(limits, plan.problem.model, samples.draws, margins, replay)
+
     def read(
-        self, plan: Plan, samples: SampleSet, margins: Array, errors: Array, *, whole_steps: bool = False
+        self,
+        plan: Plan,
+        samples: SampleSet,
+        margins: Array,
+        errors: Array,
+        *,
+        rises: Array | None = None,
+        whole_steps: bool = False,
     ) -> MarginTable:
         """One entry for each row and step of `margins`, (row, step, sample), which `plan` has on `samples`.
 
-        The entries are upper bounds for the real plant: they include `errors`, as in `Rollout.errors`. With
-        `whole_steps` they are the largest within each step. For a set that moves the draws, they are each
-        sample's largest over its shifts.
+        The entries are upper bounds for the real plant: they include `errors`, as in `Rollout.errors`, and any
+        `rises` from `fit_rises`. With `whole_steps` they are the largest within each step. For a set that moves the
+        draws, they are each sample's largest over its shifts.
         """
         problem = plan.problem
         steps = samples.draws.steps
@@ -63,6 +99,8 @@ class MarginReader:
         draws = self._draw_counts(plan, samples, steps)
         if whole_steps:
             draws = over_whole_steps(problem, draws, self._draw_counts(plan, samples, steps + 1))
+        if rises is not None:  # Where no draw reaches, a rise is only the integrator's noise.
+            values = values + np.where(draws.per_entry[:, None] > 0, rises.reshape(values.shape), 0.0)
         if errors.any():
             tolerances = np.repeat(round_off_tolerances(problem), steps)
             values = _with_errors(values, errors.reshape(len(values), -1), draws.per_entry == 0, tolerances)

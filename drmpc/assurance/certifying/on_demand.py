@@ -39,4 +39,7 @@ class Peaks:
     def __call__(self) -> MarginTable:
         samples = self.draw()
         rollout = self.plan.rollout(samples.draws, steps=samples.draws.steps)
-        return self.margins.read(self.plan, samples, *peaks_and_errors(rollout, INSTANTS), whole_steps=True)
+        peaks, errors = peaks_and_errors(rollout, INSTANTS)
+        limits = self.margins.fit_limits(self.plan)
+        rises = self.margins.fit_rises(self.plan, samples, peaks, limits, whole_steps=True)
+        return self.margins.read(self.plan, samples, peaks, errors, rises=rises, whole_steps=True)

@@ -39,12 +39,15 @@ class StateSpace:
                 )
             self._constraints.append(StateConstraint(margins[index], x, p, self._tolerances[index]))
 
-    def entries(self, margins: MarginTable, plan: Plan, rollout: Rollout) -> "StateTable":
-        """The table of `margins`, with the states that they come from."""
+    def entries(
+        self, margins: MarginTable, plan: Plan, rollout: Rollout, rises: Array | None
+    ) -> "StateTable":
+        """The table of `margins`, with the states that they come from. The `rises` count as errors of the margins."""
         states = np.nan_to_num(rollout.states[1:], nan=DIVERGED, posinf=DIVERGED, neginf=-DIVERGED)
         inherited = {field.name: vars(margins)[field.name] for field in fields(MarginTable)}
+        errors = rollout.errors if rises is None else rollout.errors + rises
         # A sample that violates does so with or without its error.
-        errors = np.where(rollout.margins <= self._tolerances[:, None, None], rollout.errors, 0.0).max(axis=2)
+        errors = np.where(rollout.margins <= self._tolerances[:, None, None], errors, 0.0).max(axis=2)
         return StateTable(
             **inherited,
             states=states,
@@ -59,7 +62,7 @@ class StateTable(MarginTable):
     """Entries whose outcomes are states."""
 
     states: Array  # (step, nx, sample)
-    errors: Array  # (entry,): the integration error of the margin, by which its safe set shrinks
+    errors: Array  # (entry,): the error of the margin, by which its safe set shrinks
     known: Array  # (step, np)
     constraints: list[StateConstraint]
 

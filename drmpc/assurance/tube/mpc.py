@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from drmpc._shared import checks
 from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.text import percent
-from drmpc._shared.types import Json, Parameters, Values
+from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.assurance.certifying.certifier import Certifier
 from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings
 from drmpc.assurance.certifying.verdict import judge
@@ -23,7 +23,7 @@ from drmpc.assurance.tube.whole_run import certify_run, find_backoffs
 from drmpc.control import BaseController, Plan, verdict
 from drmpc.control.planning_data import PlanningData, declare, merged
 from drmpc.control.scenario.gain import checked_gain, gain_at
-from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling import ControlProblem, Draws, Uncertainty
 from drmpc.modeling.read_only import read_only
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.requirement import MOST_MARGINS
@@ -141,12 +141,14 @@ class TubeMPC(BaseController):
         holdout = Holdout(self.uncertainty, problem, (), samples=self.samples, seed=self.seed, tuning=True)
         tuning = holdout.tuning(0, self.steps)
         loop, runs = ErrorLoop.fit(plant, self.gain, tuning.draws)
-        backoff = find_backoffs(problem, requirement, runs.margins, tuning)
+        backoff = find_backoffs(problem, requirement, self._raised(loop, tuning.draws, runs.margins), tuning)
         program = NominalProgram(loop, backoff[:, -1])
 
         fresh = holdout.certifying(0, self.steps)
-        runs = loop.sample(fresh.draws)
-        self.certificate = certify_run(problem, requirement, runs.margins, fresh, backoff, program.imposed)
+        margins = self._raised(loop, fresh.draws, loop.sample(fresh.draws).margins)
+        allowance = self._certifier.allowance
+        notes = [] if allowance is None else [allowance.note]
+        self.certificate = certify_run(problem, requirement, margins, fresh, backoff, program.imposed, notes)
         self.planning_data = (holdout.tuning_data,)
         self.backoff = read_only(backoff)
         self.reserve = read_only(loop.reserve)
@@ -154,6 +156,15 @@ class TubeMPC(BaseController):
         self.steady_state = read_only(program.steady_state)
         self.terminal_set = tuple(read_only(part) for part in program.terminal_set)
         self._steering = Steering(loop, program, backoff)
+
+    def _raised(self, loop: ErrorLoop, draws: Draws, margins: Array) -> Array:
+        """The `margins` of the error's runs, and what a fit's error adds. A run meets all states, so it is typical."""
+        allowance = self._certifier.allowance
+        if allowance is None:
+            return margins
+        return margins + allowance.rises(
+            allowance.typical, self.problem.model, draws, margins, lambda moved: loop.sample(moved).margins
+        )
 
     def settings(self) -> dict[str, Json]:
         """What the record of a study or an audit says of it."""

@@ -4,6 +4,7 @@ While the tube goes on, a margin is its nominal value, at most −b, plus what t
 an error that adds more than b, or an earlier restart. The samples count both.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -47,6 +48,7 @@ def certify_run(
     samples: SampleSet,
     backoff: Array,
     imposed: Mask,
+    notes: Sequence[str],
 ) -> Certificate:
     """The closed-loop certificate.
 
@@ -58,6 +60,7 @@ def certify_run(
         backoff: (row, step).
         imposed: (row, H), the entries that the nominal plan keeps. Before the first of them a margin depends
             on where the run starts, and gets no figure.
+        notes: What else its reader should know.
 
     Raises:
         ValueError: If that leaves no figure.
@@ -68,7 +71,7 @@ def certify_run(
         raise ValueError(
             f"no input can move a constraint within {min(steps, problem.horizon)} steps; raise steps or the horizon"
         )
-    notes = [_PREMISE]
+    notes = [_PREMISE, *notes]
     absent = [row for row, at in zip(problem.rows, listed, strict=True) if not at.any()]
     if absent:
         notes.append(f"No input moves these in time, so they are not certified: {', '.join(absent)}.")

@@ -19,7 +19,7 @@ RECENT = "recent"
 LEVEL = "level"
 
 STATED = -math.inf
-_PENALTY = 6.0  # By chance, 1.4% of terms gain as much.
+PENALTY = 6.0  # By chance, 1.4% of terms gain as much.
 _NONLINEAR_PENALTY = 12.0  # For a curve where a line would do, or in a state. By chance, 0.05% gain as much.
 _CORRECTION_PENALTY = 3.0  # Once a correction is needed at all, a further term costs little.
 _MOST_KNOWN_LAGS = 8  # A forecast's error needs as many lags of the forecast as the quantity has memory.
@@ -83,7 +83,7 @@ class Candidates:
     def memory(self, label: str, *, short: bool = False) -> dict[Term, float]:
         """The linear terms of the mean. A `short` memory is one that cannot take in a cycle."""
         stated = self.structure.memory
-        terms: dict[Term, float] = dict.fromkeys(self.known, _PENALTY)
+        terms: dict[Term, float] = dict.fromkeys(self.known, PENALTY)
         for state in self.past():
             is_lag = state.kind is Kind.LAG
             if stated is not None and (not is_lag or state.steps > stated):
@@ -111,7 +111,7 @@ class Candidates:
         terms = _waves(periods, is_stated=is_stated) if self._follows(TIME) else {}
         for known in self.known:
             if self._follows(known.label):
-                terms |= _curves(known, signals, _PENALTY, is_stated=is_stated)
+                terms |= _curves(known, signals, PENALTY, is_stated=is_stated)
                 terms |= dict.fromkeys(
                     Curve.up_to(_CHANGE_DEGREE, Change(known), signals), _NONLINEAR_PENALTY
                 )
@@ -125,7 +125,7 @@ class Candidates:
     def sizes(self, label: str) -> dict[State, float]:
         if not self._follows(RECENT):
             return {}
-        penalty = _NONLINEAR_PENALTY if self.structure.spread is None else _PENALTY
+        penalty = _NONLINEAR_PENALTY if self.structure.spread is None else PENALTY
         return dict.fromkeys(self._averages(label, Kind.SIZE, _SIZES), penalty)
 
     def correcting_states(self, label: str) -> list[State]:
@@ -141,7 +141,7 @@ class Candidates:
         terms: dict[Term, float] = {
             Past(state): _CORRECTION_PENALTY for state in self.correcting_states(label)
         }
-        return terms | dict.fromkeys(spread, _PENALTY) if terms else terms
+        return terms | dict.fromkeys(spread, PENALTY) if terms else terms
 
     def _follows(self, name: str) -> bool:
         return self.structure.spread is None or name in self.structure.spread
@@ -150,7 +150,7 @@ class Candidates:
         return [State(label, kind, steps) for steps in lengths if _ROWS_PER_AVERAGE * steps <= self.rows]
 
 
-def _penalty(number: int, least: float = _PENALTY) -> float:
+def _penalty(number: int, least: float = PENALTY) -> float:
     return least + 2 * math.log(number)
 
 

@@ -62,5 +62,5 @@ def _stepped(weights: Array, columns: Array, step: Array, penalties: Array) -> A
     target = weights @ columns + step
     chosen = choose(columns, target, penalties, weights != 0)
     following = np.zeros(len(weights))
-    following[chosen] = least_squares(columns[chosen], target).weights
+    following[chosen] = least_squares(columns[chosen], target)
     return following

@@ -41,7 +41,7 @@ def estimate(series: Series, structure: Structure) -> tuple[Process, list[Period
     estimation = _Estimation(series, structure)
     periods = estimation.periods()
     channels = {label: estimation.channel(label, periods) for label in series.disturbances}
-    process = Process(channels, estimation.means)
+    process = Process(channels, estimation.means, estimation.count)
     return process, sorted(period for period in periods if period.steps in process.periods)
 
 
@@ -61,6 +61,7 @@ class _Estimation:
                 f"fitting needs {least} steps that each follow {max(longest, 1)} without a gap, and the half of "
                 f"the log that is fitted has {len(self._rows)}. {advice}"
             )
+        self.count = len(self._thinned(_CHOOSING_ROWS))
         self.means = {label: float(values[is_seen].mean()) for label, values in columns.items()}
         known = [Known(label, self.means[label]) for label in series.known]
         self._series = series
@@ -80,14 +81,14 @@ class _Estimation:
     def _with_periods_of(self, label: str, earlier: list[Period]) -> list[Period]:
         """A memory that is fitted without the cycles takes in a part of them, so a second look is sharper."""
         calendar = self._candidates.structure.calendar
-        mean, _ = self._fit_mean(label, self._candidates.memory(label, short=True), None, _PILOT_ROWS)
+        mean = self._fit_mean(label, self._candidates.memory(label, short=True), None, _PILOT_ROWS)
         periods = find_periods(self._surprises(label, mean), earlier, calendar)
 
         rows = self._thinned(_PILOT_ROWS)
         terms = self._candidates.mean(label, self._at(rows), periods)
-        mean, _ = self._fit_mean(label, terms, None, _PILOT_ROWS)
+        mean = self._fit_mean(label, terms, None, _PILOT_ROWS)
         surprises = self._surprises(label, mean)
-        spread, _ = fit_spread(surprises[rows], {}, {}, self._candidates.sizes(label))
+        spread = fit_spread(surprises[rows], {}, {}, self._candidates.sizes(label))
         spreads = spread.over(surprises, dict(self._signals))
         others: dict[Term, float] = {
             term: one for term, one in mean.weights.items() if not isinstance(term, Wave)
@@ -104,21 +105,19 @@ class _Estimation:
         atom = self._memoryless_atom(label)
         if atom is not None:
             surprises = self._series.disturbances[label] - atom
-            spread, spread_error = self._fit_spread(surprises, spread_terms, {}, _CHOOSING_ROWS)
-            return Channel(Sum(atom, {}), spread, NO_CORRECTION, 0.0, spread_error)
+            spread = self._fit_spread(surprises, spread_terms, {}, _CHOOSING_ROWS)
+            return Channel(Sum(atom, {}), spread, NO_CORRECTION, is_mean_exact=True)
 
-        mean, mean_error = self._fit_mean(label, mean_terms, None, _PILOT_ROWS)
+        mean = self._fit_mean(label, mean_terms, None, _PILOT_ROWS)
         for most in (_PILOT_ROWS, _CHOOSING_ROWS):
             surprises = self._surprises(label, mean)
-            spread, spread_error = self._fit_spread(
-                surprises, spread_terms, self._candidates.sizes(label), most
-            )
+            spread = self._fit_spread(surprises, spread_terms, self._candidates.sizes(label), most)
             spreads = spread.over(surprises, dict(self._signals))
-            mean, mean_error = self._fit_mean(label, mean_terms, spreads, most)
+            mean = self._fit_mean(label, mean_terms, spreads, most)
         is_long = len(self._rows) > _CHOOSING_ROWS
         if is_long:
             chosen = {term: mean_terms[term] for term in mean.weights}
-            mean, mean_error = self._fit_mean(label, chosen, spreads, len(self._rows))
+            mean = self._fit_mean(label, chosen, spreads, len(self._rows))
 
         surprises = self._surprises(label, mean)
         z = surprises / spread.over(surprises, dict(self._signals))
@@ -127,11 +126,11 @@ class _Estimation:
         if is_long:
             chosen = {term: terms[term] for term in correction.terms}
             correction = self._fit_correction(label, z, chosen, spread, len(self._rows))
-        return Channel(mean, spread, correction, mean_error, spread_error)
+        return Channel(mean, spread, correction)
 
     def _fit_spread(
         self, surprises: Array, terms: Mapping[Term, float], sizes: Mapping[State, float], most: int
-    ) -> tuple[Spread, float]:
+    ) -> Spread:
         rows = self._thinned(most, len(terms))
         return fit_spread(surprises[rows], self._at(rows, terms), terms, sizes)
 
@@ -172,10 +171,7 @@ class _Estimation:
         unread -= {state.name for term in terms or () for state in states_of(term)}
         return {name: values[rows] for name, values in self._signals.items() if name not in unread}
 
-    def _fit_mean(
-        self, label: str, terms: Mapping[Term, float], spreads: Array | None, most: int
-    ) -> tuple[Sum, float]:
-        """The mean, and its standard error in standard deviations."""
+    def _fit_mean(self, label: str, terms: Mapping[Term, float], spreads: Array | None, most: int) -> Sum:
         rows = self._thinned(most, len(terms))
         signals = self._at(rows, terms)
         units = 1.0 if spreads is None else spreads[rows]
@@ -183,7 +179,7 @@ class _Estimation:
         columns = np.array([np.ones(len(rows)), *(term.value(signals, np) for term in terms)])
         columns /= units
         target = (values - self.means[label]) / units
-        weights, error = robust_regression(columns, target, np.array([STATED, *terms.values()]))
+        weights = robust_regression(columns, target, np.array([STATED, *terms.values()]))
         deviation = np.std(target - weights @ columns)
         if deviation <= _EXACT * np.mean(np.abs(values) / units):
             raise ValueError(
@@ -191,7 +187,7 @@ class _Estimation:
                 "from its past, the time or a known quantity. Give it to the problem as a profile"
             )
         weights[0] += self.means[label]
-        return Sum.of(terms, weights), float(error / deviation)
+        return Sum.of(terms, weights)
 
 
 def _longest_lag(runs: Indices) -> int:

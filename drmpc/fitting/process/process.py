@@ -80,15 +80,13 @@ class Channel:
         mean: What is expected of it.
         spread: How far it strays from that.
         correction: The memory that those two leave.
-        mean_error: The standard error of the fitted mean at a typical step, in standard deviations.
-        spread_error: That of the fitted spread, as a share of it.
+        is_mean_exact: Whether the mean is a value that the disturbance often has, and so no estimate.
     """
 
     mean: Sum
     spread: Spread
     correction: Correction
-    mean_error: float
-    spread_error: float
+    is_mean_exact: bool = False
 
     @property
     def terms(self) -> list[Term]:
@@ -124,11 +122,13 @@ class Process:
     Attributes:
         channels: By label.
         means: The mean of each disturbance and known quantity, from which its lags and averages count.
+        fitted_count: How many rows went into every weight.
         keeps_last: Whether each disturbance's last value is a state, even if no term reads it.
     """
 
     channels: Mapping[str, Channel]
     means: Mapping[str, float]
+    fitted_count: int
     keeps_last: bool = False
 
     @cached_property

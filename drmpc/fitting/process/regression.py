@@ -1,28 +1,14 @@
 """Chooses the columns of a linear regression, and fits it."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
 
-_COLLINEAR = 1e-9  # A column of which the chosen ones leave this share of the variance adds only round-off.
+COLLINEAR = 1e-9  # A column of which the chosen ones leave this share of the variance adds only round-off.
 _ROUND_OFF = 1e-13  # Of a residual sum of squares, as a share of the target's
 _MOST_ROUNDS_PER_COLUMN = 4  # Each round lowers the criterion, so this only guards against round-off.
 _HUBER_CLIP = 1.7  # In mean absolute residuals. It loses 5% of the efficiency on normal noise.
 _HUBER_STEPS = 4
-
-
-class Regression(NamedTuple):
-    """The result of `least_squares`.
-
-    Attributes:
-        weights: Of the columns.
-        error: The standard error of the fitted value, as its root mean square over the rows.
-    """
-
-    weights: Array
-    error: float
 
 
 def choose(columns: Array, target: Array, penalties: Array, start: Mask | None = None) -> Mask:
@@ -50,14 +36,14 @@ def _descend(table: Array, rows: int, penalties: Array, first: Mask) -> tuple[fl
     least_residual = max(_ROUND_OFF * table[-1, -1], np.finfo(float).tiny)
     chosen = np.zeros(len(penalties), bool)
     for column in np.argsort(penalties, kind="stable"):
-        if first[column] and table[column, column] > _COLLINEAR:
+        if first[column] and table[column, column] > COLLINEAR:
             _sweep(table, column)
             chosen[column] = True
 
     is_free = np.isfinite(penalties)
     for _ in range(_MOST_ROUNDS_PER_COLUMN * len(penalties)):
         pivots = table.diagonal()[:-1]  # Negative for the chosen columns
-        is_open = is_free & (chosen | (pivots > _COLLINEAR))
+        is_open = is_free & (chosen | (pivots > COLLINEAR))
         residual = max(table[-1, -1], least_residual)
         gains = table[-1, :-1] ** 2 / np.where(is_open, pivots, np.inf)
         changes = rows * np.log(np.maximum(residual - gains, least_residual) / residual)
@@ -79,31 +65,32 @@ def _sweep(table: Array, column: int) -> None:
     table[column, column] = -1 / pivot
 
 
-def least_squares(columns: Array, target: Array) -> Regression:
-    """The regression of `target` on the (column, row) `columns`."""
+def least_squares(columns: Array, target: Array) -> Array:
+    """The weights in the regression of `target` on the (column, row) `columns`."""
     from statsmodels.regression.linear_model import OLS
 
     norms = np.linalg.norm(columns, axis=1)  # The columns' units may be far apart.
-    design = columns.T / norms
-    result = OLS(target, design, hasconst=False).fit()
-    variance = np.trace(result.cov_params() @ (design.T @ design)) / len(target)
-    return Regression(result.params / norms, float(np.sqrt(max(variance, 0.0))))
+    return np.asarray(OLS(target, columns.T / norms, hasconst=False).fit().params / norms)
 
 
-def robust_regression(columns: Array, target: Array, penalties: Array) -> Regression:
+def robust_regression(columns: Array, target: Array, penalties: Array) -> Array:
     """Huber's regression on the columns that `choose` picks. The others get the weight 0.
 
-    Each Newton step is least squares on the fitted values plus the clipped residuals over the share that is not
-    clipped, and those have the variance by which a column is to be judged.
+    Each Newton step is least squares on the fitted values plus the residuals' scores, and those have the variance
+    by which a column is to be judged.
     """
     weights = np.zeros(len(columns))
     working = target
     for _ in range(_HUBER_STEPS):
         chosen = choose(columns, working, penalties, weights != 0)
         weights[:] = 0.0
-        weights[chosen], error = least_squares(columns[chosen], working)
+        weights[chosen] = least_squares(columns[chosen], working)
         fitted = weights @ columns
-        residuals = target - fitted
-        most = _HUBER_CLIP * np.abs(residuals).mean()
-        working = fitted + residuals.clip(-most, most) / np.mean(np.abs(residuals) <= most)
-    return Regression(weights, error)
+        working = fitted + huber_scores(target - fitted)
+    return weights
+
+
+def huber_scores(residuals: Array) -> Array:
+    """The clipped residuals, over the share that is not clipped."""
+    most = _HUBER_CLIP * np.abs(residuals).mean()
+    return np.asarray(residuals.clip(-most, most) / np.mean(np.abs(residuals) <= most))

@@ -93,8 +93,8 @@ def fit_spread(
     signals: Mapping[str, Array],
     terms: Mapping[Term, float],
     sizes: Mapping[State, float],
-) -> tuple[Spread, float]:
-    """The spread, and its relative standard error at a typical step.
+) -> Spread:
+    """The spread that suits the surprises.
 
     Args:
         surprises: Those of consecutive steps, with the gaps left out.
@@ -118,14 +118,12 @@ def fit_spread(
         theta[~chosen] = 0.0
         theta[chosen] = likelihood.part(chosen).minimum(theta[chosen])
 
-    slopes, excess = likelihood.part(chosen).linearised(theta[chosen])
     gamma, alpha = np.split(theta.copy(), [len(columns)])
     gamma[0] += np.log(unit)
     size_weights = {
         state: float(weight) for state, weight in zip(sizes, alpha, strict=True) if weight > _TOLERANCE
     }
-    spread = Spread(Sum.of(terms, gamma), size_weights)
-    return spread, least_squares(slopes, excess).error
+    return Spread(Sum.of(terms, gamma), size_weights)
 
 
 def _choose_positive(slopes: Array, target: Array, penalties: Array, start: Mask, is_positive: Mask) -> Mask:
@@ -134,7 +132,7 @@ def _choose_positive(slopes: Array, target: Array, penalties: Array, start: Mask
     while True:
         chosen = choose(slopes, target, penalties, start & (penalties < np.inf))
         weights = np.zeros(len(slopes))
-        weights[chosen] = least_squares(slopes[chosen], target).weights
+        weights[chosen] = least_squares(slopes[chosen], target)
         is_wrong = is_positive & (weights < 0)
         if not is_wrong.any():
             return chosen
