@@ -8,6 +8,7 @@ from scipy import special, stats
 from scipy.integrate import solve_ivp
 
 from benchmarks.plant_adversary import judge
+from benchmarks.plant_adversary.accounts import window_figure
 from benchmarks.plant_adversary.attack import attack
 from benchmarks.plant_adversary.cases import RECIPES, TURNS
 from benchmarks.plant_adversary.figures import Figure
@@ -44,6 +45,12 @@ def test_figures_that_are_a_fifth_too_low_are_found(outcomes):
         replace(outcome, figures=[lowered(figure) for figure in outcome.figures]) for outcome in outcomes
     ]
     assert judge.family_tests(wrong).loc[("overall", "all", "risk"), "fails"]
+
+
+@pytest.mark.parametrize(("burst", "is_found"), [(20, False), (21, True)])
+def test_a_burst_is_found_although_the_whole_run_is_within_its_bound(burst, is_found):
+    figure = window_figure("window", [False] * 100 + [True] * burst + [False] * 100, 0.11, 18)
+    assert (figure.place, figure.is_gross) == (f"steps 100 to {100 + burst}", is_found)
 
 
 @pytest.mark.parametrize("name", ["cart", "stiff", "oscillator", "precise", "mixed scales", "runaway"])
