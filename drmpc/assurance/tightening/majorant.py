@@ -12,7 +12,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.risk.kernels.kernels import Kernel
 from drmpc.risk.losses.samples import Samples
-from drmpc.risk.sets.mmd.finite_program import Ball
+from drmpc.risk.sets.mmd.finite_program import Ball, FiniteProgram
 
 _MOST_SOLVES = 40
 _BALL_GAP = 1e-5  # To which each ball is solved
@@ -71,6 +71,6 @@ def _worst_mean(
     embedding = gram[:, :count] @ weights
     ball = Ball(kernel, Samples(points[:count], weights), radius, float(weights @ embedding[:count]))
     seeds = ball.seeds()._replace(chosen=np.flatnonzero(weights), weights=weights[weights > 0])
-    atoms = ball.solve(points, embedding, values, seeds, _BALL_GAP)
+    atoms = FiniteProgram(ball, points, embedding, seeds).solve(values, _BALL_GAP)
     dual = atoms.gain * (gram[:, atoms.chosen] @ atoms.weights - embedding)
     return float(atoms.weights @ values[atoms.chosen]), dual, radius**2 * atoms.gain

@@ -45,9 +45,8 @@ class Cuts(NamedTuple):
 
 
 class _Oracles(NamedTuple):
-    """What finds the worst weights on some draws."""
+    """What finds the worst weights on some draws. They remember their last answers, so plans share none."""
 
-    draws: Draws
     key: tuple[bytes, bytes, str]
     cost: Reweighting | None
     tail: Reweighting | None
@@ -72,8 +71,8 @@ class Robust:
         self.risk = probability("cvar_risk", risk)
         self._weights = scenarios.weights
         self._description = repr((cost, cvar, self.risk))
-        self._latest = self._build_oracles(draws)  # Replaced whole, so that threads can share it.
-        if self._latest.cost is None and self._latest.tail is None and not scenarios.follows_clock:
+        oracles = self._oracles(draws)
+        if oracles.cost is None and oracles.tail is None and not scenarios.follows_clock:
             raise ValueError("robust_cost and robust_cvar need an uncertainty whose scenarios differ")
 
     def solve(
@@ -126,24 +125,16 @@ class Robust:
         return worst, float(task.weights[is_sample] @ costs[is_sample])
 
     def _oracles(self, draws: Draws) -> _Oracles:
-        oracles = self._latest
-        if oracles.draws is not draws:
-            oracles = self._build_oracles(draws)
-            self._latest = oracles
-        return oracles
-
-    def _build_oracles(self, draws: Draws) -> _Oracles:
         """The sets on these scenarios. Each axis of the draws counts in its own standard deviations."""
         weights = self._weights
         axes = np.concatenate([draws.initial_state, draws.constant, draws.per_step.reshape(-1, draws.count)])
         axes = axes[np.ptp(axes, axis=1) > 0]
         if not len(axes):  # Recorded trajectories can agree for a while, as the sun does at night.
-            return _Oracles(draws, (b"", weights.tobytes(), self._description), cost=None, tail=None)
+            return _Oracles((b"", weights.tobytes(), self._description), cost=None, tail=None)
         sampled = axes[:, weights > 0]
         spread = np.where(np.ptp(sampled, axis=1) > 0, sampled.std(axis=1), axes.std(axis=1))
         points = (axes / spread[:, None]).T
         return _Oracles(
-            draws=draws,
             key=(points.tobytes(), weights.tobytes(), self._description),
             cost=None if self.cost is None else Reweighting(self.cost, points, weights),
             tail=None if self.cvar is None else Reweighting(self.cvar, points, weights),

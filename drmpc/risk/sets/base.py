@@ -406,7 +406,8 @@ class AmbiguitySet(ABC):
     def reweighter(self, points: Array, weights: Array) -> Callable[[Array], Array] | None:
         """A function from (N,) losses at fixed points to the worst (N,) weights on them, or None.
 
-        `robust_cost` and `robust_cvar` call it many times in a step, on the fitted set.
+        `robust_cost` and `robust_cvar` ask the fitted set for a new one in each plan, and call it many times.
+        So it may start from its last answer.
 
         Args:
             points: (N, d).

@@ -8,8 +8,9 @@ from drmpc._shared.types import Array, Indices
 from drmpc.risk.losses.losses import FunctionLoss
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet
+from drmpc.risk.worst_case.levels import LevelSearch
 
-_MOST_LEVELS = 30
+_MOST_LEVELS = 60
 _TIE_BREAK = 1e-4  # A trace of slope under the level, which breaks ties in favour of the larger values
 # As shares of the range of the values:
 _GAP = 1e-5
@@ -28,7 +29,8 @@ class _Trial(NamedTuple):
 class Reweighting:
     """The distributions of `ambiguity` on (N, d) `points`, around the one with (N,) `weights`.
 
-    A weight of 0 marks a point that is no sample, but to which mass may move.
+    A weight of 0 marks a point that is no sample, but to which mass may move. A call may start from the answer
+    to the last one, so each plan has a `Reweighting` of its own.
     """
 
     def __init__(self, ambiguity: AmbiguitySet, points: Array, weights: Array) -> None:
@@ -56,21 +58,24 @@ class Reweighting:
         """(N,) weights that add up to 1 and whose product with `values` is the worst CVaR at level `risk`.
 
         For any other values the same product is at most their worst CVaR, so it is a valid cut.
-        The search bisects on t in  min over t of  t + sup E[(value − t)₊] / risk.
+        The search is for t in  min over t of  t + sup E[(value − t)₊] / risk.
         """
         order = np.argsort(-values)
-        ranked = values[order]
         span = np.ptp(values)
+        best = _tail(self.weights, order, risk)
+        upper = values.max()
 
-        # The worst case's own quantile lies between the centre's and the largest value.
-        rank = min(int(np.searchsorted(np.cumsum(self.weights[order]), risk)) + 1, len(values) - 1)
-        low = self._trial(values, ranked[rank] - _JUST_UNDER * span)
-        high = _Trial(ranked[0], self.weights, 0.0)
-        best = _tail(low.weights, order, risk)
+        low = _Trial(values.min() - _JUST_UNDER * span, self.weights, 1.0)
+        high = _Trial(values.max(), self.weights, 0.0)
+        search = LevelSearch(
+            Samples(values[:, None], self.weights).merged(), risk, low.level, high.level, 0.0
+        )
         for _ in range(_MOST_LEVELS):
-            between = ranked[(ranked > low.level) & (ranked < high.level)]
-            level = between[len(between) // 2] if len(between) else (low.level + high.level) / 2
+            if upper - best @ values <= _GAP * span or search.is_within(_JUST_UNDER * span):
+                break
+            level = search.propose(_JUST_UNDER * span)
             middle = self._trial(values, level)
+            search.record(level, middle.mass_above)
             if middle.mass_above > risk:
                 low = middle
             else:
@@ -79,9 +84,7 @@ class Reweighting:
             mixture = high.weights + share * (low.weights - high.weights)
             candidates = [best, _tail(middle.weights, order, risk), _tail(mixture, order, risk)]
             best = max(candidates, key=lambda weights: weights @ values)
-            upper = min(level + middle.weights @ np.maximum(values - level, 0) / risk, ranked[0])
-            if upper - best @ values <= _GAP * span:
-                break
+            upper = min(upper, level + middle.weights @ np.maximum(values - level, 0) / risk)
         return best
 
     def _trial(self, values: Array, level: float) -> _Trial:

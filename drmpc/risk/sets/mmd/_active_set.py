@@ -64,6 +64,17 @@ def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, si
 
 
 @jit
+def _extend_sides(data: Candidates, atom: int, place: int, factor: Array, solved: Array) -> None:
+    """One step of forward substitution, for the `atom` whose row of the factor is number `place`."""
+    line = factor[place]
+    solved[_ONES, place] = 1.0
+    solved[_EMBEDDING, place] = data.embedding[atom]
+    solved[_LOSS, place] = data.loss[atom]
+    for side in range(_SIDES):
+        solved[side, place] = (solved[side, place] - dot(line, solved[side], place)) / line[place]
+
+
+@jit
 def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: Array) -> float:
     """Extend the Cholesky factor of K + c 11ᵀ by atoms[size]. Returns its pivot as a share of its diagonal."""
     new = atoms[size]
@@ -75,11 +86,7 @@ def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: 
         line[i] = (entry + data.sample_norm - dot(factor[i], line, i)) / factor[i, i]
     pivot = max(diagonal - dot(line, line, size), 0.0) + _RIDGE * diagonal
     line[size] = math.sqrt(pivot)
-    solved[_ONES, size] = 1.0
-    solved[_EMBEDDING, size] = data.embedding[new]
-    solved[_LOSS, size] = data.loss[new]
-    for side in range(_SIDES):
-        solved[side, size] = (solved[side, size] - dot(line, solved[side], size)) / line[size]
+    _extend_sides(data, new, size, factor, solved)
     return pivot / diagonal
 
 
@@ -204,28 +211,38 @@ def solve(
     weights: Array,
     seeds: int,
     novelty: float,
+    factor: Array,
+    factored: int,
 ) -> tuple[int, float]:
     """Optimise in place, from the first `seeds` atoms and weights, until the gap is under `tolerance`.
 
     A seed is skipped unless the share `novelty` of its feature is new. The length of `atoms` limits their
     number. Returns that number and t. Callers check the answer: nothing here is taken on trust.
+
+    `factor` is square, of that length. It may hold L for the first `factored` seeds, which are not all of them.
     """
     count = len(data.start)
     capacity = len(atoms)
-    factor = np.empty((capacity, capacity))
     solved = np.empty((_ROWS, capacity))
     target = np.empty(capacity)
     cost = np.empty(count + 1)
     barrier = np.zeros(count + 1)  # inf for a candidate that may not enter: an atom, or a barred one
+    rows_made = 0
     for j in range(count + 1):
         if data.loss[j] == -np.inf:
             barrier[j] = np.inf
+        if j < count and data.start[j] >= 0:
+            rows_made += 1
 
-    size = 0
-    rows_made = 0
-    step = 0.0
     total = 0.0
-    for turn in range(seeds + _TURNS_PER_ATOM * capacity + _SPARE_TURNS):
+    for i in range(factored):
+        _extend_sides(data, atoms[i], i, factor, solved)
+        total += weights[i]
+        barrier[atoms[i]] = np.inf
+
+    size = factored
+    step = 0.0
+    for turn in range(factored, seeds + _TURNS_PER_ATOM * capacity + _SPARE_TURNS):
         seeding = turn < seeds
         new = atoms[turn] if seeding else atoms[size]
         if new < count and data.start[new] < 0:

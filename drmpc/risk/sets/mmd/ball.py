@@ -27,7 +27,7 @@ from drmpc.risk.search.loss_maximum import Peak, find_peak
 from drmpc.risk.sets.base import AmbiguitySet, Bracket, Form, MarginBounds, RadiusBall, centre_only
 from drmpc.risk.sets.covered_shifts import CoveredShifts, shifts_within
 from drmpc.risk.sets.dual_forms import DualForms
-from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, Atoms, Ball
+from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, Ball, FiniteProgram
 from drmpc.risk.sets.mmd.high_dimension import bump_witnesses
 from drmpc.risk.sets.mmd.on_box import distance, solve_continuous
 from drmpc.risk.sets.mmd.on_lattice import SMALLEST_RADIUS, LatticeBall, lattice_bounds, lattice_witness
@@ -182,7 +182,7 @@ class MMDBall(RadiusBall):
         ball = Ball(self.kernel, centre, self.radius, float(weights @ embedding))
         seeds = ball.seeds()
         seeds = seeds._replace(chosen=sampled[seeds.chosen])
-        return functools.partial(_worst_weights, ball, points, embedding, seeds)
+        return functools.partial(_worst_weights, FiniteProgram(ball, points, embedding, seeds))
 
     def margin_bounds(self, margins: Array, limits: Array, ends: Array, delta: float | None) -> MarginBounds:
         lattice = self.lattice()
@@ -319,8 +319,8 @@ class MMDBall(RadiusBall):
         return [witness for witness in found if witness is not None]
 
 
-def _worst_weights(ball: Ball, points: Array, embedding: Array, seeds: Atoms, losses: Array) -> Array:
-    atoms = ball.solve(points, embedding, losses, seeds, _REWEIGHTING_GAP)
+def _worst_weights(program: FiniteProgram, losses: Array) -> Array:
+    atoms = program.solve(losses, _REWEIGHTING_GAP)
     weights = np.zeros(len(losses))
     weights[atoms.chosen] = atoms.weights
     return weights

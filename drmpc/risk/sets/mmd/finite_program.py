@@ -71,61 +71,82 @@ class Ball:
         chosen = np.linspace(0, count - 1, int(min(wanted, count, MOST_ATOMS - 1))).astype(np.int64)
         return Atoms(chosen, self.centre.weights[chosen])
 
-    def solve(
-        self,
-        points: Array,
-        embedding: Array,
-        losses: Array,
-        start: Atoms,
-        gap: float,
-        far: FarAtom = NO_FAR_ATOM,
-    ) -> Atoms:
-        """The best weights on `points`, at which μ̂ is `embedding`, to the share `gap` of the losses' range.
-
-        The caller must check the answer. At a tiny radius it can lie outside the ball.
-        """
-        least = losses.min()
-        span = max(losses.max(), far.loss) - least or 1.0
-        candidates = self._candidates(points, embedding, (np.append(losses, far.loss) - least) / span, far)
-
-        capacity = min(len(points) + 2, MOST_ATOMS)  # With room for the far atom, and for one that enters
-        seeds = len(start.chosen)
-        chosen = np.empty(capacity, np.int64)
-        weights = np.empty(capacity)
-        chosen[:seeds] = start.chosen
-        weights[:seeds] = start.weights
-        novelty = 0.0 if start.gain else _COLD_NOVELTY
-
-        inside = self.radius**2 * (1 - _INSIDE_SHARE) - _INSIDE_ROUNDINGS * ROUNDING * self.norm
-        radius = math.sqrt(max(inside, _LEAST_SQUARED_RADIUS * self.norm))
-        size, step = _active_set.solve(candidates, radius, gap, chosen, weights, seeds, novelty)
-        # t is 0 if the atoms did not reach the ball. Any positive gain gives a true bound.
-        return Atoms(chosen[:size], weights[:size] / weights[:size].sum(), span / (step or radius))
-
-    def _candidates(
-        self, points: Array, embedding: Array, losses: Array, far: FarAtom
-    ) -> _active_set.Candidates:
-        count = len(points)
-        table = self.kernel.table(points.shape[1])
-        if table is None:  # The solver cannot evaluate such a kernel, so it gets every row.
-            rows = np.ravel(self.kernel.matrix(points, points))
-            start = np.arange(count) * count
-            table = np.empty((0, _evaluate.AXES))
-        else:
-            rows = np.empty(count * count)
-            start = np.full(count, -1)
-        return _active_set.Candidates(
-            rows=rows,
-            start=start,
-            table=table,
-            columns=_evaluate.by_axis(points),
-            embedding=np.append(embedding, 0.0),
-            loss=losses,
-            sample_norm=self.norm,
-            far_norm=far.norm,
-        )
-
     def dual(self, atoms: Samples, gain: float, scales: Array) -> Expansion:
         """f = gain · (embedding of `atoms` − μ̂)."""
         centres, net = difference(atoms, self.centre)
         return Expansion(self.kernel, centres, gain * net, scales)
+
+
+class FiniteProgram:
+    """The program on `points`, at which μ̂ is `embedding`.
+
+    The first solve begins at `start`. Each later one goes on from the last answer and its factor, so similar
+    losses cost few steps. One thread at a time may use it.
+    """
+
+    def __init__(
+        self, ball: Ball, points: Array, embedding: Array, start: Atoms, far: FarAtom = NO_FAR_ATOM
+    ) -> None:
+        self._far_loss = far.loss
+        self._candidates = _candidates(ball, points, embedding, far)
+        inside = ball.radius**2 * (1 - _INSIDE_SHARE) - _INSIDE_ROUNDINGS * ROUNDING * ball.norm
+        self._radius = math.sqrt(max(inside, _LEAST_SQUARED_RADIUS * ball.norm))
+
+        capacity = min(len(points) + 2, MOST_ATOMS)  # With room for the far atom, and for one that enters
+        self._size = len(start.chosen)
+        self._chosen = np.empty(capacity, np.int64)
+        self._weights = np.empty(capacity)
+        self._chosen[: self._size] = start.chosen
+        self._weights[: self._size] = start.weights
+        self._novelty = 0.0 if start.gain else _COLD_NOVELTY
+        self._factor = np.empty((capacity, capacity))
+        self._factored = 0
+
+    def solve(self, losses: Array, gap: float) -> Atoms:
+        """The best weights, to the share `gap` of the losses' range.
+
+        The caller must check the answer. At a tiny radius it can lie outside the ball.
+        """
+        least = losses.min()
+        span = max(losses.max(), self._far_loss) - least or 1.0
+        self._candidates.loss[:] = (np.append(losses, self._far_loss) - least) / span
+        size, step = _active_set.solve(
+            self._candidates,
+            self._radius,
+            gap,
+            self._chosen,
+            self._weights,
+            self._size,
+            self._novelty,
+            self._factor,
+            self._factored,
+        )
+        self._size = size
+        self._novelty = 0.0
+        self._factored = size - 1
+        weights = self._weights[:size]
+        # t is 0 if the atoms did not reach the ball. Any positive gain gives a true bound.
+        return Atoms(self._chosen[:size].copy(), weights / weights.sum(), span / (step or self._radius))
+
+
+def _candidates(ball: Ball, points: Array, embedding: Array, far: FarAtom) -> _active_set.Candidates:
+    """The solver's data, with the losses still to be filled in."""
+    count = len(points)
+    table = ball.kernel.table(points.shape[1])
+    if table is None:  # The solver cannot evaluate such a kernel, so it gets every row.
+        rows = np.ravel(ball.kernel.matrix(points, points))
+        start = np.arange(count) * count
+        table = np.empty((0, _evaluate.AXES))
+    else:
+        rows = np.empty(count * count)
+        start = np.full(count, -1)
+    return _active_set.Candidates(
+        rows=rows,
+        start=start,
+        table=table,
+        columns=_evaluate.by_axis(points),
+        embedding=np.append(embedding, 0.0),
+        loss=np.empty(count + 1),
+        sample_norm=ball.norm,
+        far_norm=far.norm,
+    )

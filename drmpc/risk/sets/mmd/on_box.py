@@ -29,7 +29,7 @@ from drmpc.risk.search.exchange import RestrictedProgram, Round, exchange
 from drmpc.risk.search.loss_maximum import Peak
 from drmpc.risk.sets.mmd.dual_function import Expansion
 from drmpc.risk.sets.mmd.far_cloud import Cloud, far_cloud
-from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, NO_FAR_ATOM, Atoms, Ball, FarAtom
+from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, NO_FAR_ATOM, Atoms, Ball, FarAtom, FiniteProgram
 from drmpc.risk.sets.witness import Witness
 
 
@@ -87,7 +87,7 @@ class KernelProgram(RestrictedProgram):
             start = _with_far_atom(start, far_index)
         losses = self.loss(points)
         embedding = np.concatenate([self.ball.embedding(added), self._embedding])
-        found = self.ball.solve(points, embedding, losses, start, self.gap, self.far)
+        found = FiniteProgram(self.ball, points, embedding, start, self.far).solve(losses, self.gap)
 
         is_far = found.chosen == far_index
         real = ~is_far & (found.weights > 0)

@@ -288,7 +288,8 @@ def _fit(kernel: Array, ordered: Array, window: _Window, radius: float, slack: f
     seeds = _seed(embedding, loss, window.limit, atoms, weights)
     norm = dot(embedding, centre, size)
     program = Candidates(kernel, rows, np.empty((0, AXES)), np.empty((0, 0)), embedding, loss, norm, 0.0)
-    used, _ = solve(program, radius + slack, _GAP, atoms, weights, seeds, _FIRST_STEP)
+    factor = np.empty((_MOST_ATOMS, _MOST_ATOMS))
+    used, _ = solve(program, radius + slack, _GAP, atoms, weights, seeds, _FIRST_STEP, factor, 0)
 
     values = np.empty(size)
     coefficients = np.empty(size)

@@ -21,7 +21,7 @@ from drmpc.risk.losses.samples import Samples, shrink
 from drmpc.risk.search.conic import pivoted_factor, solve_conic
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.mmd.dual_function import ROUNDING
-from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, Atoms, Ball
+from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, Atoms, Ball, FiniteProgram
 from drmpc.risk.sets.witness import Witness
 
 MOST_PAIRS = 2e11  # Samples × support points
@@ -117,8 +117,8 @@ class _Program:
             atoms = atoms.renumbered()
         tolerance = _GAP * np.ptp(self.losses)
         for _ in range(_MOST_TURNS):
-            points = self.points[working]
-            atoms = self.ball.solve(points, self.embedding[working], self.losses[working], atoms, _GAP)
+            program = FiniteProgram(self.ball, self.points[working], self.embedding[working], atoms)
+            atoms = program.solve(self.losses[working], _GAP)
             answer = self.check(atoms._replace(chosen=working[atoms.chosen]))
             violated = np.flatnonzero(answer.excess > answer.excess[working].max() + tolerance)
             if not len(violated) or len(atoms.chosen) == MOST_ATOMS:
