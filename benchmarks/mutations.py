@@ -267,8 +267,8 @@ MUTATIONS = (
     Mutation(
         "follow one link within a step",
         "modeling/influence.py",
-        "step = _product(_closure(step[:, : self._nx]), step)",
-        "step = _product(step[:, : self._nx], step)",
+        "step = _product(_closure(step[:, :nx]), step)",
+        "step = _product(step[:, :nx], step)",
         "In a continuous chain of three states, an input or a draw seems not to reach the first step.",
     ),
     Mutation(

@@ -387,9 +387,7 @@ class Model(Frozen):
             ValueError: If the model is discrete or has fitted disturbances, or a dead time is no whole number of
                 the new steps.
         """
-        if self.method == "discrete":
-            raise ValueError("a discrete model says nothing about the time between its steps")
-        if self.dynamics.increment is not None:
+        if self.method != "discrete" and self.dynamics.increment is not None:
             raise ValueError(
                 "this model has states that change at its sampling instants, as fitted disturbances do. "
                 "Resample the plant's own model, and fit again on a log with that step"
@@ -402,6 +400,8 @@ class Model(Frozen):
         Args:
             dt: The length of a part of that step.
         """
+        if self.method == "discrete":
+            raise ValueError("a discrete model says nothing about the time between its steps")
         dt = number("dt", dt, above=0)
         delays = self.dead_time.delays * self.dt / dt
         if not np.allclose(delays, delays.round(), rtol=_WHOLE_STEPS, atol=0):

@@ -106,7 +106,8 @@ class Tape:
         return stacked
 
     def evaluate(self, stacked: Array, substeps: int = 1) -> Array:
-        """The outputs for all inputs in one contiguous (input, n) array."""
+        """The outputs for all inputs in one (input, n) array."""
+        stacked = np.ascontiguousarray(stacked)
         out = np.empty((self.size, 1, stacked.shape[1]))
         self._engine.scan(substeps, self._all_by_sample, _NO_STEPS, stacked, _NO_BOTH, 0, False, out)
         return out[:, 0]

@@ -101,7 +101,7 @@ def linear_node(stages: Stages, substeps: int) -> LinearNode | None:
 
 def _at_nodes(tape: Tape, points: Array) -> Array:
     """From (input, step, scenario) to (step, scenario, output)."""
-    outputs = tape.evaluate(np.ascontiguousarray(points).reshape(len(points), -1))
+    outputs = tape.evaluate(points.reshape(len(points), -1))
     return outputs.T.reshape(*points.shape[1:], -1)
 
 
