@@ -1,7 +1,6 @@
 """Scenario MPC."""
 
 import math
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from drmpc._shared.checks import count, finite_array, number, unknown_name
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.control.controller import BaseController
+from drmpc.control.deadline import deadline_after
 from drmpc.control.plan import Plan, Status, clock, transit_after
 from drmpc.control.planning_data import declare
 from drmpc.control.scenario import sizing
@@ -278,8 +278,7 @@ class ScenarioMPC(BaseController):
         recovers: bool,
         inputs: Array | None = None,
     ) -> Plan:
-        deadline = time.perf_counter() + (self.time_limit or math.inf)
-        budget = Budget(deadline, self.max_iterations or math.inf)
+        budget = Budget(deadline_after(self.time_limit), self.max_iterations or math.inf)
         problem = self.problem
         weights = self._scenarios.weights
         x = problem.model.states.flatten("x", x)
