@@ -111,7 +111,7 @@ def flatten(name: str, constraint: Constraint | UserFunction, values: NamedSymbo
         sides = _bounded(argument, column(argument, returned), options)
     for suffix, pairs in sides.items():
         for label, (left, right) in zip(entry_labels(name + suffix, len(pairs)), pairs, strict=True):
-            if not (left.is_minus_inf() or right.is_inf()):
+            if not (ca.is_equal(left, -ca.inf) or ca.is_equal(right, ca.inf)):
                 yield Row(label, name, left, right, options)
 
 

@@ -87,7 +87,7 @@ def _with_fixed(op: int, left: Term, right: Term | None = None) -> AffineForm | 
     if op == ca.OP_IF_ELSE_ZERO and right.is_constant() and math.isnan(float(right)):
         raise Unsupported
     if op in (ca.OP_FMIN, ca.OP_FMAX):
-        is_no_bound = right.is_inf() if op == ca.OP_FMIN else right.is_minus_inf()
+        is_no_bound = ca.is_equal(right, ca.inf if op == ca.OP_FMIN else -ca.inf)
         return left if is_no_bound else _RULES[op](left, left.exactly(right))
     return None
 

@@ -51,8 +51,10 @@ _BINARY: dict[str, np.ufunc] = {
     "maximum": np.maximum,
     "minimum": np.minimum,
 }
-_ELEMENTWISE = {*_UNARY, *_BINARY, "Power", "HuberAtom"}
+_ELEMENTWISE = {*_UNARY, *_BINARY, "power", "huber"}
 _NORMS = {"norm1": 1, "norm_inf": np.inf}
+# Classes whose names differ between the releases of cvxpy that we support
+_SYNONYMS = {"Power": "power", "PowerApprox": "power", "PnormApprox": "Pnorm", "HuberAtom": "huber"}
 
 
 class UnknownAtom(Exception):
@@ -113,7 +115,8 @@ class _Node:
         self.batches = batches
         self.count = count
         self.symbolic = symbolic
-        self.name = type(node).__name__.removesuffix("Approx")
+        name = type(node).__name__
+        self.name = _SYNONYMS.get(name, name)
 
     def apply(self) -> Batch:
         if self.name in _SELECTIONS:
@@ -152,9 +155,9 @@ class _Node:
         if self.name in _BINARY:
             return functools.reduce(_BINARY[self.name], operands)
         [x] = operands
-        if self.name == "Power":
+        if self.name == "power":
             return x ** float(self.node.p.value)
-        if self.name == "HuberAtom":
+        if self.name == "huber":
             inner = np.minimum(np.abs(x), self.node.M.value)
             return inner * (2 * np.abs(x) - inner)
         return _UNARY[self.name](x)
