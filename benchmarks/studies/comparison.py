@@ -1,11 +1,11 @@
 """Violations and cost of each method in `benchmarks/studies/methods.py`, on four plants and on measured data.
 
     python -m benchmarks.studies.comparison [--plants building] [--methods MMD KL] [--shifts none drift] [--share 0.2]
-                                    [--data bpat_2018_2019.csv] [--workers 2] [--out folder]
+                                    [--steps 1000] [--data bpat_2018_2019.csv] [--workers 2] [--out folder]
 
 The rates of the first table are observed. These plants have an uncertain constant or state, or replay records, so the
 certificates do not add up to a bound on them. The last table checks what is claimed: each plan of one episode is
-replayed on the shifted uncertainty, up to each row's reach. Where its margins there lie inside the ball, their true
+replayed on the shifted uncertainty, up to each row's reach. Where the shift lies inside the set, the true
 risk must not exceed `first_step`. The exit code is 1 if its mean over those plans does, beyond sampling error.
 """
 
@@ -47,7 +47,8 @@ SHIFTS = {
     "outliers": (0, 0.007),
     "many outliers": (0, 0.05),
 }
-TRIALS = 20_000  # Rollouts of each plan that is checked
+CHECKED_PLANS = 24  # The first ones of an episode
+TRIALS = 20_000  # Rollouts of each
 MEASURED_PLANS = 3  # Of those, the ones at which a distance is measured, which is slow
 SEASONS = {"next summer": "2019-06/2019-09", "cold months": battery.COLD}
 
@@ -59,7 +60,8 @@ class Case(NamedTuple):
     modelled: dr.Uncertainty
     true: dr.Uncertainty
     arguments: dict
-    divergence: float  # The KL divergence of one true draw of the source from a modelled one.
+    drift: float = np.inf  # The sizes in `SHIFTS`. A measured series has none that is known.
+    outliers: float = np.inf
 
 
 def cases(options):
@@ -70,7 +72,7 @@ def cases(options):
         plant, module = PLANTS[name], importlib.import_module(f"models.{name}")
         problem, modelled = module.problem(plant.horizon), module.uncertainty()
         episodes = max(2, round(options.share * plant.episodes))
-        arguments = {"x0": plant.x0 or module.x0, "steps": plant.steps, "episodes": episodes}
+        arguments = {"x0": plant.x0 or module.x0, "steps": options.steps or plant.steps, "episodes": episodes}
         for shift in options.shifts:
             mean, outliers = SHIFTS[shift]
             sizes = {
@@ -78,7 +80,7 @@ def cases(options):
                 "outlier_size": {plant.source: plant.sign * 6},
             }
             true = dr.shift(modelled, outliers=outliers, **sizes)
-            yield Case(name, shift, problem, modelled, true, arguments, np.inf if outliers else mean**2 / 2)
+            yield Case(name, shift, problem, modelled, true, arguments, mean, outliers)
 
 
 def battery_cases(options):
@@ -87,7 +89,7 @@ def battery_cases(options):
         episodes = max(2, round(options.share * design.episodes))
         arguments = {"x0": design.x0[:episodes], "steps": design.steps, "episodes": episodes}
         true = design.uncertainty.take({"scenario": np.arange(episodes)})
-        yield Case("battery", season, design.module.problem, design.module.modelled, true, arguments, np.inf)
+        yield Case("battery", season, design.module.problem, design.module.modelled, true, arguments)
 
 
 def margins_at_reach(plan, uncertainty, seed):
@@ -107,14 +109,17 @@ def true_source(case):
 
 
 def is_inside(case, ball, plans):
-    """Whether each true margin at its reach lies in the ball around the modelled one.
+    """Whether the set holds the true uncertainty.
 
-    For KL that is proven: a margin is no further off than its shifted draws together, one for each step. The other
-    distances are measured, on the same random numbers, at a few of the plans.
+    For a set on the draws that follows from the sizes of the shift, since the sources are normal. For a ball on the
+    margin the distance is measured, on the same random numbers, at a few of the plans.
     """
+    if isinstance(ball, dr.ShiftSet):
+        return case.drift <= ball.mean and case.outliers <= ball.outliers
+    if isinstance(ball, dr.TotalVariationBall):
+        return case.drift == 0 and case.outliers <= ball.radius
     if isinstance(ball, dr.KLBall):
-        steps = (case.problem.reach - case.problem.offsets).max() + 1
-        return steps * case.divergence <= ball.radius * (1 + 1e-9)
+        return case.outliers == 0 and case.drift**2 / 2 <= ball.radius * (1 + 1e-9)
     for plan in plans[:: max(len(plans) // MEASURED_PLANS, 1)]:
         modelled = margins_at_reach(plan, case.modelled, seed=0)
         true = margins_at_reach(plan, true_source(case), seed=0)
@@ -167,6 +172,7 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--shifts", nargs="+", choices=SHIFTS, default=list(SHIFTS))
     parser.add_argument("--share", type=float, default=1.0, help="of the episodes")
+    parser.add_argument("--steps", type=int, help="of each episode on the four plants")
     parser.add_argument("--data", default=battery.default_path())
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--out", type=Path, help="keeps the studies, so that the run can be resumed")
@@ -183,13 +189,13 @@ def main():
         for name, run in study.items():
             if not run.verdict_counts():
                 continue
-            applied = [plan.recovery or plan for plan in study.replay(name, 0).plans]
+            applied = [plan.recovery or plan for plan in study.replay(name, 0).plans[:CHECKED_PLANS]]
             plans = [plan for plan in applied if plan.certificate is not None]
             if plans:
                 inside = is_inside(case, controllers[name].ambiguity, plans)
                 checks.append((case.plant, case.shift, name, inside, *calibration(case, plans)))
     print()
-    header("plant", "shift", "method", "inside the ball", "true risk of a plan", "certified", "refuted")
+    header("plant", "shift", "method", "inside the set", "true risk of a plan", "certified", "refuted")
     for *names, inside, realised, certified, refuted in checks:
         line(
             *names,

@@ -8,7 +8,7 @@ from scipy import stats
 import drmpc as dr
 
 MAX_RISK = 0.05
-SAMPLES = 3000
+SAMPLES = 3000  # Behind the Gaussian back-off
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,11 @@ def plan_figures(run, row):
 
 
 def tightened(ambiguity):
-    """Every set sits on the margin at the reach, so that all are asked to cover the same thing.
-
-    On the draws, a KL ball would also pay for a shift of each quantity that the study leaves alone.
-    """
+    """Nominal MPC, tightened at the reach. The samples and the place of the set are the defaults."""
 
     def build(problem, uncertainty):
-        options = {"max_risk": MAX_RISK, "samples": SAMPLES, "tighten": True, "scope": "first_step"}
-        return dr.CertifiedMPC(
-            dr.ScenarioMPC(problem), uncertainty, ambiguity=ambiguity, space="margin", **options
-        )
+        options = {"max_risk": MAX_RISK, "tighten": True, "scope": "first_step"}
+        return dr.CertifiedMPC(dr.ScenarioMPC(problem), uncertainty, ambiguity=ambiguity, **options)
 
     return build
 
@@ -72,7 +67,11 @@ METHODS = {
         problem, uncertainty, scenarios=20, policy="recourse", fresh=True
     ),
     "Gaussian": GaussianBackoffs.of,
+    "adaptive": lambda problem, uncertainty: dr.AdaptiveMPC(dr.ScenarioMPC(problem), MAX_RISK),
+    "total variation": tightened(dr.TotalVariationBall(0.007)),
+    # Like the balls, it is not told which quantity will shift.
+    "ShiftSet": tightened(dr.ShiftSet(mean=0.2, outliers=0.007)),
+    "KL": tightened(dr.KLBall(0.02)),
     "MMD": tightened(dr.MMDBall(0.01)),
     "Wasserstein": tightened(dr.WassersteinBall(0.05, relative=True)),
-    "KL": tightened(dr.KLBall(0.02)),
 }
