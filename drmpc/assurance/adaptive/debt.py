@@ -24,7 +24,7 @@ from drmpc.control.account import ALARM_DEBT, MOST_CREDIT, RowAccount
 _ALARM_FACTOR = 2.0
 _LEAST_LEVEL = 0.1  # As a share of the usual one, just before the alarm
 # A limit that is active only at times makes many misses harmless, and those are not charged. But one that has been
-# out of reach for so many steps may come back for good, so all its misses are.
+# out of reach for so many steps, or for most of a young account, may come back for good, so all its misses are.
 _IDLE_STEPS = 300
 _CHARGE_MEMORY = 50  # Misses
 _LEAST_CHARGED_SHARE = (
@@ -93,7 +93,7 @@ def after_step(row: RowAccount, outcome: Outcome, tolerance: float, overshoot: f
     is_miss = error > prediction.backoff + overshoot or (was_kept and is_violation)
     is_active = shortfall >= -slack(prediction.backoff, tolerance)
     idle_steps = 0 if is_active or is_violation else row.idle_steps + 1
-    is_idle = idle_steps > _IDLE_STEPS
+    is_idle = idle_steps > min(_IDLE_STEPS, row.steps / 2)
     is_charged = is_miss and (is_violation or is_idle)
 
     debt = row.debt + is_charged
@@ -101,7 +101,9 @@ def after_step(row: RowAccount, outcome: Outcome, tolerance: float, overshoot: f
         # A violation that is no miss uses up the allowed rate too. But an outage must not be paid for step by step.
         starts_breach = is_violation and not row.breach_steps
         debt = min(row.debt + (is_charged or starts_breach), max(row.debt, ALARM_DEBT))
-    charged_share = row.charged_share + is_miss * (is_charged - row.charged_share) / _CHARGE_MEMORY
+    # A plain mean until the memory is full. The share of a cold start is a guess, and counts as one miss.
+    remembered = min(row.misses + 2, _CHARGE_MEMORY)
+    charged_share = row.charged_share + is_miss * (is_charged - row.charged_share) / remembered
     if error == 0:
         history = errors.with_no_error(row.errors, _CALM_WAITS / row.max_risk)
     else:

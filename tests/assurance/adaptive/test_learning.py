@@ -52,6 +52,18 @@ def test_a_limit_that_is_active_part_of_the_time_gets_to_use_its_allowed_rate():
     assert 0.035 < (result.states[900:] > 1).mean() < 0.06
 
 
+def test_a_cold_start_soon_learns_how_often_a_limit_is_active():
+    quarter = dr.AdaptiveMPC(Clipped(target=lambda step: 50.0 if step % 4 == 0 else -100.0))
+    result = run(quarter, normal(400))
+    assert result.backoffs()[200:].mean() == pytest.approx(stats.norm.ppf(1 - 4 * 0.05), abs=0.25)
+
+
+@pytest.mark.parametrize("first_visit", [0, 10])
+def test_a_limit_that_is_reached_late_gets_the_plain_quantile(first_visit):
+    late = dr.AdaptiveMPC(Clipped(target=lambda step: -100.0 if first_visit <= step < 200 else 50.0))
+    assert run(late, normal(201)).backoffs()[200] == pytest.approx(NEEDED, rel=0.2)
+
+
 OUTAGES = {
     "the input sticks, and is reported": (normal(60, 1), {"applied": lambda plan: [30.0]}),
     "a hundred times the noise": (100 * normal(60, 1), {}),
