@@ -16,12 +16,14 @@ import numpy as np
 import drmpc as dr
 from benchmarks.plants import header, line
 from benchmarks.studies import battery
+from benchmarks.studies.methods import MAX_RISK, METHODS
 from models import wind
 
 DAY = 24
 WINDOW = 720
 WINDOW_EXCESS = 0.025  # What the theorem allows above the risk in such a window
 CALM_MONTHS = ("2020-05", "2020-09")  # They fit the wind's model, and the others are replayed.
+OTHER_MONTHS = "2018-01/2018-05"  # Of the load. They neither fit its model nor are in its study.
 SPACING = 7  # The spread of the innovations has a memory. Every seventh passes as independent.
 BISECTIONS = 7
 
@@ -39,7 +41,7 @@ class Case(NamedTuple):
     drawn: str
     rows: list[str]
     stretches: list[Stretch]
-    tightened: dr.CertifiedMPC | None = None  # benchmarks/studies/battery.py has the battery's.
+    rivals: tuple = ()  # (name, controller). benchmarks/studies/comparison.py has the battery's.
 
 
 class Result(NamedTuple):
@@ -56,6 +58,12 @@ class Result(NamedTuple):
     def worst_rates(self):
         windows = np.lib.stride_tricks.sliding_window_view(self.margins > 0, WINDOW, axis=1)
         return windows.mean(axis=2).max(axis=1)
+
+    def worst_excesses(self, risk):
+        """The most by which the violations in a window of any length pass the share `risk` of it."""
+        excesses = np.cumsum((self.margins > 0) - risk, axis=1)
+        lowest = np.minimum.accumulate(np.minimum(excesses, 0), axis=1)
+        return (excesses - lowest).max(axis=1)
 
 
 def battery_case(design):
@@ -92,11 +100,11 @@ def wind_case(power):
     modelled = dr.Uncertainty(per_step={"innovation": stretch(calm).innovations[::SPACING]})
     scenario = dr.ScenarioMPC(problem, modelled, scenarios=10, policy="recourse")
     ball = dr.MMDBall(0.01)
-    tightened = dr.CertifiedMPC(scenario, modelled, ambiguity=ball, max_risk=0.05, tighten=True, seed=1)
+    tightened = dr.CertifiedMPC(scenario, modelled, ambiguity=ball, max_risk=MAX_RISK, tighten=True, seed=1)
     parts = (power[power.index < calm.index[0]], power[power.index > calm.index[-1]])
-    return Case(
-        dr.ScenarioMPC(problem), "innovation", ["reserve"], [stretch(part) for part in parts], tightened
-    )
+    names = [name for name in METHODS if name not in ("nominal", "adaptive")]
+    rivals = (*((name, METHODS[name](problem, modelled)) for name in names), ("tightened", tightened))
+    return Case(dr.ScenarioMPC(problem), "innovation", ["reserve"], [stretch(part) for part in parts], rivals)
 
 
 def run(case, controller, backoff=None, between=lambda plan, x: None):
@@ -171,10 +179,14 @@ def results(case, risks, is_brief):
     def meets_both(result):
         return meets_rate(result) & (result.worst_rates <= risk + WINDOW_EXCESS)
 
+    def meets_bound(result):
+        return meets_rate(result) & (result.worst_excesses(risk) <= WINDOW * WINDOW_EXCESS)
+
+    yield "constant: least for every window", risk, least_margins(run_with, 1.5 * quantiles, meets_bound)
     yield "constant: least for both rates", risk, least_margins(run_with, 1.5 * quantiles, meets_both)
     yield "constant: least for the overall rate", risk, least_margins(run_with, 1.5 * quantiles, meets_rate)
-    if case.tightened is not None:
-        yield "tightened", 0.05, run(case, case.tightened)
+    for name, controller in case.rivals:
+        yield name, MAX_RISK, run(case, controller)
 
 
 def shares(rates):
@@ -214,6 +226,7 @@ def main():
     report("The same, never reset", in_one_stretch(on_load), is_brief=True)
     report("Offers of wind", wind_case(power))
     report("Battery on the wind", battery_on_wind(power))
+    report("Battery on the load, early in 2018", battery_case(battery.load(options.bpat, run=OTHER_MONTHS)))
 
 
 if __name__ == "__main__":
