@@ -1,4 +1,6 @@
-"""Which set can meet a risk of 1e-3 and below, and what it then withstands: python -m benchmarks.studies.rare_violations
+"""Which set can meet a risk of 1e-3 and below, and what it then withstands.
+
+    python -m benchmarks.studies.rare_violations
 
 On the wall, the true risks are closed forms. On the unicycle they are counted, on fresh draws.
 """
@@ -74,13 +76,7 @@ def report_unicycle():
     problem = unicycle.problem()
     modelled = unicycle.uncertainty()
     wider = dr.shift(modelled, spread=SPREAD)
-    chosen = {
-        "radius 0": dr.KLBall(0),
-        "ShiftSet, spread": dr.ShiftSet(spread=SPREAD),
-        "ShiftSet, drift": dr.ShiftSet(mean=DRIFT),
-        "KL 1e-5": dr.KLBall(1e-5),
-        "KL 0.02": dr.KLBall(0.02),
-    }
+    chosen = {"radius 0": dr.KLBall(0), "ShiftSet, spread": dr.ShiftSet(spread=SPREAD)}
     header("set", "verdict", "certified", "cost", "true risk", "under spread", "first plan")
     for name, ambiguity in chosen.items():
         plan, seconds = timed(
