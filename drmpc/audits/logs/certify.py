@@ -11,6 +11,7 @@ import numpy as np
 
 from drmpc._shared.checks import count, known_names
 from drmpc._shared.types import Array, Json, Mask
+from drmpc.audits.logs.axes import check_guess
 from drmpc.audits.logs.layout import arrange
 from drmpc.audits.logs.limit_parser import mentioned, parse
 from drmpc.audits.logs.runs import Runs
@@ -54,7 +55,8 @@ def certify_log(
             distribution, and does not test their independence.
         run: The column that tells runs apart, if it is not called "run".
         step: The column of step numbers or times, if it holds no dates and has no usual name.
-        rows: What the rows of a wide table or of arrays are, "runs" or "steps".
+        rows: What the rows of a wide table or of arrays are, "runs" or "steps". Arrays that leave it in doubt are
+            refused without it.
         window: Cuts a long log into samples of this many steps. Windows are refused if they depend on each other,
             or average over a cycle or over unlike steps of the runs.
         missing: "refuse" a missing value or a run that ends early, or count it as a "violation".
@@ -100,16 +102,19 @@ def certify_log(
     margins: Margins = {limit.text: runs.worst(limit.margins) for limit in parsed}
     tested = confidence is not None
     try:
-        gap_notes = _check_gaps(runs, missing)
+        notes = [*runs.notes, *_check_gaps(runs, missing)]
         if window is None:
+            samples = margins
             sample_note = runs_as_samples(margins, tested=tested, vouched=independent)
         else:
-            margins, sample_note = windows_as_samples(margins, window, tested=tested)
+            samples, sample_note = windows_as_samples(margins, window, tested=tested)
+        if runs.guess is not None:
+            notes.append(check_guess(runs.guess, margins, is_joint=max_joint_risk is not None))
     except ValueError as error:
         raise ValueError(f"{source.label}: {error}") from None
 
     certificate = certify(
-        margins,
+        samples,
         ambiguity,
         max_risk=max_risk,
         max_joint_risk=max_joint_risk,
@@ -134,7 +139,7 @@ def certify_log(
     }
     return Audit(
         "log",
-        certificate.with_notes(*runs.notes, *gap_notes, sample_note),
+        certificate.with_notes(*notes, sample_note),
         limits={limit.text: {"text": limit.text} for limit in parsed},
         requirement=certificate.requirement,
         settings=settings,

@@ -5,22 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from drmpc.audits.logs.axes import Guess, rows_by_vectors
 from drmpc.audits.logs.runs import Runs
 from drmpc.audits.logs.wide import Numbered, check_unread, numbered_columns, with_stem
 from drmpc.io.limits import check_values
-from drmpc.io.logs.arrays import Arrays, field_names
+from drmpc.io.logs.arrays import Arrays
 from drmpc.io.logs.clock import Clock
 from drmpc.io.logs.gaps import Gaps
 from drmpc.io.logs.grid import on_grid
 from drmpc.io.logs.options import Options
 from drmpc.io.logs.readings import Quantity, Readings, read_rows
 from drmpc.io.logs.tags import Tags, find_tags
-from drmpc.io.names import folded, matches
+from drmpc.io.names import matches
 from drmpc.io.table import Table
-
-# What the vectors beside an array are called, when they number its steps and when they number its runs
-_CLOCKS = {"t", "time", "times", "tout", "tspan", "timestamp", "k", "step", "steps"}
-_RUN_LABELS = {"run", "runs", "batch", "episode", "trial", "seed", "seeds", "id"}
 
 
 def arrange(
@@ -88,7 +85,10 @@ def _arrays(
     for name in ("interval", "timezone", "tag", "value", "good"):
         if vars(options)[name] is not None:
             raise ValueError(f"{name} is for tables, but {source.label} holds (run, step) arrays")
-    rows = rows or _rows_of_arrays(source, shape, run, options.time or None)
+    rows = rows or rows_by_vectors(source, shape, run, options.time or None)
+    guess = None
+    if rows is None and not any(map(source.is_cell_array, quantities)):
+        guess = Guess.AGAINST_CONVENTION if source.is_matlab else Guess.BY_CONVENTION
 
     gaps = Gaps("row")
     for name, array in values.items():
@@ -98,7 +98,9 @@ def _arrays(
         array = gaps.without_sentinels(name, array, np.arange(1, len(array) + 1), options.sentinels)
         values[name] = array.T if rows == "steps" else array
     count, steps = shape[::-1] if rows == "steps" else shape
-    return Runs(values, np.full(count, steps), range(1, count + 1), 1, "arrays", tuple(gaps.notes))
+    return Runs(
+        values, np.full(count, steps), range(1, count + 1), 1, "arrays", tuple(gaps.notes), guess=guess
+    )
 
 
 def _common_shape(label: str, values: Mapping[str, np.ndarray]) -> tuple[int, ...]:
@@ -111,36 +113,6 @@ def _common_shape(label: str, values: Mapping[str, np.ndarray]) -> tuple[int, ..
             "Write x[0] for the first entry along the last axis"
         )
     return shape
-
-
-def _rows_of_arrays(source: Arrays, shape: tuple[int, ...], run: str | None, step: str | None) -> str:
-    """Rows are runs, unless the vectors beside the arrays say otherwise. MATLAB has time down the rows."""
-    if not step and matches("step", field_names(source.names)):
-        step = "step"
-    clocks = {folded(step)} if step else _CLOCKS
-    run_labels = {folded(name) for name in field_names([run])} if run else _RUN_LABELS
-    vectors = source.with_axes(1)
-    rising = {name: vector for name, vector in vectors.items() if _rises(vector)}
-    lengths = dict(zip(field_names(list(rising)), map(len, rising.values()), strict=True))
-    if step and source.array(step).ndim == 1:  # It may stand in any order.
-        lengths[step] = len(source.array(step))
-    down = {name for name, length in lengths.items() if length == shape[0]}
-    across = {name for name, length in lengths.items() if length == shape[1]}
-    clock_is_down = any(folded(name) in clocks for name in down)
-    clock_is_across = any(folded(name) in clocks for name in across)
-    if clock_is_down != clock_is_across:
-        return "steps" if clock_is_down else "runs"
-    doubtful = sorted(name for name in down if folded(name) not in run_labels)
-    if doubtful:
-        raise ValueError(
-            f"{source.label}: the arrays are {shape}, and {doubtful[0]!r} may be the time of each row. "
-            "Set rows to 'steps' if it is, and otherwise to 'runs'"
-        )
-    return "runs"
-
-
-def _rises(vector: np.ndarray) -> bool:
-    return vector.dtype.kind in "fiumMU" and bool((vector[1:] > vector[:-1]).all())
 
 
 def _wide(

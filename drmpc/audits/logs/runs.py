@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
+from drmpc.audits.logs.axes import Guess
 from drmpc.io.logs.grid import Grid
 
 
@@ -21,6 +22,7 @@ class Runs:
         layout: How the log was laid out, for the record.
         notes: What the certificate should say about how it was read.
         grid: What a table's rows were put on.
+        guess: Why the rows of arrays are taken as runs, if nothing says that they are.
     """
 
     values: dict[str, Array]
@@ -30,6 +32,7 @@ class Runs:
     layout: str
     notes: tuple[str, ...]
     grid: Grid | None = None
+    guess: Guess | None = None
 
     @classmethod
     def on(cls, grid: Grid, layout: str, notes: Sequence[str] = ()) -> "Runs":

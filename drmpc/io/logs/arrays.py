@@ -23,9 +23,9 @@ _FLOAT_BYTES = 8
 
 def open_arrays(path: Path) -> "Arrays":
     suffix = path.suffix.lower()
-    load = _matlab if suffix == ".mat" else _numpy
+    is_matlab = suffix == ".mat"
     try:
-        return Arrays(str(path), load(path))
+        return Arrays(str(path), _matlab(path) if is_matlab else _numpy(path), is_matlab=is_matlab)
     except NotImplementedError:
         raise ValueError(f"{path} is a MATLAB v7.3 file. Save it with save(..., '-v7')") from None
     except Exception as error:  # A damaged file can raise nearly anything.
@@ -38,10 +38,12 @@ class Arrays:
     Attributes:
         label: What errors call them.
         names: Theirs, with a struct's name and a dot ahead of its fields.
+        is_matlab: Whether they come from a MATLAB file.
     """
 
-    def __init__(self, label: str, arrays: Mapping[str, object]) -> None:
+    def __init__(self, label: str, arrays: Mapping[str, object], *, is_matlab: bool = False) -> None:
         self.label = label
+        self.is_matlab = is_matlab
         self._arrays = dict(_flattened(arrays))
         self.names = list(self._arrays)
 
@@ -64,6 +66,12 @@ class Arrays:
         if array.ndim < 2 or entry >= array.shape[-1]:
             raise ValueError(f"{self.label}: {stem!r} has shape {array.shape}, so there is no {name}")
         return np.atleast_1d(array[..., entry].squeeze())
+
+    def is_cell_array(self, name: str) -> bool:
+        """Whether an `array` was a cell array or an array of structs, which have one run in each element."""
+        (place,) = self._places(name) or self._places(name.partition("[")[0])
+        stored = self._arrays[self.names[place]]
+        return self.is_matlab and (isinstance(stored, list) or np.asarray(stored).dtype == object)
 
     def with_axes(self, axes: int) -> dict[str, np.ndarray]:
         """All that have so many, without a struct's prefix where that is not needed."""

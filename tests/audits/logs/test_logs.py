@@ -247,7 +247,7 @@ def test_no_window_is_advised_only_because_it_leaves_too_few_to_test():
 def test_the_joint_risk_is_that_of_a_whole_run_or_window(window):
     log = {"T": T if window is None else T.ravel()}
     violating = (T > 140).any(axis=1).mean()
-    options = {"confidence": None, "window": window}
+    options = {"confidence": None, "window": window, "rows": "runs"}
     for allowed, holds in ((violating + 0.01, True), (violating - 0.01, False)):
         found = dr.certify_log(log, LIMIT, dr.KLBall(0), max_joint_risk=allowed, **options)
         assert found.holds == holds
