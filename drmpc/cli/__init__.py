@@ -5,19 +5,23 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from drmpc import __version__
 from drmpc.cli.backtest import backtest
 from drmpc.cli.certify import certify
 from drmpc.cli.exits import Exit, complain, explain
+from drmpc.cli.new import new
 from drmpc.cli.simulate import report, simulate
 from drmpc.control import SolverError
 from drmpc.risk.search.consistency import ProofError
 
 app = App(
     name="drmpc",
+    version=__version__,
     help="Distributionally robust model predictive control.",
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
+app.command(new)
 app.command(simulate)
 app.command(backtest)
 app.command(certify)
