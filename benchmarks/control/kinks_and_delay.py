@@ -18,8 +18,8 @@ GUSTS = dr.Uncertainty(per_step={"w": stats.norm(0, 0.05)})
 STIFFENING = {"linear": 0.0, "nonlinear": 0.3}
 COSTS = {
     "smooth": lambda v: (v.x - 1) ** 2 + 0.01 * v.u**2,
-    "abs of the input": lambda v: (v.x - 1) ** 2 + 0.05 * abs(v.u),
-    "abs of both": lambda v: abs(v.x - 1) + 0.1 * abs(v.u),
+    "abs of the input": lambda v: (v.x - 1) ** 2 + 0.05 * ca.fabs(v.u),
+    "abs of both": lambda v: ca.fabs(v.x - 1) + 0.1 * ca.fabs(v.u),
 }
 
 

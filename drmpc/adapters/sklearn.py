@@ -20,7 +20,7 @@ def from_classifier(classifier: "SVC | NuSVC | OneClassSVM") -> Callable[..., ca
         classifier: A fitted scikit-learn `SVC`, `NuSVC` or `OneClassSVM` with the RBF kernel. It is read once.
 
     Returns:
-        A function that takes the features in order, as in `lambda v: decision(v.position, v.velocity) >= 0`.
+        A function that takes the features in order. A constraint is then `decision(v.x, v.speed) >= 0`.
 
     Raises:
         TypeError: If the classifier is not fitted, or has another kernel.

@@ -19,6 +19,10 @@ _BRANCH = (
     "{} branches in Python on a symbol (if, and, or, min, max, or a chain such as a <= x <= b). Write "
     "casadi.if_else(condition, a, b), casadi.fmin or casadi.fmax; for two limits write (a <= x, x <= b)"
 )
+_NOT_FOR_SYMBOLS = (
+    "{} applies a function that this release of CasADi does not define for symbols: {}. Write CasADi's own, "
+    "such as casadi.fabs for abs"
+)
 _FLOAT = (
     "{} holds NaN. The math module and float() turn a symbol into NaN: write casadi.sin, casadi.exp and so on"
 )
@@ -66,6 +70,8 @@ def call(argument: str, function: UserFunction, values: NamedSymbols) -> object:
     except Exception as error:
         if "truth value" in str(error).lower():
             raise TypeError(_BRANCH.format(argument)) from error
+        if isinstance(error, TypeError) and ("abs(): 'SX'" in str(error) or "__array_ufunc__" in str(error)):
+            raise TypeError(_NOT_FOR_SYMBOLS.format(argument, error)) from error
         if isinstance(error, RuntimeError | NotImplementedError):
             raise ValueError(f"{argument} could not be evaluated on symbols: {error}") from error
         raise

@@ -55,7 +55,7 @@ def minimize_worst_case(
         ambiguity: The set of distributions. It is centred on the samples that make the decision, and for the risk
             of a chance constraint with a confidence, on their source.
         support: A `Box`, bounded unless the loss is; or an array of points besides the samples.
-        constraints: cvxpy constraints and `ChanceConstraint`s.
+        constraints: Each a cvxpy constraint or a `ChanceConstraint`.
         weights: (n,) weights of the samples.
         tolerance: The relative gap at which the search for points ends.
         solver: The conic solver that cvxpy calls.

@@ -18,7 +18,7 @@ class ShiftSizes(NamedTuple):
     """A draw x with the mean c and the standard deviation σ may become c + s (x − c) + m σ, or an outlier.
 
     Attributes:
-        mean: The largest |m|. It is 0 for a name that is left out.
+        mean: The largest size of m. It is 0 for a name that is left out.
         spread: The largest s, whose least is 0. It is 1 for a name that is left out, whose s may still fall.
         outliers: The probability with which a draw may be anything.
         needs_lowest: Whether a bound takes each sample's least margin over these shifts as well as its largest.

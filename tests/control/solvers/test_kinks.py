@@ -14,8 +14,8 @@ HORIZON = 5
 CART = dr.ControlProblem(
     dr.Model.linear(A=0.9, B=1, E=1),
     HORIZON,
-    stage_cost=lambda v: abs(v.x - 2) + 0.3 * abs(v.u),
-    constraints={"band": lambda v: abs(v.x) + 0.5 * abs(v.x - 1) <= 3},
+    stage_cost=lambda v: ca.fabs(v.x - 2) + 0.3 * ca.fabs(v.u),
+    constraints={"band": lambda v: ca.fabs(v.x) + 0.5 * ca.fabs(v.x - 1) <= 3},
     input_bounds={"u": (-1, 1)},
 )
 BALL = dr.TotalVariationBall(0.25)  # It moves the mass of the best scenario to the worst.
@@ -67,8 +67,8 @@ def test_curved_pieces_on_a_nonlinear_plant_match_ipopt(policy):
     problem = dr.ControlProblem(
         model,
         6,
-        stage_cost=lambda v: ca.fmax((v.x - 1) ** 2, v.s**2) + 0.1 * abs(v.u - v.previous.u),
-        constraints={"slow": dr.Constraint(lambda v: abs(v.s) <= 0.4, soft=1.0)},
+        stage_cost=lambda v: ca.fmax((v.x - 1) ** 2, v.s**2) + 0.1 * ca.fabs(v.u - v.previous.u),
+        constraints={"slow": dr.Constraint(lambda v: ca.fabs(v.s) <= 0.4, soft=1.0)},
         input_bounds={"u": (-2, 2)},
     )
     noise = dr.Uncertainty(constant={"w": [-0.02, 0.03]})

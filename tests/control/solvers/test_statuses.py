@@ -12,7 +12,7 @@ SUM = dr.Model.linear(A=1, B=1)  # x⁺ = x + u
 POLICIES = ["shared", "feedback", "recourse"]
 # An optimum of 0, inputs that are round-off or grow, units far from 1, and steps that cross a kink.
 HARD_SEEDS = [152, 332, 343, 534, 730, 900, 930, 1303, 2309, 3175]
-ON_KINK = dr.ControlProblem(SUM, 3, stage_cost=lambda v: abs(v.x - 1), input_bounds={"u": (-50, 50)})
+ON_KINK = dr.ControlProblem(SUM, 3, stage_cost=lambda v: ca.fabs(v.x - 1), input_bounds={"u": (-50, 50)})
 
 
 def test_random_convex_problems_match_cvxpy():
@@ -26,10 +26,10 @@ def test_random_convex_problems_match_cvxpy():
 @pytest.mark.parametrize(
     ("cost", "u", "least"),
     [
-        (lambda v: abs(v.x - 1), 1, 1),
+        (lambda v: ca.fabs(v.x - 1), 1, 1),
         (lambda v: ca.fmax(0, v.x - 5) - v.x / 2, 5, -5),
         (lambda v: -ca.fmin(v.x, 4 - v.x), 2, -4),
-        (lambda v: abs(v.x - 21) + 0.01 * v.u**2, 21, 25.41),
+        (lambda v: ca.fabs(v.x - 21) + 0.01 * v.u**2, 21, 25.41),
     ],
 )
 def test_a_kink_does_not_pass_for_a_quadratic(cost, u, least):
@@ -50,13 +50,13 @@ def test_a_negative_price_on_a_kink_is_not_taken_for_convex():
     model = dr.Model.discrete(
         lambda v: {"x": v.x + v.u}, states=["x"], inputs=["u"], parameters={"price": -1.0}
     )
-    problem = dr.ControlProblem(model, 2, stage_cost=lambda v: v.price * abs(v.u) + v.u**2)
+    problem = dr.ControlProblem(model, 2, stage_cost=lambda v: v.price * ca.fabs(v.u) + v.u**2)
     plan = dr.ScenarioMPC(problem).plan([0.0])
     assert_allclose([abs(plan.u[0]), plan.cost], [0.5, -0.5], atol=1e-6)
 
 
 def test_a_recovery_is_exact_on_a_kink():
-    problem = ON_KINK.replace(constraints={"band": lambda v: abs(v.x) <= 2}, input_bounds={"u": (-3, 3)})
+    problem = ON_KINK.replace(constraints={"band": lambda v: ca.fabs(v.x) <= 2}, input_bounds={"u": (-3, 3)})
     failed = dr.ScenarioMPC(problem).plan([6.0])
     assert failed.status is dr.Status.INFEASIBLE
     assert_allclose(failed.recovery.states[:3, 0], [6, 3, 1], atol=1e-6)
@@ -84,7 +84,7 @@ def test_an_input_without_bounds_wakes_from_rest(policy, cubic):
     [
         (lambda v: 100 * v.fuel - v.x, [0, 1]),
         (lambda v: 100 * v.fuel + (2 - v.x) ** 4, [0, 1]),
-        (lambda v: 100 * v.fuel - v.x + 0.1 * abs(v.u), [0, 1]),
+        (lambda v: 100 * v.fuel - v.x + 0.1 * ca.fabs(v.u), [0, 1]),
         (lambda v: -v.fuel + v.u**2 / 8, [3, -2]),  # Only the limit pulls on u.
     ],
 )
