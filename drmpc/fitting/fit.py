@@ -135,7 +135,9 @@ def fit_disturbances(
         )
     uncertainty = Uncertainty(
         per_step={innovation_name(label): one[rows] for label, one in filtered.innovations.items()},
-        fit_error=fit_error(process, series, filtered, np.flatnonzero(filtered.is_whole & ~is_held_out)),
+        fit_error=fit_error(
+            process, periods, series, filtered, np.flatnonzero(filtered.is_whole & ~is_held_out)
+        ),
     )
     whiteness = Whiteness(
         uncertainty, rows, {label: table.columns[label] for label in labels}, steered_columns(source, table)

@@ -36,7 +36,10 @@ def text(value: object) -> str:
         return ", ".join(f"{name}: {text(entry)}" for name, entry in value.items())
     if type(value) is Uncertainty:  # A subclass describes itself.
         groups = {"constant": value.constant, "per step": value.per_step, "state error": value.initial_state}
-        return "; ".join(f"{group} {text(sources)}" for group, sources in groups.items() if sources) or "none"
+        parts = [f"{group} {text(sources)}" for group, sources in groups.items() if sources]
+        if value.fit_error is not None:
+            parts.append("the error of their fit")
+        return "; ".join(parts) or "none"
     if callable(value) and hasattr(value, "__name__"):  # A user's callable object may have no name.
         return f"function {value.__name__}"
     return _MEMORY_ADDRESS.sub("", str(value))

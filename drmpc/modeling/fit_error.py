@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import casadi as ca
 import numpy as np
 
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Mask
+from drmpc.modeling.expressions.tape import Tape
 from drmpc.modeling.model import Model
 
 
@@ -18,25 +18,38 @@ class FitError:
     Attributes:
         names: The parameters on which the innovations are drawn.
         typical: The errors' root mean square over the fitted log.
-        reads: The labels of the states and parameters on which they depend.
-        function: From the values of those to the errors.
+        states: The added states. No input moves them.
+        parameters: The labels of the known parameters that the fit reads.
+        tape: From the values of those states and parameters to the errors, flat, and then the states that are
+            expected a step later.
     """
 
     names: tuple[str, ...]
     typical: Array
-    reads: tuple[str, ...]
-    function: ca.Function
+    states: tuple[str, ...]
+    parameters: tuple[str, ...]
+    tape: Tape
 
-    def at(self, model: Model, x: Array, parameters: Array) -> Array:
-        """The errors at one step, or the typical ones if the model lacks what they depend on.
+    def is_added(self, model: Model) -> Mask:
+        """Which of the `model`'s states are among `states`."""
+        return np.isin(model.states.labels, self.states)
+
+    def along(self, model: Model, x: Array, parameters: Array) -> Array:
+        """The largest errors over some steps, if no surprise comes. The typical ones if the model is not the fit's.
 
         Args:
             model: Gives the labels.
-            x: The state, (nx,).
-            parameters: Their known values, (np,).
+            x: The state when the first step begins, (nx,).
+            parameters: Their known values, (step, np).
         """
-        values = dict(zip(model.states.labels, x.tolist(), strict=True))
-        values.update(zip(model.parameters.labels, parameters.tolist(), strict=True))
-        if not self.reads or not all(label in values for label in self.reads):
+        state_labels = model.states.labels
+        parameter_labels = model.parameters.labels
+        if not (set(self.states) <= set(state_labels) and set(self.parameters) <= set(parameter_labels)):
             return self.typical
-        return np.asarray(self.function([values[label] for label in self.reads]).full())
+        added = x[[state_labels.index(label) for label in self.states]]
+        largest = np.zeros(self.typical.size)
+        for known in parameters[:, [parameter_labels.index(label) for label in self.parameters]]:
+            outputs = self.tape(added, known)
+            largest = np.maximum(largest, outputs[: len(largest)])
+            added = outputs[len(largest) :]
+        return largest.reshape(self.typical.shape)

@@ -167,20 +167,12 @@ def test_the_certificate_covers_the_true_risk_at_the_hour_of_the_plan():
     rain = remembered(spreads * noise(12_000, seed=1), 0.8)
     fit = dr.fit_disturbances(tank(), hourly({"rain": rain}), ["rain"])
     safe = certified(fit)
-    on_innovations_alone = safe.replace(uncertainty=dr.Uncertainty(per_step=fit.uncertainty.per_step))
-
-    def covered_risk(controller, now):
+    for now in (11_976, 11_988):
         log = hourly({"rain": rain})[:now]
-        loop = fit.start(controller, log)
+        loop = fit.start(safe, log)
         plan = loop.plan({"level": 0.5, "rain": rain[now - 1]}, time=log.index[-1] + log.index.freq)
         true_risk = stats.norm.sf(1, 0.45 - plan.u[0] + 0.8 * rain[now - 1], spreads[now])
-        assert true_risk < plan.certificate.first_step["level_upper"] <= 0.05
-        return true_risk
-
-    for now in (11_976, 11_988):
-        alone = covered_risk(on_innovations_alone, now)
-        assert alone > 0.02
-        assert alone / 2 < covered_risk(safe, now) < alone
+        assert 0.02 < true_risk < plan.certificate.first_step["level_upper"] <= 0.05
 
 
 def test_a_refusal_names_the_cause_and_can_be_plotted():

@@ -21,6 +21,18 @@ MIXED = 4
 _SUMS = frozenset({ca.OP_ADD, ca.OP_SUB, ca.OP_NEG, ca.OP_TWICE, ca.OP_ASSIGN})
 
 
+class Varying(NamedTuple):
+    """What may differ between the plans that one calibration serves.
+
+    Attributes:
+        states: Of those that a plan starts from, (nx,).
+        parameters: Of the known ones, (np,).
+    """
+
+    states: Mask
+    parameters: Mask
+
+
 class _Instruction(NamedTuple):
     operation: int
     operands: list[int]
@@ -28,14 +40,14 @@ class _Instruction(NamedTuple):
 
 
 def margin_flags(
-    problem: ControlProblem, uncertainty: Uncertainty, varying: Mask, steps: int, later_inputs: int
+    problem: ControlProblem, uncertainty: Uncertainty, varying: Varying, steps: int, later_inputs: int
 ) -> Indices:
     """The flags of each margin, (row, step). The model must be discrete or exact.
 
     Args:
         problem: What is replayed.
         uncertainty: Names what is drawn.
-        varying: The known parameters that may differ between plans. The others are constants.
+        varying: What may differ between plans. The rest are constants.
         steps: How many steps are replayed.
         later_inputs: What the inputs after the first are. PLAN without feedback. PLAN | DRAWS under a fixed linear
             feedback, which passes on the flags of the states. MIXED under any other.
@@ -43,8 +55,8 @@ def margin_flags(
     model = problem.model
     instructions = problem.compiled("instructions of a step", lambda: _instructions(problem))
     drawn = _named(model.parameters, [*uncertainty.constant, *uncertainty.per_step])
-    parameters = np.where(drawn, DRAWS, PLAN * varying).tolist()
-    states = (PLAN | DRAWS * _named(model.states, list(uncertainty.initial_state))).tolist()
+    parameters = np.where(drawn, DRAWS, PLAN * varying.parameters).tolist()
+    states = (PLAN * varying.states | DRAWS * _named(model.states, list(uncertainty.initial_state))).tolist()
     inputs = PLAN
     flags = np.empty((len(problem.rows), steps), np.int64)
     for step in range(steps):

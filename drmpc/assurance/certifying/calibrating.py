@@ -15,7 +15,7 @@ from drmpc.assurance.certifying.certifier import Certifier, Observation
 from drmpc.assurance.certifying.coverage import Coverage
 from drmpc.assurance.certifying.draw_counts import count_draws
 from drmpc.assurance.certifying.sample_sizes import calibration_size
-from drmpc.assurance.holdout.holdout import SampleSet
+from drmpc.assurance.holdout.holdout import Holdout, SampleSet
 from drmpc.control import Plan
 from drmpc.modeling import Constraint, Policy
 from drmpc.modeling.round_off import is_negligible
@@ -58,6 +58,7 @@ class Subject(NamedTuple):
         has_feedback: Whether the plans have any.
         column: Where recorded trajectories start.
         known: The known parameters of the reference plan, if the flags count on them. Else they are nominal.
+        start: If it serves one step of a fitted problem, the added states there. The plant's own are NaN.
         fit_limits: The errors of a fit that the plans pay for, if any.
     """
 
@@ -69,7 +70,13 @@ class Subject(NamedTuple):
     has_feedback: bool
     column: int
     known: Array | None = None
+    start: Array | None = None
     fit_limits: Array | None = None
+
+    @property
+    def holdout(self) -> Holdout:
+        """Its samples. A calibration for one step takes no more of a long log than a certificate does."""
+        return self.certifier.all_rows if self.start is None else self.certifier.holdout((), tuning=False)
 
     @property
     def rows(self) -> Indices:
@@ -198,7 +205,7 @@ def _proven(
 
 def _batches(subject: Subject, steps: int, size: int) -> Iterator[SampleSet]:
     """All recorded rows; or else samples to probe with, and then `size` others in chunks."""
-    holdout = subject.certifier.all_rows
+    holdout = subject.holdout
     if holdout.uncertainty.row_counts:
         yield holdout.certifying(subject.column, steps)
         return
@@ -218,6 +225,8 @@ def _reference(subject: Subject, probe: SampleSet) -> tuple[Plan, Observation] |
     for level in _REFERENCE_LEVELS:
         inputs = np.full((problem.horizon, model.nu), level)
         states = np.full((problem.horizon + 1, model.nx + model.dead_time.size), level)
+        if subject.start is not None:
+            np.copyto(states[0, : model.nx], subject.start, where=~np.isnan(subject.start))
         plan = Plan.create(
             problem, states[0, : model.nx], inputs, known=known, states=states, step=subject.column
         )

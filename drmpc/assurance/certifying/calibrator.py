@@ -6,7 +6,7 @@ import numpy as np
 
 from drmpc._shared.cache import Cache
 from drmpc._shared.types import Array, Indices, Mask
-from drmpc.assurance.certifying.additive import DRAWS, MIXED, PLAN, margin_flags
+from drmpc.assurance.certifying.additive import DRAWS, MIXED, PLAN, Varying, margin_flags
 from drmpc.assurance.certifying.calibrating import Subject, calibrate, can_calibrate, with_bounds_as_rows
 from drmpc.assurance.certifying.calibration import CalibratedPlan, Calibration
 from drmpc.assurance.certifying.certifier import Certifier
@@ -27,6 +27,9 @@ class Calibrator:
 
     Recorded rows calibrate only if they serve every entry and no gain plays a part. A plan that rests on them
     leaves none to sample, and a gain might have been fitted to them.
+
+    A fitted spread scales the noise by the added states and the known parameters. The rows have no say in those, so
+    they count as constants of a calibration that serves the plans of one step.
     """
 
     def __init__(self, certifier: Certifier) -> None:
@@ -37,11 +40,18 @@ class Calibrator:
         self._has_profile = np.zeros(problem.model.np, bool)
         for name in problem.profiles:
             self._has_profile[problem.model.parameters[name]] = True
+        fit_error = certifier.uncertainty.fit_error
+        self._is_fitted = self._is_recorded and fit_error is not None
+        is_added = (
+            np.zeros(problem.model.nx, bool) if fit_error is None else fit_error.is_added(problem.model)
+        )
+        self._within_a_step = Varying(~is_added, np.zeros(problem.model.np, bool))
         self._flags: Cache[tuple[object, ...], Indices] = Cache(_KEPT_FLAGS)
         self._unbounded: Cache[None, Certifier] = Cache(1)
         self._calibrations: Cache[tuple[object, ...], Calibration | None] = Cache(
             _KEPT_FROM_ROWS if self._is_recorded else _KEPT_CALIBRATIONS
         )
+        self._of_one_step: Cache[tuple[object, ...], Calibration | None] = Cache(_KEPT_CALIBRATIONS)
 
     @property
     def may_use_rows(self) -> bool:
@@ -49,7 +59,8 @@ class Calibrator:
         if not self._is_possible or not self._is_recorded:
             return False
         problem = self._certifier.problem
-        flags = self._margin_flags(self._certifier, self._has_profile, problem.horizon, PLAN)
+        varying = self._within_a_step if self._is_fitted else self._between_steps(self._has_profile)
+        flags = self._margin_flags(self._certifier, varying, problem.horizon, PLAN)
         return not (flags[np.arange(len(flags)), problem.reach - problem.offsets] & MIXED).any()
 
     def place(
@@ -77,11 +88,13 @@ class Calibrator:
             coverage,
             subject.column,
             subject.flags.tobytes(),
-            None if subject.gain is None else subject.gain.tobytes(),
-            None if subject.known is None else subject.known.tobytes(),
-            None if subject.fit_limits is None else subject.fit_limits.tobytes(),
+            *(
+                None if part is None else part.tobytes()
+                for part in (subject.gain, subject.known, subject.start, subject.fit_limits)
+            ),
         )
-        calibration = self._calibrations.get(key, lambda: calibrate(subject, certifier.requirement.ambiguity))
+        kept = self._calibrations if subject.start is None else self._of_one_step
+        calibration = kept.get(key, lambda: calibrate(subject, certifier.requirement.ambiguity))
         if calibration is None:
             return None
         check_known_values(plan, certifier.uncertainty, calibration.probe)
@@ -112,22 +125,29 @@ class Calibrator:
         replayer = certifier
         if gain is not None and np.isfinite([problem.input_lower, problem.input_upper]).any():
             replayer = self._unbounded.get(None, lambda: with_bounds_as_rows(certifier))
-        varying = self._has_profile | (plan.parameters != problem.model.nominal).any(axis=0)
+        varying = self._between_steps(
+            self._has_profile | (plan.parameters != problem.model.nominal).any(axis=0)
+        )
         flags = self._margin_flags(replayer, varying, coverage.steps, later_inputs)
         known = None
-        if are_rows_spent and (flags[coverage.listed] & MIXED).any():
-            # A parameter that scales the noise has left its nominal value, and no rows are left to sample. The rows
-            # had no say in it, so they can calibrate this plan's values as constants.
+        start = None
+        if (self._is_fitted or are_rows_spent) and (flags[coverage.listed] & MIXED).any():
+            # Without a fit, a parameter that scales the noise has left its nominal value, and no rows are left to
+            # sample. The rows had no say in it either.
             known = plan.parameters
-            flags = self._margin_flags(replayer, np.zeros_like(varying), coverage.steps, later_inputs)
+            start = np.where(self._within_a_step.states, np.nan, plan.x) if self._is_fitted else None
+            flags = self._margin_flags(replayer, self._within_a_step, coverage.steps, later_inputs)
         column = certifier.uncertainty.first_column(plan.step, coverage.steps)
         has_feedback = later_inputs != PLAN
         limits = certifier.fit_limits(plan)
-        return Subject(certifier, replayer, coverage, flags, gain, has_feedback, column, known, limits)
+        return Subject(certifier, replayer, coverage, flags, gain, has_feedback, column, known, start, limits)
 
-    def _margin_flags(self, replayer: Certifier, varying: Mask, steps: int, later_inputs: int) -> Indices:
+    def _between_steps(self, parameters: Mask) -> Varying:
+        return Varying(np.ones(self._certifier.problem.model.nx, bool), parameters)
+
+    def _margin_flags(self, replayer: Certifier, varying: Varying, steps: int, later_inputs: int) -> Indices:
         return self._flags.get(
-            (replayer, varying.tobytes(), steps, later_inputs),
+            (replayer, np.concatenate(varying).tobytes(), steps, later_inputs),
             lambda: margin_flags(replayer.problem, replayer.uncertainty, varying, steps, later_inputs),
         )
 
@@ -156,9 +176,8 @@ class _AllRows(Evidence):
         self.delta = self.placed.calibration.tails.least_delta
 
     def table(self) -> MarginTable:
-        certifier = self.subject.certifier
-        samples = certifier.all_rows.certifying(self.plan.step, self.subject.coverage.steps)
-        return certifier.observe(self.plan, samples).entries
+        samples = self.subject.holdout.certifying(self.plan.step, self.subject.coverage.steps)
+        return self.subject.certifier.observe(self.plan, samples).entries
 
     def risks(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
         calibration = calibrate(self.subject, ambiguity)

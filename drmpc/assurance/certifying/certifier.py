@@ -141,7 +141,7 @@ class Certifier:
 
     def fit_limits(self, plan: Plan) -> Array | None:
         """The errors of a fit that `plan` pays for, if any."""
-        return self._margins.fit_limits(plan)
+        return self._margins.fit_limits(plan, self.coverage(plan).steps)
 
     def observe_within(self, plan: Plan, samples: SampleSet, fit_limits: Array | None) -> Observation:
         """`observe`, with these errors of a fit in place of the plan's own."""

@@ -1,11 +1,14 @@
 """What a sample's margins pay for the error of a fitted mean and spread.
 
-With both errors at their confidence limits m and s, an innovation w becomes (1 + s) w ± m, at all steps alike. A
-sample is replayed with either sign, and pays the larger rise of each margin. The rises of several disturbances add.
+With both errors at their confidence limits m and s, an innovation w becomes (1 + s) w ± m or w / (1 + s) ± m, at all
+steps alike. A sample is replayed in all four ways, and pays the largest rise of each margin. The rises of several
+disturbances add. So a margin that is linear in the innovations is, on every sample, at least that of any plant within
+the limits. The narrower spread matters where disturbances offset each other.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import scipy
@@ -15,12 +18,13 @@ from drmpc.control import Plan
 from drmpc.modeling import Draws, Model
 from drmpc.modeling.fit_error import FitError
 
-# A state's errors are rounded to the typical ones times a power of this, so that a few calibrations serve all states.
-_RUNG = 1.2
+# A plan's errors are rounded up to the typical ones times a power of this, so that a few calibrations serve all plans.
+_RUNG = 1.1
+_ROUND_OFF = 1e-9  # In rungs. An error that is the same at every state stays on the lowest.
 _NOTE = (
     "Each sample's margins include what an error of the fitted mean and spread would add, at {:.3g} standard errors "
     "each. The figures are proven for the margins so raised. That the plant is within those errors is an "
-    "approximation: it takes the fit's form to be about right, and later steps to err like the first."
+    "approximation: it takes the fit's form to be about right, and the plan's steps to err alike."
 )
 
 
@@ -43,12 +47,12 @@ class FitAllowance:
         self.typical: Array = standard_errors * error.typical
         self.note = _NOTE.format(standard_errors)
 
-    def limits(self, plan: Plan) -> Array:
-        """m and s at the plan's first step. They are never under the typical ones, which its later steps will meet."""
-        errors = self._error.at(plan.problem.model, plan.x, plan.parameters[0])
+    def limits(self, plan: Plan, steps: int) -> Array:
+        """The largest m and s over the plan's first `steps`. A surprise may lead to a typical state, so no less."""
+        errors = self._error.along(plan.problem.model, plan.x, plan.parameters[:steps])
         typical = self._error.typical
         ratios = np.divide(errors, typical, out=np.ones_like(errors), where=errors > typical)
-        return np.asarray(self.typical * _RUNG ** np.round(np.log(ratios) / np.log(_RUNG)))
+        return np.asarray(self.typical * _RUNG ** np.ceil(np.log(ratios) / np.log(_RUNG) - _ROUND_OFF))
 
     def rises(
         self, limits: Array, model: Model, draws: Draws, margins: Array, replay: Callable[[Draws], Array]
@@ -58,8 +62,8 @@ class FitAllowance:
         for name, (mean, spread) in zip(self._error.names, limits.T, strict=True):
             is_named = np.equal(draws.per_step_index, model.parameters[name].start)[:, None]
             highest = margins
-            for shift in (mean, -mean):
-                moved = np.where(is_named, (1 + spread) * draws.per_step + shift, draws.per_step)
+            for stretch, shift in product((1 + spread, 1 / (1 + spread)), {mean, -mean}):
+                moved = np.where(is_named, stretch * draws.per_step + shift, draws.per_step)
                 highest = np.maximum(highest, replay(replace(draws, per_step=moved)))
             rises += np.subtract(highest, margins, out=np.zeros_like(margins), where=np.isfinite(margins))
         return rises

@@ -47,9 +47,9 @@ class MarginReader:
             self.allowance = FitAllowance(uncertainty.fit_error, requirement.delta)
         self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
 
-    def fit_limits(self, plan: Plan) -> Array | None:
-        """The errors of the fit that `plan` pays for, if any."""
-        return None if self.allowance is None else self.allowance.limits(plan)
+    def fit_limits(self, plan: Plan, steps: int) -> Array | None:
+        """The errors of the fit that `plan` pays for over so many steps, if any."""
+        return None if self.allowance is None else self.allowance.limits(plan, steps)
 
     def fit_rises(
         self,
@@ -65,9 +65,16 @@ class MarginReader:
             return None
 
         def replay(draws: Draws) -> Array:
+            if self._shifted is not None:
+                ranges, _ = self._shifted.read(
+                    plan, replace(samples, draws=draws), INSTANTS if whole_steps else 0
+                )
+                return ranges.highest
             rollout = plan.rollout(draws, steps=draws.steps)
             return peak_margins(rollout, INSTANTS) if whole_steps else rollout.margins
 
+        if self._shifted is not None:  # A shift may take a sample to where the error does more harm.
+            margins = replay(samples.draws)
         return self.allowance.rises(limits, plan.problem.model, samples.draws, margins, replay)
 
     def read(

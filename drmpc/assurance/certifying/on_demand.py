@@ -40,6 +40,6 @@ class Peaks:
         samples = self.draw()
         rollout = self.plan.rollout(samples.draws, steps=samples.draws.steps)
         peaks, errors = peaks_and_errors(rollout, INSTANTS)
-        limits = self.margins.fit_limits(self.plan)
+        limits = self.margins.fit_limits(self.plan, samples.draws.steps)
         rises = self.margins.fit_rises(self.plan, samples, peaks, limits, whole_steps=True)
         return self.margins.read(self.plan, samples, peaks, errors, rises=rises, whole_steps=True)

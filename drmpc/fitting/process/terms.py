@@ -85,6 +85,10 @@ class Wave:
         angle = 2 * math.pi * self.harmonic / self.period * signals[CLOCK]
         return library.sin(angle) if self.is_sine else library.cos(angle)
 
+    def slope(self, signals: Signals) -> ca.SX:
+        """Its change in a step, at a clock that is a symbol."""
+        return ca.jacobian(self.value(signals, ca), signals[CLOCK])
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -116,14 +120,17 @@ class Curve:
         rank = self.ranks[0]
         for (left, right), rise in zip(pairwise(self.knots), np.diff(self.ranks).tolist(), strict=True):
             rank = rank + rise / (right - left) * (library.fmin(library.fmax(given, left), right) - left)
-        lower = 1.0
+        # fmin and fmax pass over a NaN, which marks a gap.
+        return self.at_rank(rank) + 0 * given
+
+    def at_rank(self, rank: Value) -> Value:
+        lower: Value | float = 1.0
         polynomial = rank
         for degree in range(1, self.degree):  # Bonnet's recursion
             higher = ((2 * degree + 1) * rank * polynomial - degree * lower) / (degree + 1)
             lower = polynomial
             polynomial = higher
-        # fmin and fmax pass over a NaN, which marks a gap.
-        return polynomial + 0 * given
+        return polynomial
 
 
 Term: TypeAlias = Driver | Wave | Curve

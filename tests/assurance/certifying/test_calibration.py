@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import drmpc as dr
-from drmpc.assurance.certifying.additive import MIXED, PLAN, margin_flags
+from drmpc.assurance.certifying.additive import MIXED, PLAN, Varying, margin_flags
 from tests.assurance.plants import NOISE, SPREAD, certified, problem
 
 POINT = dr.KLBall(0.0)
@@ -48,7 +48,7 @@ def plant(step, horizon=3, **options):
     ],
 )
 def test_which_margins_are_additive(step, varying, additive):
-    flags = margin_flags(plant(step), NOISE, np.array([False, varying]), 3, PLAN)
+    flags = margin_flags(plant(step), NOISE, Varying(np.array([True]), np.array([False, varying])), 3, PLAN)
     assert (flags[0] & MIXED == 0).tolist() == additive
 
 
