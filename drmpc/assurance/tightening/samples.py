@@ -27,7 +27,7 @@ class _Latitude(NamedTuple):
 
 
 _CALIBRATED = _Latitude(cushion=0.003, excess=0.015)  # The need is known, and does not move.
-_SEQUENTIAL = _Latitude(cushion=0.015, excess=0.045)
+_SEQUENTIAL = _Latitude(cushion=0.01, excess=0.02)  # Their sum can add to the sampling error of the need.
 _FIXED = _Latitude(cushion=0.04, excess=0.2)  # A fixed number of samples errs by more than this.
 
 
