@@ -8,46 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from drmpc._shared.types import Array, Indices, Mask
+from drmpc.assurance.bands import FILLED, within_bands
 from drmpc.control import Plan, Status
-from drmpc.modeling import ControlProblem
 
-_PROBES = 4  # Points at which rows are compared
-_OPPOSITE = 1e-4  # Of their change between those points, by which two sides of a band may differ in round-off
-_FILLED = 0.98  # The share of the room there is that back-offs may take. A solver needs the rest.
 _MOST_HALVINGS = 16  # A smaller share of a back-off is not looked for.
 _RESOLUTION = 0.25  # In halvings. The share that is found is at least 84% of the largest.
-
-
-def find_bands(problem: ControlProblem) -> Indices:
-    """The pairs of rows that limit one quantity from both sides, (band, 2): their margins have a constant sum."""
-    model = problem.model
-    rng = np.random.default_rng(0)
-    x, x_next = rng.uniform(0.5, 1.0, (2, model.nx, _PROBES))
-    u, last_input, acting = rng.uniform(0.5, 1.0, (3, model.nu, _PROBES))
-    margins = problem.margins(x, u, x_next, last_input=last_input, acting_input=acting)
-    with np.errstate(invalid="ignore"):
-        changes = np.diff(margins, axis=1)
-        mismatches = np.abs(changes[:, None] + changes).max(axis=2)
-        is_opposite = mismatches < _OPPOSITE * np.abs(changes).max(axis=1)
-    return np.argwhere(np.triu(is_opposite))
-
-
-def within_bands(backoff: Array, margins: Array, bands: Indices) -> Array:
-    """`backoff` cut to the room that a plan's `margins` show in each band. Either side can claim half of it.
-
-    Back-offs that cross make a hard band infeasible. Between those of a soft band every point has the same
-    penalty, even one outside the limits.
-    """
-    backoff = backoff.copy()
-    for pair in bands:
-        with np.errstate(invalid="ignore"):
-            room = -margins[pair].sum(axis=0)
-        wanted = backoff[pair]
-        is_crossed = np.isfinite(room) & (wanted.sum(axis=0) > room)
-        if is_crossed.any():
-            usable = _FILLED * np.where(is_crossed, room, np.inf)
-            backoff[pair] = np.minimum(wanted, np.maximum(usable / 2, usable - wanted[::-1]))
-    return backoff
 
 
 def _meets_constraints(plan: Plan) -> bool:
@@ -116,7 +81,7 @@ class BackoffSearch:
         if not has_tried or (room < least - recovery.problem.tolerances[:, None])[self._at_reach].any():
             return None
         is_kept = np.isclose(np.fmin(room, wanted), wanted, atol=0)
-        return np.where(is_kept, wanted, np.fmax(_FILLED * room, least))
+        return np.where(is_kept, wanted, np.fmax(FILLED * room, least))
 
     def _take_what_fits(self, wanted: Array) -> None:
         """All rows together at their reach, then each one that is still short, then the later steps."""

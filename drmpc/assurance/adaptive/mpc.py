@@ -11,7 +11,8 @@ from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.assurance.adaptive import stored
 from drmpc.assurance.adaptive.bookkeeper import Bookkeeper, after_gap
-from drmpc.assurance.adaptive.feasible import BackoffSearch, find_bands
+from drmpc.assurance.adaptive.feasible import BackoffSearch
+from drmpc.assurance.bands import find_bands
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.certifying.requirement import by_row
 from drmpc.assurance.wrapping import Covariance, Wrapping, unwrapped, with_error

@@ -95,19 +95,19 @@ class TightenedStep:
             plan = solve(extra, None)
             return plan.recovery or plan
 
-        tightener = self._tightener(solve)
+        tightener = self._tightener(solve, fixed)
         if tightener.plan.solved:
             return self._certified(tightener)
         failed = tightener.plan
         if failed.recovery is None:
             return self._finished(failed, tightener, None, verdict.NO_PLAN)
         # Left alone, the plan that violates least would run right on every limit that it can still keep.
-        tightener = self._tightener(recover)
+        tightener = self._tightener(recover, fixed)
         recovery = self._certified(tightener)
         return self._finished(replace(failed, recovery=recovery), tightener, None, verdict.NO_PLAN)
 
-    def _tightener(self, solve: Callable[[Array, Plan | None], Plan]) -> Tightener:
-        return Tightener(solve, self._samples.demand, self._start, self._certifier.problem)
+    def _tightener(self, solve: Callable[[Array, Plan | None], Plan], fixed: Array) -> Tightener:
+        return Tightener(solve, self._samples.demand, self._start, self._certifier.problem, fixed)
 
     def _certified(self, tightener: Tightener) -> Plan:
         """Tighten and certify. If only bad luck with the samples stands in the way, do both once more."""

@@ -17,9 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
+from drmpc.assurance.bands import find_soft_bands, within_bands
 from drmpc.assurance.tightening.samples import Demand
 from drmpc.control import Plan, verdict
-from drmpc.modeling import ControlProblem
+from drmpc.modeling import ControlProblem, Uncertainty
 
 _BINDING = 0.04  # A back-off binds if the prediction is within this many standard deviations of it.
 _LEAST_RISE = 2e-4  # A back-off that would grow by less than this share has settled.
@@ -29,6 +30,7 @@ _BASE_SOLVES = 8
 _SOLVES_PER_HALVING = 4  # Of the horizon
 _BISECTED_STEPS = 2  # So many single steps get a part of their back-off.
 _BISECTIONS = 3
+_NARROW_BAND = "a band is too narrow for both its sides"
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,11 @@ class Tightener:
         demand: Says how far a plan's margins must come down, given its back-offs, the caution and a rule's memory.
         start: What the step before passed on.
         problem: What the plans are about.
+        fixed: The caller's own back-off, (row, horizon), which `solve` adds.
 
     Attributes:
         plan: The latest solved plan, or the failed one if even no back-off gives a plan.
-        refusal: The solver's word on the first back-off that it could not meet.
+        refusal: The solver's word on the first back-off that it could not meet, or that a band is too narrow.
     """
 
     def __init__(
@@ -72,9 +75,12 @@ class Tightener:
         demand: Callable[[Plan, Array, float, object], Demand],
         start: Tightness | None,
         problem: ControlProblem,
+        fixed: Array,
     ) -> None:
         self._solve = solve
         self._demand = demand
+        self._fixed = fixed
+        self._soft_bands = find_soft_bands(problem)
         shape = problem.enforced.shape
         if start is None or start.backoff.shape != shape:
             start = Tightness(np.zeros(shape), None)
@@ -111,9 +117,11 @@ class Tightener:
             only_rises = round_ > 0 and bool(self.plan.problem.model.integer)
             if only_rises:
                 wanted = np.maximum(wanted, self._backoff)
+            wanted = self._within_bands(wanted)
+            is_crossed = (self._within_bands(self._backoff) < self._backoff).any()
             must_rise = (review.short & (wanted > self._backoff * (1 + _LEAST_RISE))).any()
             may_relax = review.loose.any() and round_ < rounds // 2 and not only_rises
-            if not must_rise and not may_relax:
+            if not (must_rise or may_relax or is_crossed):
                 return self._outcome(review)
             if idle_rounds == _MOST_IDLE_ROUNDS:
                 return verdict.NO_EFFECT
@@ -125,8 +133,23 @@ class Tightener:
             idle_rounds = idle_rounds + 1 if is_idle else 0
         return verdict.INFEASIBLE if self.refusal else verdict.OUT_OF_ROUNDS
 
+    def _within_bands(self, backoff: Array) -> Array:
+        """`backoff` cut to the room in each soft band, since no failed solve says that its sides cross."""
+        if not len(self._soft_bands):
+            return backoff
+        problem = self.plan.problem
+        margins = self.plan.margins
+        if margins is None:
+            nominal = Uncertainty().draw(problem.model, 1, problem.horizon, 0)
+            margins = self.plan.rollout(nominal).margins[:, :, 0]
+        imposed = np.where(problem.enforced, margins + self._fixed, -np.inf)
+        return np.maximum(within_bands(backoff, imposed, self._soft_bands), 0)
+
     def _outcome(self, review: _Review) -> str:
         """How a search ends whose back-offs have settled."""
+        if (review.short & (review.wanted > self._within_bands(review.wanted))).any():
+            self.refusal = self.refusal or _NARROW_BAND
+            return verdict.INFEASIBLE
         if (review.short & (review.wanted > self._most_feasible)).any():
             return verdict.INFEASIBLE
         return verdict.NO_EFFECT if review.short.any() else verdict.MET
