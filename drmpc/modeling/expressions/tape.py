@@ -11,11 +11,15 @@ from drmpc.modeling.expressions._casadi_engine import CasadiEngine
 from drmpc.modeling.expressions._segments import Segment, unrolled
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.native.engine import NativeEngine
-from drmpc.modeling.expressions.native.scan import PER_SAMPLE
+from drmpc.modeling.expressions.native.scan import PER_SAMPLE, Routine
 from drmpc.modeling.expressions.native.tables import Unsupported
 from drmpc.modeling.read_only import read_only
 
 SUBSTEPS = 0  # As a loop's count: as many turns as the caller asks for.
+# Each column of a Jacobian adds about a loop's own length to its code. Longer code than this takes seconds to compile,
+# so the loops then run several times, each for a few columns.
+_LONGEST_SENSITIVITIES = 12_000  # In instructions
+_LEAST_COLUMNS = 3  # Each pass computes the loops' own values again.
 _NO_STEPS = np.empty((1, 0))
 _NO_BOTH = read_only(np.empty((1, 0, 0)))
 
@@ -31,6 +35,20 @@ class _Loop:
     varying: int
 
 
+@dataclass(frozen=True)
+class _Passes:
+    """The `loops` run once for each group of a Jacobian's columns.
+
+    `columns` is its product with `seeds`, which are the next columns of the identity in each pass. The groups are
+    kept side by side in the symbols `jacobian`.
+    """
+
+    loops: slice
+    seeds: ca.SX
+    columns: ca.SX
+    jacobian: ca.SX
+
+
 class Program:
     """The loops that expressions depend on.
 
@@ -40,6 +58,7 @@ class Program:
     def __init__(self) -> None:
         self.fraction = ca.SX.sym("fraction")
         self.loops: list[_Loop] = []
+        self.passes: _Passes | None = None
 
     def loop(self, start: ca.SX, update: Callable[[ca.SX], ca.SX], count: int, *, constant: int = 0) -> ca.SX:
         """Symbols for the value after `count` updates. Its last `constant` entries have no derivative."""
@@ -50,8 +69,20 @@ class Program:
     def jacobian(self, expression: ca.SX, variables: ca.SX) -> ca.SX:
         """The Jacobian through the loops, which from now on carry their sensitivities too. Call it once."""
         size = variables.numel()
-        # Forward mode: `seeds` is the derivative of `variables`, and each loop's symbols join both.
-        seeds = ca.SX.eye(size)
+        varying = [index for index, loop in enumerate(self.loops) if loop.varying]
+        length = sum(ca.n_nodes(self.loops[index].update) for index in varying)
+        width = max(_LONGEST_SENSITIVITIES // max(length, 1), _LEAST_COLUMNS)
+        if not varying or width >= size:
+            return self._product(expression, variables, ca.SX.eye(size))
+        seeds = ca.SX.sym("seeds", size, width)
+        columns = self._product(expression, variables, seeds)
+        jacobian = ca.SX.sym("jacobian", expression.numel(), size + -size % width)
+        self.passes = _Passes(slice(varying[0], len(self.loops)), seeds, columns, jacobian)
+        return jacobian[:, :size]
+
+    def _product(self, expression: ca.SX, variables: ca.SX, seeds: ca.SX) -> ca.SX:
+        """The Jacobian times `seeds` in forward mode. Each loop's symbols join the variables, with their own seeds."""
+        size = seeds.size2()
         for index, loop in enumerate(self.loops):
             varying = loop.varying
             if not varying:
@@ -87,6 +118,11 @@ class Tape:
             self._engine = NativeEngine(self.segments)
         except Unsupported:
             self._engine = CasadiEngine(self.segments, total)
+
+    @property
+    def routine(self) -> Routine | None:
+        """Its machine code, for compiled loops, or None if it runs in CasADi. It is valid while the tape lives."""
+        return self._engine.routine if isinstance(self._engine, NativeEngine) else None
 
     def __call__(self, *arguments: Array, substeps: int = 1) -> Array:
         """Each argument is (size,) or (size, n). The result is (output, n), or (output,) without samples."""
@@ -144,8 +180,11 @@ class Tape:
 
 def _segments(inputs: Sequence[ca.SX], outputs: ca.SX, program: Program) -> list[Segment]:
     """Two segments for each loop, its start and its update, and then one for the outputs."""
+    passes = program.passes
     given = ca.vertcat(program.fraction, *inputs)
-    memory = ca.vertcat(given, *(loop.symbols for loop in program.loops))
+    of_loops = [loop.symbols for loop in program.loops]
+    of_passes = [] if passes is None else [passes.seeds, passes.jacobian]
+    memory = ca.veccat(given, *of_loops, *of_passes)
 
     def function(expression: ca.SX) -> ca.Function:
         return ca.Function("segment", [memory], [ca.densify(ca.vec(ca.SX(expression)))])
@@ -156,4 +195,23 @@ def _segments(inputs: Sequence[ca.SX], outputs: ca.SX, program: Program) -> list
         segments.append(Segment(function(loop.start), row, turns=1))
         segments.append(Segment(function(loop.update), row, turns=loop.count))
         row += loop.symbols.numel()
+    if passes is not None:
+        repeated = slice(2 * passes.loops.start, 2 * passes.loops.stop)
+        segments[repeated] = _in_passes(passes, segments[repeated], function, row)
     return [*segments, Segment(function(outputs), first_row=None, turns=1)]
+
+
+def _in_passes(
+    passes: _Passes, loops: list[Segment], function: Callable[[ca.SX], ca.Function], seeds_row: int
+) -> list[Segment]:
+    """For each group of columns: set the seeds, run the `loops`, and keep the columns. All passes share their code."""
+    size, width = passes.seeds.shape
+    seeding = function(ca.SX.eye(size)[:, :width])
+    next_seeds = function(ca.vertcat(ca.SX(width, width), passes.seeds[:-width, :]))
+    columns = function(passes.columns)
+    first_row = seeds_row + passes.seeds.numel()
+    segments = []
+    for row in range(first_row, first_row + passes.jacobian.numel(), passes.columns.numel()):
+        segments += [Segment(seeding, seeds_row, turns=1), *loops, Segment(columns, row, turns=1)]
+        seeding = next_seeds
+    return segments

@@ -59,6 +59,27 @@ def test_loops_swap_values_and_carry_derivatives():
     assert_allclose(tape(points, substeps=5), expected, atol=1e-13)
 
 
+def test_a_wide_jacobian_is_found_in_passes(monkeypatch):
+    monkeypatch.setattr("drmpc.modeling.expressions.tape._LONGEST_SENSITIVITIES", 1)
+    program = Program()
+    x = ca.SX.sym("x", 7)  # The last pass has columns to spare.
+    gain = program.loop(ca.SX(1), lambda value: value / 2, 2, constant=1)
+
+    def update(y, fraction, gain):
+        return y + fraction * gain * ca.sin(ca.vertcat(y[1:], y[0] * x[5]))
+
+    end = program.loop(x[:5], lambda y: update(y, program.fraction, gain), SUBSTEPS)
+    tape = Tape([x], ca.veccat(end, program.jacobian(end * x[6], x)), program)
+    unrolled = x[:5]
+    for _ in range(3):
+        unrolled = update(unrolled, 1 / 3, 1 / 4)
+    points = np.random.default_rng(2).normal(size=(7, 40))
+    expected = by_casadi(x, ca.veccat(unrolled, ca.densify(ca.jacobian(unrolled * x[6], x))), points)
+    assert program.passes is not None
+    assert_allclose(tape(points, substeps=3), expected, atol=1e-13)
+    assert_allclose(tape.function(3)(points), expected, atol=1e-13)
+
+
 def test_a_sample_gives_the_same_bits_alone_and_in_a_batch():
     x, points = ca.SX.sym("x", 3), np.random.default_rng(3).normal(size=(3, 531))
     tape = Tape([x], ca.vertcat(0.3 * x[0] * x[1] + x[2], 0.7 * x[0] + 0.1, ca.sin(x[1]) / x[2] - 3 * x[0]))

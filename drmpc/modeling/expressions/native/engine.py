@@ -39,9 +39,11 @@ class NativeEngine:
 
     def __init__(self, segments: list[Segment]) -> None:
         first_result = segments[0].function.numel_in(0)
-        listings = [read(segment.function) for segment in segments]
+        # Segments that share a function share its code.
+        distinct = list({id(segment.function): segment for segment in segments}.values())
+        listings = [read(segment.function) for segment in distinct]
         # A tape's first outputs are often the next state, and so the first inputs of its next call.
-        needs = precisions(listings, [segment.first_row or _FIRST_INPUT_ROW for segment in segments])
+        needs = precisions(listings, [segment.first_row or _FIRST_INPUT_ROW for segment in distinct])
         cut = [Parts(*pair, first_result) for pair in zip(listings, needs, strict=True)]
 
         rows = max(parts.rows for parts in cut) + 1
@@ -52,15 +54,17 @@ class NativeEngine:
         module = Module(host().lanes)
 
         self._names: list[str] = []
-        table = []
-        for segment, listing, parts in zip(segments, listings, cut, strict=True):
+        code = {}
+        for segment, parts in zip(distinct, cut, strict=True):
             first_part = len(self._names)
             for span in parts.spans:
                 self._names.append(f"part{len(self._names)}")
                 parts.define(module, self._names[-1], span, stride)
-            table.append(
-                (first_part, len(self._names), segment.turns, segment.first_row or 0, len(listing.results))
-            )
+            code[id(segment.function)] = (first_part, len(self._names))
+        table = [
+            (*code[id(function)], turns, first_row or 0, function.numel_out(0))
+            for function, first_row, turns in segments
+        ]
         self.assembly = module.text()
         no_addresses = np.empty(0, np.int64)
         self._layout = Routine(no_addresses, np.array(table), first_result, rows, block, stride, module.width)
