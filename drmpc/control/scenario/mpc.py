@@ -156,7 +156,9 @@ class ScenarioMPC(BaseController):
 
         check_not_drawn("the problem's profiles", problem.profiles, uncertainty)
         self._stages = Stages.of(problem, self._policy)
-        structure = Structure(self._stages, self._policy, robust_cost is not None or robust_cvar is not None)
+        has_mixtures = robust_cost is not None or robust_cvar is not None
+        drawn = sizing.drawn_entries(problem, uncertainty)
+        structure = Structure(self._stages, self._policy, has_mixtures, self.scenarios, drawn)
         build_solver = solver_type(solver, structure)
         sizing.check_memory(self._stages, self._policy, self.scenarios)
         samples = Sampled(problem, uncertainty, self.scenarios, weights, fresh, self.seed)

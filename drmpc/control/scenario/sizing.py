@@ -50,6 +50,13 @@ def count_for_risk(
     return needed
 
 
+def drawn_entries(problem: ControlProblem, uncertainty: Uncertainty | None) -> tuple[int, ...]:
+    """The entries of the flat parameter vector that `uncertainty` draws."""
+    names = () if uncertainty is None else (*uncertainty.constant, *uncertainty.per_step)
+    places = [place for name, place in problem.model.parameters.items() if name in names]
+    return tuple(entry for place in places for entry in range(place.start, place.stop))
+
+
 def check_memory(stages: Stages, policy: PolicyKind, scenarios: int) -> None:
     if stages.is_linear_quadratic and not policy.has_recourse:
         per_node = stages.m + len(stages.names) + 2 * stages.problem.model.np  # One simulation and its data.

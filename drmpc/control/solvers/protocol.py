@@ -24,11 +24,15 @@ class Structure(NamedTuple):
         stages: The problem as nodes.
         policy: How inputs may differ by scenario.
         has_mixtures: Whether the tasks have `mixtures`, as under `robust_cost` or `robust_cvar`.
+        scenarios: How many they have, without the extra ones of a robust program.
+        drawn: The entries of the flat parameter vector that the scenarios draw.
     """
 
     stages: Stages
     policy: PolicyKind
     has_mixtures: bool
+    scenarios: int
+    drawn: tuple[int, ...]
 
 
 class Start(NamedTuple):
