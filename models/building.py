@@ -39,6 +39,9 @@ def model():
             "gains": 0.0,
         },
         dt=1.0,
+        units=dict.fromkeys(["air", "heater", "envelope", "outside", "comfort"], "°C")
+        | dict.fromkeys(["power", "sun", "gains"], "kW")
+        | {"forecast_error": "K", "time": "h"},
     )
 
 

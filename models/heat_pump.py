@@ -45,6 +45,7 @@ def model():
         inputs=["compressor"],
         parameters={"outside": 0.0, "price": 0.25, "gains": 0.0},
         dt=STEP,
+        units={"room": "°C", "water": "°C", "outside": "°C", "gains": "kW", "time": "h"},
         integer=["compressor"],
         delay={"compressor": DEAD_STEPS},
     )

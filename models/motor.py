@@ -29,6 +29,7 @@ def model():
         inputs=["voltage"],
         parameters={"drag": 2e-5, "load": 0.0},
         dt=0.1,
+        units={"current": "A", "speed": "rad/s", "temperature": "°C", "voltage": "V", "time": "s"},
     )
 
 

@@ -41,6 +41,15 @@ def model():
         inputs=["flow", "heat"],
         parameters={"activity": 1.0, "activation": 1.0},
         dt=0.005,
+        units={
+            "reactant": "mol/l",
+            "product": "mol/l",
+            "temperature": "°C",
+            "jacket": "°C",
+            "flow": "1/h",
+            "heat": "kJ/h",
+            "time": "h",
+        },
     )
 
 

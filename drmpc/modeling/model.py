@@ -8,7 +8,7 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.checks import as_array, count, finite_array, number, unknown_name
+from drmpc._shared.checks import count, number, unknown_name
 from drmpc._shared.frozen import Frozen, FrozenDict
 from drmpc._shared.types import Array, Values
 from drmpc.modeling import conversions
@@ -17,7 +17,7 @@ from drmpc.modeling.dead_time import DeadTime, read_delay
 from drmpc.modeling.doubling import fixed_step, refine, refined_step
 from drmpc.modeling.dynamics import METHODS, Dynamics, has_no_jumps
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
-from drmpc.modeling.expressions.layout import Layout, Names, by_name, is_vector
+from drmpc.modeling.expressions.layout import Layout, Names, by_name
 from drmpc.modeling.expressions.symbols import (
     UserFunction,
     call,
@@ -30,7 +30,7 @@ from drmpc.modeling.expressions.symbols import (
 from drmpc.modeling.expressions.tape import Program, Tape
 from drmpc.modeling.integer import read_integer
 from drmpc.modeling.integrators import MAX_SUBSTEPS
-from drmpc.modeling.read_only import read_only
+from drmpc.modeling.model_arguments import check_distinct, read_batch, read_units, with_values
 
 if TYPE_CHECKING:
     from control import StateSpace
@@ -60,6 +60,7 @@ class Model(Frozen):
         accuracy: As in `Model.continuous`.
         integer: As in `Model.continuous`.
         delay: As in `Model.continuous`.
+        units: As in `Model.continuous`.
         increment: For a continuous model with states that change only at the sampling instants: a function of `v`
             at a step's start, which returns by name what is added to each state at its end.
 
@@ -72,6 +73,8 @@ class Model(Frozen):
         integer: The names of the inputs that take whole numbers only.
         integer_mask: Which entries of u those are, (nu,).
         dead_time: The inputs' delays as a shift register, for solvers and simulations.
+        units: By an entry's label, the units that were given.
+        output_function: The outputs as a CasADi function of (x, u, p, z).
         nx: The length of x.
         nu: The length of u.
         np: The length of p.
@@ -109,6 +112,7 @@ class Model(Frozen):
         accuracy: float = ACCURACY,
         integer: Iterable[str] = (),
         delay: Mapping[str, int] | None = None,
+        units: Mapping[str, str] | None = None,
         increment: UserFunction | None = None,
     ) -> None:
         self.dt = number("dt", dt, above=0)
@@ -117,15 +121,15 @@ class Model(Frozen):
         self.inputs = Layout("inputs", inputs)
         self.integer, self.integer_mask = read_integer(integer, self.inputs)
         self.dead_time = read_delay(delay, self.inputs)
-        self.parameters, self.nominal = _with_values("parameters", parameters)
-        self.algebraic, guess = _with_values("algebraic", algebraic)
+        self.parameters, self.nominal = with_values("parameters", parameters)
+        self.algebraic, guess = with_values("algebraic", algebraic)
         self.nx = self.states.size
         self.nu = self.inputs.size
         self.np = self.parameters.size
         if not self.nx or not self.nu:
             raise ValueError("a model needs at least one state and one input")
         outputs = by_name("outputs", outputs)
-        _check_distinct([*self.states, *self.inputs, *self.parameters, *self.algebraic, *outputs])
+        check_distinct([*self.states, *self.inputs, *self.parameters, *self.algebraic, *outputs])
 
         symbols = self.symbols()
         values = self._named(*symbols)
@@ -133,7 +137,12 @@ class Model(Frozen):
             argument = f"outputs[{name!r}]"
             values[name] = column(argument, call(argument, output, values))
         self.outputs = Layout("outputs", {name: values[name].numel() for name in outputs})
-        self._outputs = closed_function("outputs", symbols, concatenated(values[name] for name in outputs))
+        self.output_function = closed_function(
+            "outputs", symbols, concatenated(values[name] for name in outputs)
+        )
+        self.units = read_units(
+            units, [self.states, self.inputs, self.parameters, self.algebraic, self.outputs]
+        )
 
         f, g = self._trace(equations, symbols, values)
         added = None
@@ -180,6 +189,7 @@ class Model(Frozen):
         accuracy: float = ACCURACY,
         integer: Iterable[str] = (),
         delay: Mapping[str, int] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> "Model":
         """x' = rhs(v), with inputs and parameters held over each step.
 
@@ -202,6 +212,8 @@ class Model(Frozen):
                 An on/off input is one with the bounds (0, 1).
             delay: Dead time: by an input's name or an entry's label, the steps that pass before a command acts.
                 Equations and outputs see the input that acts. Costs and constraints see the commanded one.
+            units: By a quantity's name or an entry's label, its unit, and under "time" that of `dt`. They label
+                reports and plots, and nothing is converted or checked.
 
         Raises:
             TypeError: If a function branches in Python on a symbol, or returns no expression.
@@ -222,6 +234,7 @@ class Model(Frozen):
             accuracy=accuracy,
             integer=integer,
             delay=delay,
+            units=units,
         )
 
     @classmethod
@@ -237,6 +250,7 @@ class Model(Frozen):
         outputs: Mapping[str, UserFunction] | None = None,
         integer: Iterable[str] = (),
         delay: Mapping[str, int] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> "Model":
         """x⁺ = step(v).
 
@@ -252,6 +266,7 @@ class Model(Frozen):
             outputs: Functions of `v` by name. Equations, costs and constraints can use their results.
             integer: As in `Model.continuous`.
             delay: As in `Model.continuous`.
+            units: As in `Model.continuous`.
 
         Raises:
             TypeError: If a function branches in Python on a symbol, or returns no expression.
@@ -273,6 +288,7 @@ class Model(Frozen):
             method="discrete",
             integer=integer,
             delay=delay,
+            units=units,
         )
 
     @classmethod
@@ -293,6 +309,7 @@ class Model(Frozen):
         outputs: Names | None = None,
         integer: Iterable[str] = (),
         delay: Mapping[str, int] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> "Model":
         """x⁺ = A x + B u + E w, with the outputs y = C x + D u + F w.
 
@@ -311,6 +328,7 @@ class Model(Frozen):
             outputs: Likewise, by default "y".
             integer: As in `Model.continuous`.
             delay: As in `Model.continuous`.
+            units: As in `Model.continuous`.
 
         Raises:
             TypeError: If a continuous model has no `dt`.
@@ -330,11 +348,16 @@ class Model(Frozen):
         )
         if not continuous:
             return cls.discrete(
-                equations, **quantities, dt=1.0 if dt is None else dt, integer=integer, delay=delay
+                equations,
+                **quantities,
+                dt=1.0 if dt is None else dt,
+                integer=integer,
+                delay=delay,
+                units=units,
             )
         if dt is None:
             raise TypeError("a continuous model needs its sampling time: pass dt=")
-        return cls.continuous(equations, **quantities, dt=dt, integer=integer, delay=delay)
+        return cls.continuous(equations, **quantities, dt=dt, integer=integer, delay=delay, units=units)
 
     @classmethod
     def from_system(
@@ -345,6 +368,7 @@ class Model(Frozen):
         disturbances: Names = (),
         integer: Iterable[str] = (),
         delay: Mapping[str, int] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> "Model":
         """A python-control system, with its signal names.
 
@@ -354,13 +378,14 @@ class Model(Frozen):
             disturbances: The names of its inputs that the controller does not set. They become parameters.
             integer: As in `Model.continuous`.
             delay: As in `Model.continuous`.
+            units: As in `Model.continuous`.
 
         Raises:
             TypeError: If `system` is no `StateSpace`, or is continuous and `dt` is missing.
             ValueError: If `dt` is not the system's own, or a disturbance is none of its inputs.
         """
         return cls.linear(
-            **conversions.system_matrices(system, dt, disturbances), integer=integer, delay=delay
+            **conversions.system_matrices(system, dt, disturbances), integer=integer, delay=delay, units=units
         )
 
     def __repr__(self) -> str:
@@ -509,9 +534,9 @@ class Model(Frozen):
             ValueError: If a shape or a name does not fit.
         """
         return [
-            _read_batch("x", x, self.states),
-            _read_batch("u", u, self.inputs),
-            self.nominal if p is None else _read_batch("p", p, self.parameters, self.nominal),
+            read_batch("x", x, self.states),
+            read_batch("u", u, self.inputs),
+            self.nominal if p is None else read_batch("p", p, self.parameters, self.nominal),
         ]
 
     def step_function(self, substeps: int | None = None) -> ca.Function:
@@ -544,7 +569,7 @@ class Model(Frozen):
             p: The parameters.
             z: The algebraic variables.
         """
-        return self._named(x, u, p, z) | split(self.outputs, self._outputs(x, u, p, z))
+        return self._named(x, u, p, z) | split(self.outputs, self.output_function(x, u, p, z))
 
     @symbolic
     def is_affine_in(self, parameters: Iterable[str]) -> bool:
@@ -555,7 +580,7 @@ class Model(Frozen):
         """
         x, _, p, z = symbols = self.symbols()
         unknowns = ca.vertcat(x, z, *(p[self.parameters[name]] for name in parameters))
-        functions = [self.dynamics.f, self.dynamics.g, self._outputs]
+        functions = [self.dynamics.f, self.dynamics.g, self.output_function]
         if self.dynamics.increment is not None:
             functions.append(ca.Function("increment", symbols, [self.dynamics.increment(*symbols[:3])]))
         return all(
@@ -602,33 +627,4 @@ class Model(Frozen):
 
     def _build_outputs(self) -> Tape:
         program, x, u, p, z = self._point()
-        return Tape([x, u, p], ca.vertcat(self._outputs(x, u, p, z), z), program)
-
-
-def _read_batch(name: str, value: Values, layout: Layout, default: Array | None = None) -> Array:
-    if isinstance(value, Mapping):
-        value = layout.samples(name, value, default)
-    array = np.atleast_1d(as_array(name, layout.in_order(name, value)))
-    if array.ndim > 2 or len(array) != layout.size:
-        raise ValueError(f"{name} must have shape ({layout.size},) or ({layout.size}, n), got {array.shape}")
-    return array
-
-
-def _with_values(argument: str, values: Mapping[str, ArrayLike] | None) -> tuple[Layout, Array]:
-    """The layout of quantities that are declared by their values, and those values as a flat vector."""
-    vectors = {}
-    for name, value in by_name(argument, values).items():
-        array = finite_array(f"{argument}[{name!r}]", value)
-        if not is_vector(array):
-            raise ValueError(f"{argument}[{name!r}] must be a number or a vector, got shape {array.shape}")
-        vectors[name] = array.ravel()
-    layout = Layout(argument, {name: len(vector) for name, vector in vectors.items()})
-    return layout, read_only(np.concatenate([np.empty(0), *vectors.values()]))
-
-
-def _check_distinct(names: list[str]) -> None:
-    if "previous" in names:
-        raise ValueError("the name 'previous' is taken: v.previous holds the inputs of the step before")
-    twice = sorted({name for name in names if names.count(name) > 1})
-    if twice:
-        raise ValueError(f"each quantity needs its own name, but {twice} appear twice")
+        return Tape([x, u, p], ca.vertcat(self.output_function(x, u, p, z), z), program)

@@ -42,6 +42,7 @@ def from_do_mpc(
     true_profiles: Parameters | None = None,
     algebraic: Mapping[str, ArrayLike] | None = None,
     accuracy: float = ACCURACY,
+    units: Mapping[str, str] | None = None,
 ) -> "DoMPCController":
     """A controller from a do-mpc design. Print it to see its constraints.
 
@@ -59,6 +60,7 @@ def from_do_mpc(
             The design keeps using its function.
         algebraic: Guesses that pick the root of a DAE. By default `mpc.z0`, moved inside its bounds.
         accuracy: The relative error of each step of the rollouts.
+        units: For reports and plots, as in `Model.continuous`.
 
     Raises:
         TypeError: If `mpc` is no do-mpc `MPC`.
@@ -90,6 +92,7 @@ def from_do_mpc(
         profiles=profiles,
         algebraic=algebraic,
         accuracy=accuracy,
+        units=units,
     )
     return DoMPCController(mpc, additions, true_profiles)
 

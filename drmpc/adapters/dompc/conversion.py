@@ -30,6 +30,7 @@ def problem_from_do_mpc(
     profiles: Parameters | None = None,
     algebraic: Mapping[str, ArrayLike] | None = None,
     accuracy: float = ACCURACY,
+    units: Mapping[str, str] | None = None,
 ) -> ControlProblem:
     """A do-mpc design's model, costs and constraints, for `ScenarioMPC`.
 
@@ -45,6 +46,7 @@ def problem_from_do_mpc(
         profiles: Values that replace those of `tvp_fun` and `p_fun`, as in `ControlProblem`.
         algebraic: Guesses that pick the root of a DAE. By default `mpc.z0`, moved inside its bounds.
         accuracy: The relative error of each step of the model.
+        units: For reports and plots, as in `Model.continuous`.
 
     Raises:
         TypeError: If `mpc` is no do-mpc `MPC`.
@@ -77,6 +79,7 @@ def problem_from_do_mpc(
         profiles=profiles,
         algebraic=algebraic,
         accuracy=accuracy,
+        units=units,
     )
     design = controller.design
     _check_nlp(design)

@@ -92,6 +92,7 @@ def convert_model(
     algebraic: Mapping[str, ArrayLike],
     accuracy: float,
     integer: Iterable[str],
+    units: Mapping[str, str],
 ) -> Model:
     """The same plant. Its parameters are do-mpc's tvp, its p, its noise and the added noise, in this order.
 
@@ -131,6 +132,7 @@ def convert_model(
         algebraic={name: guess[place] for name, place in unknowns.items()},
         outputs=outputs,
         integer=[name for name in variables.layouts["u"] if variables.original[name] in integer],
+        units=units,
     )
     # drmpc's own models have only vectors, so the constructor takes no shapes.
     for kind in ("states", "inputs", "parameters", "algebraic"):

@@ -37,6 +37,7 @@ class Additions:
     profiles: Parameters
     algebraic: Mapping[str, ArrayLike]
     accuracy: float
+    units: Mapping[str, str]
 
 
 def read_additions(
@@ -48,6 +49,7 @@ def read_additions(
     profiles: Parameters | None = None,
     algebraic: Mapping[str, ArrayLike] | None = None,
     accuracy: float = ACCURACY,
+    units: Mapping[str, str] | None = None,
 ) -> Additions:
     """The options in containers of their own, since a watch reads them again when a bound moves."""
     if isinstance(noise, str):
@@ -60,6 +62,7 @@ def read_additions(
         profiles=by_name("profiles", profiles),
         algebraic=by_name("algebraic", algebraic),
         accuracy=accuracy,
+        units=by_name("units", units),
     )
 
 
@@ -89,6 +92,7 @@ class DesignReader(Frozen):
                 algebraic=additions.algebraic,
                 accuracy=additions.accuracy,
                 integer=nlp.integer_inputs if nlp.has_plain_integers else (),
+                units=additions.units,
             )
             self.limits = tuple(find_limits(mpc, nlp, self.variables, model, additions.limits))
             self.problem = self._problem(mpc, model, additions)
