@@ -34,6 +34,11 @@ def confidence_level(confidence: float) -> str:
     return f"{100 * confidence:.{_TRUSTED_DIGITS}g}%"
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 step" or "1,200 steps"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def round_up(value: float, digits: int) -> float:
     """The least number of `digits` significant digits that is not under `value`."""
     return _rounded(value, digits, ROUND_CEILING)

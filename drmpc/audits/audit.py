@@ -21,6 +21,7 @@ from drmpc.control import BaseController, Controller, as_controller
 from drmpc.control.plan import episode_notes
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.description import text
+from drmpc.modeling.statement import statement
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet, check_for_episodes
@@ -120,7 +121,7 @@ def audit(
         "controller": design.settings(),
     }
     settings |= {key: text(value) for key, value in options.items()}
-    blank = Audit("states", None, _limits(problem), requirement, settings)
+    blank = Audit("states", None, _limits(problem), requirement, settings, statement=statement(problem))
     layout = design.problem.model.states
 
     if steps is None:

@@ -17,6 +17,7 @@ from drmpc.audits.evidence import is_undecided
 from drmpc.audits.weak_spots import weak_spot
 from drmpc.audits.weak_start import start_words
 from drmpc.io.files import Location, versions, write_atomically
+from drmpc.modeling.statement import Statement
 from drmpc.reporting import audit_report
 from drmpc.reporting.tables import frame_table
 from drmpc.risk.certificates.certificate import Certificate
@@ -51,6 +52,7 @@ class Audit:
         proposal: Fixed back-offs, if the closed loop has too much risk and they were searched for.
         name: The controller's name in a design file.
         caveats: What the verdict adds about the starts or states, besides the caveats of the certificate.
+        statement: The design's equations, units, costs and constraints, for the report. None for a log.
 
     Example:
         >>> levels = np.random.default_rng(0).normal(0.5, 0.1, size=(400, 3))
@@ -71,6 +73,7 @@ class Audit:
     proposal: Proposal | None = None
     name: str = ""
     caveats: Sequence[str] = ()
+    statement: Statement | None = None
 
     @property
     def holds(self) -> bool:
@@ -91,7 +94,8 @@ class Audit:
         """The finding in plain sentences, with what it does not cover."""
         sentences = [self._headline()]
         if self.certificate is not None:
-            sentences += [*self._joint_risk(self.certificate), self._weakness(self.certificate)]
+            figures = [self._weakness(self.certificate), *self._joint_risk(self.certificate)]
+            sentences += figures if self.certificate.max_joint_risk is None else figures[::-1]
             sentences += [*self.caveats, *self.certificate.caveats, self.certificate.covers]
         if self.proposal is not None:
             sentences.append(self.proposal.finding)
@@ -112,13 +116,13 @@ class Audit:
         )
 
     def _joint_risk(self, certificate: Certificate) -> list[str]:
-        """A sentence on the risk of any violation, if that has a limit."""
-        if certificate.max_joint_risk is None:
+        """A sentence on the risk of any violation, lest that of one step be taken for it."""
+        if certificate.max_joint_risk is None and len(certificate.listed) == 1:
             return []
-        return [
-            f"The risk of any violation {self._span(certificate)} is at most {percent(certificate.joint)}, and "
-            f"{percent(certificate.max_joint_risk)} is allowed."
-        ]
+        bound = f"The risk of any violation {self._span(certificate)} is at most {percent(certificate.joint)}"
+        if certificate.max_joint_risk is None:
+            return [f"{bound}, which is not judged."]
+        return [f"{bound}, and {percent(certificate.max_joint_risk)} is allowed."]
 
     def _span(self, certificate: Certificate) -> str:
         """The steps that the joint risk covers. That of a longer stretch can be far higher."""

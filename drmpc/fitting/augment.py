@@ -97,6 +97,7 @@ class Augmentation:
             accuracy=own.accuracy,
             integer=own.integer,
             delay=own.delay,
+            units=own.units,
             increment=None if own.method == "discrete" else self._increment,
         )
         for kind in ("states", "inputs", "parameters", "algebraic"):  # Those of another tool may be matrices.

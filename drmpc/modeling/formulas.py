@@ -191,8 +191,9 @@ class Writer:
 
 def numeral(value: float) -> str:
     """A constant as it stands in a formula."""
+    short = f"{value:.{DIGITS}g}"
     typed = f"{value:.{_TYPED_DIGITS}g}"
-    return typed if float(typed) == value else f"{value:.{DIGITS}g}"
+    return typed if float(short) != value == float(typed) else short
 
 
 def _spelt(term: Term, operands: Sequence[_Written]) -> _Written:
@@ -217,8 +218,9 @@ def _operation(term: Term, operands: Sequence[_Written]) -> _Written:
     last = operands[-1]
     if term.operation in (ca.OP_MUL, ca.OP_DIV) and first.binding == _NEGATED:  # -a * b, and not (-a) * b
         return _Written(form.pattern.format(first.text, _bracketed(last, form.operands[1])), _NEGATED)
-    if term.operation == ca.OP_ADD and last.binding == _NEGATED:  # a - b, and not a + -b
-        return _Written(f"{_bracketed(first, _SUM)} - {last.text.removeprefix('-')}", _SUM)
+    if term.operation in (ca.OP_ADD, ca.OP_SUB) and last.binding == _NEGATED:  # a - b, and not a + -b
+        sign = "-" if term.operation == ca.OP_ADD else "+"
+        return _Written(f"{_bracketed(first, _SUM)} {sign} {last.text.removeprefix('-')}", _SUM)
     return _Written(form.pattern.format(*map(_bracketed, operands, form.operands)), form.binding)
 
 

@@ -47,7 +47,7 @@ def check_distinct(names: list[str]) -> None:
 
 def read_units(units: Mapping[str, str] | None, layouts: Iterable[Layout]) -> Mapping[str, str]:
     """The units by each entry's label, from those by label or by name. An entry's own comes first."""
-    labels = {TIME: (TIME,)}
+    labels: dict[str, tuple[str, ...]] = {TIME: (TIME,)}
     for layout in layouts:
         labels |= {name: layout.labels[place] for name, place in layout.items()}
     entries = [label for own in labels.values() for label in own]

@@ -5,6 +5,7 @@ from typing import TypedDict
 import casadi as ca
 import numpy as np
 
+from drmpc._shared.text import counted
 from drmpc.modeling.expressions.layout import Layout
 from drmpc.modeling.formulas import Formulas, Writer, numeral
 from drmpc.modeling.model import Model
@@ -184,5 +185,5 @@ def _input_remark(problem: ControlProblem, entry: int) -> str:
     if model.integer_mask[entry]:
         remarks.append("whole numbers")
     if delay := model.dead_time.delays[entry]:
-        remarks.append(f"dead time of {delay} {'step' if delay == 1 else 'steps'}")
+        remarks.append(f"dead time of {counted(delay, 'step')}")
     return ", ".join(remarks)

@@ -2,11 +2,13 @@
 
 from drmpc.reporting.account_plots import plot_account, plot_adaptive_backoff
 from drmpc.reporting.backtest_plots import plot_innovation_quantiles, plot_innovations, plot_violations_so_far
+from drmpc.reporting.failure_section import plot_failures
 from drmpc.reporting.figures import overview, trajectories
 from drmpc.reporting.html import audit_report, study_fragment, study_report
 from drmpc.reporting.plots import (
     plot_backoffs,
     plot_cost_against_risk,
+    plot_episode_risk,
     plot_fan,
     plot_risk_by_step,
     plot_risk_over_horizon,
@@ -23,6 +25,8 @@ __all__ = [
     "plot_backoffs",
     "plot_certificate",
     "plot_cost_against_risk",
+    "plot_episode_risk",
+    "plot_failures",
     "plot_fan",
     "plot_innovation_quantiles",
     "plot_innovations",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from drmpc._shared.checks import known_names
-from drmpc.reporting.style import colour, literal, prepared
+from drmpc.reporting.style import colour, labelled, literal, prepared
 from drmpc.reporting.timeline import times_on
 from drmpc.results.accounts import AccountLog
 from drmpc.results.study import StudyData
@@ -50,7 +50,7 @@ def plot_adaptive_backoff(study: StudyData, constraint: str, axes: "Axes | None"
         ValueError: If none does.
     """
     logs = _logs(study, constraint)
-    axes = prepared(axes, "time", f"back-off of {constraint}")
+    axes = prepared(axes, "time", labelled(f"back-off of {constraint}", study.margin_unit(constraint)))
     for name, log in logs.items():
         steps = np.flatnonzero(np.isfinite(log.backoff).any(axis=0))
         low, median, high = np.nanquantile(log.backoff[:, steps], [0.05, 0.5, 0.95], axis=0)

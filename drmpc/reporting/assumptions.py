@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Mapping
 
-from drmpc.reporting.style import set_place
 from drmpc.reporting.tables import Table
 from drmpc.results.study import StudyData
 
@@ -40,28 +39,50 @@ def assumptions(study: StudyData) -> list[str]:
     return [*_conditions(study), *_certificates(study), *_comparability(study)]
 
 
+def scope(study: StudyData) -> str:
+    """What the verdict is about."""
+    if "backtest" in study.settings:
+        return "It counts the violations of the fitted model under this one log, and says nothing of another period."
+    return (
+        f"It counts the violations of the simulated plant under “{study.settings['uncertainty']}”. It says nothing "
+        "of other disturbances, first states or lengths of run."
+    )
+
+
+def failure_rule(study: StudyData) -> str:
+    """What was applied after a failed solve."""
+    rule = study.settings["on_failure"]
+    return _RULES.get(rule, f"After a failed solve the input comes from {rule}.")
+
+
 def _truth(study: StudyData) -> list[str]:
     settings = study.settings
     if "backtest" in settings:
         return [_REPLAYED, *settings["backtest"]["leads"], *settings["backtest"]["notes"]]
     lines = [
         f"The true uncertainty is: {settings['uncertainty']}. Every controller meets the same draws.",
-        f"The true plant is {settings['plant'] or 'the model that the controllers were designed on'}.",
+        f"The true plant is {settings['plant'] or _unnamed_plant(study)}.",
     ]
     if settings.get("forecasts"):
         lines.append(f"Each episode has its own known values of {', '.join(settings['forecasts'])}.")
     return lines
 
 
+def _unnamed_plant(study: StudyData) -> str:
+    """A `problem=` brings its own model."""
+    if any(simulation.planned_statement is not None for simulation in study.values()):
+        return "the model of the problem that judges the runs"
+    return "the model that the controllers were designed on"
+
+
 def _conditions(study: StudyData) -> list[str]:
     settings = study.settings
-    rule = settings["on_failure"]
     lines = [
         *_truth(study),
         _BY_BLOCKS if any(simulation.by_blocks for simulation in study.values()) else _BY_EPISODES,
         "Constraints are checked at the sampling instants. Those that plans impose only after their reach, as "
         "terminal ones, are not counted.",
-        _RULES.get(rule, f"After a failed solve the input comes from {rule}."),
+        failure_rule(study),
     ]
     if settings["estimator"] or settings["measure"]:
         noise = f" with the noise {settings['measure']}" if settings["measure"] else ""
@@ -78,9 +99,6 @@ def _certificates(study: StudyData) -> list[str]:
             "outside the controller's ambiguity set, or the plant is not its model."
         )
     for name, simulation in study.items():
-        if "ambiguity" in simulation.settings:
-            where = set_place(simulation.settings.get("space", "margin"))
-            lines.append(f"The set of “{name}”, {simulation.settings['ambiguity']}, sits {where}.")
         source = simulation.settings.get("state_error")
         if source and (source != "none" or simulation.withheld):
             lines.append(f"The certificates of “{name}” take the error of the state {_STATE_ERRORS[source]}.")
@@ -112,6 +130,7 @@ def _on_one_line(value: object) -> str:
     parts = [
         f"{key}: ({_on_one_line(entry)})" if isinstance(entry, Mapping) else f"{key}: {entry}"
         for key, entry in value.items()
+        if entry is not None
     ]
     return ", ".join(parts)
 

@@ -6,14 +6,13 @@ import numpy as np
 
 from drmpc._shared.checks import known_names
 from drmpc.reporting.style import COLOURS, LIMIT, colour, literal, prepared
-from drmpc.reporting.timeline import Timeline, times_on
+from drmpc.reporting.timeline import MOST_POINTS, Timeline, times_on
 from drmpc.results.settings import Innovations
 from drmpc.results.study import StudyData
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_POINTS = 1_000
 _LATER = COLOURS[-1]  # It is no controller's, unless there are eight.
 
 
@@ -33,7 +32,7 @@ def plot_violations_so_far(study: StudyData, constraint: str, axes: "Axes | None
     for name, simulation in study.items():
         if constraint not in simulation.rows:
             continue
-        timeline = Timeline(simulation, axes, simulation.steps, _MOST_POINTS)
+        timeline = Timeline(simulation, axes, simulation.steps, MOST_POINTS)
         lines = [(name, "-", simulation.violated(constraint).astype(float))]
         certified = simulation.certified_risk(constraint)
         if not np.isnan(certified).all():

@@ -27,7 +27,7 @@ _FAN_LEGEND_HEIGHT = 0.6
 _PANEL_HEIGHT = 2.9
 _PANEL_LEGEND_HEIGHT = 0.5
 _OVERVIEW_WIDTH = 11.0
-_OVERVIEW_HEIGHT = 7.2
+_OVERVIEW_ROW_HEIGHT = 3.6
 
 _DOTS_PER_INCH = 120
 _PANELS_ABREAST = 2
@@ -35,7 +35,7 @@ _MOST_LEGEND_COLUMNS = 4
 
 
 def overview(study: StudyData) -> "Figure":
-    """The most critical quantity against its limits, its risk, and cost against risk. `Study.plot` gives it too.
+    """The most critical quantity against its limits, its risk, and what controllers cost. `Study.plot` gives it too.
 
     Args:
         study: The result of `drmpc.simulate` or `drmpc.load`.
@@ -47,19 +47,28 @@ def overview(study: StudyData) -> "Figure":
     if selection.is_long_run(study):
         beside = [partial(plot_violations_so_far, study, row) for row in violated]
     else:
-        certified = selection.planned_constraints(study, plots.PLANNED_RISK)[:1]
+        certified = selection.over_horizon(study, plots.PLANNED_RISK)[:1]
         beside = [partial(plots.plot_risk_over_horizon, study, row) for row in certified]
     panels: list[Panel] = [
-        *(partial(plots.plot_risk_by_step, study, row) for row in violated),
+        *(
+            partial(plots.plot_risk_by_step, study, row)
+            for row in violated
+            if selection.has_rates_by_step(study)
+        ),
         *beside,
-        partial(plots.plot_cost_against_risk, study),
     ]
-    figure = _figure(max(_OVERVIEW_WIDTH, _FAN_WIDTH * len(study)), _OVERVIEW_HEIGHT)
-    top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
+    if selection.compares_costs(study):
+        panels.append(partial(plots.plot_cost_against_risk, study))
+    elif violated and min(study.settings["steps"], study.settings["episodes"]) > 1:
+        panels.append(partial(plots.plot_episode_risk, study))
+    rows = 2 if panels else 1
+    figure = _figure(max(_OVERVIEW_WIDTH, _FAN_WIDTH * len(study)), rows * _OVERVIEW_ROW_HEIGHT)
+    parts = figure.subfigures(rows, 1, squeeze=False)[:, 0]
     quantities = selection.shared_quantities(study)[:1]
     if quantities:
-        _draw_fans(top, study, quantities)
-    _draw_panels(bottom, panels, columns=len(panels))
+        _draw_fans(parts[0], study, quantities)
+    if panels:
+        _draw_panels(parts[1], panels, columns=len(panels))
     return figure
 
 

@@ -14,22 +14,23 @@ from drmpc.reporting.style import (
     MARKER_SIZE,
     colour,
     draw_limits,
+    labelled,
     literal,
     prepared,
     set_place,
     tick_whole_steps,
 )
-from drmpc.reporting.timeline import Timeline, means_from
+from drmpc.reporting.timeline import MOST_POINTS, Timeline, means_from
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
+from drmpc.results.summary import certified_by_step
 from drmpc.risk.statistics.intervals import Interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# A longer run is drawn in stretches of steps: a fan in about one per pixel, and a noisy rate in fewer.
-_MOST_FAN_POINTS = 1_000
-_MOST_RATE_POINTS = 100
+_MOST_RATE_POINTS = 100  # A noisy rate is drawn in longer stretches of steps than a fan.
+_LEAST_FOR_QUANTILES = 10  # Of fewer episodes, the middle 90% is hardly narrower than their range.
 _WINDOW_STEPS = 300  # Of a long run. A rate of 5% in so many is known to a quarter of itself.
 _LEAST_WINDOWS = 6
 _THIN_LINE = 0.5  # In points. A long run's path would cover its band, whose peaks are narrower than a pixel.
@@ -59,7 +60,7 @@ def plot_fan(study: StudyData, name: str, quantity: str, axes: "Axes | None" = N
     """
     simulation = study[name]
     values, limits = _series(simulation, quantity)
-    axes = prepared(axes, "time", quantity)
+    axes = prepared(axes, "time", labelled(quantity, simulation.unit(quantity)))
     values = np.where(np.abs(values) < _LARGEST_DRAWN, values, np.nan)
     steps_reached = np.count_nonzero(np.isfinite(values).any(axis=0))
     values = values[:, :steps_reached]
@@ -67,7 +68,7 @@ def plot_fan(study: StudyData, name: str, quantity: str, axes: "Axes | None" = N
         return axes
 
     # Each stretch gets its own extremes, so that no peak is lost.
-    timeline = Timeline(simulation, axes, values.shape[1], _MOST_FAN_POINTS)
+    timeline = Timeline(simulation, axes, values.shape[1], MOST_POINTS)
     starts = timeline.starts
     low = np.fmin.reduceat(np.fmin.reduce(values, axis=0), starts)
     high = np.fmax.reduceat(np.fmax.reduce(values, axis=0), starts)
@@ -81,7 +82,9 @@ def plot_fan(study: StudyData, name: str, quantity: str, axes: "Axes | None" = N
         middle = values[0]
     else:
         inner_low, middle, inner_high = np.nanquantile(values[:, starts], [0.05, 0.5, 0.95], axis=0)
-        bands = [("all episodes", low, high, 0.15), ("middle 90%", inner_low, inner_high, 0.35)]
+        bands = [("all episodes", low, high, 0.15)]
+        if simulation.episodes >= _LEAST_FOR_QUANTILES:
+            bands.append(("middle 90%", inner_low, inner_high, 0.35))
         middle_label = "median"
     shade = colour(study, name)
     is_held = quantity in simulation.input_names
@@ -162,6 +165,28 @@ def plot_risk_by_step(study: StudyData, constraint: str, axes: "Axes | None" = N
     return axes
 
 
+def plot_episode_risk(study: StudyData, axes: "Axes | None" = None) -> "Axes":
+    """The share of episodes that have violated any constraint so far, beside the sum of the certified risks.
+
+    Args:
+        study: The result of `drmpc.simulate` or `drmpc.load`.
+        axes: Where to draw. By default a new figure is made.
+    """
+    axes = prepared(axes, "time", "episodes with a violation so far", percent="y")
+    for name, simulation in study.items():
+        timeline = Timeline(simulation, axes, simulation.steps + 1, MOST_POINTS)
+        lines = [(name, "-", np.logical_or.accumulate(simulation.violated(), axis=1).mean(axis=0))]
+        certified = certified_by_step(simulation)
+        if not np.isnan(certified).any():
+            lines.append((f"{name}, certified", ":", np.minimum(certified.cumsum(), 1.0)))
+        for label, style, at_ends in lines:
+            so_far = np.append(0.0, at_ends)[timeline.starts]
+            axes.plot(*timeline.line(so_far), style, color=colour(study, name), label=literal(label))
+    draw_limits(axes, [study.settings.get("max_joint_risk")], "allowed")
+    axes.set_ylim(bottom=0)
+    return axes
+
+
 def _rate_windows(simulation: Simulation) -> int:
     if not simulation.is_long_run:
         return _MOST_RATE_POINTS
@@ -233,7 +258,7 @@ def plot_backoffs(study: StudyData, constraint: str, axes: "Axes | None" = None)
         ValueError: If no controller has this constraint.
     """
     _check_constraint(study, constraint)
-    axes = prepared(axes, "steps ahead", f"back-off of {constraint}")
+    axes = prepared(axes, "steps ahead", labelled(f"back-off of {constraint}", study.margin_unit(constraint)))
     _draw_over_horizon(axes, study, constraint, PLANNED_BACKOFF, "o-")
     largest = axes.dataLim.ymax
     axes.set_ylim(min(0.0, axes.dataLim.ymin), _HEADROOM * largest if largest > 0 else None)
@@ -287,4 +312,9 @@ def plot_times(study: StudyData, axes: "Axes | None" = None) -> "Axes":
             axes.semilogx(
                 np.quantile(milliseconds, shares), shares, color=colour(study, name), label=literal(name)
             )
+    if axes.lines:  # Whole decades, so that plain numbers suffice as labels
+        low, high = np.log10(axes.dataLim.intervalx)
+        axes.set_xlim(10.0 ** math.floor(low), 10.0 ** (math.floor(high) + 1))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
     return axes

@@ -15,6 +15,32 @@ def is_long_run(study: StudyData) -> bool:
     return any(simulation.is_long_run for simulation in study.values())
 
 
+def has_rates_by_step(study: StudyData) -> bool:
+    """Whether a rate over time is a line of shares. Of one step it is a dot, and of one short run only 0 or 1."""
+    return is_long_run(study) or min(study.settings["steps"], study.settings["episodes"]) > 1
+
+
+def has_certified_risk(study: StudyData) -> bool:
+    """Whether any controller has one for any constraint."""
+    return any(not np.isnan(run.certified_risk(row)).all() for run in study.values() for row in run.rows)
+
+
+def has_any_risk(study: StudyData) -> bool:
+    """Whether anything was violated or certified. A line along 0 would pass for a risk of 0."""
+    return has_certified_risk(study) or any(simulation.violated().any() for simulation in study.values())
+
+
+def has_many_times(study: StudyData) -> bool:
+    """Whether the times of the steps make a curve."""
+    return any(np.count_nonzero(simulation.times > 0) > 1 for simulation in study.values())
+
+
+def compares_costs(study: StudyData) -> bool:
+    """Whether several controllers have a cost, and it means the same for all."""
+    completed = sum(simulation.completed.any() for simulation in study.values())
+    return bool(completed > 1) and len({simulation.cost_class for simulation in study.values()}) == 1
+
+
 def constraints_by_risk(study: StudyData) -> list[str]:
     """The constraints, those that were violated most first, then those that came closest."""
     ranks: dict[str, tuple[float, float]] = {}
@@ -34,13 +60,14 @@ def _closeness(simulation: Simulation, row: str) -> float:
     return finite.max() / (np.ptp(finite) or 1.0)
 
 
-def planned_constraints(study: StudyData, pick: OverHorizon) -> list[str]:
-    """The most critical constraints for which some controller has a figure above 0 in the array that is picked."""
+def over_horizon(study: StudyData, pick: OverHorizon, least_steps: int = 2) -> list[str]:
+    """The most critical constraints that have a figure above 0 in the picked array, and so many steps to draw."""
     found = set()
     for simulation in study.values():
         values = pick(simulation)
         if values is not None:
             nonzero = (values > _ROUND_OFF).any(axis=(0, 2))
+            nonzero &= np.isfinite(values).any(axis=0).sum(axis=1) >= least_steps
             found |= {simulation.planned_rows[index] for index in np.flatnonzero(nonzero)}
     return [row for row in constraints_by_risk(study) if row in found][:MOST_PANELS]
 
@@ -55,7 +82,7 @@ def accounted_constraints(study: StudyData) -> list[str]:
 
 def risky_constraints(study: StudyData) -> list[str]:
     """Those that were violated or had a certified risk; failing that, the one that came closest."""
-    risky = set(planned_constraints(study, PLANNED_RISK))
+    risky = set(over_horizon(study, PLANNED_RISK, least_steps=1))
     for simulation in study.values():
         risky |= {row for row in simulation.rows if simulation.violated(row).any()}
     ranked = constraints_by_risk(study)

@@ -61,3 +61,13 @@ def tick_whole_steps(axes: "Axes") -> None:
 def set_place(space: str) -> str:
     """Where an ambiguity set sits, in words."""
     return _PLACES.get(space, f"on the {space}")
+
+
+def labelled(words: str, unit: str) -> str:
+    """A label with its unit, if it has one."""
+    return f"{words} [{unit}]" if unit else words
+
+
+def quoted(names: Iterable[str]) -> str:
+    """Users' names in a sentence."""
+    return ", ".join(f"“{name}”" for name in names)

@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from drmpc._shared.text import columns, confidence_level, percent, round_down, round_up
+import numpy as np
+
+from drmpc._shared.text import columns, confidence_level, counted, percent, round_down, round_up
 from drmpc.results.findings import findings
+from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.results.summary import (
     CONFIDENCE,
@@ -15,9 +18,11 @@ from drmpc.results.summary import (
     ConstraintSummary,
     ControllerSummary,
     account_summaries,
+    certified_by_step,
     constraint_summaries,
     controller_summaries,
     ends_in_words,
+    mean_backoff,
     share_interval,
 )
 from drmpc.risk.statistics.intervals import Interval
@@ -70,8 +75,8 @@ def _is_written_out(value: float) -> bool:
     return least <= abs(value) < most
 
 
-def _number(value: float, plus: str = "") -> str:
-    """`plus` stands before a positive number."""
+def number(value: float, plus: str = "") -> str:
+    """A figure as it stands in a table. `plus` stands before a positive number."""
     if math.isnan(value):
         return BLANK
     digits = f"{value:,.0f}" if _is_written_out(value) else f"{value:.{_DIGITS}g}"
@@ -81,7 +86,7 @@ def _number(value: float, plus: str = "") -> str:
 def _end(value: float, rounded: Callable[[float, int], float], plus: str) -> str:
     """An interval's end, `rounded` outwards to the digits that are printed."""
     digits = len(str(int(abs(value)))) if _is_written_out(value) else _DIGITS
-    return _number(rounded(value, digits), plus)
+    return number(rounded(value, digits), plus)
 
 
 def _duration(seconds: float) -> str:
@@ -98,7 +103,7 @@ def _rate(rate: Interval) -> str:
 
 
 def _mean(mean: Interval, plus: str = "") -> str:
-    value = _number(mean.value, plus)
+    value = number(mean.value, plus)
     if math.isnan(mean.lower) or math.isnan(mean.upper):
         return value
     ends = ends_in_words(mean, _end(mean.lower, round_down, plus), _end(mean.upper, round_up, plus))
@@ -118,17 +123,35 @@ def _controller_cells(summary: ControllerSummary, first: str) -> dict[str, str]:
     }
 
 
-def _constraint_cells(summary: ConstraintSummary) -> dict[str, str]:
+def _constraint_cells(simulation: Simulation, summary: ConstraintSummary) -> dict[str, str]:
     return {
         "controller": summary.controller,
         "constraint": summary.constraint,
         "steps violating": _rate(summary.violation_rate),
-        "episodes violating": _rate(summary.episode_rate),
         "allowed": _share(summary.allowed),
         "certified, mean": _share(summary.certified_risk),
         "certified, most": _share(summary.certified_risk_max),
-        "overshoot, mean": _number(summary.overshoot_mean),
-        "overshoot, most": _number(summary.overshoot_max),
+        "back-off, mean": number(mean_backoff(simulation, summary.constraint)),
+        "overshoot, mean": number(summary.overshoot_mean),
+        "overshoot, most": number(summary.overshoot_max),
+        "unit": simulation.unit(f"margin:{summary.constraint}") or BLANK,
+    }
+
+
+def _episode_cells(study: StudyData, name: str, constraint: str | None) -> dict[str, str]:
+    """Of one constraint, or of any."""
+    simulation = study[name]
+    certified = certified_by_step(simulation, constraint)
+    is_all = constraint is None or len(simulation.rows) == 1
+    allowed = study.settings.get("max_joint_risk") if is_all else None
+    return {
+        "controller": name,
+        "constraint": "any of them" if constraint is None else constraint,
+        "a step, observed": _rate(simulation.violation_rate(constraint, confidence=CONFIDENCE)),
+        "a step, certified": _share(float(np.minimum(certified.mean(), 1.0))),
+        "an episode, observed": _rate(simulation.episode_rate(constraint, confidence=CONFIDENCE)),
+        "an episode, certified": _share(float(np.minimum(certified.sum(), 1.0))),
+        "an episode, allowed": BLANK if allowed is None else percent(allowed),
     }
 
 
@@ -142,7 +165,7 @@ def _account_cells(summary: AccountSummary) -> dict[str, str]:
         "counted apart": f"{summary.apart:,}",
         "bound on the rest": f"{summary.bound:,}",
         "misses": f"{summary.misses:,}",
-        "back-off, mean": _number(summary.backoff_mean),
+        "back-off, mean": number(summary.backoff_mean),
         "debt, most": f"{summary.debt_max:.1f}",
     }
 
@@ -156,12 +179,13 @@ def _timing_cells(summary: ControllerSummary) -> dict[str, str]:
     }
 
 
-def _table(title: str, cells: Iterable[Mapping[str, str]], labels: int = 1) -> Table:
-    """From each row's cells by header. Columns of figures in which nothing stands are left out."""
+def table_of(title: str, cells: Iterable[Mapping[str, str]], labels: int = 1) -> Table:
+    """From each row's cells by header. Columns in which nothing stands are left out."""
     rows = list(cells)
-    names = list(rows[0]) if rows else []
-    header = names[:labels] + [name for name in names[labels:] if any(row[name] != BLANK for row in rows)]
-    return Table(title, header, [[row[name] for name in header] for row in rows], labels)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    header = names[:1] + [name for name in names[1:] if any(row.get(name, BLANK) != BLANK for row in rows)]
+    body = [[row.get(name, BLANK) for name in header] for row in rows]
+    return Table(title, header, body, len(set(names[:labels]).intersection(header)))
 
 
 def _for_episodes(study: StudyData, cells: Iterable[dict[str, str]]) -> Iterable[dict[str, str]]:
@@ -176,24 +200,35 @@ def controller_table(study: StudyData) -> Table:
     """Each controller's violations, certified risk and cost."""
     first = next(iter(study))
     summaries = controller_summaries(study, CONFIDENCE)
-    return _table("Controllers", _for_episodes(study, (_controller_cells(one, first) for one in summaries)))
+    return table_of("Controllers", _for_episodes(study, (_controller_cells(one, first) for one in summaries)))
 
 
 def constraint_table(study: StudyData) -> Table:
     """Violations and certified risk, by controller and constraint."""
-    cells = map(_constraint_cells, constraint_summaries(study, CONFIDENCE))
-    return _table("Constraints", _for_episodes(study, cells), labels=2)
+    cells = [_constraint_cells(study[one.controller], one) for one in constraint_summaries(study, CONFIDENCE)]
+    return table_of("Constraints", cells, labels=2)
+
+
+def episode_table(study: StudyData, constraints: Sequence[str]) -> Table:
+    """The risk of a step beside that of an episode, for any constraint and for each of these."""
+    cells = []
+    for name, simulation in study.items():
+        if len(simulation.rows) > 1:
+            cells.append(_episode_cells(study, name, None))
+        shown = [row for row in simulation.rows if row in constraints or len(simulation.rows) == 1]
+        cells += [_episode_cells(study, name, row) for row in shown]
+    return table_of("A step and an episode", cells, labels=2)
 
 
 def account_table(study: StudyData) -> Table:
     """The accounts of adaptive controllers, by constraint. It has no rows if there are none."""
     summaries = [summary for simulation in study.values() for summary in account_summaries(simulation)]
-    return _table("Accounts", map(_account_cells, summaries), labels=2)
+    return table_of("Accounts", map(_account_cells, summaries), labels=2)
 
 
 def timing_table(study: StudyData) -> Table:
     """Each controller's time per step."""
-    return _table("Time per step", map(_timing_cells, controller_summaries(study, CONFIDENCE)))
+    return table_of("Time per step", map(_timing_cells, controller_summaries(study, CONFIDENCE)))
 
 
 def frame_table(title: str, frame: "pd.DataFrame") -> Table:
@@ -209,7 +244,7 @@ def _frame_cell(column: str, value: object) -> str:
         return BLANK
     if column == "risk" and isinstance(value, int | float):
         return percent(value)
-    return _number(value) if isinstance(value, float) else str(value)
+    return number(value) if isinstance(value, float) else str(value)
 
 
 def headline(study: StudyData) -> str:
@@ -220,8 +255,8 @@ def headline(study: StudyData) -> str:
         intervals = f"approximate {intervals} by blocks"
     if "backtest" in settings:
         return f"{settings['backtest']['span']}, {intervals}"
-    noun = "episodes" if settings["episodes"] > 1 else "episode"
-    return f"{settings['episodes']:,} {noun} of {settings['steps']:,} steps, seed {settings['seed']}, {intervals}"
+    size = f"{counted(settings['episodes'], 'episode')} of {counted(settings['steps'], 'step')}"
+    return f"{size}, seed {settings['seed']}, {intervals}"
 
 
 def _narrow_lines(table: Table) -> list[str]:

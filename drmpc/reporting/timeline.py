@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from drmpc._shared.types import Array, Indices, Mask
+from drmpc.reporting.style import labelled, literal
 from drmpc.results.simulation import Simulation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_POINTS = 1_000  # Of a line over time: about one for each pixel
 _LONG_GAP = 0.01  # Of the whole span. A shorter one is hardly seen.
 _SKIPS_A_STEP = 1.5  # In steps: between one and two, so that round-off decides nothing
 _DAYS = 2  # Their place among the formats of Matplotlib's dates
@@ -69,6 +71,7 @@ def times_on(axes: "Axes", simulation: Simulation) -> Array:
     from matplotlib import dates
 
     if simulation.log_times is None:
+        axes.set_xlabel(literal(labelled("time", simulation.time_unit)))
         return np.arange(simulation.steps + 1, dtype=np.float64) * simulation.dt
     times = simulation.log_times
     if times.dtype.kind == "M":

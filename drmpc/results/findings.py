@@ -11,6 +11,7 @@ import numpy as np
 
 from drmpc._shared.text import confidence_level, percent
 from drmpc.results import withheld
+from drmpc.results.excess import explanation
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 from drmpc.results.summary import CONFIDENCE, account_summaries, share_interval
@@ -139,7 +140,7 @@ def findings(study: StudyData, confidence: float = CONFIDENCE) -> list[Finding]:
 def _finding(study: StudyData, name: str, confidence: float) -> Finding:
     """What the episodes say of the constraint that stands worst against its allowed risk."""
     simulation = study[name]
-    troubles = _troubles(simulation)
+    troubles = _troubles(simulation) + explanation(study, name)
     if "backtest" in study.settings and name in study.settings["backtest"]["coverage"]:
         troubles.append(study.settings["backtest"]["coverage"][name])
     if not simulation.rows:
@@ -168,10 +169,23 @@ def _finding(study: StudyData, name: str, confidence: float) -> Finding:
     sentence = f"{fact} ({interval} {share_interval(worst.rate)}){worst.comparison()}"
     allowed = study.settings.get("max_joint_risk")
     if allowed is None:
-        return Finding(name, worst.outcome, " ".join([sentence, *troubles]))
+        beside = _beside_steps(simulation, confidence)
+        return Finding(name, worst.outcome, " ".join([sentence, *beside, *troubles]))
     outcome, on_episodes = _whole_episodes(simulation, allowed, is_independent, confidence)
     worse = max(outcome, worst.outcome, key=_OUTCOMES.index)
     return Finding(name, worse, " ".join([sentence, on_episodes, *troubles]))
+
+
+def _beside_steps(simulation: Simulation, confidence: float) -> list[str]:
+    """A sentence on whole episodes where nothing judges them, lest the risk of a step be taken for theirs."""
+    if min(simulation.episodes, simulation.steps) == 1 or not simulation.violated().any():
+        return []
+    rate = simulation.episode_rate(confidence=confidence)
+    return [f"Over all {simulation.steps:,} steps, {_of_episodes(rate)}."]
+
+
+def _of_episodes(rate: Interval) -> str:
+    return f"{percent(rate.value)} of episodes have a violation ({share_interval(rate)})"
 
 
 def _whole_episodes(
@@ -180,7 +194,7 @@ def _whole_episodes(
     """The outcome for the risk of any violation in an episode, and a sentence on it."""
     rate = simulation.episode_rate(confidence=confidence)
     outcome = _outcome([rate], allowed, is_independent)
-    fact = f"{percent(rate.value)} of episodes have a violation ({share_interval(rate)})"
+    fact = _of_episodes(rate)
     if outcome == "undecided":
         return outcome, fact + _doubt(rate, allowed, is_independent)
     relation = "within" if outcome == "within" else "more than"

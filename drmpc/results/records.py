@@ -52,6 +52,7 @@ class PlanFacts:
         ambiguities: The certificates' sets, as text.
         spaces: Where those sets sit.
         has_lasting_draws: Whether a certificate sampled a constant or a recorded trajectory.
+        covers: What the first certificate of the first episode covers, in words.
     """
 
     in_sample: frozenset[int] = frozenset()
@@ -59,6 +60,7 @@ class PlanFacts:
     ambiguities: frozenset[str] = frozenset()
     spaces: frozenset[str] = frozenset()
     has_lasting_draws: bool = False
+    covers: str = ""
 
     def merged(self, other: "PlanFacts") -> "PlanFacts":
         max_risk = dict(self.max_risk)
@@ -70,6 +72,7 @@ class PlanFacts:
             self.ambiguities | other.ambiguities,
             self.spaces | other.spaces,
             self.has_lasting_draws or other.has_lasting_draws,
+            self.covers or other.covers,
         )
 
 

@@ -21,6 +21,7 @@ class ControllerSettings(TypedDict):
         ambiguity: The set of its certificates, as text.
         space: Where that set sits, unless that is on each margin.
         uncertainty: What it samples, as text.
+        confidence: That of its certificates, if they have one.
         state_error: Where its certificates get the error of a measured state: "covariance", "trial episodes"
             or "none".
     """
@@ -32,6 +33,7 @@ class ControllerSettings(TypedDict):
     ambiguity: NotRequired[str]
     space: NotRequired[str]
     uncertainty: NotRequired[str]
+    confidence: NotRequired[float]
     state_error: NotRequired[str]
 
 

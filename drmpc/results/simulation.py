@@ -10,6 +10,7 @@ from drmpc._shared.checks import known_names, probability
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array, Json, Mask
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES, LEAVE_ROWS
+from drmpc.modeling.statement import Statement
 from drmpc.results.accounts import AccountLog
 from drmpc.results.records import STATUSES, VERDICTS, Codes, Records, has_failed
 from drmpc.results.settings import ControllerSettings, Limit
@@ -76,6 +77,12 @@ class Simulation:
         is_long_run: Whether the episodes are few and long, and no constant is drawn for them; see `by_blocks`.
         log_times: In a backtest, when each step begins, as numbers or `datetime64`. `step_times` reads them.
         timezone: That of the log, if it has one. `log_times` are then in UTC.
+        statement: The equations, units, costs and constraints by which it was judged. None in older files.
+        planned_statement: Those of the controller's own problem, if they read differently.
+        has_function_plant: Whether a Python function took the place of the equations of `statement`.
+        delays: By planned row, the steps from a plan to the outcome that its `certified_risk` speaks of.
+        covers: Which shifts its set covers, in words, by the first certificate of the first episode.
+        departures: If it violated more often than was certified, sentences on the premises that are seen to fail.
 
     Example:
         >>> model = dr.Model.discrete(lambda v: {"x": v.u + v.w}, states=["x"], inputs=["u"], parameters={"w": 0})
@@ -126,6 +133,12 @@ class Simulation:
     is_long_run: bool = False
     log_times: np.ndarray | None = None
     timezone: str = ""
+    statement: Statement | None = None
+    planned_statement: Statement | None = None
+    has_function_plant: bool = False
+    delays: dict[str, int] = field(default_factory=dict)
+    covers: str = ""
+    departures: list[str] = field(default_factory=list)
 
     @property
     def episodes(self) -> int:
@@ -147,6 +160,23 @@ class Simulation:
         if self.timezone:
             return pd.DatetimeIndex(self.log_times, tz="UTC").tz_convert(self.timezone)
         return pd.Index(self.log_times)
+
+    @property
+    def time_unit(self) -> str:
+        """That of `step_times`, or "" if the model states none or they are a log's."""
+        return self.statement["time_unit"] if self.statement and self.log_times is None else ""
+
+    def unit(self, name: str) -> str:
+        """The unit that the model states, or "".
+
+        Args:
+            name: The label of a quantity, or "margin:<constraint>".
+        """
+        if self.statement is None:
+            return ""
+        units = {f"margin:{row}": unit for row, unit in self.statement["row_units"].items()}
+        units |= {quantity["name"]: quantity["unit"] for quantity in self.statement["quantities"]}
+        return units.get(name, "")
 
     @property
     def by_blocks(self) -> bool:

@@ -1,5 +1,6 @@
 """The stored form of a study: a NumPy archive with a JSON header."""
 
+import hashlib
 import io
 import json
 import re
@@ -41,6 +42,17 @@ def packed(arrays: Mapping[str, np.ndarray]) -> memoryview:
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)  # type: ignore[arg-type]  # No array is named like an option.
     return buffer.getbuffer()
+
+
+def fingerprint(simulations: Mapping[str, Simulation]) -> str:
+    """The SHA-256 of the names and the arrays, apart from the seconds that the steps took."""
+    digest = hashlib.sha256()
+    for name, simulation in simulations.items():
+        for key, array in simulation.parts()[1].items():
+            if key != "times":
+                digest.update(json.dumps([name, key, array.shape]).encode())
+                digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
 def save(

@@ -49,6 +49,15 @@ class StudyData(Mapping[str, Simulation]):
         others = [_max_risk(simulation.settings, constraint) for simulation in self.values()]
         return stated or min(filter(None, others), default=None)
 
+    def margin_unit(self, constraint: str) -> str:
+        """The unit of a constraint's margin, or "" unless the controllers that state one agree.
+
+        Args:
+            constraint: Its name.
+        """
+        units = {simulation.unit(f"margin:{constraint}") for simulation in self.values()} - {""}
+        return units.pop() if len(units) == 1 else ""
+
     def cost_difference(self, name: str, baseline: str, *, confidence: float = 0.95) -> Interval:
         """The mean cost of one controller minus that of another.
 

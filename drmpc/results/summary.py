@@ -117,6 +117,24 @@ def _constraint_summary(study: StudyData, name: str, constraint: str, confidence
     )
 
 
+def certified_by_step(simulation: Simulation, constraint: str | None = None) -> Array:
+    """A bound on the expected number of violations at each step, as a mean over the episodes, (step,).
+
+    Without a constraint it is the sum over all, and NaN unless each has a certified risk.
+    """
+    rows = simulation.rows if constraint is None else [constraint]
+    if not rows:
+        return np.full(simulation.steps, np.nan)
+    return np.sum([simulation.certified_risk(row).mean(axis=0) for row in rows], axis=0)
+
+
+def mean_backoff(simulation: Simulation, constraint: str) -> float:
+    """That of the certified plans at the constraint's reach, or NaN."""
+    if simulation.backoffs is None or constraint not in simulation.planned_rows:
+        return np.nan
+    return _skipping_nan(np.mean, simulation.backoffs[:, :, simulation.planned_rows.index(constraint)])
+
+
 def account_summaries(simulation: Simulation) -> list[AccountSummary]:
     """One for each constraint that has an account."""
     return [_account_summary(simulation, row) for row in simulation.accounted_rows]

@@ -53,12 +53,14 @@ class Planner:
         handover: Handover,
         plant: ControlProblem,
         rule: FailureRule,
-        count: int,
+        episodes: range,
         clock: Indices,
         plans: list[Plan] | None,
     ) -> None:
         controller = handover.controller
+        count = len(episodes)
         steps = len(clock)
+        self._episodes = episodes
         self._controller = controller
         self._handover = handover
         self._clock = clock
@@ -110,7 +112,7 @@ class Planner:
         declare(applied.planning_data)  # It may have been made in another thread, or before this study.
         if applied.certificate is not None or applied.verdict is not None:
             if self.certificates is None:
-                self.certificates = CertificateLog(self._controller, *self.times.shape)
+                self.certificates = CertificateLog(self._controller, self._episodes, len(self._clock))
             knows_error = told is not None and self._handover.takes_error
             self.certificates.add(applied, episode, step, knows_error=knows_error)
 

@@ -9,11 +9,12 @@ from drmpc.assurance.wrapping import unwrapped
 from drmpc.control import BaseController, Plan
 from drmpc.modeling.description import text
 from drmpc.results.records import VERDICTS, PlanFacts, Records
+from drmpc.risk.certificates import coverage
 from drmpc.risk.certificates.certificate import Certificate
 
 
 class CertificateLog:
-    """The verdicts, risks and back-offs of the applied plans, in `count` episodes of `steps` steps.
+    """The verdicts, risks and back-offs of the applied plans, in some `episodes` of `steps` steps.
 
     Attributes:
         facts: What the certificates were asked to show, unless the controller's settings say so already.
@@ -21,7 +22,9 @@ class CertificateLog:
         lacks_state_error: Whether one was made without being told of an estimate's error.
     """
 
-    def __init__(self, controller: BaseController, count: int, steps: int) -> None:
+    def __init__(self, controller: BaseController, episodes: range, steps: int) -> None:
+        count = len(episodes)
+        self._has_first_episode = episodes.start == 0
         self._problem = controller.problem
         rows = len(self._problem.rows)
         self._verdicts = np.zeros((count, steps), np.int8)
@@ -53,6 +56,8 @@ class CertificateLog:
         self.lacks_state_error |= not knows_error
         if not self._states_ambiguity:
             self._note_requirement(certificate)
+        if self._has_first_episode and episode == 0 and not self.facts.covers:
+            self.facts = self.facts.merged(PlanFacts(covers=_covers(certificate)))
         problem = self._problem
         reaches = _reaches(certificate)
         for row, name in enumerate(problem.rows):
@@ -106,3 +111,14 @@ def _reaches(certificate: Certificate) -> dict[str, int]:
     """By row, the step that its figure in `first_step` speaks of."""
     steps: Indices = np.concatenate(list(certificate.steps.values()))
     return dict(zip(certificate.first_step, steps[certificate.first].tolist(), strict=True))
+
+
+def _covers(certificate: Certificate) -> str:
+    """As `certificate.covers`, but of the figures in `first_step`: by the one that most draws reach."""
+    if not certificate.first_step:
+        return certificate.covers
+    entries = certificate.listed[certificate.first]
+    draws = certificate.evidence.draws
+    place = 0 if draws is None else int(draws.per_entry[entries].argmax())
+    name, step = list(_reaches(certificate).items())[place]
+    return coverage.describe(certificate.requirement, certificate.entries, int(entries[place]), name, step)

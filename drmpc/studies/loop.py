@@ -143,7 +143,7 @@ class Loop:
         if isinstance(self.controller, PolicyController) and self.is_plain_policy and plans is None:
             return BatchActor(self.controller, self.on_failure, len(episodes), clock)
         handover = Handover(self.controller, self.forecasts, episodes)
-        return Planner(handover, self.plant.problem, self.on_failure, len(episodes), clock, plans)
+        return Planner(handover, self.plant.problem, self.on_failure, episodes, clock, plans)
 
     def _advance(self, actor: Actor, drawn: EpisodeDraws, p: Array, until: int | None) -> _Paths:
         """Sense, act and step. An episode drops out as soon as one of the three gives no finite result."""

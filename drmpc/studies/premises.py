@@ -69,8 +69,8 @@ def _lasting_rows(loop: Loop, facts: PlanFacts) -> set[str]:
     is_hidden = own is None and facts.has_lasting_draws
     if (is_opaque and truth.lasting) or is_hidden or loop.sensing.estimates_constants:
         return set(plant.problem.rows)
-    rows = _reached(plant.problem, truth)
-    return rows if own is None else rows | _reached(loop.controller.problem, own)
+    rows = reached_rows(plant.problem, truth.lasting)
+    return rows if own is None else rows | reached_rows(loop.controller.problem, own.lasting)
 
 
 def _mask(problem: ControlProblem, parameters: Iterable[str]) -> Mask:
@@ -80,10 +80,11 @@ def _mask(problem: ControlProblem, parameters: Iterable[str]) -> Mask:
     return mask
 
 
-def _reached(problem: ControlProblem, uncertainty: Uncertainty) -> set[str]:
-    lasting = _mask(problem, uncertainty.lasting)
+def reached_rows(problem: ControlProblem, parameters: Iterable[str]) -> set[str]:
+    """The rows that any of these parameters can move, at once or later."""
+    moving = _mask(problem, parameters)
     # An effect that arrives at all passes each state at most once on its way.
-    reached = problem.influence.of_parameters(lasting, problem.model.nx + 1, feedback=False).any(axis=1)
+    reached = problem.influence.of_parameters(moving, problem.model.nx + 1, feedback=False).any(axis=1)
     return {problem.rows[row] for row in np.flatnonzero(reached)}
 
 
@@ -144,8 +145,8 @@ def _certified_rows(loop: Loop, records: Records) -> set[str]:
     p = loop.sampler.parameters(drawn, known)
     p_next = loop.sampler.parameters(drawn, known_next)
     planned_known, planned_known_next = loop.sampler.known(planned, range(count))
-    planned_p = _with_draws(loop, planned_known, p)
-    planned_p_next = _with_draws(loop, planned_known_next, p_next)
+    planned_p = with_draws(loop, planned_known, p)
+    planned_p_next = with_draws(loop, planned_known_next, p_next)
 
     ends = loop.ends(x, u, p)
     seen = loop.plant.seen
@@ -155,7 +156,7 @@ def _certified_rows(loop: Loop, records: Records) -> set[str]:
     return {row for row in judged.keys() & certified.keys() if _are_same(judged[row], certified[row])}
 
 
-def _with_draws(loop: Loop, known: Array, true: Array) -> Array:
+def with_draws(loop: Loop, known: Array, true: Array) -> Array:
     """The controller's parameters, (np, step, n): those that it knows, with the `true` values of the drawn ones."""
     own = loop.controller.problem.model.parameters
     plants = loop.plant.model.parameters

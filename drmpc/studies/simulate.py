@@ -6,33 +6,27 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count
-from drmpc.assurance.holdout.dependence import recorded_dependence
 from drmpc.control import BaseController, Controller
 from drmpc.estimation.ekf import Estimator
 from drmpc.io.files import Location, locked
 from drmpc.modeling import ControlProblem, Model, Uncertainty
 from drmpc.results import storage
 from drmpc.results.journal import Journal
-from drmpc.results.simulation import Simulation
-from drmpc.risk.statistics.blocks import LEAST_STEPS
 from drmpc.studies import provenance
 from drmpc.studies.checkpoint import Results
-from drmpc.studies.comparability import cost_classes
 from drmpc.studies.conditions import Conditions, FailureRule
+from drmpc.studies.finishing import simulations_of
 from drmpc.studies.forecasts import read_forecasts
 from drmpc.studies.loop import Loop
 from drmpc.studies.plant import PlantFunction
-from drmpc.studies.premises import decided_rows, withheld_rows
 from drmpc.studies.setup import assemble, read_controllers
 from drmpc.studies.starts import Starts
 from drmpc.studies.study import Study
 from drmpc.studies.workers import run_batches
 
-_FEW_EPISODES = 10  # So few cannot bound a rate under 30%, however long they are.
 _ATTEMPTS = 3  # How often workers may die without finishing a batch.
 
 
@@ -156,7 +150,7 @@ def run_study(
         if results.is_first_format:
             del settings["identity"][provenance.EQUATIONS]  # Those of the stored episodes are not known.
         _run_first(conditions.episodes, results, loops, workers, progress)
-        simulations = _simulations(conditions.episodes, results, loops, conditions)
+        simulations = simulations_of(conditions.episodes, results, loops, conditions)
         study = Study(simulations, settings, loops)
         if folder is not None and not was_finished:
             study.save(folder, overwrite=overwrite)
@@ -180,7 +174,7 @@ def growing_study(
     results = Results(loops, dict(settings["identity"]))
     for size in sizes:
         _run_first(size, results, loops, workers, progress)
-        simulations = _simulations(size, results, loops, conditions)
+        simulations = simulations_of(size, results, loops, conditions)
         stopped = {name: replace(simulation, looks=len(sizes)) for name, simulation in simulations.items()}
         yield Study(stopped, settings | {"episodes": size}, loops)
 
@@ -215,43 +209,3 @@ def _run_first(
                 failed_attempts += 1
                 if failed_attempts == _ATTEMPTS:
                     raise
-
-
-def _simulations(
-    size: int, results: Results, loops: Mapping[str, Loop], conditions: Conditions
-) -> dict[str, Simulation]:
-    """Those of the first `size` episodes."""
-    log = conditions.log
-    # Such episodes are worth seeing, though not certifying. A log keeps its order, and so its dependence.
-    dependence = recorded_dependence(conditions.uncertainty) if log is None else ""
-    classes = cost_classes(loops)
-    simulations = {}
-    for name, episodes in results.episodes.items():
-        records = episodes.first(size)
-        in_sample = np.isin(np.arange(size), list(episodes.facts.in_sample))
-        description = provenance.describe(name, loops[name], episodes.facts)
-        if results.is_first_format:
-            description["settings"].pop("space", None)  # Its sets sat on the margin.
-        simulations[name] = Simulation(
-            **description,
-            **records._asdict(),
-            cost_class=classes[name],
-            in_sample=in_sample if in_sample.any() else None,
-            dependence=dependence,
-            withheld=withheld_rows(loops[name], records, episodes.facts),
-            decided_rows=decided_rows(loops[name], records),
-            late_rows=loops[name].plant.late_rows,
-            is_long_run=_is_long_run(size, loops[name]),
-            log_times=None if log is None else log.times,
-            timezone="" if log is None else log.timezone,
-        )
-    return simulations
-
-
-def _is_long_run(episodes: int, loop: Loop) -> bool:
-    """Whether the episodes are few and long, and their blocks can stand for other episodes."""
-    sampler = loop.sampler
-    # Blocks do not show what another constant would do, and a repeated trajectory adds no new ones.
-    repeats = bool(sampler.uncertainty.trajectories) and sampler.reuses_records
-    has_blocks = not (sampler.uncertainty.constant or repeats)
-    return has_blocks and episodes <= _FEW_EPISODES and sampler.steps >= LEAST_STEPS

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,8 +12,13 @@ from matplotlib.figure import Figure
 
 import drmpc as dr
 from drmpc import reporting
+from drmpc.reporting.failure_section import failure_section
+from drmpc.reporting.plant_sections import plant_sections
+from drmpc.reporting.study_sections import study_sections
+from drmpc.results.storage import fingerprint
 from tests.studies.toys import Scripted, aiming_at, integrator, noise, tightened
 
+UNIT = "<i>$\\m$"
 CONSTRAINT, CONTROLLER = '<b>&"', "_<script>document.title='x'</script> $\\oops$ [red]"
 
 
@@ -32,7 +38,8 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def study():
-    problem = integrator(CONSTRAINT)
+    model = dr.Model.linear(A=0.5, B=1, E=1, units={"x": UNIT, "time": UNIT})
+    problem = integrator(CONSTRAINT).replace(model=model)
     controllers = {CONTROLLER: aiming_at(0.95, problem), "safe": tightened(problem)}
     return dr.simulate(controllers, noise(), x0=[0], steps=5, episodes=8)
 
@@ -44,18 +51,61 @@ def report(study, tmp_path_factory):
 
 def check(source, study):
     page = Page(source)
-    assert not {"b", "script"} & set(page.tags)
-    assert CONSTRAINT in page.texts and CONTROLLER in page.texts
-    assert len(page.links) == 6 and all(link.startswith("data:image/png") for link in page.links)
+    assert not {"b", "i", "script"} & set(page.tags)
+    assert {CONSTRAINT, CONTROLLER, UNIT} <= set(page.texts)
+    text = " ".join(page.texts)
+    assert "x(k+1) = 0.5 * x + u + w" in text and f"{CONSTRAINT}: x <= 1" in text
+    assert "a drift of 0.02" in text  # An MMD of 0.01 moves a normal margin by 0.024 standard deviations.
+    assert len(page.links) == 7 and all(link.startswith("data:image/png") for link in page.links)
     assert f"{100 * study[CONTROLLER].violated().mean():g}%" in page.texts  # Fortieths need no rounding.
     headings = re.findall("<h2>(.*)</h2>", source)
-    assert headings[0] == "Verdict" and headings[-2:] == ["Assumptions", "How to reproduce it"]
+    assert headings[0] == "Verdict" and headings[-2:] == ["How to reproduce it", "Review"]
 
 
 def test_the_report_is_self_contained_and_names_stay_text(study, report):
     check(report.read_text(encoding="utf-8"), study)
     with pytest.raises(FileExistsError):
         study.report(report)
+
+
+def test_a_reloaded_study_gives_the_same_report(study, report, tmp_path):
+    again = dr.load(study.save(tmp_path)).report(tmp_path / "again.html")
+    assert again.read_bytes() == report.read_bytes()
+
+
+def test_the_fingerprint_follows_the_episodes_and_not_the_clock(study):
+    run = study["safe"]
+    edits = [{}, {"times": 2 * run.times}, {"margins": run.margins + 1e-12}]
+    same, slower, other = (fingerprint({"safe": replace(run, **edit)}) for edit in edits)
+    assert same == slower != other
+
+
+@pytest.mark.parametrize(("steps", "episodes"), [(1, 1), (1, 5), (4, 1)])
+def test_no_plot_is_a_single_dot(steps, episodes):
+    study = dr.simulate(tightened(integrator(horizon=1)), noise(), x0=[0], steps=steps, episodes=episodes)
+    figures = [section.figure for section in study_sections(study) if section.figure] + [study.plot()]
+    lines = [line for figure in figures for axes in figure.axes for line in axes.lines]
+    assert len(lines) > 2 and all(np.isfinite(line.get_ydata()).sum() > 1 for line in lines)
+
+
+def test_failed_solves_are_listed_with_their_times_and_states():
+    study = dr.simulate(
+        Scripted(integrator(), failing=(1, 3)), x0=[0], steps=5, episodes=2, on_failure="hold"
+    )
+    section = failure_section(study)
+    kinds, first = (dict(zip(table.header, table.rows[0], strict=True)) for table in section.tables)
+    assert [kinds[key] for key in ("steps", "episodes", "first at", "last at")] == ["4", "2", "1", "3"]
+    assert (first["true state"], first["first failed at"], first["failed in it"]) == ("x = 1", "1", "2")
+    assert section.figure.axes[0].lines[0].get_ydata().tolist() == [0, 2, 2, 4, 4]
+
+
+def test_a_plant_that_is_not_the_model_is_shown_beside_it():
+    plant = dr.Model.linear(A=0.75, B=1, E=1)
+    true, own = plant_sections(dr.simulate(aiming_at(0), x0=[0], steps=1, plant=plant))
+    assert "0.75 * x" in true.code
+    assert own.code.splitlines() == ["+ x(k+1) = 0.5 * x + u + w", "− x(k+1) = 0.75 * x + u + w"]
+    (shown,) = plant_sections(dr.simulate(aiming_at(0), x0=[0], steps=1, plant=lambda x, u: x + u))
+    assert "A Python function stepped the plant" in shown.text
 
 
 def test_a_browser_reads_it_the_same(study, report, tmp_path):

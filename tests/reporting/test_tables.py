@@ -53,7 +53,24 @@ def test_a_certified_risk_over_the_allowed_one_does_not_print_as_it():
     simulation = replace(simulation, certified=np.full_like(simulation.certified, 0.0504))
     study = dr.Study({"controller": simulation}, run.settings)
     assert "5.04%" in str(study)
-    assert list(tables.constraint_table(study).rows[0][4:7]) == ["5%", "5.04%", "5.04%"]
+    assert list(tables.constraint_table(study).rows[0][3:6]) == ["5%", "5.04%", "5.04%"]
+
+
+def test_the_risk_of_an_episode_adds_up_steps_and_constraints():
+    problem = integrator(state_bounds={"x": (-1, None)})
+    run = dr.simulate(tightened(problem), noise(), x0=[0], steps=4, episodes=2, max_joint_risk=0.5)
+    certified = np.broadcast_to([0.05, 0.25], run["controller"].certified.shape)
+    study = dr.Study({"controller": replace(run["controller"], certified=certified)}, run.settings)
+    table = tables.episode_table(study, ["top"])
+    figures = [(row[1], row[3], row[5], row[6]) for row in table.rows]
+    assert figures == [("any of them", "30%", "100%", "50%"), ("top", "5%", "20%", "-")]
+    certified_line = reporting.plot_episode_risk(study, Figure().subplots()).lines[1]
+    np.testing.assert_allclose(certified_line.get_ydata(), [0, 0.3, 0.6, 0.9, 1])
+
+
+def test_a_verdict_on_steps_also_gives_the_share_of_episodes(study):
+    share = figures(study.findings()[1].text.split("Over all 7 steps, ")[1])[0]
+    assert share == pytest.approx((study["calm"].states[:, 1:, 0] > 1).any(axis=1).mean(), rel=0.01)
 
 
 def test_an_audits_table_rounds_risks_up_and_leaves_those_of_failed_solves_blank(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import drmpc as dr
+from drmpc.reporting.plant_sections import plant_sections
 from tests.studies.toys import aiming_at, assert_same, integrator, noise, tightened
 
 SIZES = {"x0": [0], "steps": 3, "episodes": 8}
@@ -29,6 +30,7 @@ def test_the_first_format_still_opens():
     run = stored["policy"]
     np.testing.assert_allclose(run.margins, run.states[:, 1:] - 1)
     assert stored["safe"].verdict_counts() == {"met": 6} and "safe" in str(stored)
+    assert "stored without its equations" in " ".join(plant_sections(stored)[0].items)
 
 
 def test_nothing_is_replaced_unasked_and_a_failed_write_leaves_the_old_file(study, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from drmpc._shared.text import percent_down, round_down
+from drmpc._shared.text import counted, percent_down, round_down
 from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.losses.samples import DIVERGED, Samples
@@ -31,9 +31,18 @@ def describe(requirement: Requirement, entries: MarginTable, entry: int, name: s
         counts = entries.draws if entries.on_draws else None
         return sizes.describe(name, step, None if counts is None else int(counts.per_entry[entry]))
     if entries.draws is None:
-        return "The set sits on each margin as a whole, and not on each of the disturbances behind it."
+        return _of_margin(requirement, entries, entry, name, step)
     covered = _covered(requirement, entries, entry, int(entries.draws.per_entry[entry]), name, step)
     return " ".join([covered, *_what_a_draw_is(entries.draws)])
+
+
+def _of_margin(requirement: Requirement, entries: MarginTable, entry: int, name: str, step: int) -> str:
+    where = "The set sits on each margin as a whole, and not on each of the disturbances behind it."
+    shifts = _shifts(requirement, entries, entry)
+    if shifts is None:
+        return where
+    subject = "a normal margin" if requirement.ambiguity.composes else "that margin"
+    return f"{where} For {name!r} at step {step} it covers {_listed(shifts, subject, 'samples')}."
 
 
 def _what_a_draw_is(counts: DrawCounts) -> list[str]:
@@ -54,7 +63,7 @@ def _what_a_draw_is(counts: DrawCounts) -> list[str]:
 def _covered(
     requirement: Requirement, entries: MarginTable, entry: int, draws: int, name: str, step: int
 ) -> str:
-    holds = f"{name!r} at step {step} holds {draws} {'draw' if draws == 1 else 'draws'}"
+    holds = f"{name!r} at step {step} holds {counted(draws, 'draw')}"
     shifts = _shifts(requirement, entries, entry)
     if requirement.space == "draws":
         where = f"The set sits on each draw; {holds}."
@@ -80,8 +89,9 @@ def _shifts(requirement: Requirement, entries: MarginTable, entry: int) -> Cover
     return requirement.ambiguity.covered_shifts(Samples.even(margins[:, None]))
 
 
-def _listed(shifts: CoveredShifts, subject: str) -> str:
+def _listed(shifts: CoveredShifts, subject: str, outcomes: str = "draws") -> str:
     drift = f"a drift of {round_down(shifts.mean_shift, _DIGITS):g} standard deviations in {subject}"
     if not shifts.outlier_share:
         return f"no arbitrary outliers, but {drift}"
-    return f"arbitrary outliers in {percent_down(round_down(shifts.outlier_share, _DIGITS))} of the draws, or {drift}"
+    share = percent_down(round_down(shifts.outlier_share, _DIGITS))
+    return f"arbitrary outliers in {share} of the {outcomes}, or {drift}"
