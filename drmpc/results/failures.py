@@ -20,6 +20,7 @@ _VERDICT_WORDS = {
     "infeasible": "the back-off that it needs is not feasible",
     "no effect": "the controller does not follow the back-off",
     "out of rounds": "its back-offs did not settle",
+    "out of time": "its time limit ran out",
     "expired": "the tube's run has outlasted its steps",
 }
 

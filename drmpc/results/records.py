@@ -11,7 +11,18 @@ from drmpc._shared.types import Array, Mask
 
 # Stored studies hold indices into these two, so entries may only be appended.
 STATUSES = ("not run", "solved", "feasible", "infeasible", "out of budget", "failed", "recovery")
-VERDICTS = ("", "met", "exceeded", "floor", "infeasible", "no effect", "out of rounds", "no plan", "expired")
+VERDICTS = (
+    "",
+    "met",
+    "exceeded",
+    "floor",
+    "infeasible",
+    "no effect",
+    "out of rounds",
+    "no plan",
+    "expired",
+    "out of time",
+)
 Codes = NDArray[np.int8]
 
 
