@@ -22,6 +22,7 @@ templates_path = ["_templates"]
 exclude_patterns = ["_templates"]
 
 myst_heading_anchors = 3  # As on a code host, so that the same links work in both places
+smartquotes = False  # Docstrings quote values that users copy.
 highlight_language = "text"
 
 autosummary_ignore_module_all = False
@@ -45,11 +46,18 @@ PUBLIC = {name: package.__name__ for package in (drmpc, drmpc.reporting) for nam
 MENTION = re.compile(r"(?P<prefix>dr\.)?(?P<name>\w+)(\(.*\))?")
 
 
+def can_be_link(node: nodes.Node | None) -> bool:
+    """Whether it is part of neither a link nor a heading."""
+    if isinstance(node, nodes.reference | nodes.title | addnodes.pending_xref | addnodes.download_reference):
+        return False
+    return node is None or can_be_link(node.parent)
+
+
 def link_public_names(app: Sphinx, page: nodes.document) -> None:
     """Make code such as `dr.simulate` or `ScenarioMPC(...)` a link to its docstring."""
     for code in list(page.findall(nodes.literal)):
         mention = MENTION.fullmatch(code.astext())
-        if not mention or mention["name"] not in PUBLIC or not isinstance(code.parent, nodes.paragraph):
+        if not mention or mention["name"] not in PUBLIC or not can_be_link(code):
             continue
         name = mention["name"]
         is_plain_word = name.isalpha() and name.islower()  # `shift` or `load` may be a user's own variable.

@@ -40,9 +40,9 @@ max_risk = 0.05
 nominal = dr.ScenarioMPC(problem)
 certified = dr.CertifiedMPC(nominal, uncertainty, ambiguity=ambiguity, max_risk=0.01, tighten=True)
 
-controllers = {"certified": certified}
-if dr.option("compare", False):  # Add --set compare=true to a command.
-    controllers["nominal"] = nominal
+# To see both controllers, add --set compare=true to a command.
+compare = dr.option("compare", False)
+controllers = {"nominal": nominal, "certified": certified} if compare else {"certified": certified}
 
 # Each simulated episode starts at x0, and runs for so many steps.
 x0 = [1.5]

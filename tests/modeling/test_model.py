@@ -162,6 +162,14 @@ def test_a_bad_model_says_what_to_write(rhs, options, message):
         scalar(rhs, **options)
 
 
+@pytest.mark.skipif(hasattr(ca.SX, "__abs__"), reason="this release of CasADi defines them")
+@pytest.mark.filterwarnings("ignore:Implicit conversion")
+@pytest.mark.parametrize("function", [abs, np.square])
+def test_a_function_that_casadi_lacks_names_its_own(function):
+    with pytest.raises(TypeError, match="fabs for abs"):
+        scalar(lambda v: {"x": function(v.u)})
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [

@@ -90,7 +90,9 @@ def test_the_robust_program_agrees_with_cvxpy(policy):
 
     def worst_tail(values, share):
         """The ball moves a tenth of the mass from the lowest values to the highest."""
-        return (0.1 * cp.max(values) + cp.sum_largest(values, 6 * (share - 0.1)) / 6) / share
+        level = cp.Variable()
+        largest = 6 * (share - 0.1) * level + cp.sum(cp.pos(values - level))
+        return (0.1 * cp.max(values) + largest / 6) / share
 
     constraints += [worst_tail(position, 0.5) <= 1 for position in positions]
     assert_solves(plan, worst_tail(costs, 1.0), inputs, constraints)

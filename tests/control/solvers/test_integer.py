@@ -12,7 +12,9 @@ from scipy import stats
 import drmpc as dr
 from benchmarks.control.random_problems import count_outcomes
 from drmpc.control.solvers.integer import enumeration
+from drmpc.control.solvers.integer.miqp import DAQP_CAN_SEARCH
 
+QUADRATIC_SEARCH = "daqp" if DAQP_CAN_SEARCH else "enumeration"
 NOISE = dr.Uncertainty(per_step={"w": stats.norm(0, 0.03)})
 
 
@@ -77,11 +79,11 @@ def test_random_problems_have_no_wrong_status():
 @pytest.mark.parametrize(
     ("step", "cost", "solver"),
     [
-        (linear, tracking, "daqp"),
+        (linear, tracking, QUADRATIC_SEARCH),
         (linear, lambda x, on, before: on + 0.01 * x, "highs"),
-        (linear, lambda x, on, before: tracking(x, on, before) + on * (1 - before), "daqp"),
+        (linear, lambda x, on, before: tracking(x, on, before) + on * (1 - before), QUADRATIC_SEARCH),
         (linear, lambda x, on, before: -(((x - 1.6) ** 2 + 0.01) ** 0.5), "enumeration"),
-        (lambda x, on, w: linear(x, on * (1 + 2 * w), 0), tracking, "daqp"),
+        (lambda x, on, w: linear(x, on * (1 + 2 * w), 0), tracking, QUADRATIC_SEARCH),
         (draining, tracking, "enumeration"),
         (lambda x, on, w: linear(x, on > 0.5, w), tracking, "enumeration"),
     ],
@@ -244,7 +246,7 @@ def test_a_soft_limit_at_any_price(price):
         x = linear(x, on, 0)
         costs += price * np.maximum(np.abs(x - 1.6) - 0.2, 0)
     plan = dr.ScenarioMPC(problem).plan([1.5])
-    assert (plan.status, plan.solver) == (dr.Status.SOLVED, "daqp")
+    assert (plan.status, plan.solver) == (dr.Status.SOLVED, QUADRATIC_SEARCH)
     assert plan.cost == pytest.approx(costs.min())
 
 

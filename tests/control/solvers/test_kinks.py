@@ -34,7 +34,7 @@ def least_cost(policy, robust, blocks):
         tail = (cp.max(margins) + cp.sum_largest(margins, 2)) / 3
         constraints += [cp.abs(u) <= 1, (tail if robust == "robust_cvar" else margins) <= 0]
     cost = (cp.max(costs) + cp.sum_largest(costs, 3)) / 4 if robust == "robust_cost" else cp.mean(costs)
-    return cp.Problem(cp.Minimize(cost), constraints).solve(solver="HIGHS")
+    return cp.Problem(cp.Minimize(cost), constraints).solve(solver="SCIPY")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from drmpc.control.solvers.refinement import refined
 from drmpc.control.solvers.registry import SOLVERS
 from models import van_der_pol
 
+pytest.importorskip("scipy", minversion="1.16")  # Before that, SLSQP gives no multipliers.
+
 PROBLEM = van_der_pol.problem(horizon=4)
 NOISE = van_der_pol.uncertainty()
 X = [1.3, 1.0]

@@ -56,6 +56,8 @@ def test_random_expressions_have_casadis_bits_at_their_edges(seed):
     for _ in range(40):
         kind = EDGES[rng.integers(len(EDGES))]
         inner = random_expression(rng, x, () if kind is pole else (ca.sin, ca.tanh))
+        if inner.is_constant():  # Such as 0 / 0, which CasADi 3.7 folds to a NaN.
+            continue
         edge = kind(inner - level)
         points = rng.integers(-30, 31, (3, 60)) / 10
         levels = ca.Function("inner", [x], [inner])(points).full()

@@ -9,6 +9,7 @@ DAQP takes binary variables only, and needs a definite Hessian. So
 """
 
 from contextlib import suppress
+from importlib import metadata
 
 import daqp
 import numpy as np
@@ -35,11 +36,13 @@ _MAX_ROUNDS = 4
 _TOLERANCE = 1e-8  # On rows and whole numbers. Nearer to the round-off, a branch can seem infeasible.
 _BINARY = 16  # DAQP's `sense`.
 _STATUSES = {1: Status.SOLVED, 5: Status.FEASIBLE, -1: Status.INFEASIBLE, -7: Status.OUT_OF_BUDGET}
+# The search of 0.8.3 can miss the optimum, and up to 0.9.1 it can corrupt memory. Other searches then take over.
+DAQP_CAN_SEARCH = [int(part) for part in metadata.version("daqp").split(".")[:2]] >= [0, 12]
 
 
 def solve_quadratic(program: MixedProgram, budget: Budget) -> Found:
-    """FAILED if an integer's range is too wide, or the cost is not convex in the continuous variables."""
-    if not ((program.upper - program.lower)[program.integer] < _MAX_RANGE).all():
+    """FAILED if DAQP is too old, an integer's range too wide, or the cost not convex in the continuous variables."""
+    if not DAQP_CAN_SEARCH or not ((program.upper - program.lower)[program.integer] < _MAX_RANGE).all():
         return Found(Status.FAILED, _NAME)
     bits, offset, weights = _in_bits(program)
     if _is_definite(bits.hessian[np.ix_(~bits.integer, ~bits.integer)]):
