@@ -16,6 +16,7 @@ from benchmarks.plants import header, line
 from models import wind
 
 LAST_MONTHS = ("2020-04", "2020-06", "2020-08")
+HIGH_WIND = 0.9 * wind.CAPACITY
 
 
 def closed_loop(fit, controller, log, first):
@@ -42,7 +43,7 @@ def compare(power, last_month):
     try:
         fit = dr.fit_disturbances(wind.problem(), log[:first], ["innovation"])
     except dr.NotWhiteError as refusal:
-        line(last_month, f"refused: {refusal.whiteness.complaint.partition('. The way')[0]}", "", "", "")
+        line(last_month, f"refused: {refusal.whiteness.evidence}", "", "", "", "")
         return
     ball = dr.KLBall(0.001)
     mpc = dr.ScenarioMPC(fit.problem)
@@ -55,8 +56,10 @@ def compare(power, last_month):
     bias, memory = wind.fit_error(power[:first])
     plain = (log["forecast"] + bias + memory * log["innovation"].shift()).to_numpy()[first:]
 
-    def rate(offers):
-        return np.mean(offers - actual > wind.RESERVE)
+    follows_high_wind = power["actual"].shift().to_numpy()[first:] > HIGH_WIND
+
+    def rate(offers, hours=True):
+        return np.mean(offers - actual > wind.RESERVE, where=hours)
 
     def with_margin(predicted, margin):
         return np.clip(predicted + wind.RESERVE - margin, 0, wind.CAPACITY)
@@ -78,6 +81,7 @@ def compare(power, last_month):
             last_month,
             name,
             f"{rate(values):.2%}",
+            f"{rate(values, follows_high_wind):.1%} of {follows_high_wind.sum()}",
             f"{values.mean():.0f}",
             f"{1 - values.mean() / nominal.mean():.1%}",
         )
@@ -89,7 +93,14 @@ def main():
     )
     parser.add_argument("wind", help="the folder with DAY_AHEAD_wind.csv and REAL_TIME_wind.csv")
     power = wind.read_power(parser.parse_args().wind)
-    header("fitted up to", "offers", "hours violating", "mean offer, MW", "given up")
+    header(
+        "fitted up to",
+        "offers",
+        "hours violating",
+        "after an hour of high wind",
+        "mean offer, MW",
+        "given up",
+    )
     for last_month in LAST_MONTHS:
         compare(power, last_month)
 

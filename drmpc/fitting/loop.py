@@ -12,7 +12,7 @@ from drmpc._shared.types import Array, Parameters, Values
 from drmpc.control import Controller, Plan, Status, as_controller
 from drmpc.estimation.ekf import Update
 from drmpc.fitting.process.periods import Period
-from drmpc.fitting.process.process import Process, innovation_name
+from drmpc.fitting.process.process import Process
 from drmpc.fitting.process.signals import CLOCK, Kind, State
 from drmpc.fitting.replay import Replay, Run
 from drmpc.fitting.sources.source import Step
@@ -266,14 +266,10 @@ def _check_same_as_logged(layout: Layout, run: Run, readings: Array) -> None:
 
 @symbolic
 def _added_tape(model: Model, process: Process) -> Tape:
-    """(x, p, the series' values) -> the next added states. The values are affine in the innovations."""
+    """(x, p, the series' values) -> the next added states."""
     x, _, p, _ = model.symbols()
     values = ca.SX.sym("values", len(process.channels))
     labels = (*model.states.labels, *model.parameters.labels)
     signals = dict(zip(labels, [*ca.vertsplit(x), *ca.vertsplit(p)], strict=True))
-    names = [innovation_name(label) for label in process.channels]
-    at_zero, _ = process.step(signals | dict.fromkeys(names, ca.SX(0)))
-    at_one, _ = process.step(signals | dict.fromkeys(names, ca.SX(1)))
-    for entry, (name, label) in enumerate(zip(names, process.channels, strict=True)):
-        signals[name] = (values[entry] - at_zero[label]) / (at_one[label] - at_zero[label])
+    signals |= process.innovations(dict(zip(process.channels, ca.vertsplit(values), strict=True)), signals)
     return Tape([x, p, values], concatenated(process.step(signals)[1].values()))

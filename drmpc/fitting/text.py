@@ -50,8 +50,12 @@ def channel_lines(label: str, channel: Channel, clock: Clock) -> list[str]:
         f"{label}: the mean " + (f"follows {', '.join(mean)}" if mean else "is constant"),
         f"{label}: the spread " + (f"follows {', '.join(spread)}" if spread else "is constant"),
     ]
-    if channel.correction.terms:
+    correction = channel.correction
+    if correction.shift.weights or correction.log_stretch.weights:
         lines.append(f"{label}: both are corrected for the memory that is left in the small surprises")
+    if correction.skew.weights:
+        skew = _drivers(label, correction.skew.weights, clock) or ["its recent surprises"]
+        lines.append(f"{label}: the skew follows {', '.join(skew)}")
     return lines
 
 

@@ -235,3 +235,21 @@ def test_units_do_not_matter():
 def test_bad_input_is_refused_with_its_cause(log, options, message):
     with pytest.raises(ValueError, match=message):
         dr.fit_disturbances(tank(), log, **{"names": ["rain"]} | options)
+
+
+def test_a_skew_that_follows_the_forecast_leaves_each_step_its_own_risk():
+    """Both sides have a spread of their own. With one law for all steps, the risk at a high forecast is over 6%."""
+    forecast = np.random.default_rng(1).uniform(-1, 1, 12_000)
+    draws = noise(12_000)
+    rain = 0.1 * draws * np.exp(0.6 * forecast * np.sign(draws))
+    log = {"rain": rain, "forecast": forecast}
+    fit = dr.fit_disturbances(tank(), log, ["rain"], cycles=[])
+    assert "the skew follows forecast" in str(fit)
+    safe = certified(fit)
+    for known in (-0.9, 0.0, 0.9):
+        plan = safe.plan(fit.at_rest([0.0]), parameters={"forecast": known})
+        assert 0.01 < stats.norm.sf((1 + plan.u[0]) / (0.1 * np.exp(0.6 * known))) < 0.05
+
+    (stretch,) = fit.stretches({name: values[:200] for name, values in log.items()})
+    _, outputs = replayed(fit, stretch, np.zeros(20), [0.0])
+    np.testing.assert_allclose([one["rain"][0] for one in outputs], rain[stretch.times[:20]], atol=1e-9)

@@ -1,12 +1,12 @@
-"""Takes out the memory that a mean and a spread leave in z = surprise / spread.
+"""Takes out what a mean and a spread leave in z = surprise / spread: memory, and a skew that varies.
 
 Real series follow one law when they are calm and another when they are not. A fit of the mean and the spread goes
-by the large values, and leaves the many small ones correlated, which a test on ranks finds. So shift and stretch in
+by the large values, and leaves the many small ones correlated, which a test on ranks finds. And near a bound, such as
+a wind farm's capacity, all large surprises lie on one side, so one law for all steps would put too little risk there.
 
-    w = (z − shift) / stretch
-
-are M-estimates with bounded scores: they make tanh w and |tanh w| uncorrelated with each term. A Newton step for
-either is a regression of its score, divided by the score's mean slope.
+Shift, stretch and skew are M-estimates with bounded scores. With w for the innovation, they make tanh w, |tanh w| and
+tanh(w / TAIL) uncorrelated with each term. A Newton step for each is a regression of its score, divided by the
+score's mean slope.
 """
 
 from collections.abc import Mapping
@@ -14,16 +14,25 @@ from collections.abc import Mapping
 import numpy as np
 
 from drmpc._shared.types import Array
-from drmpc.fitting.process.process import Correction
+from drmpc.fitting.process.process import Correction, bend, unskewed
 from drmpc.fitting.process.regression import choose, least_squares
 from drmpc.fitting.process.terms import Sum, Term
 
-NO_CORRECTION = Correction(Sum(0.0, {}), Sum(0.0, {}))
+NO_CORRECTION = Correction(Sum(0.0, {}), Sum(0.0, {}), Sum(0.0, {}))
+TAIL = 3.0  # In mean absolute innovations: about where a risk of 1% begins
 _NEWTON_STEPS = 4
-_MOST_LOG_STRETCH = 5.0  # Beyond this the steps have run away, as they do where values are tied.
+_MOST_LOG_STRETCH = (
+    5.0  # Of either tail. Beyond this the steps have run away, as they do where values are tied.
+)
 # Some term must gain this much more than its penalty, and more still if a linear plant would become nonlinear.
 _FURTHER_PENALTY = 5.0
 _FURTHER_PENALTY_IF_LINEAR = 18.0
+_FURTHER_PENALTY_OF_SKEW = (
+    6.0  # For each of its terms. Its score is noisy, so one that enters by chance does harm.
+)
+_LEAST_SKEW_SLOPE = (
+    1e-3  # Normal noise has 0.06. Values that are all of one size have none, and show no skew.
+)
 
 
 def fit_correction(
@@ -34,20 +43,24 @@ def fit_correction(
         return NO_CORRECTION
     columns = np.array([np.ones(len(z)), *(term.value(signals, np) for term in terms)])
     penalties = np.array([-np.inf, *terms.values()])
+    # A constant skew is the innovations' own.
+    skew_penalties = np.array([np.inf, *terms.values()]) + _FURTHER_PENALTY_OF_SKEW
     further = _FURTHER_PENALTY_IF_LINEAR if is_linear else _FURTHER_PENALTY
-    if not any(choose(columns, step, penalties + further)[1:].any() for step in _newton_steps(z)):
+    trials = zip((*_newton_steps(z), skew_step(z)), (penalties, penalties, skew_penalties), strict=True)
+    if not any(choose(columns, step, own + further)[1:].any() for step, own in trials):
         return NO_CORRECTION
 
-    shift = np.zeros(len(columns))
-    log_stretch = np.zeros(len(columns))
+    shift, log_stretch, skew = np.zeros((3, len(columns)))
     for _ in range(_NEWTON_STEPS):
         stretch = np.exp(log_stretch @ columns)
-        shift_step, stretch_step = _newton_steps((z - shift @ columns) / stretch)
+        w = unskewed((z - shift @ columns) / stretch, skew @ columns, np)
+        shift_step, stretch_step = _newton_steps(w)
         shift = _stepped(shift, columns / stretch, shift_step, penalties)
         log_stretch = _stepped(log_stretch, columns, stretch_step, penalties)
-        if np.abs(log_stretch @ columns).max() > _MOST_LOG_STRETCH:
+        skew = _stepped(skew, columns, skew_step(w), skew_penalties)
+        if (np.abs(log_stretch @ columns) + np.abs(skew @ columns)).max() > _MOST_LOG_STRETCH:
             return NO_CORRECTION
-    return Correction(Sum.of(terms, shift), Sum.of(terms, log_stretch))
+    return Correction(Sum.of(terms, shift), Sum.of(terms, log_stretch), Sum.of(terms, skew))
 
 
 def _newton_steps(w: Array) -> tuple[Array, Array]:
@@ -58,9 +71,22 @@ def _newton_steps(w: Array) -> tuple[Array, Array]:
     return sign / slope.mean(), (strength - strength.mean()) / np.mean(slope * np.abs(w))
 
 
+def skew_step(w: Array) -> Array:
+    """For each row, the Newton step in the skew. Its score is less a multiple of the shift's, so no shift moves it."""
+    narrow = np.tanh(w)
+    wide = np.tanh(w / TAIL)
+    narrow_slope = 1 - narrow**2
+    wide_slope = (1 - wide**2) / TAIL
+    multiple = wide_slope.mean() / narrow_slope.mean()
+    score = wide - multiple * narrow
+    slope = np.mean((wide_slope - multiple * narrow_slope) * bend(w, np))
+    return np.asarray((score - score.mean()) / slope) if slope > _LEAST_SKEW_SLOPE else np.zeros(len(w))
+
+
 def _stepped(weights: Array, columns: Array, step: Array, penalties: Array) -> Array:
     target = weights @ columns + step
     chosen = choose(columns, target, penalties, weights != 0)
     following = np.zeros(len(weights))
-    following[chosen] = least_squares(columns[chosen], target)
+    if chosen.any():
+        following[chosen] = least_squares(columns[chosen], target)
     return following

@@ -4,7 +4,8 @@ Each is close to a regression on n rows. With its slopes φ in the weights, its 
 
     σ² (h + unseen terms) / n,   where the leverage h = φ · (mean of φ φᵀ over the rows)⁻¹ φ
 
-averages the number of weights, and σ is the standard deviation of one row's score. Two more variances are added, which
+averages the number of weights, and σ is the standard deviation of one row's score. The error of a skew counts
+as that of the spread in the tails. Two more variances are added, which
 the log's own rows do not have: that of a cycle whose estimated period takes it out of phase, and that of a curve
 beyond the logged range, where it is flat and the plant's need not be.
 """
@@ -12,14 +13,16 @@ beyond the logged range, where it is flat and the plant's need not be.
 from collections import defaultdict
 from collections.abc import Sequence
 from types import ModuleType
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.fitting.process.candidates import PENALTY
+from drmpc.fitting.process.correction import TAIL, skew_step
 from drmpc.fitting.process.periods import Period
-from drmpc.fitting.process.process import Channel, Filtered, Process, innovation_name
+from drmpc.fitting.process.process import Channel, Filtered, Process, bend, innovation_name
 from drmpc.fitting.process.regression import COLLINEAR, huber_scores
 from drmpc.fitting.process.signals import CLOCK, Kind, Series
 from drmpc.fitting.process.terms import Curve, Driver, Signals, Sum, Value, Wave
@@ -32,6 +35,26 @@ from drmpc.modeling.read_only import read_only
 # A term that is left out may have gained nearly its penalty. It then does the harm of so many fitted weights.
 _UNSEEN_TERMS = PENALTY
 _MOST_ROWS = 20_000  # They give the means over the rows to about 1%.
+_MEAN = 0
+_SPREAD = 1
+
+
+class _Regression(NamedTuple):
+    """One that a disturbance's fit is close to.
+
+    Attributes:
+        error: Which error it adds to, `_MEAN` or `_SPREAD`.
+        sums: What it fits, each with the amount that makes an error of 1.
+        others: Its slopes in the weights that are no terms of those.
+    """
+
+    error: int
+    sums: list[tuple[Sum, "Value | float"]]
+    others: list[Value]
+
+    def slopes(self, signals: Signals, library: ModuleType) -> list[Value]:
+        of_terms = [term.value(signals, library) / unit for one, unit in self.sums for term in one.weights]
+        return self.others + of_terms
 
 
 @symbolic
@@ -48,25 +71,27 @@ def fit_error(
     signals = {CLOCK: ca.SX(0), **states, **known}
     elapsed = signals[CLOCK] - logged[CLOCK].mean()
 
-    count = process.fitted_count
     typical = np.zeros((2, len(process.channels)))
-    errors = ca.SX.zeros(*typical.shape)
+    variances = ca.SX.zeros(*typical.shape)
     for place, (label, channel) in enumerate(process.channels.items()):
-        deviations = _score_deviations(channel, filtered.innovations[label][rows])
-        for part, (sums, slopes) in enumerate([(_mean_sums, _mean_slopes), (_spread_sums, _spread_slopes)]):
-            whitening = _whitening(np.array(slopes(channel, logged, np)))
-            leverage = ca.sumsqr(ca.DM(whitening) @ ca.vertcat(*slopes(channel, signals, ca)))
-            variance = deviations[part] ** 2 * (leverage + _UNSEEN_TERMS) / count
-            for one, unit in sums(channel, signals, ca):
-                variance += (
-                    _out_of_phase(one, periods, elapsed, signals) + _out_of_range(one, signals)
-                ) / unit**2
-            typical[part, place] = deviations[part] * np.sqrt((len(whitening) + _UNSEEN_TERMS) / count)
-            errors[part, place] = ca.sqrt(variance)
-    outputs = ca.vertcat(ca.vec(errors.T), _expected_states(process, signals))
+        of_scores = _score_variances(channel, filtered.innovations[label][rows]) / process.fitted_count
+        typical[:, place] = of_scores[[_MEAN, _SPREAD]] * _UNSEEN_TERMS
+        variances[:, place] = typical[:, place]
+        on_log = _regressions(channel, logged, np)
+        for fitted, here, of_score in zip(
+            on_log, _regressions(channel, signals, ca), of_scores, strict=False
+        ):
+            whitening = _whitening(np.array(fitted.slopes(logged, np)))
+            leverage = ca.sumsqr(ca.DM(whitening) @ ca.vertcat(*here.slopes(signals, ca)))
+            typical[here.error, place] += of_score * len(whitening)
+            variances[here.error, place] += of_score * leverage
+            for one, unit in here.sums:
+                beyond_log = _out_of_phase(one, periods, elapsed, signals) + _out_of_range(one, signals)
+                variances[here.error, place] += beyond_log / unit**2
+    outputs = ca.vertcat(ca.vec(ca.sqrt(variances).T), _expected_states(process, signals))
     tape = Tape([concatenated(states.values()), concatenated(known.values())], ca.cse(outputs))
     names = tuple(map(innovation_name, process.channels))
-    return FitError(names, read_only(typical), tuple(states), tuple(known), tape)
+    return FitError(names, read_only(np.sqrt(typical)), tuple(states), tuple(known), tape)
 
 
 def _expected_states(process: Process, signals: Signals) -> ca.SX:
@@ -79,38 +104,32 @@ def _expected_states(process: Process, signals: Signals) -> ca.SX:
     )
 
 
-def _score_deviations(channel: Channel, innovations: Array) -> tuple[float, float]:
-    """σ of the mean, which is Huber's estimate, and of the spread, which is Laplace's."""
+def _regressions(channel: Channel, signals: Signals, library: ModuleType) -> list[_Regression]:
+    """Those of the mean, of the spread's logarithm with the size states held still, and of any skew."""
+    spread = channel.spread
+    correction = channel.correction
+    stretch = library.exp(correction.log_stretch.value(signals, library))
+    unit = spread.at(signals, library) * stretch
+    sizes = [signals[state.name] / spread.factor(signals) for state in spread.sizes]
+    regressions = [
+        _Regression(_MEAN, [(channel.mean, unit), (correction.shift, stretch)], [1 / unit]),
+        _Regression(
+            _SPREAD,
+            [(spread.log_usual, 1.0), (correction.log_stretch, 1.0)],
+            [1 + 0 * signals[CLOCK], *sizes],
+        ),
+    ]
+    if correction.skew.weights:
+        regressions.append(_Regression(_SPREAD, [(correction.skew, TAIL / bend(np.array(TAIL), np))], []))
+    return regressions
+
+
+def _score_variances(channel: Channel, innovations: Array) -> Array:
+    """σ² of the same. The mean is Huber's estimate, and the spread Laplace's."""
     sizes = np.abs(innovations)
-    of_mean = 0.0 if channel.is_mean_exact else float(huber_scores(innovations).std())
-    return of_mean, float(sizes.std() / sizes.mean())
-
-
-def _mean_sums(channel: Channel, signals: Signals, library: ModuleType) -> list[tuple[Sum, Value]]:
-    """Those that make the mean, each with what an innovation of 1 is in its units."""
-    stretch = library.exp(channel.correction.log_stretch.value(signals, library))
-    spread = channel.spread.usual(signals, library) * channel.spread.factor(signals)
-    return [(channel.mean, spread * stretch), (channel.correction.shift, stretch)]
-
-
-def _spread_sums(channel: Channel, signals: Signals, library: ModuleType) -> list[tuple[Sum, Value]]:
-    """Likewise for the spread's logarithm, which has no units."""
-    return [(channel.spread.log_usual, 1.0), (channel.correction.log_stretch, 1.0)]
-
-
-def _mean_slopes(channel: Channel, signals: Signals, library: ModuleType) -> list[Value]:
-    """In units of the innovation."""
-    sums = _mean_sums(channel, signals, library)
-    _, unit = sums[0]
-    return [1 / unit, *(term.value(signals, library) / own for one, own in sums for term in one.weights)]
-
-
-def _spread_slopes(channel: Channel, signals: Signals, library: ModuleType) -> list[Value]:
-    """Those of its logarithm, with the size states held still."""
-    sums = _spread_sums(channel, signals, library)
-    slopes = [1 + 0 * signals[CLOCK]]
-    slopes += [term.value(signals, library) for one, _ in sums for term in one.weights]
-    return slopes + [signals[state.name] / channel.spread.factor(signals) for state in channel.spread.sizes]
+    of_mean = 0.0 if channel.is_mean_exact else huber_scores(innovations).var()
+    of_skew = skew_step(innovations).var() * (bend(np.array(TAIL), np) / TAIL) ** 2
+    return np.array([of_mean, sizes.var() / sizes.mean() ** 2, of_skew])
 
 
 def _out_of_phase(one: Sum, periods: Sequence[Period], elapsed: ca.SX, signals: Signals) -> ca.SX:

@@ -1,11 +1,11 @@
 """A fitted process. Each disturbance d follows
 
     d = mean + spread × z,   spread = usual spread × (1 + Σ weight × size state),
-    z = shift + stretch × innovation.
+    z = shift + stretch × (sinh(arsinh(innovation) + skew) − sinh(skew)).
 
-The mean, the shift and the logarithms of the usual spread and the stretch are sums of terms that are known when
-the step begins. The first line is an autoregression with regressors, and an absolute-value GARCH model with
-several rates. The second takes out what memory is left in z, which is mostly none.
+The mean, the shift, the skew and the logarithms of the usual spread and the stretch are sums of terms that are known
+when the step begins. The first line is an autoregression with regressors, and an absolute-value GARCH model with
+several rates. The second takes out what memory and varying skew are left in z, which is mostly none.
 """
 
 from collections.abc import Mapping
@@ -39,6 +39,10 @@ class Spread:
     def usual(self, signals: Signals, library: ModuleType) -> Value:
         return library.exp(self.log_usual.value(signals, library))
 
+    def at(self, signals: Signals, library: ModuleType) -> Value:
+        """The spread, where `signals` has the size states."""
+        return self.usual(signals, library) * self.factor(signals)
+
     def factor(self, signals: Signals) -> Value:
         """The spread over the usual one."""
         return 1 + sum(weight * signals[state.name] for state, weight in self.sizes.items())
@@ -53,17 +57,45 @@ class Spread:
 
 @dataclass(frozen=True)
 class Correction:
-    """z = shift + exp(log_stretch) × innovation."""
+    """Turns an innovation into z, by Jones and Pewsey's sinh-arcsinh transformation.
+
+    Attributes:
+        shift: The z of an innovation of 0.
+        log_stretch: The logarithm of what both tails are stretched by.
+        skew: Added to that for the upper tail, and taken from it for the lower.
+    """
 
     shift: Sum
     log_stretch: Sum
+    skew: Sum
 
     @property
     def terms(self) -> list[Term]:
-        return [*self.shift.weights, *self.log_stretch.weights]
+        return [*self.shift.weights, *self.log_stretch.weights, *self.skew.weights]
 
-    def innovations(self, z: Array, signals: Signals) -> Array:
-        return (z - self.shift.value(signals, np)) * np.exp(-self.log_stretch.value(signals, np))
+    def z(self, innovation: ca.SX, signals: Signals) -> ca.SX:
+        skewed = innovation
+        if self.skew.weights:
+            skew = self.skew.value(signals, ca)
+            skewed = innovation * ca.cosh(skew) + bend(innovation, ca) * ca.sinh(skew)
+        return self.shift.value(signals, ca) + ca.exp(self.log_stretch.value(signals, ca)) * skewed
+
+    def innovation(self, z: Value, signals: Signals, library: ModuleType) -> Value:
+        """The inverse of `z`."""
+        skewed = (z - self.shift.value(signals, library)) * library.exp(
+            -self.log_stretch.value(signals, library)
+        )
+        return unskewed(skewed, self.skew.value(signals, library), library) if self.skew.weights else skewed
+
+
+def bend(innovations: Value, library: ModuleType) -> Value:
+    """What a small skew adds to them, for each unit of it."""
+    return library.sqrt(1 + innovations**2) - 1
+
+
+def unskewed(values: Value, skew: Value, library: ModuleType) -> Value:
+    """The innovations that a `skew` turns into these `values`."""
+    return library.sinh(library.asinh(values + library.sinh(skew)) - skew)
 
 
 def bounded(kind: Kind, z: Value, library: ModuleType) -> Value:
@@ -187,7 +219,7 @@ class Process:
             for state in self.states:
                 if state.source == label and state.kind in (Kind.SIGN, Kind.STRENGTH):
                     signals[state.name] = average_before(bounded(state.kind, z, np), state.steps)
-            innovations[label] = channel.correction.innovations(z, signals)
+            innovations[label] = channel.correction.innovation(z, signals, np)
         states = {state.name: signals[state.name] for state in self.states}
         is_whole = np.ones(len(series.clock), bool)
         for values in (*states.values(), *innovations.values()):
@@ -196,16 +228,23 @@ class Process:
             values[~is_whole] = np.nan
         return Filtered(states, innovations, is_whole)
 
+    def innovations(self, values: Signals, signals: Signals) -> dict[str, ca.SX]:
+        """By parameter name, those that give the disturbances these `values`, from symbols."""
+        signals = {CLOCK: ca.SX(0), **signals}
+        innovations = {}
+        for label, channel in self.channels.items():
+            z = (values[label] - channel.mean.value(signals, ca)) / channel.spread.at(signals, ca)
+            innovations[innovation_name(label)] = channel.correction.innovation(z, signals, ca)
+        return innovations
+
     def step(self, signals: Signals) -> tuple[dict[str, ca.SX], dict[str, ca.SX]]:
         """The disturbances by label and the next states by name, from symbols that include the innovations."""
         signals = {CLOCK: ca.SX(0), **signals}
         disturbances = {}
         standardised = {}
         for label, channel in self.channels.items():
-            stretch = ca.exp(channel.correction.log_stretch.value(signals, ca))
-            z = channel.correction.shift.value(signals, ca) + stretch * signals[innovation_name(label)]
-            spread = channel.spread.usual(signals, ca) * channel.spread.factor(signals)
-            disturbances[label] = channel.mean.value(signals, ca) + spread * z
+            z = channel.correction.z(signals[innovation_name(label)], signals)
+            disturbances[label] = channel.mean.value(signals, ca) + channel.spread.at(signals, ca) * z
             standardised[label] = z
 
         following = {}
