@@ -9,12 +9,13 @@ import numpy as np
 from drmpc._shared.checks import count, known_names
 from drmpc._shared.types import Array, Values
 from drmpc.estimation.sensor import Measure, Sensor
+from drmpc.fitting.clock import Clock
 from drmpc.fitting.process.candidates import LEVEL, RECENT, TIME, Structure
 from drmpc.fitting.rows import check_measured
 from drmpc.fitting.sources.observer import Observer
 from drmpc.fitting.sources.parameters import Parameters
 from drmpc.fitting.sources.source import Source
-from drmpc.fitting.table import Clock, Table
+from drmpc.fitting.table import Table
 from drmpc.modeling import ControlProblem, Model
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.layout import MAX_SIZE

@@ -12,6 +12,7 @@ from drmpc.estimation.sensor import Measure
 from drmpc.fitting import arguments
 from drmpc.fitting.augment import Augmentation
 from drmpc.fitting.backtesting.overlap import FittedRows
+from drmpc.fitting.clock import Clock
 from drmpc.fitting.held_out import held_out_rows
 from drmpc.fitting.process.candidates import LEVEL, RECENT, TIME
 from drmpc.fitting.process.errors import fit_error
@@ -22,7 +23,7 @@ from drmpc.fitting.replay import Replay
 from drmpc.fitting.result import DisturbanceFit
 from drmpc.fitting.rows import needs_last_values
 from drmpc.fitting.sources.source import Reading
-from drmpc.fitting.table import Clock, Table
+from drmpc.fitting.table import Table
 from drmpc.fitting.text import channel_lines, suspects
 from drmpc.fitting.whiteness import NotWhiteError, Whiteness, steered_columns
 from drmpc.io.logs.options import LogOptions

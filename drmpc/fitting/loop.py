@@ -1,69 +1,23 @@
-"""From what a running plant measures to the state of the fitted model, step by step."""
+"""A user's own loop on a real plant."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-import casadi as ca
 import numpy as np
 
-from drmpc._shared.frozen import Frozen, FrozenDict
+from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Array, Parameters, Values
 from drmpc.control import Controller, Plan, Status, as_controller
-from drmpc.estimation.ekf import Update
 from drmpc.fitting.process.periods import Period
-from drmpc.fitting.process.process import Process
-from drmpc.fitting.process.signals import CLOCK, Kind, State
+from drmpc.fitting.process.signals import CLOCK
 from drmpc.fitting.replay import Replay, Run
-from drmpc.fitting.sources.source import Step
-from drmpc.modeling import Model
-from drmpc.modeling.expressions.compiled import symbolic
+from drmpc.fitting.tracker import Tracker
 from drmpc.modeling.expressions.layout import Layout
-from drmpc.modeling.expressions.symbols import concatenated
-from drmpc.modeling.expressions.tape import Tape
 
 _SAME_READING = 0.2  # Of a disturbance's usual change in a step. It allows for a log that is rounded.
 # In turns. A cycle that is this far off leaves a third of its amplitude as an error.
 _MOST_PHASE_ERROR = 0.05
-
-
-class _Tracker:
-    """Advances the whole state of the fitted model by what was measured."""
-
-    def __init__(self, replay: Replay) -> None:
-        self._replay = replay
-        self._model = replay.problem.model
-        self._own = replay.source.model
-        self.layout = Layout("measured", replay.source.measured)
-        self._tape = replay.problem.compiled("added states", lambda: _added_tape(self._model, replay.process))
-        labels = self._model.parameters.labels
-        self._kept = [entry for entry, label in enumerate(self._own.parameters.labels) if label in labels]
-        self._kept_at = [labels.index(self._own.parameters.labels[entry]) for entry in self._kept]
-
-    def advance(self, x: Array, u: Array, p: Array, p_next: Array, measured: Array) -> Array:
-        """The state after a step from `x`, in which `u` acted and the parameters were `p`."""
-        step = Step(
-            x[: self._own.nx], self._last(x), u, self._own_parameters(p), self._own_parameters(p_next)
-        )
-        values, own = self._replay.source.follow(step, measured)
-        following = np.concatenate([own, self._tape(x, p, values)])
-        if not np.isfinite(following).all():
-            raise ValueError(
-                "no finite disturbance explains what was measured. Check the readings and their units"
-            )
-        return following
-
-    def _last(self, x: Array) -> Array:
-        process = self._replay.process
-        if not process.keeps_last:
-            return np.zeros(len(process.channels))
-        places = [self._model.states[State(label, Kind.LAG, 1).name].start for label in process.channels]
-        return x[places] + [process.means[label] for label in process.channels]
-
-    def _own_parameters(self, p: Array) -> Array:
-        own = self._own.nominal.copy()
-        own[self._kept] = p[self._kept_at]
-        return own
 
 
 class FittedLoop:
@@ -90,7 +44,7 @@ class FittedLoop:
             raise ValueError("the controller is not one of this fit: build it on fit.problem")
         self._replay = replay
         self._periods = periods
-        self._tracker = _Tracker(replay)
+        self._tracker = Tracker(replay)
         self.measured: Mapping[str, int] = FrozenDict(replay.source.measured)
 
         if periods and not run.is_timed:
@@ -200,56 +154,6 @@ class FittedLoop:
         return {**parameters, **clock}
 
 
-class InnovationsEstimator(Frozen):
-    """The `Estimator` of a fit with `measure`. It gives the state of `fit.problem` exactly, so its covariance is 0.
-
-    It follows that problem's own clock and profiles, as `simulate` does. On a real plant, use `fit.start`.
-
-    Args:
-        replay: What is frozen of the fit.
-
-    Attributes:
-        measure: What it reads. The noise is 0, since that of the sensors is part of the fitted model.
-    """
-
-    def __init__(self, replay: Replay) -> None:
-        self.measure: Mapping[str, float] = FrozenDict(dict.fromkeys(replay.source.measured, 0.0))
-        self._replay = replay
-        self._freeze()
-
-    def __repr__(self) -> str:
-        return f"the fitted observer on {', '.join(self.measure)}"
-
-    def start(self, x0: Values) -> Update:
-        """Begin an episode.
-
-        Args:
-            x0: The whole state of `fit.problem` at the first readings.
-
-        Returns:
-            That episode's function `(y, u) -> (x, covariance)`; see `Estimator.start`.
-        """
-        problem = self._replay.problem
-        model = problem.model
-        tracker = _Tracker(self._replay)
-        x = model.states.flatten("x0", x0)
-        in_transit = problem.initial_transit
-        step = 0
-
-        def update(y: Mapping[str, Array], u: Array | None) -> tuple[Array, Array]:
-            nonlocal x, in_transit, step
-            if u is not None:
-                commanded = model.inputs.flatten("u", u)
-                readings = tracker.layout.flatten("y", {name: y[name] for name in y if name in self.measure})
-                p, p_next = problem.parameters_at(step, 2)
-                x = tracker.advance(x, model.dead_time.acting(in_transit, commanded), p, p_next, readings)
-                in_transit = model.dead_time.following(in_transit, commanded)
-                step += 1
-            return x.copy(), np.zeros((model.nx, model.nx))
-
-        return update
-
-
 def _check_same_as_logged(layout: Layout, run: Run, readings: Array) -> None:
     """The first readings hold the disturbances of the log's last row, so a mistake in their timing shows."""
     for label, reading in zip(layout.labels, readings.tolist(), strict=True):
@@ -262,14 +166,3 @@ def _check_same_as_logged(layout: Layout, run: Run, readings: Array) -> None:
                     f"measured[{label!r}] is {reading:g}, but the log's last row has {values[-1]:g}. Both are the "
                     "value in the step that has just ended"
                 )
-
-
-@symbolic
-def _added_tape(model: Model, process: Process) -> Tape:
-    """(x, p, the series' values) -> the next added states."""
-    x, _, p, _ = model.symbols()
-    values = ca.SX.sym("values", len(process.channels))
-    labels = (*model.states.labels, *model.parameters.labels)
-    signals = dict(zip(labels, [*ca.vertsplit(x), *ca.vertsplit(p)], strict=True))
-    signals |= process.innovations(dict(zip(process.channels, ca.vertsplit(values), strict=True)), signals)
-    return Tape([x, p, values], concatenated(process.step(signals)[1].values()))

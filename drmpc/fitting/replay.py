@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
+from drmpc.fitting.clock import Clock
 from drmpc.fitting.process.process import Filtered, Process, innovation_name
 from drmpc.fitting.process.signals import CLOCK, Series
 from drmpc.fitting.sources.source import Reading, Source
-from drmpc.fitting.table import Clock, Table
+from drmpc.fitting.table import Table
 from drmpc.modeling import ControlProblem
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from drmpc.control import Controller
 from drmpc.fitting.backtesting.episode import LogEpisode, check_same_fit
 from drmpc.fitting.backtesting.foresight import Ahead
 from drmpc.fitting.backtesting.overlap import FittedRows
-from drmpc.fitting.loop import FittedLoop, InnovationsEstimator
+from drmpc.fitting.estimator import InnovationsEstimator
+from drmpc.fitting.loop import FittedLoop
 from drmpc.fitting.process.periods import Period
 from drmpc.fitting.replay import Replay, Stretch
 from drmpc.fitting.text import channel_lines

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from drmpc._shared.types import Array
+from drmpc.fitting.clock import Clock
 from drmpc.fitting.process.process import Channel, Filtered
 from drmpc.fitting.process.signals import Kind
 from drmpc.fitting.process.terms import Term, Wave, sources_of, states_of
-from drmpc.fitting.table import Clock
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ import scipy
 from drmpc._shared.frozen import Frozen, FrozenDict
 from drmpc._shared.text import columns
 from drmpc._shared.types import Array, Mask
-from drmpc.assurance.holdout.dependence import recorded_dependence
+from drmpc.assurance.holdout.dependence import find_in_records
 from drmpc.fitting.sources.source import Source
 from drmpc.fitting.table import Table
 from drmpc.modeling import Uncertainty
@@ -67,23 +67,12 @@ class Whiteness(Frozen):
         self.innovations: Mapping[str, Array] = FrozenDict(
             {name: np.asarray(values) for name, values in uncertainty.per_step.items()}
         )
-        # The test's own advice is to fit a model, so only its evidence is kept.
-        evidence = recorded_dependence(uncertainty).partition(", but the bounds")[0]
-        # That test knows neither the times of the rows nor what else was logged.
-        values = {f"the values of {name}": _scores(one[None])[0] for name, one in self.innovations.items()}
-        sizes = {
-            f"the sizes of {name}": _scores(_sizes(one)[None])[0] for name, one in self.innovations.items()
-        }
-        evidence = (
-            evidence or _cycle(values | sizes, rows) or _follower(values, known, rows, _LEAST_CORRELATION)
-        )
-        evidence = evidence or _follower(sizes, known, rows, _LEAST_SIZE_CORRELATION)
-        self.complaint = ""
-        if evidence:
-            self.complaint = f"{evidence}. {_IF_DEPENDENT}"
-        elif evidence := _follower(values, steered, rows, _LEAST_CORRELATION):
-            self.complaint = f"{evidence}. {_IF_STEERED}"
-        self.evidence = evidence
+        self.evidence = _dependence(uncertainty, rows, known)
+        advice = _IF_DEPENDENT
+        if not self.evidence:
+            self.evidence = _follower(_value_scores(self.innovations), steered, rows, _LEAST_CORRELATION)
+            advice = _IF_STEERED
+        self.complaint = f"{self.evidence}. {advice}" if self.evidence else ""
         self._freeze()
 
     def correlations(self, name: str) -> Array:
@@ -161,6 +150,25 @@ def steered_columns(source: Source, table: Table) -> dict[str, Array]:
         if label in table
     }
     return steered
+
+
+def _dependence(uncertainty: Uncertainty, rows: Mask, known: Mapping[str, Array]) -> str:
+    """Evidence that the innovations follow each other, a cycle or a `known` quantity; or ""."""
+    if finding := find_in_records(uncertainty):
+        return finding.evidence
+    # That test knows neither the times of the rows nor what else was logged.
+    innovations = {name: np.asarray(values) for name, values in uncertainty.per_step.items()}
+    values = _value_scores(innovations)
+    sizes = {f"the sizes of {name}": _scores(_sizes(one)[None])[0] for name, one in innovations.items()}
+    return (
+        _cycle(values | sizes, rows)
+        or _follower(values, known, rows, _LEAST_CORRELATION)
+        or _follower(sizes, known, rows, _LEAST_SIZE_CORRELATION)
+    )
+
+
+def _value_scores(innovations: Mapping[str, Array]) -> dict[str, Array]:
+    return {f"the values of {name}": _scores(one[None])[0] for name, one in innovations.items()}
 
 
 def _sizes(values: Array) -> Array:

@@ -1,6 +1,7 @@
 """Applies the one test of independence to recorded data."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from drmpc._shared.types import Array
 from drmpc.modeling import Uncertainty
@@ -29,6 +30,18 @@ _ON_ORDER = (
 )
 
 
+class Finding(NamedTuple):
+    """That recorded rows are not independent.
+
+    Attributes:
+        evidence: What shows it, as a sentence without its full stop.
+        advice: The way forward.
+    """
+
+    evidence: str
+    advice: str
+
+
 def recorded_dependence(uncertainty: Uncertainty) -> str:
     """Why recorded rows cannot pass as independent, with the way forward; or "" if they can.
 
@@ -49,16 +62,22 @@ def recorded_dependence(uncertainty: Uncertainty) -> str:
     """
     if not isinstance(uncertainty, Uncertainty):
         raise TypeError(f"uncertainty must be a dr.Uncertainty, got {type(uncertainty).__name__}")
+    finding = find_in_records(uncertainty)
+    if finding is None:
+        return ""
+    return f"{finding.evidence}, but the bounds assume independent rows. {finding.advice}"
+
+
+def find_in_records(uncertainty: Uncertainty) -> Finding | None:
+    """The first thing that speaks against the independence of its recorded rows, if anything does."""
     for kind, table in uncertainty.tables.items():
         tolerance = serial.OF_STEPS if kind == STEP else serial.OF_SAMPLES
         for key, data in table.items():
-            complaint = _within_one_name(key, data, kind, tolerance)
-            if complaint:
-                return complaint
-        evidence = _between_names(table, tolerance)
-        if evidence:
-            return f"In the recorded data, {evidence}, but the bounds assume independent rows. {_IF_DELAYED}"
-    return ""
+            if finding := _within_one_name(key, data, kind, tolerance):
+                return finding
+        if evidence := _between_names(table, tolerance):
+            return Finding(f"In the recorded data, {evidence}", _IF_DELAYED)
+    return None
 
 
 def check_independent(uncertainty: Uncertainty) -> None:
@@ -67,17 +86,17 @@ def check_independent(uncertainty: Uncertainty) -> None:
         raise ValueError(complaint)
 
 
-def _within_one_name(key: Key, data: Array, kind: str, tolerance: serial.Tolerance) -> str:
+def _within_one_name(key: Key, data: Array, kind: str, tolerance: serial.Tolerance) -> Finding | None:
     ordered = not is_sorted(data)
     dependence = find_dependence(data, ordered=ordered, tolerance=tolerance)
     finding: Dependence | cycles.Cycle | None = dependence
     if not finding and ordered and kind == STEP:
         finding = cycles.spectral_line(serial.ranks_of(data[None]).T, _FURTHER_FALSE_ALARM)
     if not finding:
-        return ""
+        return None
     remedy = _IF_A_SERIES if kind == STEP else _IF_A_TABLE
     advice = _IF_REUSED if dependence and dependence.reused else f"{remedy} {_ON_ORDER}"
-    return f"In {key.label}, {finding.evidence}, but the bounds assume independent rows. {advice}"
+    return Finding(f"In {key.label}, {finding.evidence}", advice)
 
 
 def _between_names(table: Mapping[Key, Array], tolerance: serial.Tolerance) -> str:
