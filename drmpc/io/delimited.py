@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
 _HEAD_CHARACTERS = 10_000_000  # Room for a header of 100,000 names and some rows
 _CHUNK_CELLS = 500_000  # Bounds the memory of columns that are not asked for.
+_EXACT_FLOATS_FROM = (
+    3,
+    1,
+)  # Earlier versions of pandas drop digits unless asked not to, and later ones warn if asked.
 _SUMMARY = re.compile(r"(?:total|totals|sum|mean|average|min|max|minimum|maximum|count):?", re.IGNORECASE)
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -153,6 +157,8 @@ class Delimited(Table):
         """The rows that are not empty, by line number, with columns by position."""
         import pandas as pd
 
+        if tuple(map(int, pd.__version__.split(".")[:2])) < _EXACT_FLOATS_FROM:
+            options["float_precision"] = "round_trip"
         width = len(self.names)
         with self._open() as file:
             for _ in range(self._body_line - 1):

@@ -49,7 +49,7 @@ def short(log=LATER, start=90, stop=120):
 def test_the_plant_meets_the_logged_disturbance_at_every_step_but_those_of_a_gap():
     run = FIT.backtest(POLICY, LATER, x0=[0.5])["controller"]
     levels = LATER["rain"].to_numpy()[KEPT] + 0.2  # The policy cancels the rest.
-    assert run.step_times.equals(LATER.index[KEPT])
+    assert (run.step_times == LATER.index[KEPT]).all()
     assert run.states[0, :, 0] == pytest.approx([0.5, *levels])
     assert run.violation_rate().value == np.mean(levels > 1) > 0
     assert run.stage_costs[0] == pytest.approx(

@@ -147,3 +147,16 @@ def test_no_gap_passes_as_a_safe_step(fault, message):
 def test_a_sentinel_in_an_array_is_no_safe_step():
     with pytest.raises(ValueError, match=r"run 2 has no value of 'x' at step 1.* holds -9999"):
         risk({"x": [[0, 0.5], [-9999, 0]]})
+
+
+@pytest.mark.parametrize("start", ["2024-01-10", "2024-10-26"], ids=["winter", "with summer time"])
+def test_gmt_is_no_local_time_of_another_zone(start):
+    times, table = local("Europe/London", start, 2)
+    zone = "Europe/Berlin" if start == "2024-01-10" else "Europe/London"
+    log = dr.read_log(table.assign(time=times.strftime("%Y-%m-%d %H:%M %Z")), timezone=zone)
+    assert (log.index == times).all()
+
+
+def test_a_time_format_needs_times():
+    with pytest.raises(ValueError, match="time_format needs a column of times"):
+        dr.read_log({"when": [45300.5, 45300.25], "x": [1, 2]}, time_format="excel")

@@ -103,7 +103,9 @@ def read_times_of_day(texts: "pd.Series") -> TimesOfDay:
     offsets = numbers("zone_hours") * HOUR + numbers("zone_minutes") * MINUTE
     offsets[is_one_of("sign", "-")] *= -1
     # A zone's short name, such as CST, can mean several. Such times count as local.
-    offsets[is_one_of("sign", "") & ~is_one_of("zone", "Z", "UTC")] = np.nan
+    # So does GMT where it takes turns with a summer time.
+    is_utc = is_one_of("zone", "Z", "UTC") | is_one_of("zone", "GMT").all()
+    offsets[is_one_of("sign", "") & ~is_utc] = np.nan
     return TimesOfDay(np.where(is_readable, seconds, np.nan)[codes], offsets[codes])
 
 

@@ -147,8 +147,9 @@ def _run_codes(table: Table, cells: Cells, places: list[int]) -> tuple[Indices, 
 
 
 def _check_time_options(table: Table, clock: Clock | None, options: Options) -> None:
-    if options.interval is not None and clock is None:
-        raise ValueError(f"{table.label}: interval needs a column of times; set time to its name")
+    for name in ("interval", "time_format"):
+        if vars(options)[name] is not None and clock is None:
+            raise ValueError(f"{table.label}: {name} needs a column of times; set time to its name")
     if options.timezone is not None and (clock is None or clock.origin is None):
         raise ValueError(
             f"{table.label}: timezone needs a column of dates; set time to its name, or time_format"

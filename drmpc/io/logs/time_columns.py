@@ -5,6 +5,7 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import NamedTuple
 
+from drmpc.io.logs.dates import HOUR, MINUTE
 from drmpc.io.logs.options import Options
 from drmpc.io.names import folded, listed, matches
 from drmpc.io.table import Kind, Table
@@ -15,7 +16,7 @@ _NUMERIC_TIME = re.compile(rf"(?:{'|'.join(TIME_NAMES)}|times|t|tout|elapsed|ela
 # These may be quantities too, as a residence time is.
 _POSSIBLE_TIME = re.compile(rf"(?:.*time|ts|epoch|seconds?|secs?|minutes?|hours?|days?){_UNIT}")
 _CALENDAR = ("year", "month", "day")
-PARTS_OF_DAY = {"hour": 3600, "minute": 60, "second": 1}  # In seconds
+PARTS_OF_DAY = {"hour": HOUR, "minute": MINUTE, "second": 1}  # In seconds
 
 
 class TimeColumns(NamedTuple):
