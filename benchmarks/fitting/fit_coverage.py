@@ -1,6 +1,6 @@
 """How often the certificate at the end of log -> fit -> tightened plan covers the true risk.
 
-    python -m benchmarks.fitting.fit_coverage [--logs 200] [--seed 1000]
+    python -m benchmarks.fitting.fit_coverage [--logs 200] [--seed 50000]
 
 The plant is level⁺ = rain − pump under a limit, so a plan violates if the rain passes a threshold. The risk of that
 at any step is known exactly. Each fit plans at some random steps of the 5,000 that follow its log, and at some of the
@@ -91,7 +91,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--logs", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=50_000)
     options = parser.parse_args()
     trials = [trial(seed) for seed in range(options.seed, options.seed + options.logs)]
     groups = {"all": [result for _, result in trials]}

@@ -30,6 +30,10 @@ from drmpc.studies.plant import Plant
 
 MAX_STATES = 100_000
 _RANK_OF_NO_PLAN = (np.inf, 0.0)  # Weaker than any certificate
+_FIT_AS_IT_IS = (
+    "This is the risk of the fitted model, whose mean and spread may be off the plant's. An audit of single plans "
+    "pays for that error."
+)
 
 
 class PlanOptions(TypedDict, total=False):
@@ -245,6 +249,9 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
             f"The audit stopped after {simulation.episodes:,} episodes, since it was decided. Its figures allow "
             "for that. Set the number of episodes for closer ones."
         )
+    caveats = weak_start.caveats(design, simulation, trials, search=may_hold)
+    if conditions.uncertainty.fit_error is not None:
+        caveats.append(_FIT_AS_IT_IS)
     proposal = None
     if propose and not certificate.holds and not simulation.failed.all():
         proposal = backoff_proposal.propose(design, simulation, trials)
@@ -258,7 +265,7 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
         places=weak_spots.episode_rows(simulation, weak_spots.weak_spot(certificate).constraint),
         failed_solves=failed,
         notes=notes,
-        caveats=weak_start.caveats(design, simulation, trials, search=may_hold),
+        caveats=caveats,
         study=study,
         proposal=proposal,
     )
