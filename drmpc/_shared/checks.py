@@ -85,6 +85,9 @@ def unknown_name(name: object, known: Collection[str]) -> str:
     """The end of a message about a name that is not among `known`, with the likeliest spelling."""
     close = get_close_matches(str(name), known, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
+    vector, bracket, _ = str(name).partition("[")
+    if bracket and vector in known and not any(other.startswith(vector + bracket) for other in known):
+        hint = f" Give the whole of {vector!r}, with a value for each entry."
     return f"unknown name {name!r}.{hint} Known: {', '.join(known) or 'none'}"
 
 

@@ -92,7 +92,8 @@ class _Univariate:
         self.label = label
         self.distribution = distribution
         self.family = type(distribution.dist).__name__
-        ends = np.asarray(distribution.support())
+        with np.errstate(invalid="ignore"):  # A scale of 0, which holds an entry fixed, times an infinite end
+            ends = np.asarray(distribution.support())
         self.shape = ends.shape[1:]
         if self.family in _STANDARD_DRAWS:
             positional = dict(zip(("loc", "scale"), distribution.args, strict=False))

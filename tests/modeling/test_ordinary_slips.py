@@ -21,6 +21,14 @@ WINDY = dr.Model.discrete(
 WEATHER = pd.DataFrame({"wind[1]": [3.0, 4.0], "rain": [5.0, 6.0], "wind[0]": [1.0, 2.0]})
 
 
+@pytest.mark.filterwarnings("error")
+def test_one_entry_of_a_vector_is_drawn_by_holding_the_others_fixed():
+    with pytest.raises(ValueError, match="Give the whole of 'wind'"):
+        dr.Uncertainty(per_step={"wind[0]": stats.norm()}).draw(WINDY, 1, 1)
+    gusts = dr.Uncertainty(per_step={"wind": stats.norm([0, 3], [1, 0])}).draw(WINDY, 50, 1, 0).per_step[0]
+    assert gusts[0].std() > 0.5 and (gusts[1] == 3).all()
+
+
 def test_a_constraint_that_always_holds_is_named():
     with pytest.raises(ValueError, match=r"constraints\['void'\] always holds"):
         dr.ControlProblem(WINDY, 2, constraints={"void": lambda v: -(v.x**2) <= 0})
