@@ -1,18 +1,19 @@
 """A do-mpc design as a `ControlProblem` for drmpc's own solver."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.types import Parameters
+from drmpc._shared.checks import known_names
 from drmpc.adapters.dompc.controller import from_do_mpc
 from drmpc.adapters.dompc.converted_profiles import converted_profiles
 from drmpc.adapters.dompc.foreign import MpcOrBuilder
 from drmpc.adapters.dompc.reader import DesignReader
 from drmpc.adapters.dompc.sameness import check_same_program
 from drmpc.modeling import Constraint, ControlProblem
+from drmpc.modeling.expressions.layout import by_name
 from drmpc.modeling.expressions.symbols import UserFunction
 from drmpc.modeling.integer import whole_bounds
 from drmpc.modeling.model import ACCURACY
@@ -27,7 +28,7 @@ def problem_from_do_mpc(
     limits: Mapping[str, ArrayLike] | None = None,
     constraints: Mapping[str, Constraint | UserFunction] | None = None,
     tolerances: Mapping[str, ArrayLike] | None = None,
-    profiles: Parameters | None = None,
+    profiles: Mapping[str, ArrayLike | Callable[[float], ArrayLike] | None] | None = None,
     algebraic: Mapping[str, ArrayLike] | None = None,
     accuracy: float = ACCURACY,
     units: Mapping[str, str] | None = None,
@@ -43,7 +44,8 @@ def problem_from_do_mpc(
         limits: The real limit by name, where the design has none or already keeps a distance. `inf` drops one.
         constraints: Others, as in `ControlProblem`.
         tolerances: By name, the overshoot that counts as none.
-        profiles: Values that replace those of `tvp_fun` and `p_fun`, as in `ControlProblem`.
+        profiles: Values that replace those of `tvp_fun` and `p_fun`, as in `ControlProblem`. None leaves a
+            parameter at its first value with no profile, so that an `Uncertainty` can draw it.
         algebraic: Guesses that pick the root of a DAE. By default `mpc.z0`, moved inside its bounds.
         accuracy: The relative error of each step of the model.
         units: For reports and plots, as in `Model.continuous`.
@@ -70,23 +72,25 @@ def problem_from_do_mpc(
         >>> dr.problem_from_do_mpc(mpc).rows
         ('x_upper',)
     """
+    stated = by_name("profiles", profiles)
     controller = from_do_mpc(
         mpc,
         noise=noise,
         limits=limits,
         constraints=constraints,
         tolerances=tolerances,
-        profiles=profiles,
+        profiles={name: profile for name, profile in stated.items() if profile is not None},
         algebraic=algebraic,
         accuracy=accuracy,
         units=units,
     )
     design = controller.design
+    known_names("profiles", stated, design.problem.model.parameters)
     _check_nlp(design)
     # `limits` and `constraints` change the problem on purpose, so the comparison leaves them out.
     plain = from_do_mpc(mpc, algebraic=algebraic).design if limits or constraints else design
     check_same_program(plain)
-    all_profiles = {**converted_profiles(controller.supplier, design), **design.problem.profiles}
+    all_profiles = {**converted_profiles(controller.supplier, design, stated), **design.problem.profiles}
     problem = design.problem.replace(constraints=_constraints(design), profiles=all_profiles)
     return design.watching(problem)
 

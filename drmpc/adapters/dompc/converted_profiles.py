@@ -5,7 +5,7 @@ horizon, and takes a new forecast of `_tvp` at each step. No finite test can tel
 so each value is checked when it is first looked up.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -21,16 +21,17 @@ _SAME_VALUE = 1e-9  # Relative to the forecast's size. The same time may have be
 
 
 def converted_profiles(
-    supplier: ByClock | ByHistory, design: DesignReader
+    supplier: ByClock | ByHistory, design: DesignReader, stated: Collection[str]
 ) -> dict[str, Callable[[float], Array]]:
-    """By name, those of the parameters that can vary and have no profile of the user's."""
+    """By name, those of the parameters that can vary and for which the user has `stated` nothing."""
     layouts = design.variables.layouts
     if isinstance(supplier, ByHistory):
-        names = [name for name in (*layouts["tvp"], *layouts["p"]) if name not in design.problem.profiles]
+        names = [name for name in (*layouts["tvp"], *layouts["p"]) if name not in stated]
         if names:
             raise ValueError(
                 f"tvp_fun or p_fun reads the running controller, which a ControlProblem cannot. Use from_do_mpc, or "
-                f"pass profiles= for {names}, and each step's values as plan(x, parameters=...)"
+                f"pass profiles= for {names}, and each step's values as plan(x, parameters=...). "
+                "None stands for one that you will draw"
             )
         return {}
     profiles: dict[str, Callable[[float], Array]] = {}
@@ -41,7 +42,7 @@ def converted_profiles(
         snapshot = forecast.snapshot()
         is_tree = kind == "p" and design.nlp.leaves > 1 and snapshot is not forecast
         for name, place in layouts[kind].items():
-            if name in design.problem.profiles:
+            if name in stated:
                 continue
             check = partial(_check_constant, snapshot, name, place)
             if is_tree:  # Its parameters are there to be drawn, and a drawn name can have no profile.

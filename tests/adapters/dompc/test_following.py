@@ -234,6 +234,14 @@ def test_what_no_episode_can_have_is_refused(reader, message):
         dr.from_do_mpc(ramped(reader))
 
 
+def test_a_converted_parameter_can_be_freed_to_be_drawn():
+    problem = dr.problem_from_do_mpc(ramped(last_input), profiles={"last": None})
+    drawn = dr.Uncertainty(constant={"last": [0.25, 1.0]})
+    assert dr.ScenarioMPC(problem, drawn, scenarios=2).plan([0.0]).u == pytest.approx([0.75])
+    with pytest.raises(ValueError, match="Did you mean 'last'"):
+        dr.problem_from_do_mpc(ramped(last_input), profiles={"lst": None})
+
+
 def test_the_conversion_refuses_it_unless_a_profile_replaces_it():
     mpc = ramped(last_input)
     with pytest.raises(ValueError, match="reads the running controller"):
