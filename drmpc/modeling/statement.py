@@ -124,7 +124,7 @@ def _equations(model: Model, formulas: Formulas, labels: list[list[str]]) -> lis
     if dynamics.increment is not None:
         changes = zip(states, formulas.read(dynamics.increment, labels), strict=True)
         zero = formulas.constant(0.0)
-        equations += [(f"when a step ends, {name} +=", term) for name, term in changes if term != zero]
+        equations += [(f"{name} +=", term) for name, term in changes if term != zero]
     return equations + [("0 =", term) for term in formulas.read(dynamics.g, labels)]
 
 

@@ -36,7 +36,7 @@ def plot_violations_so_far(study: StudyData, constraint: str, axes: "Axes | None
         lines = [(name, "-", simulation.violated(constraint).astype(float))]
         certified = simulation.certified_risk(constraint)
         if not np.isnan(certified).all():
-            lines.append((f"{name}, certified", ":", certified))
+            lines.append((f"{name}, certified sum", ":", certified))
         for label, style, values in lines:
             so_far = np.add.reduceat(values.mean(axis=0), timeline.starts).cumsum()
             axes.plot(*timeline.line(so_far), style, color=colour(study, name), label=literal(label))

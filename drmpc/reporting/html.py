@@ -16,7 +16,7 @@ from drmpc.results.study import StudyData
 _MOST_ROWS = 200  # Of a table on the page
 _OF_EPISODES = (
     "The verdict is of the worst case in the ambiguity set. The sections from the summary on show the episodes as "
-    "they were drawn, with no further shift."
+    "they were drawn, with no further shift. Nothing covers the steps after an episode's last."
 )
 
 

@@ -11,6 +11,7 @@ from drmpc.results.study import StudyData
 
 _TITLE = "Model and constraints"
 _MOST_LINES = 200  # Of the equations, and of the constraints
+_INCREMENTS = "A line with “+=” is worked out when a step begins, and added when it ends."
 _BY_FUNCTION = (
     "A Python function stepped the plant, and the study cannot show it. These are the model's equations."
 )
@@ -47,6 +48,7 @@ def statement_section(statement: Statement, title: str = _TITLE, opening: str = 
     sentences = [
         opening,
         f"A step lasts {step}{held}. Constants are multiplied out, to {DIGITS} digits.",
+        _INCREMENTS if any(" += " in line for line in statement["equations"]) else "",
         "Units are as the model states them." if has_units else "The model states no units.",
     ]
     code = "\n\n".join("\n".join(_first(block)) for block in _blocks(statement) if block)

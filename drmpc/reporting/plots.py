@@ -159,7 +159,7 @@ def plot_risk_by_step(study: StudyData, constraint: str, axes: "Axes | None" = N
         axes.plot(*placed(rates), color=shade, label=literal(name))
         certified = means_from(timeline.starts, simulation.certified_risk(constraint))
         if not np.isnan(certified).all():
-            axes.plot(*placed(certified), ":", color=shade, label=literal(f"{name}, certified"))
+            axes.plot(*placed(certified), ":", color=shade, label=literal(f"{name}, certified risk"))
     draw_limits(axes, [study.allowed(name, constraint) for name in concerned], "allowed")
     axes.set_ylim(bottom=0)
     return axes
@@ -178,7 +178,7 @@ def plot_episode_risk(study: StudyData, axes: "Axes | None" = None) -> "Axes":
         lines = [(name, "-", np.logical_or.accumulate(simulation.violated(), axis=1).mean(axis=0))]
         certified = certified_by_step(simulation)
         if not np.isnan(certified).any():
-            lines.append((f"{name}, certified", ":", np.minimum(certified.cumsum(), 1.0)))
+            lines.append((f"{name}, certified risk", ":", np.minimum(certified.cumsum(), 1.0)))
         for label, style, at_ends in lines:
             so_far = np.append(0.0, at_ends)[timeline.starts]
             axes.plot(*timeline.line(so_far), style, color=colour(study, name), label=literal(label))
