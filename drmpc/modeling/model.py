@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import casadi as ca
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from drmpc._shared.checks import count, number, unknown_name
 from drmpc._shared.frozen import Frozen, FrozenDict
 from drmpc._shared.types import Array, Values
-from drmpc.modeling import conversions
+from drmpc.modeling import conversions, model_tapes
 from drmpc.modeling.adaptive import AdaptiveIntegrator
 from drmpc.modeling.dead_time import DeadTime, read_delay
 from drmpc.modeling.doubling import fixed_step, refine, refined_step
@@ -27,7 +28,7 @@ from drmpc.modeling.expressions.symbols import (
     split,
     stack,
 )
-from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.expressions.tape import Tape
 from drmpc.modeling.integer import read_integer
 from drmpc.modeling.integrators import MAX_SUBSTEPS
 from drmpc.modeling.model_arguments import check_distinct, read_batch, read_units, with_values
@@ -504,7 +505,9 @@ class Model(Frozen):
             u: As in `step`.
             p: As in `step`.
         """
-        values = self._compiled.get("outputs", self._build_outputs)(*self.batch(x, u, p))
+        values = self._compiled.get(
+            "outputs", partial(model_tapes.outputs, self.dynamics, self.output_function)
+        )(*self.batch(x, u, p))
         z = values[self.outputs.size :]
         outputs = {name: values[place] for name, place in self.outputs.items()}
         return outputs | {name: z[place] for name, place in self.algebraic.items()}
@@ -551,13 +554,12 @@ class Model(Frozen):
         """The CasADi function (x, u, p) -> x', or None for a discrete model."""
         if self.method == "discrete":
             return None
-        return self._compiled.get("rate", self._build_rate).function()
+        return self._compiled.get("rate", partial(model_tapes.rate, self.dynamics)).function()
 
     @symbolic
     def symbols(self) -> list[ca.SX]:
         """Fresh CasADi symbols for x, u, p and the algebraic variables z."""
-        sizes = {"x": self.nx, "u": self.nu, "p": self.np, "z": self.algebraic.size}
-        return [ca.SX.sym(name, size) for name, size in sizes.items()]
+        return model_tapes.symbols([self.nx, self.nu, self.np, self.algebraic.size])
 
     @symbolic
     def quantities(self, x: ca.SX, u: ca.SX, p: ca.SX, z: ca.SX) -> dict[str, ca.SX]:
@@ -599,32 +601,9 @@ class Model(Frozen):
     @property
     def step_tape(self) -> Tape:
         """(x, u, p) -> the next state, at any number of substeps and with no check."""
-        return self._compiled.get("step", self._build_step)
+        return self._compiled.get("step", partial(model_tapes.step, self.dynamics))
 
     @property
     def jacobian_tape(self) -> Tape:
         """(x, u, p) -> the step's Jacobian by (x, u), column after column."""
-        return self._compiled.get("jacobian", self._build_jacobian)
-
-    def _point(self) -> tuple[Program, ca.SX, ca.SX, ca.SX, ca.SX]:
-        """A new program, the symbols x, u and p, and the z that they determine."""
-        program = Program()
-        x, u, p, _ = self.symbols()
-        return program, x, u, p, self.dynamics.algebraic(program, x, u, p)
-
-    def _build_step(self) -> Tape:
-        program, x, u, p, z = self._point()
-        return Tape([x, u, p], self.dynamics.advance(program, x, u, p, z), program)
-
-    def _build_jacobian(self) -> Tape:
-        program, x, u, p, z = self._point()
-        x_next = self.dynamics.advance(program, x, u, p, z)
-        return Tape([x, u, p], program.jacobian(x_next, ca.vertcat(x, u)), program)
-
-    def _build_rate(self) -> Tape:
-        program, x, u, p, z = self._point()
-        return Tape([x, u, p], self.dynamics.f(x, u, p, z), program)
-
-    def _build_outputs(self) -> Tape:
-        program, x, u, p, z = self._point()
-        return Tape([x, u, p], ca.vertcat(self.output_function(x, u, p, z), z), program)
+        return self._compiled.get("jacobian", partial(model_tapes.jacobian, self.dynamics))

@@ -17,13 +17,14 @@ from drmpc.modeling.dead_time import read_past
 from drmpc.modeling.expressions.compiled import Compiled, symbolic
 from drmpc.modeling.expressions.layout import by_name, interval, spread
 from drmpc.modeling.expressions.symbols import UserFunction, closed_function, concatenated, depends
-from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.expressions.tape import Program
 from drmpc.modeling.influence import Influence
 from drmpc.modeling.integer import checked_whole, whole_bounds
 from drmpc.modeling.limits import plain_limits, tolerances
 from drmpc.modeling.lqr import Riccati
 from drmpc.modeling.model import Model
 from drmpc.modeling.problem_symbols import ProblemSymbols
+from drmpc.modeling.problem_tapes import ProblemTapes
 from drmpc.modeling.profiles import Profile, as_profile, look_up
 from drmpc.modeling.read_only import read_only, snapshot
 
@@ -398,7 +399,7 @@ class ControlProblem(Frozen):
         previous = self.initial_input if last_input is None else last_input
         end = self.model.batch(x_next, previous, p if p_next is None else p_next)
         start = self.model.batch(x, u, p)
-        margins = self._compiled.get("margins", self._build_margins)(
+        margins = self._compiled.get("margins", self._tapes.margins)(
             *start, *end, self._arriving(acting_input)
         )
         return np.where(np.isfinite(margins), margins, np.inf)
@@ -421,7 +422,7 @@ class ControlProblem(Frozen):
             acting_input: As in `margins`.
         """
         _, previous, _ = self.model.batch(x, self.initial_input if last_input is None else last_input, p)
-        cost = self._compiled.get("stage cost", self._build_stage_cost)
+        cost = self._compiled.get("stage cost", self._tapes.stage_cost)
         return cost(*self.model.batch(x, u, p), previous, self._arriving(acting_input))[0]
 
     def terminal_cost(self, x: Values, p: Values | None = None, in_transit: ArrayLike | None = None) -> Array:
@@ -440,7 +441,7 @@ class ControlProblem(Frozen):
         if waiting.shape[:1] != self.initial_transit.shape:
             raise ValueError(f"in_transit must have {len(self.initial_transit)} entries, got {waiting.shape}")
         point = self.model.batch(x, self.initial_input, p)
-        return self._compiled.get("terminal cost", self._build_terminal_cost)(*point, waiting)[0]
+        return self._compiled.get("terminal cost", self._tapes.terminal_cost)(*point, waiting)[0]
 
     def _arriving(self, acting_input: Values | None) -> Array:
         """The delayed entries of the input that acts."""
@@ -460,43 +461,12 @@ class ControlProblem(Frozen):
             x_next: The state at the end.
             p_next: The parameters at the end.
         """
-        _, u, _, _, earlier = start
-        acting = self.model.dead_time.acting(earlier[self.model.nu :, :], u)
-        z_next = self.model.dynamics.algebraic(program, x_next, acting, p_next)
-        by_offset = [self.row_function(*start), self.row_function(x_next, u, p_next, z_next, earlier)]
-        return concatenated(by_offset[offset][row] for row, offset in enumerate(self.offsets))
+        return self._tapes.transition_margins(program, start, x_next, p_next)
 
-    def _step_symbols(self, program: Program) -> tuple[list[ca.SX], ca.SX, ca.SX]:
-        """The arguments of `row_function`, and in its earlier inputs the previous ones and those that arrive."""
-        dead_time = self.model.dead_time
-        x, u, p, _ = self.model.symbols()
-        previous = ca.SX.sym("previous", self.model.nu)
-        in_transit, arriving = dead_time.arrival_symbols()
-        z = self.model.dynamics.algebraic(program, x, dead_time.acting(in_transit, u), p)
-        return [x, u, p, z, ca.vertcat(previous, in_transit)], previous, arriving
-
-    def _build_margins(self) -> Tape:
-        """(x, u, p, next x, previous input, next p, arriving inputs) -> the margins."""
-        program = Program()
-        start, previous, arriving = self._step_symbols(program)
-        x_next, _, p_next, _ = self.model.symbols()
-        margins = self.transition_margins(program, start, x_next, p_next)
-        return Tape([*start[:3], x_next, previous, p_next, arriving], margins, program)
-
-    def _build_stage_cost(self) -> Tape:
-        """(x, u, p, previous input, arriving inputs) -> the cost."""
-        program = Program()
-        point, previous, arriving = self._step_symbols(program)
-        return Tape([*point[:3], previous, arriving], self.stage_function(*point), program)
-
-    def _build_terminal_cost(self) -> Tape:
-        """(x, any input, p, in transit) -> the cost."""
-        program = Program()
-        x, u, p, _ = self.model.symbols()
-        in_transit = ca.SX.sym("in_transit", self.model.dead_time.size)
-        z = self.model.dynamics.algebraic(program, x, u, p)
-        return Tape(
-            [x, u, p, in_transit], self.terminal_function(x, u, p, z, ca.vertcat(u, in_transit)), program
+    @property
+    def _tapes(self) -> ProblemTapes:
+        return ProblemTapes(
+            self.model, self.stage_function, self.terminal_function, self.row_function, self.offsets
         )
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from drmpc._shared.checks import known_names, probability
 from drmpc._shared.text import percent
 from drmpc._shared.types import Array, Json, Mask
-from drmpc.assurance.holdout.rows import LEAST_SAMPLES, LEAVE_ROWS
 from drmpc.modeling.statement import Statement
+from drmpc.results import evidence
 from drmpc.results.accounts import AccountLog
 from drmpc.results.records import STATUSES, VERDICTS, Codes, Records, has_failed
 from drmpc.results.settings import ControllerSettings, Limit
@@ -19,12 +19,10 @@ from drmpc.risk.certificates.certify import certify
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.sets.base import AmbiguitySet, check_for_episodes
 from drmpc.risk.statistics import blocks, intervals
-from drmpc.risk.statistics.intervals import ApproximateInterval, Interval
+from drmpc.risk.statistics.intervals import Interval
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_OTHER_ROWS = f"Simulate on recorded rows that it has not seen, or let it plan with fewer. {LEAVE_ROWS}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -212,7 +210,7 @@ class Simulation:
     @property
     def has_evidence(self) -> bool:
         """Whether enough episodes are `held_out` to bound a risk."""
-        return _suffice(self.held_out)
+        return evidence.suffice(self.held_out)
 
     @property
     def costs(self) -> Array:
@@ -223,16 +221,7 @@ class Simulation:
     @property
     def caveats(self) -> list[str]:
         """What a reader of its intervals and certificates should know about the recorded data."""
-        caveats = [self.dependence] if self.dependence else []
-        if not _suffice(self.held_out):
-            caveats.append(f"{self._overlap()}, and too few are left to bound its risk. {_OTHER_ROWS}.")
-        elif not self.held_out.all():
-            caveats.append(f"{self._overlap()}, so they are left out.")
-        return caveats + self.warnings
-
-    def _overlap(self) -> str:
-        used = int((~self.held_out).sum())
-        return f"{used:,} of {self.episodes:,} episodes meet recorded rows that the controller planned with"
+        return [*filter(None, [self.dependence]), *evidence.in_sample_caveats(self.held_out), *self.warnings]
 
     def at_each_look(self, confidence: float) -> float:
         """The confidence that a bound needs at each of the `looks`.
@@ -276,20 +265,10 @@ class Simulation:
         violated = self.violated(constraint)
         if exact or not self.by_blocks or not self.rows:
             return self._rate(intervals.mean_share, violated.mean(axis=1), confidence)
-        return blocks.rate_by_blocks(
-            violated.ravel(), self._closeness(constraint), self.at_each_look(confidence)
-        )
-
-    def _closeness(self, constraint: str | None) -> Array:
-        """Each step's margin in its standard deviations. Of all rows, the largest."""
         margins = self.margins if constraint is None else self.margins[:, :, [self._row(constraint)]]
-        margins = margins.reshape(-1, margins.shape[2])
-        margins = np.where(np.isfinite(margins), margins, 0.0)
-        spreads = margins.std(axis=0)
-        varies = spreads > 0
-        if not varies.any():
-            return margins[:, 0]
-        return (margins[:, varies] / spreads[varies]).max(axis=1)
+        return blocks.rate_by_blocks(
+            violated.ravel(), evidence.closeness(margins), self.at_each_look(confidence)
+        )
 
     def episode_rate(self, constraint: str | None = None, *, confidence: float = 0.95) -> Interval:
         """The share of episodes with at least one violation.
@@ -306,7 +285,7 @@ class Simulation:
     def _rate(
         self, estimate: Callable[[np.ndarray, float], Interval], by_episode: np.ndarray, confidence: float
     ) -> Interval:
-        if _suffice(self.held_out):
+        if evidence.suffice(self.held_out):
             return estimate(by_episode[self.held_out], self.at_each_look(confidence))
         return Interval(estimate(by_episode, confidence).value, 0.0, 1.0)
 
@@ -320,8 +299,8 @@ class Simulation:
             The mean over the held-out episodes. If they are too few, that over all, with NaN for its ends.
         """
         if self.by_blocks and self.episodes == 1:
-            return cost_by_blocks(self.stage_costs[0], self.at_each_look(confidence))
-        return mean_cost(self.costs, self.held_out, self.at_each_look(confidence))
+            return evidence.cost_by_blocks(self.stage_costs[0], self.at_each_look(confidence))
+        return evidence.mean_cost(self.costs, self.held_out, self.at_each_look(confidence))
 
     def overshoots(self, constraint: str) -> Array:
         """The size of each violation, in the constraint's own units.
@@ -413,13 +392,9 @@ class Simulation:
             )
         check_for_episodes(ambiguity)
         held_out = self.held_out
-        if not _suffice(held_out):
-            raise ValueError(
-                f"{self._overlap()}, but certifying needs at least {LEAST_SAMPLES} others, and hundreds to be "
-                f"useful. {_OTHER_ROWS}"
-            )
+        evidence.check_enough(held_out)
         if confidence is not None:
-            self._check_independent()
+            evidence.check_independent(self.reuses_records, self.dependence)
         kept = self.margins if held_out.all() else self.margins[held_out]
         margins = {name: kept[:, :, row] - self.tolerances[row] for row, name in enumerate(self.rows)}
         for name in self.decided_rows:
@@ -436,18 +411,6 @@ class Simulation:
         )
         as_asked = replace(certificate.requirement, confidence=confidence)
         return replace(certificate, requirement=as_asked).with_notes(*self.caveats)
-
-    def _check_independent(self) -> None:
-        if self.reuses_records:
-            raise ValueError(
-                "these episodes share recorded rows, so they are no independent samples and no confidence can "
-                "be stated. Run no more episodes than the records cover, or pass confidence=None"
-            )
-        if self.dependence:
-            raise ValueError(
-                "these episodes cannot pass as independent samples, so no confidence can be stated. "
-                f"{self.dependence} Or pass confidence=None"
-            )
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per episode and step: the state at its start, the input, and the margins that followed."""
@@ -512,24 +475,3 @@ class Simulation:
 def records_of(simulation: Simulation) -> Records:
     """The arrays that running its episodes gave."""
     return Records(*(vars(simulation)[name] for name in Records._fields))
-
-
-def mean_cost(costs: Array, held_out: Mask, confidence: float) -> Interval:
-    """The mean over the held-out episodes. If they are too few, that over all, without an interval."""
-    if _suffice(held_out):
-        return intervals.mean(costs[held_out], confidence)
-    return Interval(intervals.mean(costs, confidence).value, np.nan, np.nan)
-
-
-def cost_by_blocks(stage_costs: Array, confidence: float) -> Interval:
-    """The cost of one long episode, with an interval for what a run of its length costs on average."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        _, lower, upper = blocks.mean_by_blocks(stage_costs, confidence)
-        return ApproximateInterval(
-            float(stage_costs.sum()), len(stage_costs) * lower, len(stage_costs) * upper
-        )
-
-
-def _suffice(held_out: Mask) -> bool:
-    """Whether these episodes can speak for the study. A short one needs no more than all of its own."""
-    return bool(held_out.all() or held_out.sum() >= LEAST_SAMPLES)

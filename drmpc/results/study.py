@@ -8,8 +8,9 @@ import numpy as np
 from drmpc._shared.checks import unknown_name
 from drmpc.io.files import Location
 from drmpc.results import storage
+from drmpc.results.evidence import cost_by_blocks, mean_cost
 from drmpc.results.settings import ControllerSettings, StudySettings
-from drmpc.results.simulation import Simulation, cost_by_blocks, mean_cost
+from drmpc.results.simulation import Simulation
 from drmpc.risk.statistics.intervals import Interval
 
 
