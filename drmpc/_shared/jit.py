@@ -1,12 +1,15 @@
 """The one way in which inner loops are compiled."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+
+from drmpc._shared._link_only import LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -17,8 +20,7 @@ class _Announcer(event.Listener):
     announced = False
 
     def on_start(self, started: event.Event) -> None:
-        module = started.data["dispatcher"].py_func.__module__
-        if not self.announced and module.startswith("drmpc."):
+        if not self.announced and _is_ours(started):
             self.announced = True
             print("drmpc: compiling its solvers, which takes some seconds and is done once.", file=sys.stderr)
 
@@ -26,7 +28,28 @@ class _Announcer(event.Listener):
         return
 
 
+class _CollectorPause(event.Listener):
+    """Compiling makes so many objects that collecting garbage meanwhile would take a fifth of the time."""
+
+    paused_for: object = None
+
+    def on_start(self, started: event.Event) -> None:
+        if gc.isenabled() and _is_ours(started):
+            self.paused_for = started.data
+            gc.disable()
+
+    def on_end(self, ended: event.Event) -> None:
+        if ended.data is self.paused_for:
+            self.paused_for = None
+            gc.enable()
+
+
+def _is_ours(compiling: event.Event) -> bool:
+    return compiling.data["dispatcher"].py_func.__module__.startswith("drmpc.")
+
+
 event.register("numba:compile", _Announcer())
+event.register("numba:compile", _CollectorPause())
 
 
 def _compile(function: Function, **options: object) -> Function:
@@ -55,3 +78,42 @@ def jit_sums(function: Function) -> Function:
 def jit_inline(function: Function) -> Function:
     """As `jit`, for a scalar helper that must be inlined before the loop around it can vectorise."""
     return _compile(function, fastmath={"contract"}, forceinline=True)
+
+
+def jit_bare(function: Function) -> Function:
+    """As `jit`, for code that allocates nothing. It counts no references, and so compiles and runs faster.
+
+    Its arithmetic is done as written, so every compiled copy of it gives the same bits.
+    """
+    return _compile(function, _nrt=False, no_cfunc_wrapper=True)
+
+
+def helper(function: Function) -> Function:
+    """A function for `jit_bare` code to call. It is optimised and turned into machine code only as part of that."""
+    return _as_helper(function, forceinline=False)
+
+
+def helper_inline(function: Function) -> Function:
+    """As `helper`, for a short one in an inner loop."""
+    return _as_helper(function, forceinline=True)
+
+
+def _as_helper(function: Any, *, forceinline: bool) -> Any:
+    """Python goes on seeing the plain function."""
+    if numba.config.DISABLE_JIT:
+        return function
+    compiled = numba.njit(
+        function,
+        pipeline_class=LinkOnly,
+        forceinline=forceinline,
+        error_model="numpy",
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )
+    # Else Numba would compile a copy for each constant that a caller passes.
+    resolve = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: resolve([*map(numba.types.unliteral, given)], named)
+    function.compiled = compiled
+    function._numba_type_ = numba.typeof(compiled)
+    return function

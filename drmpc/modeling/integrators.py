@@ -1,15 +1,17 @@
 """One substep of each integration method as a CasADi expression, and the test of its accuracy."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import casadi as ca
 import numpy as np
 import scipy
+from numba.extending import register_jitable
 
 from drmpc._shared.types import Array
 
 Rate = Callable[[ca.SX], ca.SX]
+Numbers = TypeVar("Numbers", float, Array)
 MAX_SUBSTEPS = 1024
 
 # An error is relative to min(size, _MOVEMENT_WEIGHT × movement + _RESTING_SHARE × size) of its state.
@@ -136,6 +138,12 @@ def exponential(matrix: Array, dt: float) -> tuple[Array, Array]:
     return transition, gain
 
 
+@register_jitable
+def error_scale(size: Numbers, movement: Numbers) -> Numbers:
+    """What the error of a state is relative to. Compiled code can call it too."""
+    return np.minimum(size, _MOVEMENT_WEIGHT * movement + _RESTING_SHARE * size) + _TINY
+
+
 def misfit(
     start: Array,
     coarse: Array,
@@ -155,7 +163,7 @@ def misfit(
     with np.errstate(all="ignore"):
         size = np.fmax.reduce(np.maximum(np.abs(start), np.abs(fine)), axis=along, keepdims=True)
         movement = np.fmax.reduce(np.abs(fine - start), axis=along, keepdims=True)
-        scale = np.minimum(size, _MOVEMENT_WEIGHT * movement + _RESTING_SHARE * size) + _TINY
+        scale = error_scale(size, movement)
         if noise is None:
             noise = _LAST_BITS * size.max(axis=0)
         error = ((np.abs(coarse - fine) - noise) / scale).max(axis=0, initial=0.0)

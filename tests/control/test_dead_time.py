@@ -8,9 +8,6 @@ import scipy.linalg
 from scipy import stats
 
 import drmpc as dr
-from drmpc.control.solvers.nonlinear.delay_shortcut import DelayShortcut
-from drmpc.control.solvers.policies import SHARED
-from drmpc.control.solvers.stages import Stages
 from tests.control.delayed import IN_TRANSIT, RAIN, START, Tanks, by_hand, delayed
 
 
@@ -47,7 +44,6 @@ def test_plans_are_those_of_hand_written_delay_states(policy, bend, solver):
 @pytest.mark.parametrize("blocks", [None, [1] * 12 + [2, 2]])
 def test_a_long_dead_time_gives_the_plan_of_ipopt(blocks):
     problem = delayed(0.5, horizon=16, delay=12, blocks=blocks)
-    assert DelayShortcut.of(Stages.of(problem, SHARED)) is not None
     ours, theirs = (
         dr.ScenarioMPC(problem, RAIN, scenarios=2, solver=name).plan(START) for name in ("sqp", "ipopt")
     )

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import finite_array, unknown_name
 from drmpc._shared.types import Array
-from drmpc.control.solvers.screened_qp import amplification
+from drmpc.control.solvers.growth import amplification
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.lqr import linearise, linearise_acting, regulator
 from drmpc.modeling.predictor import on_whole_state

@@ -7,8 +7,9 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.scenario.robust import Cuts
+from drmpc.control.solvers.compiled.trajectories import shift_mean
 from drmpc.control.solvers.policies import PolicyKind
-from drmpc.control.solvers.solution import Solution, scenario_mean
+from drmpc.control.solvers.solution import Solution, mean_weights
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 
@@ -47,9 +48,8 @@ class WarmStart(NamedTuple):
         """`w` one step on. The mean moves up, while the spread around it belongs to the distance from now."""
         if self.w is None:
             return None
-        mean = scenario_mean(self.w, weights)
-        w = self.w.copy()
-        w[:, :-1] += (mean[:, 1:] - mean[:, :-1])[:, :, None]
+        w = np.empty(self.w.shape)
+        shift_mean(self.w.reshape(len(w), -1), mean_weights(w, weights), w.reshape(len(w), -1))
         return w
 
     def shifted_multipliers(self) -> Array | None:

@@ -21,6 +21,7 @@ class Blocking:
     Attributes:
         of_step: (H,), the block that each step is in.
         starts: (block,), each block's first step.
+        first_of_step: (H,), that of the block that each step is in.
         is_held: (H,), the steps of blocks that have more than one.
         continues: (H + 1,), the steps that take over the input of the one before.
         holds: Whether any step does.
@@ -31,9 +32,9 @@ class Blocking:
         self._lengths = np.array(problem.blocks)
         self.of_step = problem.block_of_step.copy()
         self.starts = np.cumsum(self._lengths) - self._lengths
-        self._first_of_step = self.starts[self.of_step]
+        self.first_of_step = self.starts[self.of_step]
         self.is_held = self._lengths[self.of_step] > 1
-        self.continues = np.append(self._first_of_step < np.arange(problem.horizon), False)
+        self.continues = np.append(self.first_of_step < np.arange(problem.horizon), False)
         self.holds = len(self.starts) < problem.horizon
         self.decisions = len(self.starts) * problem.model.nu
 
@@ -49,7 +50,7 @@ class Blocking:
 
     def held(self, inputs: Array) -> Array:
         """A new (H, nu) array, in which each step has the first of its block's `inputs`."""
-        return inputs.take(self._first_of_step, axis=0)
+        return inputs.take(self.first_of_step, axis=0)
 
     def on_mean(self, gains: Array) -> Array:
         """The part of the `gains` (H, nu, state) that acts on the scenarios' mean: none where it is held."""

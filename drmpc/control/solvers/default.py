@@ -24,7 +24,7 @@ from drmpc.control.solvers.nonlinear.ipopt import IpoptFallback
 from drmpc.control.solvers.nonlinear.sqp import NO_BOTTOM, SQP
 from drmpc.control.solvers.policies import RECOURSE
 from drmpc.control.solvers.protocol import Start, Structure
-from drmpc.control.solvers.refinement import refined
+from drmpc.control.solvers.refinement import refined_from_guess
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
@@ -95,12 +95,12 @@ class SqpSolver:
     ) -> tuple[Solution, bool]:
         """The most telling outcome of SQP from each start, and whether no other method need be tried."""
 
-        def run(first: Iterate) -> Solution:
-            return SQP(first, budget, start.curved).run()
+        def run(w: Array, substeps: int) -> Solution:
+            return SQP.of(task).run(w, substeps, budget, start.curved)
 
         best: Solution | None = None
         for w in _starts(task, guess, start.substeps):
-            solution = refined(task, w, start.substeps, run, cold=w is not guess)
+            solution = refined_from_guess(task, w, start.substeps, run, cold=w is not guess)
             solution = _settled_nearby(task, solution, budget) or solution
             if solution.usable and guess is None and best is None and start.may_restart:
                 return self._cheaper_of_two(task, solution, budget), True
@@ -121,13 +121,13 @@ class SqpSolver:
         if budget.limited or first.conclusive or task.stages.is_convex_quadratic:
             return first
 
-        def run(iterate: Iterate) -> Solution:
+        def run(w: Array, substeps: int) -> Solution:
             share = budget.at_most(_SECOND_START_ITERATIONS)
-            solution = SQP(iterate, share, first.curved).run()
+            solution = SQP.of(task).run(w, substeps, share, first.curved)
             budget.used = share.used
             return solution
 
-        second = refined(task, task.off_centre(first.substeps), first.substeps, run, cold=True)
+        second = refined_from_guess(task, task.off_centre(first.substeps), first.substeps, run, cold=True)
         is_cheaper = second.usable and second.cost < first.cost - _CHEAPER * abs(first.cost)
         return second if is_cheaper and second.status in (Status.SOLVED, first.status) else first
 

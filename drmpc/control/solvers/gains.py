@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
+from drmpc.control.solvers.growth import amplification
 from drmpc.control.solvers.iterate import Iterate
-from drmpc.control.solvers.screened_qp import amplification
 from drmpc.control.solvers.task import Task
 
 

@@ -8,7 +8,15 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
-from drmpc.control.solvers._node_loops import accumulate, measure
+from drmpc.control.solvers.compiled.measure import (
+    LARGEST,
+    SCALE,
+    TOTAL,
+    fill_multiplier_sums,
+    is_feasible,
+    measure,
+)
+from drmpc.control.solvers.compiled.nodes import Point
 from drmpc.control.solvers.solution import (
     NO_MULTIPLIERS,
     USABLE,
@@ -18,10 +26,6 @@ from drmpc.control.solvers.solution import (
     step_multipliers,
 )
 from drmpc.control.solvers.task import Task
-
-ROUND_OFF = 1e-9  # Relative to a row's scale.
-_DIFFERENCE = 1e-6  # The finite difference, relative to a variable's scale.
-_KINK_CHANGE = 0.5  # Over half the difference, curvature stays. That of a kink doubles or vanishes.
 
 
 class Hessian(NamedTuple):
@@ -58,29 +62,38 @@ class Step(NamedTuple):
 class Iterate:
     """Values and derivatives at one point. A gap is the difference between a node's next ξ and the next node's.
 
+    It is evaluated anew, unless a compiled point is given in which it has been.
+
     Attributes:
         point: w, and below it the nodes' data, (entry, node).
         shift: The task's `node_shift`.
         values: What `Stages.evaluate` gives.
         cost: With soft penalties. NaN if anything could not be evaluated.
-        largest: The largest gap of each entry of ξ, and then the largest violation of each hard row.
-        total: Their sums over the nodes, in the same order.
-        scale: What each of those is measured against.
+        summary: `largest`, `total` and `scale` in one array.
         size: Each variable's scale, (m,).
         input_size: What a step of each input is measured against, (nu,).
     """
 
-    def __init__(self, task: Task, point: Array, shift: Array, substeps: int) -> None:
-        stages = task.stages
-        count = task.count
+    def __init__(
+        self, task: Task, point: Array, shift: Array, substeps: int, evaluated: Point | None = None
+    ) -> None:
         self.task = task
         self.point = point
         self.shift = shift
         self.substeps = substeps
+        if evaluated is not None:
+            self.values = evaluated.values
+            self.summary = evaluated.summary
+            self.size = evaluated.size
+            self.input_size = evaluated.input_size
+            self.cost = evaluated.cost
+            return
+        stages = task.stages
+        count = task.count
         self.values = stages.evaluate(point, count, substeps)
         self.size = np.empty(stages.m)
         self.input_size = np.empty(stages.nu)
-        summary = np.empty((3, stages.rows.stop))
+        self.summary = np.empty((3, stages.rows.stop))
         self.cost = measure(
             self.values,
             point,
@@ -92,13 +105,10 @@ class Iterate:
             stages.input_reach,
             count,
             task.policy.has_recourse,
-            summary,
+            self.summary,
             self.size,
             self.input_size,
         )
-        self.largest = summary[0]
-        self.total = summary[1]
-        self.scale = summary[2]
         if task.mixtures is not None and self.is_finite:
             excess = self.mixed_excess()
             soft = ~stages.hard
@@ -109,7 +119,7 @@ class Iterate:
     @classmethod
     def at(cls, task: Task, w: Array, substeps: int) -> "Iterate":
         """The iterate of `w`, (m, H + 1, count)."""
-        point = np.concatenate([w, task.node_data])
+        point = np.ascontiguousarray(np.concatenate([w, task.node_data]))
         return cls(task, point.reshape(len(point), -1), task.node_shift(), substeps)
 
     def moved(self, change: Array) -> "Iterate":
@@ -117,6 +127,21 @@ class Iterate:
         point = self.point.copy()
         point[: len(change)] += change
         return Iterate(self.task, point, self.shift, self.substeps)
+
+    @property
+    def largest(self) -> Array:
+        """The largest gap of each entry of ξ, and then the largest violation of each hard row."""
+        return self.summary[LARGEST]
+
+    @property
+    def total(self) -> Array:
+        """Their sums over the nodes, in the same order."""
+        return self.summary[TOTAL]
+
+    @property
+    def scale(self) -> Array:
+        """What each of those is measured against."""
+        return self.summary[SCALE]
 
     @property
     def w(self) -> Array:
@@ -147,78 +172,9 @@ class Iterate:
 
     def is_feasible(self, gaps: float, round_off: float = 0.0) -> bool:
         """Whether the relative gaps are below `gaps`, and rows within their tolerance plus relative `round_off`."""
-        stages = self.task.stages
-        allowed = self.scale * round_off
-        allowed[: stages.n] = gaps * self.scale[: stages.n]
-        allowed[stages.n :] += stages.tolerances
-        return self.is_finite and bool((self.largest <= allowed).all())
-
-    def cost_gradient(self, values: Array, mixture: Array | None) -> Array:
-        """A new array of the cost's gradient at each node."""
-        gradient = values[self.task.stages.gradient]
-        if mixture is None:
-            return gradient.copy()
-        return gradient * np.tile(mixture, self.task.stages.horizon + 1)
-
-    def row_gradient(self, step: Step, values: Array) -> Array:
-        """The gradient of cost + multipliers × rows at each node."""
-        multipliers = np.zeros(self.shift.shape)
-        multipliers.ravel()[step.keys] = step.multipliers
-        gradient = self.cost_gradient(values, step.mixture)
-        accumulate(values, self.task.stages.patterns.rows_t, 0, multipliers, 0, gradient, 0, values.shape[1])
-        return gradient
-
-    def lagrangian(self, step: Step, costate: Array) -> float:
-        """cost + costate × gaps + multipliers × rows"""
-        stages = self.task.stages
-        cost = self.scenario_costs.sum() if step.mixture is None else self.scenario_costs @ step.mixture
-        gaps = np.vdot(costate[: stages.n, self.task.count :], self.gaps())
-        rows = self.values[stages.rows].ravel()[step.keys] @ step.multipliers
-        return float(cost + gaps + rows)
-
-    def exact_hessian(self, step: Step, costate: Array, difference: float = _DIFFERENCE) -> Hessian:
-        """The Lagrangian's Hessian by differences of exact gradients, which needs no second-order tape.
-
-        Its entries are a square matrix in `Stages.involved`, row after row.
-        """
-        stages = self.task.stages
-        count = self.task.count
-        involved = stages.involved
-        m = len(involved)
-        moving_nodes = self.values.shape[1] - count
-
-        def gradient(values: Array) -> Array:
-            result = self.row_gradient(step, values)
-            accumulate(values, stages.patterns.dynamics_t, 0, costate, count, result, 0, moving_nodes)
-            return result if m == stages.m else result[involved]
-
-        base = gradient(self.values)
-        point = self.point.copy()
-        columns = np.empty((m, *base.shape))
-        with np.errstate(all="ignore"):
-            for column, j in enumerate(involved.tolist()):
-                distance = difference * (self.size[j] or 1.0)
-                point[j] += distance
-                columns[column] = (gradient(stages.evaluate(point, count, self.substeps)) - base) / distance
-                point[j] = self.point[j]
-            entries = (0.5 * (columns + columns.transpose(1, 0, 2))).reshape(m * m, -1)
-        entries[~np.isfinite(entries)] = 0.0
-        used = np.flatnonzero(entries.any(axis=1))
-        return Hessian(entries, np.column_stack([used, involved[used // m], involved[used % m]]))
-
-    def straddles_kink(self, step: Step, costate: Array) -> bool:
-        """Whether `exact_hessian` takes a jump of the gradient for curvature, which would make any step tiny."""
-        stages = self.task.stages
-        size = self.size[stages.involved]
-        units = np.outer(size, size)[:, :, None]
-        wide = self.exact_hessian(step, costate).entries.reshape(len(size), len(size), -1) * units
-        narrow = self.exact_hessian(step, costate, _DIFFERENCE / 2).entries.reshape(wide.shape) * units
-        change = np.abs(wide - narrow)
-        first = slice(self.task.count)  # The states of these nodes are given.
-        change[: -stages.nu, :, first] = 0.0
-        change[:, : -stages.nu, first] = 0.0
-        slope = np.abs(self.row_gradient(step, self.values) * self.size[:, None]).max()
-        return bool((change > _KINK_CHANGE * np.abs(wide) + slope).any())
+        return is_feasible(
+            self.cost, self.summary, self.task.stages.tolerances, float(gaps), float(round_off)
+        )
 
     def solution(
         self,
@@ -228,39 +184,43 @@ class Iterate:
         message: str = "",
         *,
         curved: bool = False,
+        conclusive: bool = False,
+        error: float = math.inf,
     ) -> Solution:
         """This iterate as an outcome. The multipliers of `step` tell which scenarios and rows matter."""
-        if status not in USABLE:
-            culprit = self._culprit(step)
-            return Solution(
-                status, solver, self.w, self.substeps, culprit=culprit, message=message, curved=curved
-            )
-        margins = self.task.worst_margins(self.values[self.task.stages.rows])
+        task = self.task
+        stages = task.stages
+        cost = math.nan
+        margins = None
+        culprit = None
         sums = NO_MULTIPLIERS
         multipliers = NO_MULTIPLIERS
-        if step is not None:
-            sums = self._multiplier_sums(step)
-            multipliers = step_multipliers(self.task.stages, step.keys // self.task.count, step.multipliers)
+        if status in USABLE:
+            cost = self.cost
+            margins = task.worst_margins(self.values[stages.rows])
+            if step is not None and len(step.keys):
+                sums = np.zeros(task.count)
+                scale = self.summary[SCALE, stages.n : stages.n + stages.own_rows]
+                fill_multiplier_sums(step.keys, step.multipliers, scale, self.shift.shape[1], sums)
+                multipliers = step_multipliers(stages, step.keys, task.count, step.multipliers)
+        else:
+            culprit = self._culprit(step)
+        w = self.w.copy()
         return Solution(
             status,
             solver,
-            self.w,
+            w,
             self.substeps,
-            self.cost,
+            cost,
             margins,
             sums,
-            message=message,
-            curved=curved,
-            multipliers=multipliers,
+            culprit,
+            message,
+            conclusive,
+            error,
+            curved,
+            multipliers,
         )
-
-    def _multiplier_sums(self, step: Step) -> Array:
-        if not len(step.keys):
-            return NO_MULTIPLIERS
-        stages = self.task.stages
-        rows = step.keys // self.shift.shape[1]
-        scaled = step.multipliers * self.scale[stages.n + rows] * (rows < stages.own_rows)
-        return np.bincount(step.keys % self.task.count, scaled).astype(float, copy=False)
 
     def _culprit(self, step: Step | None) -> Culprit | None:
         """The most violated hard row, or after an elastic step one of those that it found in conflict."""
@@ -275,7 +235,7 @@ class Iterate:
         violation = (excess / scale[:, None]).ravel()
         key = int(violation.argmax())
         if step is not None and step.remaining and (violation[step.keys] > 0).any():
-            keys = step.keys[violation[step.keys] > 0]
+            keys = np.sort(step.keys[violation[step.keys] > 0])
             rows = keys // nodes
             typical = np.median(excess.reshape(-1, count)[keys // count], axis=1)
             apart = (excess.ravel()[keys] - typical) / scale[rows]

@@ -23,15 +23,24 @@ def refined(
     task: Task, w: Array, substeps: int, solve: Callable[[Iterate], Solution], *, cold: bool
 ) -> Solution:
     """What `solve` gives from the guess `w`, with at least `substeps`. A `cold` guess is no earlier solution."""
+    return refined_from_guess(task, w, substeps, lambda *guess: solve(Iterate.at(task, *guess)), cold=cold)
+
+
+def refined_from_guess(
+    task: Task, w: Array, substeps: int, solve: Callable[[Array, int], Solution], *, cold: bool
+) -> Solution:
+    """As `refined`, for a `solve(w, substeps)` that evaluates its guess itself."""
     model = task.stages.problem.model
     if not model.refines:
-        return solve(Iterate.at(task, w, substeps))
+        return solve(w, substeps)
     if cold:
         # A guess only has to be integrated stably. The result decides how many substeps accuracy takes.
         substeps = enough_substeps(task, w, substeps, ROUGH * model.accuracy) or substeps
     failures = 0
     while True:
-        solution = solve(Iterate.at(task, w, substeps))
+        solution = solve(w, substeps)
+        if solution.error <= model.accuracy:
+            return solution
         if not solution.usable:
             failures += solution.status is Status.FAILED
             if solution.status is Status.OUT_OF_BUDGET or failures > _MAX_FAILURES:

@@ -10,10 +10,13 @@ from drmpc.control.plan import Status
 from drmpc.control.solvers.stages import Stages
 
 USABLE = (Status.SOLVED, Status.FEASIBLE)
+_ALONE = np.ones(1)
+NO_KEYS = np.empty(0, dtype=np.int64)
 NO_MULTIPLIERS = np.empty(0)
 # Blame is a violation relative to the largest, which is at most 1, plus these two.
 _BLAME_FOR_OUTLYING = 0.05  # It only breaks ties.
 _BLAME_FOR_OWN_ROW = 2  # It outweighs any violation of an input bound.
+_SAME_BLAME = 1e-6
 _LEAST_SPREAD = 1e-3  # Relative to the violation. Scenarios that lie closer than this are not told apart.
 
 
@@ -42,7 +45,7 @@ class Solution(NamedTuple):
         culprit: The constraint to name if it failed.
         message: Why it failed or stopped early.
         conclusive: Whether another start or solver would say the same.
-        error: The relative error of the discretisation, if it was measured.
+        error: The relative error of the discretisation, or a bound on it, if it was measured.
         curved: Whether the cost's own Hessian converged slowly, so that the Lagrangian's was used.
         multipliers: Each row's at each step, summed over the scenarios, (row, H + 1). Only `gain="riccati"`
             reads them. They may be left empty, which says that no row is active.
@@ -68,11 +71,11 @@ class Solution(NamedTuple):
         return self.status in USABLE
 
 
-def step_multipliers(stages: Stages, groups: Indices, multipliers: Array) -> Array:
-    """`Solution.multipliers`, from those of the active rows. `groups` are their flat indices into (row, H + 1)."""
-    if not stages.bound_rows or not len(groups):  # Shared inputs have no gain to read them.
+def step_multipliers(stages: Stages, keys: Indices, members: int, multipliers: Array) -> Array:
+    """`Solution.multipliers`, from those of the active rows. `keys` are flat indices into (row, H + 1, members)."""
+    if not stages.bound_rows or not len(keys):  # Shared inputs have no gain to read them.
         return NO_MULTIPLIERS
-    sums = np.bincount(groups, multipliers, stages.shift.size).astype(float, copy=False)
+    sums = np.bincount(keys // members, multipliers, stages.shift.size).astype(float, copy=False)
     return sums.reshape(stages.shift.shape)
 
 
@@ -80,13 +83,18 @@ def most_to_blame(violation: Array, apart: Array, own: Mask) -> int:
     """Which of the rows in conflict to name.
 
     The problem's `own` rows come before input bounds, then the most violated, and among equals the one whose
-    scenario lies furthest `apart` from the others.
+    scenario lies furthest `apart` from the others, and then the first.
     """
     outlying = np.maximum(apart, 0.0) / (np.abs(apart).max() + _LEAST_SPREAD * violation.max())
     blame = violation / violation.max() + _BLAME_FOR_OUTLYING * outlying + _BLAME_FOR_OWN_ROW * own
-    return int(blame.argmax())
+    return int((blame >= blame.max() - _SAME_BLAME).argmax())
 
 
 def scenario_mean(w: Array, weights: Array) -> Array:
     """The mean of a `Solution.w`, (m, H + 1)."""
     return w @ weights if w.shape[2] > 1 else w[:, :, 0]
+
+
+def mean_weights(w: Array, weights: Array) -> Array:
+    """The weights of the scenarios that a `Solution.w` has."""
+    return weights if w.shape[2] > 1 else _ALONE

@@ -10,17 +10,21 @@ With w = (ξ, u) at each step k and scenario s, as `stages` lays it out:
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from drmpc._shared.types import Array
+from drmpc._shared.per_thread import PerThread
+from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.blocking import Blocking
+from drmpc.control.solvers.compiled.measure import fill_margins
+from drmpc.control.solvers.compiled.trajectories import Scenarios, conform, fill_means, simulate
 from drmpc.control.solvers.mixtures import Mixtures
 from drmpc.control.solvers.policies import PolicyKind
-from drmpc.control.solvers.solution import scenario_mean
+from drmpc.control.solvers.solution import mean_weights
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import Draws, Policy
+from drmpc.modeling.expressions.native.runner import Runner
 from drmpc.modeling.integer import rounded
 from drmpc.modeling.integrators import misfit
 from drmpc.modeling.rollout import fill_parameters
@@ -79,6 +83,13 @@ class Task:
         data[-1] = self.weights if self.mixtures is None else 1.0
         return data
 
+    def compiled(self) -> Scenarios:
+        """The scenarios as compiled code takes them. They are this thread's, and valid until another task's call."""
+        own = self.stages.problem.compiled("scenarios", PerThread[_Loaded])
+        key = (len(self.weights), self.policy.has_recourse)
+        loaded = own.kept.get(key) or own.keep(key, _Loaded(self))
+        return loaded.scenarios if loaded.task is self else loaded.load(self)
+
     def step_shift(self) -> Array:
         """What is added to the rows, (row, H + 1): the back-off, or -inf where a row does not hold."""
         shift = self.stages.shift.copy()
@@ -95,20 +106,21 @@ class Task:
 
     def worst_margins(self, rows: Array) -> Array:
         """The problem's (row, H) worst margins, from the rows' values at every node."""
-        rows = rows.reshape(len(rows), len(self.known), self.count)
-        if self.discarded:
-            rows = np.delete(rows, self.discarded, axis=2)
-        return rows.max(axis=2).take(self.stages.entries)
+        margins = np.empty(self.backoff.shape)
+        fill_margins(rows, self.stages.offsets, _kept(self.count, self.discarded), margins)
+        return margins
 
     def mean_policy(self, w: Array) -> tuple[Array, Policy]:
         """The mean states of a `Solution.w`, (H + 1, nx), and its policy, whose inputs lie within their bounds."""
         stages = self.stages
-        mean = scenario_mean(w, self.weights)
-        states = mean[: stages.nx].T.copy()
-        # Within a block the solver's inputs agree only to round-off.
-        inputs = Blocking.of(stages.problem).held(mean[stages.n :].T)
-        np.maximum(inputs, stages.problem.input_lower, out=inputs)
-        np.minimum(inputs, stages.problem.input_upper, out=inputs)
+        states = np.empty((stages.horizon + 1, stages.nx))
+        inputs = np.empty((stages.horizon, stages.nu))
+        # Within a block the solver's inputs agree only to round-off, so the first counts.
+        first_of_step = Blocking.of(stages.problem).first_of_step
+        bounds = (stages.problem.input_lower, stages.problem.input_upper)
+        fill_means(
+            w.reshape(len(w), -1), mean_weights(w, self.weights), first_of_step, *bounds, states, inputs
+        )
         if stages.problem.model.integer:  # A mean of equal numbers has round-off.
             inputs = rounded(inputs, stages.problem.model.integer_mask)
         return states, Policy(inputs) if self.gain is None else Policy(inputs, self.gain.copy(), states)
@@ -127,28 +139,9 @@ class Task:
         return w[: model.nx], model.dead_time.acting(w[model.nx : stages.nx], w[stages.n : stages.m])
 
     def conform(self, w: Array) -> Array:
-        """Make a guess (m, H + 1, count) start at the state and follow the policy and the blocks, in place."""
-        stages = self.stages
-        problem = stages.problem
-        x = w[: stages.nx]
-        u = w[stages.n :]
-        x[:, 0] = self.first_states()
-        blocking = Blocking.of(problem)
-        if blocking.holds:
-            u[:, :-1] = blocking.averaged(u[:, :-1])
-        if self.policy.has_recourse:
-            u[:, : problem.blocks[0]] = u[:, :1, :1]
-        if self.gain is None:
-            np.minimum(u, problem.input_upper[:, None, None], out=u)
-            np.maximum(u, problem.input_lower[:, None, None], out=u)
-        else:
-            deviation = x - (x @ self.weights)[:, :, None]
-            feedback = step_gains(self.gain, stages.horizon) @ deviation[:, :-1].transpose(1, 0, 2)
-            u[:, :-1] = (u[:, :-1] @ self.weights)[:, :, None] + feedback.transpose(1, 0, 2)
-        u[:, -1] = u[:, -2]
-        if problem.uses_previous:
-            w[stages.nx : stages.n, 0] = self.last_input[:, None]
-            w[stages.nx : stages.n, 1:] = u[:, :-1]
+        """Make a guess (m, H + 1, count) start at the state and follow the policy and the blocks. It uses `w` up."""
+        w = np.ascontiguousarray(w)
+        conform(self.compiled(), self.x, self.last_input, w.reshape(len(w), -1))
         return w
 
     def constant_guess(self, u: Array) -> Array:
@@ -181,26 +174,10 @@ class Task:
 
     def simulated(self, w: Array, substeps: int) -> Array:
         """The trajectories that the policy in `w` really gives."""
-        stages = self.stages
-        model = stages.problem.model
-        parameters = self.node_data[: model.np]
-        true = w.copy()
-        x = true[: stages.nx]
-        u = true[stages.n :]
-        gains = None if self.gain is None else step_gains(self.gain, stages.horizon)
-        is_held = Blocking.of(stages.problem).is_held
-        with np.errstate(all="ignore"):
-            for step in range(stages.horizon):
-                if gains is not None:
-                    moved = x[:, step] - w[: stages.nx, step]
-                    if is_held[step]:
-                        moved -= (moved @ self.weights)[:, None]
-                    u[:, step] += gains[step] @ moved
-                arguments = self.model_arguments(true[:, step])
-                x[: model.nx, step + 1] = model.step_tape(*arguments, parameters[:, step], substeps=substeps)
-                x[model.nx :, step + 1] = model.dead_time.following(x[model.nx :, step], u[:, step])
-        if stages.problem.uses_previous:
-            true[stages.nx : stages.n, 1:] = u[:, :-1]
+        true = np.empty(w.shape)
+        simulate(
+            self.compiled(), np.ascontiguousarray(w).reshape(len(w), -1), substeps, true.reshape(len(w), -1)
+        )
         return true
 
     def discretisation_error(self, w: Array, substeps: int) -> float:
@@ -212,3 +189,60 @@ class Task:
         fine = model.step_tape.evaluate(nodes, 2 * substeps)
         noise = 0.0 if model.integrator is None else model.integrator.step_noise(nodes)
         return float(misfit(nodes[: model.nx], coarse, fine, along=1, noise=noise).max())
+
+
+class _Loaded:
+    """`Scenarios`, into which only that is copied which differs from the task before."""
+
+    def __init__(self, task: Task) -> None:
+        stages = task.stages
+        problem = stages.problem
+        model = problem.model
+        blocking = Blocking.of(problem)
+        entries = np.arange(stages.m)
+        inputs = entries[stages.n :]
+        in_transit = entries[model.nx : stages.nx]
+        self.scenarios = Scenarios(
+            count=task.count,
+            horizon=stages.horizon,
+            nx=stages.nx,
+            n=stages.n,
+            weights=np.zeros(task.count),
+            errors=np.zeros((model.nx, task.count)),
+            lower=problem.input_lower,
+            upper=problem.input_upper,
+            block_of_step=blocking.of_step,
+            block_starts=np.append(blocking.starts, stages.horizon),
+            has_recourse=task.policy.has_recourse,
+            arguments=np.concatenate([entries[: model.nx], model.dead_time.acting(in_transit, inputs)]),
+            passed_on=np.concatenate([model.dead_time.following(in_transit, inputs), inputs]),
+            step=Runner(model.step_tape),
+            spans=np.zeros((3, model.nx)),
+        )
+        self.task: Task | None = None
+        self._data: tuple[object, ...] = ()
+        self._gain: object = ()
+
+    def load(self, task: Task) -> Scenarios:
+        scenarios = self.scenarios
+        stages = task.stages
+        # The task that is kept keeps its draws alive, so no others have their id.
+        data = (id(task.draws), task.known.tobytes(), task.weights.tobytes(), task.mixtures is None)
+        if data != self._data:
+            scenarios.data = task.node_data.reshape(len(task.node_data), -1)
+            scenarios.weights[:] = task.weights
+            scenarios.errors[:] = task.draws.initial_state
+        gain = None if task.gain is None else task.gain.tobytes()
+        if gain != self._gain:
+            scenarios.gains = step_gains(
+                np.empty((stages.nu, 0)) if task.gain is None else task.gain, stages.horizon
+            )
+        self.task = task
+        self._data = data
+        self._gain = gain
+        return scenarios
+
+
+@lru_cache(maxsize=16)
+def _kept(count: int, discarded: tuple[int, ...]) -> Indices:
+    return np.delete(np.arange(count), discarded)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import drmpc as dr
-from drmpc.control.solvers.dense_qp import DenseQP
+from drmpc.control.solvers.compiled.active_set import ActiveSet
 from models import van_der_pol
 from tests.control.reference import assert_optimal
 
@@ -121,10 +121,10 @@ def test_a_held_input_may_lie_right_on_its_rate_bound(solver, policy):
 @pytest.mark.parametrize("problem", [CART, CART.replace(constraints={"wall": lambda v: v.x[0] ** 3 <= 1})])
 def test_the_qp_has_one_decision_for_each_block_and_input(problem, monkeypatch):
     sizes = set()
-    solve = DenseQP.solve
-    monkeypatch.setattr(DenseQP, "solve", lambda qp: sizes.add(len(qp.gradient)) or solve(qp))
-    assert dr.ScenarioMPC(problem, DRIFT, scenarios=3, policy="feedback").plan([-0.5, 0.3]).solved
-    assert min(sizes) == 3 * 2
+    build = ActiveSet.__init__
+    monkeypatch.setattr(ActiveSet, "__init__", lambda qp, size: sizes.add(size) or build(qp, size))
+    assert dr.ScenarioMPC(problem.replace(), DRIFT, scenarios=3, policy="feedback").plan([-0.5, 0.3]).solved
+    assert sizes == {3 * 2}
 
 
 @POLICIES

@@ -11,11 +11,12 @@ from drmpc._shared.cache import Cache
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
+from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.default import AutoSolver
 from drmpc.control.solvers.gains import finite, first_scenario, input_gains
 from drmpc.control.solvers.integer.containment import contained_bonmin
 from drmpc.control.solvers.integer.sequences import checked, mean_moves, moves_near, replayed
-from drmpc.control.solvers.iterate import ROUND_OFF, Iterate
+from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.locks import IPOPT_LOCK
 from drmpc.control.solvers.nonlinear.ipopt_program import (
     IpoptProgram,

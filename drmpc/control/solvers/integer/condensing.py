@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Array, Indices, Mask
+from drmpc.control.solvers.compiled.tolerances import USABLE_TOLERANCE
+from drmpc.control.solvers.growth import amplification
 from drmpc.control.solvers.integer.linear_node import Expansion, LinearNode
 from drmpc.control.solvers.integer.mixed_program import MixedProgram
 from drmpc.control.solvers.integer.sequences import trajectories
 from drmpc.control.solvers.integer.units import Units, units_of
-from drmpc.control.solvers.screened_qp import USABLE_TOLERANCE, amplification
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.step_gains import step_gains
 

@@ -15,8 +15,9 @@ from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
 from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.budget import Budget
+from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.integer.sequences import checked, replayed
-from drmpc.control.solvers.iterate import ROUND_OFF, Iterate
+from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 

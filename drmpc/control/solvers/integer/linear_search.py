@@ -6,13 +6,14 @@ import numpy as np
 
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
+from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.integer.condensing import Condensed, condensed
 from drmpc.control.solvers.integer.highs import solve_linear
 from drmpc.control.solvers.integer.linear_node import linear_node
 from drmpc.control.solvers.integer.miqp import solve_quadratic
 from drmpc.control.solvers.integer.mixed_program import Found, MixedProgram
 from drmpc.control.solvers.integer.sequences import checked, moves_near, replayed
-from drmpc.control.solvers.iterate import ROUND_OFF, Iterate
+from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.stages import Stages
 

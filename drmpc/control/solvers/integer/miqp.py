@@ -8,7 +8,6 @@ DAQP takes binary variables only, and needs a definite Hessian. So
 - continuous variables that lack curvature get so little that the optimum moves by about `_BIAS` of the cost's unit.
 """
 
-from contextlib import suppress
 from importlib import metadata
 
 import daqp
@@ -18,7 +17,7 @@ import scipy
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
-from drmpc.control.solvers.dense_qp import DenseQP, QPFailure
+from drmpc.control.solvers.compiled.active_set import PRIMAL_TOLERANCE
 from drmpc.control.solvers.integer.mixed_program import Found, MixedProgram
 
 _NAME = "daqp"
@@ -59,19 +58,18 @@ def _polished(program: MixedProgram, z: Array) -> Array:
         return z
     gradient = (program.gradient + program.hessian @ z)[free]
     moved = program.matrix[:, free].any(axis=1)
-    step = DenseQP(
+    step, _, flag, _ = daqp.solve(
         program.hessian[np.ix_(free, free)] + np.diag(_PROXIMAL * np.maximum(np.abs(gradient), 1.0)),
         gradient,
         np.ascontiguousarray(program.matrix[np.ix_(moved, free)]),
-        (program.bound - program.matrix @ z)[moved],
-        (program.lower - z)[free],
-        (program.upper - z)[free],
+        np.concatenate([(program.upper - z)[free], (program.bound - program.matrix @ z)[moved]]),
+        np.concatenate([(program.lower - z)[free], np.full(moved.sum(), -np.inf)]),
+        primal_tol=PRIMAL_TOLERANCE,
+        eps_prox=0,
     )
     polished = z.copy()
-    with suppress(QPFailure):  # The plan is checked in any case.
-        solution = step.solve()
-        if solution is not None:
-            polished[free] += solution[0]
+    if flag > 0:  # The plan is checked in any case.
+        polished[free] = np.clip(z[free] + step, program.lower[free], program.upper[free])
     return polished
 
 

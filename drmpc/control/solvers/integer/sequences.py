@@ -5,7 +5,8 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.blocking import Blocking
-from drmpc.control.solvers.iterate import ROUND_OFF, Iterate
+from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
+from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.solution import Solution, scenario_mean
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.integer import rounded

@@ -14,7 +14,7 @@ import scipy
 
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.blocking import Blocking
-from drmpc.control.solvers.screened_qp import amplification
+from drmpc.control.solvers.growth import amplification
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 from drmpc.modeling import Draws

@@ -3,32 +3,35 @@
 import math
 
 import numpy as np
-import scipy
 
+from drmpc._shared.per_thread import PerThread
+from drmpc._shared.structs import bound
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import RAN_OUT, Budget
-from drmpc.control.solvers.dense_qp import QPFailure
-from drmpc.control.solvers.iterate import ROUND_OFF
-from drmpc.control.solvers.linear._scales import fill_scales
-from drmpc.control.solvers.linear.affine_map import AffineMap
-from drmpc.control.solvers.protocol import Start, Structure
-from drmpc.control.solvers.screened_qp import (
-    DIAGONAL_ROUND_OFF,
+from drmpc.control.solvers.compiled import affine
+from drmpc.control.solvers.compiled.affine import AffineQP
+from drmpc.control.solvers.compiled.outcomes import CAUSES, NO_ROOM, PROPOSED, TOO_UNSTABLE, QPFailure
+from drmpc.control.solvers.compiled.screened import ScreenedQP
+from drmpc.control.solvers.compiled.tolerances import (
     FLAT,
-    LEAST_DAMPING,
     MAX_GROWTH,
-    NO_KEYS,
-    NO_ROOM,
-    PROXIMAL,
+    ROUND_OFF,
     TINY,
     UNBOUNDED,
-    QPSolution,
-    ScreenedQP,
 )
-from drmpc.control.solvers.solution import NO_MULTIPLIERS, Culprit, Solution, most_to_blame, step_multipliers
+from drmpc.control.solvers.linear._scales import fill_scales
+from drmpc.control.solvers.linear.affine_map import AffineMap, Slopes
+from drmpc.control.solvers.protocol import Start, Structure
+from drmpc.control.solvers.solution import (
+    NO_MULTIPLIERS,
+    Culprit,
+    Solution,
+    most_to_blame,
+    step_multipliers,
+)
+from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
-from drmpc.control.solvers.waking import woken_units
 
 _NAME = "qp"
 _MAX_ITERATIONS = 100
@@ -37,8 +40,6 @@ _STEP_TOLERANCE = 1e-7  # Relative to the inputs' size.
 # The least violation has been found once a step moves the inputs by less than this share, or after so many steps.
 _SETTLED = 0.5
 _MAX_ELASTIC_STEPS = 5
-# A nearly linear cost has its free minimiser so far away that round-off closes a narrow band. This brings it near.
-_STIFFENING = 1e5
 
 
 class LinearSolver:
@@ -54,7 +55,7 @@ class LinearSolver:
 
     def __init__(self, structure: Structure) -> None:
         self.map = AffineMap(structure.stages)
-        self.keys = np.arange(self.map.rows.stop)
+        self._qps = PerThread[AffineQP]()
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         try:
@@ -62,23 +63,48 @@ class LinearSolver:
         except QPFailure as failure:
             return Solution(Status.FAILED, _NAME, task.constant_guess(task.last_input), message=str(failure))
 
+    def compiled_qp(self, stages: Stages, slopes: Slopes) -> AffineQP:
+        """This thread's, with no active rows yet. It keeps the Hessian's factor while the `slopes` stay."""
+        program = self._qps.kept.get(None) or self._qps.keep(None, _new_qp(stages, self.map.decisions))
+        if program._hessian_of is not slopes:
+            program.slopes = slopes.by_decision[self.map.rows]
+            program.hessian = slopes.by_decision[self.map.decision_gradient]
+            program.is_definite = slopes.definite
+            program.has_factor = False
+            program._hessian_of = slopes
+        qp = program.qp
+        if qp.penalties is not stages.kinds.penalties:
+            qp.penalties = stages.kinds.penalties
+        qp.actives = 0
+        return program
+
+
+def _new_qp(stages: Stages, decisions: int) -> AffineQP:
+    qp = ScreenedQP(decisions, *stages.shift.shape)
+    program = AffineQP(qp=qp, present=np.zeros(stages.shift.size), _hessian_of=None)
+    qp.members = 1
+    qp.penalties = stages.kinds.penalties
+    qp.tolerances = stages.tolerances
+    qp.softness = stages.softness
+    qp.worst = bound(affine.fill_worst, program)
+    qp.gather = bound(affine.gather, program)
+    return program
+
 
 class _CondensedQP:
-    """The QP around a point z of the affine map. It is also the `Rows` that the screened solver asks for."""
-
-    count = 1
-    change: Array  # Of `vector`, under the last d that `worst` was given.
-    present: Array  # The rows at z, with their shift.
+    """The QP around a point z of the affine map."""
 
     def __init__(self, solver: LinearSolver, task: Task, guess: Array | None) -> None:
         stages = task.stages
-        self.solver = solver
         self.stages = stages
         self.kinds = stages.kinds
         self.map = solver.map
         self.slopes = self.map.slopes(task.gain)
         if self.slopes.growth > MAX_GROWTH:
-            raise QPFailure("the plant is too unstable to be condensed over this horizon")
+            raise QPFailure(CAUSES[TOO_UNSTABLE])
+        self.program = solver.compiled_qp(stages, self.slopes)
+        self.qp = self.program.qp
+        self.present = self.program.present  # The rows at z, with their shift.
         self.offsets = self.map.offsets(task, self.slopes)
         self.shift = task.step_shift().ravel()
 
@@ -117,40 +143,32 @@ class _CondensedQP:
         moves = (np.abs(self.slopes.by_decision[self.map.rows]) @ self.box[2]).reshape(shape).max(axis=1)
         np.minimum(self.scale, moves, out=self.scale, where=is_at_rest & (moves > 0))
 
-    def worst(self, d: Array) -> tuple[Array, Indices]:
-        self.change = self.slopes.by_decision @ d
-        return self.present + self.change[self.map.rows], self.solver.keys
-
-    def gather(self, keys: Indices) -> tuple[Array, Array]:
-        return self.slopes.by_decision.take(keys, axis=0), self.present[keys]
-
     def solve(self, budget: Budget) -> Solution:
         """One QP is enough unless it has proximal terms, which vanish as the steps are repeated."""
-        keys = NO_KEYS
+        qp = self.qp
         penalty = math.inf
         for turn in range(1, _MAX_ITERATIONS + 1):
             before = self.size.tolist()
-            result = self._step(keys)
+            d = self._step()
             budget.used += 1
-            is_exact = self.slopes.definite and not result.softened
-            if is_exact and not result.slack and (turn > 1 or self._kept_scale(before)):
-                return self._solution(Status.SOLVED, result)
-            moved = (np.abs(result.d).reshape(-1, self.stages.nu) / (self.size + TINY)).max()
+            is_exact = self.slopes.definite and not qp.softened
+            if is_exact and not qp.remaining and (turn > 1 or self._kept_scale(before)):
+                return self._solution(Status.SOLVED)
+            moved = (np.abs(d).reshape(-1, self.stages.nu) / (self.size + TINY)).max()
             is_flat = False
-            if not self.stages.has_cost and not result.slack:
+            if not self.stages.has_cost and not qp.remaining:
                 penalty_before = penalty
                 penalty = self._penalty()
                 is_flat = penalty >= (1 - FLAT) * penalty_before
-            if result.slack:
+            if qp.remaining:
                 if moved < _SETTLED or turn >= _MAX_ELASTIC_STEPS or not budget.allows():
-                    return self._infeasible(result)
+                    return self._infeasible()
             elif moved < _STEP_TOLERANCE or is_flat:
-                return self._solution(Status.SOLVED, result)
+                return self._solution(Status.SOLVED)
             elif not budget.allows():
                 if is_exact:
-                    return self._solution(Status.SOLVED, result)
-                return self._solution(Status.FEASIBLE, result)._replace(message=RAN_OUT)
-            keys = result.keys
+                    return self._solution(Status.SOLVED)
+                return self._solution(Status.FEASIBLE)._replace(message=RAN_OUT)
             self._evaluate()  # A long step leaves round-off in what was updated.
         raise QPFailure(f"no convergence in {_MAX_ITERATIONS} iterations")
 
@@ -166,39 +184,24 @@ class _CondensedQP:
         )
         if not total < UNBOUNDED:
             raise QPFailure("the inputs or the rows are not finite")
-        self.present = rows + self.shift
+        np.add(rows, self.shift, out=self.present)
 
     def _kept_scale(self, before: list[float]) -> bool:
         """Whether the inputs' sizes before the step were fit to measure its result."""
         sizes = zip(before, self.size.tolist(), strict=True)
         return all(0 < old < _MAX_SHRINKING * new for old, new in sizes)
 
-    def _step(self, keys: Indices) -> QPSolution:
-        lower = self.box[0]
-        upper = self.box[1]
-        unit = self.box[2]
-        hessian = self.slopes.by_decision[self.map.decision_gradient]
+    def _step(self) -> Array:
+        """Move z by the QP's solution, which is returned."""
         gradient = self.vector[self.map.decision_gradient]
-        if not self.slopes.definite:
-            proximal = (PROXIMAL * np.abs(gradient * unit).max() or 1.0) / unit**2
-            hessian = hessian + np.diag(proximal + DIAGONAL_ROUND_OFF * hessian.diagonal())
-            if scipy.linalg.lapack.dpotrf(hessian, lower=True)[1]:
-                raise QPFailure("the cost is not convex")
-        program = ScreenedQP(self, lower, upper, unit, (self.present, self.solver.keys), keys)
-        result = program.solve(hessian, gradient)
-        if result is None and not self.slopes.definite:
-            result = program.solve(hessian + np.diag(_STIFFENING * proximal), gradient)
-        if result is not None and not self.slopes.definite:
-            woken = woken_units(self.stages, program, gradient, result, PROXIMAL)
-            if woken is not None:
-                unit[:] = woken
-                return self._step(keys)
-        if result is None:
-            result = program.least_violation(LEAST_DAMPING)
-        self.v += result.d
-        self.vector += self.change
+        outcome = affine.step(self.program, gradient, self.box, self.scale, self.stages.input_floor)
+        if outcome != PROPOSED:
+            raise QPFailure(CAUSES[outcome])
+        d = self.qp.d[: len(gradient)]
+        self.v += d
+        self.vector += self.slopes.by_decision @ d
         self._measure()
-        return result
+        return d
 
     def _nodes(self) -> Array:
         """The scenarios' mean w, (m, H + 1, 1)."""
@@ -206,8 +209,9 @@ class _CondensedQP:
         w[self.stages.n :, -1] = w[self.stages.n :, -2]
         return w
 
-    def _infeasible(self, result: QPSolution) -> Solution:
-        keys = result.keys[self.present[result.keys] > 0]
+    def _infeasible(self) -> Solution:
+        keys = self.qp.active_keys[: self.qp.actives]
+        keys = np.sort(keys[self.present[keys] > 0])
         if not len(keys) or not self._violates(self._excess()):
             raise QPFailure(NO_ROOM)
         rows = keys // self.kinds.steps
@@ -218,7 +222,7 @@ class _CondensedQP:
         culprit = Culprit(row, step, int(self.offsets.scenario[key]), float(self.present[key]))
         return Solution(Status.INFEASIBLE, _NAME, self._nodes(), culprit=culprit, conclusive=True)
 
-    def _solution(self, status: Status, result: QPSolution) -> Solution:
+    def _solution(self, status: Status) -> Solution:
         # A quadratic rises by the mean of its gradients at both ends, times the distance.
         gradients = self.offsets.vector[self.map.gradient] + self.vector[self.map.gradient]
         cost = self.offsets.cost + 0.5 * float(self.z @ gradients)
@@ -227,8 +231,13 @@ class _CondensedQP:
         if not math.isfinite(cost):
             raise QPFailure("the cost is not finite")
         margins = self.vector.take(self.stages.entries)
-        sums = self._multiplier_sums(result)
-        multipliers = step_multipliers(self.stages, result.keys, result.multipliers)
+        sums = NO_MULTIPLIERS
+        multipliers = NO_MULTIPLIERS
+        if self.qp.actives:
+            keys = self.qp.active_keys[: self.qp.actives]
+            own = self.qp.multipliers[: len(keys)]
+            sums = self._multiplier_sums(keys, own)
+            multipliers = step_multipliers(self.stages, keys, 1, own)
         return Solution(status, _NAME, self._nodes(), 1, cost, margins, sums, multipliers=multipliers)
 
     def _excess(self) -> Array:
@@ -247,9 +256,7 @@ class _CondensedQP:
             raise QPFailure("the QP's solution violates a row")
         return float(np.vdot(stages.penalties[~stages.hard], excess[~stages.hard]))
 
-    def _multiplier_sums(self, result: QPSolution) -> Array:
-        if not len(result.keys):
-            return NO_MULTIPLIERS
-        rows = result.keys // self.kinds.steps
-        scaled = result.multipliers * self.scale[rows] * (rows < self.stages.own_rows)
-        return np.bincount(self.offsets.scenario[result.keys], scaled).astype(float, copy=False)
+    def _multiplier_sums(self, keys: Indices, multipliers: Array) -> Array:
+        rows = keys // self.kinds.steps
+        scaled = multipliers * self.scale[rows] * (rows < self.stages.own_rows)
+        return np.bincount(self.offsets.scenario[keys], scaled).astype(float, copy=False)

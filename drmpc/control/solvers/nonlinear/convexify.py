@@ -1,48 +1,41 @@
 """A positive definite Hessian for a condensed QP that, where it can, gives the same step."""
 
-import math
-
 import numpy as np
 import scipy
 
 from drmpc._shared.types import Array
-from drmpc.control.solvers.dense_qp import QPFailure
-from drmpc.control.solvers.screened_qp import DIAGONAL_ROUND_OFF, PROXIMAL, TINY, QPSolution, ScreenedQP
+from drmpc.control.solvers.compiled.screened import ScreenedQP
+from drmpc.control.solvers.compiled.tolerances import TINY
 
-_FLAT_PROXIMAL = 1e-12  # Relative to the Hessian, where there is no gradient to measure against.
 _PENALTIES = np.array([2.0, 20.0, 200.0])  # The weights to try, as multiples of the most negative eigenvalue.
 _LEAST_EIGENVALUE = 1e-10  # Relative to the largest.
 
 
-def convexify(
-    hessian: Array, gradient: Array, program: ScreenedQP, last: QPSolution | None, damping: float
-) -> tuple[Array, Array]:
-    """The Hessian and gradient to solve `program` with. `last` solved the QP before. `hessian` is overwritten."""
-    unit = program.unit
-    diagonal = hessian.ravel()[:: len(hessian) + 1]
-    slope = float(np.abs(gradient * unit).max()) or program.steepest_penalty()
-    if not math.isfinite(slope + diagonal.sum()):
-        raise QPFailure("the derivatives are not finite")
-    floor = PROXIMAL * slope or _FLAT_PROXIMAL * np.abs(diagonal * unit**2).max() or 1.0
-    diagonal += (floor + damping * slope) / unit**2 + DIAGONAL_ROUND_OFF * np.abs(diagonal)
-    if _is_definite(hessian):
-        return hessian, gradient
+def convexify(qp: ScreenedQP, *, has_last: bool) -> bool:
+    """Change the cost of a QP whose Hessian is not definite, and return whether that could be done.
 
+    If it `has_last`, it still holds the active set of the QP before.
+    """
+    size = qp.dense.size
+    unit = qp.dense.unit[:size]
     units = unit * unit[:, None]
-    hessian = hessian * units
-    gradient = gradient * unit
-    if last is not None:
+    lower = np.tril(qp.hessian[:, :size]) * units
+    hessian = lower + np.tril(lower, -1).T
+    if not np.isfinite(hessian).all():
+        return False
+    if has_last:
         # Penalising the distance from the active rows adds curvature only where they block the step anyway.
-        normals, targets = _active_set(program, last)
+        normals, targets = _active_set(qp, unit)
         blocked = normals.T @ normals
         for weight in -np.linalg.eigvalsh(hessian)[0] * _PENALTIES:
             if _is_definite(hessian + weight * blocked):
-                hessian = hessian + 2 * weight * blocked
-                gradient = gradient - 2 * weight * targets @ normals
-                return hessian / units, gradient / unit
+                qp.hessian[:, :size] = (hessian + 2 * weight * blocked) / units
+                qp.gradient[:size] -= 2 * weight * targets @ normals / unit
+                return True
     spectrum, vectors = np.linalg.eigh(hessian)
-    spectrum = np.maximum(np.abs(spectrum), max(floor, _LEAST_EIGENVALUE * np.abs(spectrum).max()))
-    return (vectors * spectrum) @ vectors.T / units, gradient / unit
+    spectrum = np.maximum(np.abs(spectrum), max(qp.floor, _LEAST_EIGENVALUE * np.abs(spectrum).max()))
+    qp.hessian[:, :size] = (vectors * spectrum) @ vectors.T / units
+    return True
 
 
 def without_negative_curvature(blocks: Array) -> tuple[Array, float]:
@@ -51,14 +44,17 @@ def without_negative_curvature(blocks: Array) -> tuple[Array, float]:
     return (vectors * np.maximum(spectrum, 0.0)[:, None]) @ vectors.transpose(0, 2, 1), float(spectrum.min())
 
 
-def _active_set(program: ScreenedQP, last: QPSolution) -> tuple[Array, Array]:
+def _active_set(qp: ScreenedQP, unit: Array) -> tuple[Array, Array]:
     """The hard rows and the bounds that were active, as unit normals @ (d / unit) = targets."""
-    rows = program.rows
-    active = np.isin(program.keys, last.keys) & rows.kinds.group_hard[program.keys // rows.count]
-    pinned = np.flatnonzero(last.bound_multipliers)
-    ends = np.where(last.bound_multipliers > 0, program.upper, program.lower)
-    normals = np.concatenate([program.matrix[active], np.eye(len(program.unit))[pinned]])
-    targets = np.concatenate([program.bound[active], ends[pinned]])
+    dense = qp.dense
+    size = len(unit)
+    active = np.flatnonzero(
+        np.isinf(qp.penalties[qp.keys[: qp.actives] // qp.members])
+    )  # They were taken in first.
+    pinned = np.flatnonzero(np.abs(dense.side[:size]) == 1)
+    ends = np.where(dense.side[:size] > 0, dense.upper[:size], dense.lower[:size]) / unit
+    normals = np.concatenate([dense.matrix[active, :size] * unit, np.eye(size)[pinned]])
+    targets = np.concatenate([qp.bound[active], ends[pinned]])
     lengths = np.linalg.norm(normals, axis=1) + TINY
     return normals / lengths[:, None], targets / lengths
 

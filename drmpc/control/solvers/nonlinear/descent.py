@@ -12,10 +12,10 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
-from drmpc.control.solvers.dense_qp import QPFailure
-from drmpc.control.solvers.iterate import Hessian, Iterate, Step
+from drmpc.control.solvers.compiled.outcomes import QPFailure
+from drmpc.control.solvers.iterate import Iterate, Step
 from drmpc.control.solvers.nonlinear.kinks.lifted import Lifted
-from drmpc.control.solvers.nonlinear.sqp import smooth_subproblem
+from drmpc.control.solvers.nonlinear.sqp import SQP
 from drmpc.control.solvers.refinement import enough_substeps
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
@@ -79,7 +79,7 @@ class _Descent:
         self._task = task
         self._substeps = substeps
         self._lifted = Lifted(task) if task.stages.has_epigraph else None
-        self._smooth = smooth_subproblem(task)
+        self._smooth = SQP.of(task)
         trials = [self._simulated(w) for w in starts]
         self._scale = trials[-1].iterate.scale[task.stages.n :]
         self._first = min(trials, key=self._rank)
@@ -116,8 +116,7 @@ class _Descent:
     def _propose(self, iterate: Iterate, room: Array, damping: float) -> Step:
         if self._lifted is not None:
             return self._lifted.step(iterate, None, room, damping)
-        of_cost = Hessian(iterate.values, self._task.stages.patterns.hessian)
-        return self._smooth.step(iterate, of_cost, room, damping)
+        return self._smooth.step_from(iterate, room, damping)
 
     def _rank(self, trial: _Trial) -> tuple[float, float]:
         if not trial.iterate.is_finite:

@@ -7,7 +7,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.solvers._node_loops import accumulate
 from drmpc.control.solvers.blocking import Blocking
-from drmpc.control.solvers.dense_qp import QPFailure
+from drmpc.control.solvers.compiled.outcomes import QPFailure
 from drmpc.control.solvers.nonlinear._riccati import advance, aim, factorise, recover, substitute
 from drmpc.control.solvers.nonlinear.riccati_patterns import riccati_patterns
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP

@@ -7,8 +7,9 @@ import numpy as np
 from drmpc._shared.cache import Cache
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
+from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.infeasibility import confirmed
-from drmpc.control.solvers.iterate import ROUND_OFF, Iterate, Step
+from drmpc.control.solvers.iterate import Iterate, Step
 from drmpc.control.solvers.locks import IPOPT_LOCK
 from drmpc.control.solvers.nonlinear.ipopt_program import (
     IpoptProgram,

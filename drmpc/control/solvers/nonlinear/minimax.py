@@ -1,120 +1,130 @@
 """The SQP subproblem for a program on mixtures of scenarios.
 
 With q₀ the costliest mixture now, the cost is q₀ᵀJ + max(0, (q - q₀)ᵀJ over the others). The second term is
-one more soft row, of price 1, so the screened QP solves this program too.
+one more soft row, of price 1, so the screened QP solves this program too. Only that row's first group is used, and
+its members are the mixtures of costs. Those of the other groups are the scenarios and the tails.
 """
 
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.control.solvers.iterate import Hessian, Iterate, Step
+from drmpc.control.solvers.compiled import condensed
+from drmpc.control.solvers.compiled.nodes import EXACT_HESSIAN, Proposal
+from drmpc.control.solvers.compiled.outcomes import PROPOSED
+from drmpc.control.solvers.compiled.passes import backward
 from drmpc.control.solvers.mixtures import Mixtures
-from drmpc.control.solvers.nonlinear.condensed import Condensed
-from drmpc.control.solvers.stages import RowKinds
-from drmpc.control.solvers.task import Task
+from drmpc.control.solvers.nonlinear.condensed import CondensedSteps
+from drmpc.control.solvers.nonlinear.workspace import Workspace
 
 
-class Minimax(Condensed):
-    """Proposes steps from the condensed QP on `_MixedRows`, and hands them back in terms of nodes."""
+class Minimax(CondensedSteps):
+    """Proposes steps from the condensed QP on mixed rows, and hands them back in terms of nodes."""
 
-    # Of the step that is being found.
+    # Of the run
+    mixtures: Mixtures
+    blend: Array | None  # The mixtures of the last step, weighted by their multipliers.
+    # Of the step that is being found
+    costs: Array  # Each scenario's
     costliest: int
     differences: Array  # q - q₀, (mixture, scenario)
-
-    def __init__(self, task: Task, mixtures: Mixtures) -> None:
-        super().__init__(task)
-        self.mixtures = mixtures
-        self.mixed = _MixedRows(self)
-        self.blend: Array | None = None  # The mixtures of the last step, weighted by their multipliers.
-
-    def step(self, iterate: Iterate, hessian: Hessian, room: Array | None, damping: float) -> Step:
-        self.costliest = int((self.mixtures.costs @ iterate.scenario_costs).argmax())
-        costliest = self.mixtures.costs[self.costliest]
-        self.mixture = costliest
-        self.differences = self.mixtures.costs - costliest
-        if hessian.entries is iterate.values:  # The cost's own Hessian, which is not weighted yet.
-            hessian = self._weighted(hessian, costliest if self.blend is None else self.blend)
-        step = self._step(self.mixed, iterate, hessian, room, damping)
-
-        of_rows = step.keys // self.mixed.count < self.mixed.cost_group
-        others = self.differences[step.keys[~of_rows] % self.mixed.count]
-        self.blend = costliest + step.multipliers[~of_rows] @ others
-        index, nodes, weights = self.mixed.terms(step.keys[of_rows])
-        keys, places = np.unique(nodes, return_inverse=True)
-        multipliers = np.bincount(places, step.multipliers[of_rows][index] * weights).astype(float)
-        return step._replace(keys=keys, multipliers=multipliers, mixture=self.blend)
-
-    def _weighted(self, hessian: Hessian, mixture: Array) -> Hessian:
-        entries, pattern = hessian
-        weighted = entries[pattern[:, 0]] * np.tile(mixture, self.kinds.steps)
-        return Hessian(weighted, np.column_stack([np.arange(len(pattern)), pattern[:, 1:]]))
-
-
-class _MixedRows:
-    """The linearised rows of `owner`, with scenarios and tails as the members of each group.
-
-    The cost's row comes last. Only its first group is used, and its members are the mixtures of costs.
-    """
-
     excess_at_zero: Array  # Of each mixture's cost over the costliest one's.
 
-    def __init__(self, owner: Minimax) -> None:
-        stages = owner.stages
-        steps = owner.kinds.steps
-        self.owner = owner
-        self.mixtures = owner.mixtures
-        self.members = self.mixtures.applies.shape[1]
-        self.count = max(self.members, len(self.mixtures.costs))
-        self.cost_group = len(stages.names) * steps
-        self.holds = stages.shift > -np.inf
-        self.kinds = RowKinds(
-            steps=steps,
-            penalties=np.append(stages.penalties, np.ones(steps)),
-            tolerances=np.append(stages.tolerances, 0.0),
-            softness=np.append(stages.softness, 1.0),
-            group_hard=np.append(stages.hard, False).repeat(steps),
-            any_soft=owner.kinds.any_soft or len(self.mixtures.costs) > 1,
+    def __init__(self, workspace: Workspace, step: Proposal) -> None:
+        super().__init__(workspace, step, extra_rows=1)
+        stages = workspace.task.stages
+        self.cost_group = len(stages.names) * self.qp.steps
+        self.qp.tolerances = np.append(stages.tolerances, 0.0)
+        self.qp.softness = np.append(stages.softness, 1.0)
+        self.qp.worst = self._fill_worst
+        self.qp.gather = self._gather
+        self.propose = self._propose
+
+    def begin(self) -> None:
+        task = self.workspace.task
+        assert task.mixtures is not None
+        self.mixtures = task.mixtures
+        self.blend = None
+        self.compiled.has_last = False
+        self.qp.members = max(task.mixtures.applies.shape[1], len(task.mixtures.costs))
+        self.qp.penalties = np.append(task.stages.penalties, np.ones(self.qp.steps))
+
+    def _propose(self, kind: int) -> int:
+        qp = self.qp
+        step = self.step
+        self.costs = self.workspace.iterate(step.origin).scenario_costs
+        self.costliest = int((self.mixtures.costs @ self.costs).argmax())
+        costliest = self.mixtures.costs[self.costliest]
+        self.differences = self.mixtures.costs - costliest
+        step.mixture[:] = costliest
+        weights = costliest if self.blend is None else self.blend
+        self.condensing.weights[:] = (
+            1.0 if kind == EXACT_HESSIAN else weights
+        )  # That one is weighted already.
+        qp.scale[-1] = np.abs(self.costs).max() or 1.0
+        outcome = condensed.propose(self.compiled, kind)
+        if outcome != PROPOSED:
+            return outcome
+
+        active = qp.active_keys[: qp.actives]
+        multipliers = qp.multipliers[: qp.actives]
+        of_rows = active // qp.members < self.cost_group
+        self.blend = costliest + multipliers[~of_rows] @ self.differences[active[~of_rows] % qp.members]
+        step.mixture[:] = self.blend
+        by_node = np.zeros((self.cost_group, len(costliest)))
+        np.add.at(
+            by_node,
+            active[of_rows] // qp.members,
+            self._weights(active[of_rows]) * multipliers[of_rows, None],
         )
+        keys = np.flatnonzero(by_node)
+        step.actives = len(keys)
+        step.keys[: len(keys)] = keys
+        step.multipliers[: len(keys)] = by_node.ravel()[keys]
+        return PROPOSED
 
-    @property
-    def scale(self) -> Array:
-        return np.append(self.owner.scale, np.abs(self.owner.iterate.scenario_costs).max() or 1.0)
+    def _weights(self, keys: Indices) -> Array:
+        return self.mixtures.weights(keys % self.qp.members)
 
-    def worst(self, d: Array) -> tuple[Array, Indices]:
-        owner = self.owner
-        iterate = owner.iterate
-        owner.worst(d)
-        extended = self.mixtures.extend(owner.rows, self.holds).reshape(self.cost_group, self.members)
-        moves = (iterate.values[owner.stages.gradient] * owner.change).reshape(-1, owner.count).sum(axis=0)
-        excess = owner.differences @ (iterate.scenario_costs + moves)
-        excess[owner.costliest] = -np.inf
-        if not d.any():
+    def _fill_worst(self, is_zero: int) -> int:
+        qp = self.qp
+        stages = self.workspace.task.stages
+        condensed.fill_worst(self.compiled, is_zero)
+        rows = self.compiled.rows_at_zero if is_zero else self.compiled.rows
+        extended = self.mixtures.extend(rows, stages.shift > -np.inf)
+        extended = extended.reshape(self.cost_group, self.mixtures.applies.shape[1])
+        moves = self.step.origin.values[stages.gradient] * self.step.change
+        excess = self.differences @ (self.costs + moves.reshape(-1, len(self.costs)).sum(axis=0))
+        excess[self.costliest] = -np.inf
+        if is_zero:
             self.excess_at_zero = excess
-        unused = np.full(self.kinds.steps - 1, -np.inf)
-        values = np.concatenate([extended.max(axis=1), [excess.max()], unused])
-        members = np.concatenate([extended.argmax(axis=1), np.full(self.kinds.steps, excess.argmax())])
-        return values, np.arange(len(values)) * self.count + members
+        qp.worst_values[:] = np.concatenate(
+            [extended.max(axis=1), [excess.max()], np.full(qp.steps - 1, -np.inf)]
+        )
+        members = np.concatenate([extended.argmax(axis=1), np.full(qp.steps, excess.argmax())])
+        qp.worst_keys[:] = np.arange(len(members)) * qp.members + members
+        return 0
 
-    def terms(self, keys: Indices) -> tuple[Indices, Indices, Array]:
-        """For keys of rows, their terms: which key each belongs to, its key by node, and its weight."""
-        weights = self.mixtures.weights(keys % self.count)
-        index, scenario = weights.nonzero()
-        nodes = keys[index] // self.count * self.owner.count + scenario
-        return index, nodes, weights[index, scenario]
-
-    def gather(self, keys: Indices) -> tuple[Array, Array]:
-        owner = self.owner
-        of_rows = keys // self.count < self.cost_group
-        index, nodes, weights = self.terms(keys[of_rows])
-        node_gradients, node_values = owner.gather(nodes)
-        mixing = np.zeros((len(keys), len(nodes)))
-        mixing[of_rows.nonzero()[0][index], np.arange(len(nodes))] = weights
-        gradients = mixing @ node_gradients
-        values = mixing @ node_values
-        evaluated = owner.iterate.values
-        for place in (~of_rows).nonzero()[0]:
-            mixture = keys[place] % self.count
-            seed = owner.iterate.cost_gradient(evaluated, owner.differences[mixture])
-            gradients[place] = owner.gradient(evaluated, seed)
-            values[place] = self.excess_at_zero[mixture]
-        return gradients, values
+    def _gather(self, first: int) -> int:
+        """One backward pass through all scenarios gives a mixture's gradient."""
+        qp = self.qp
+        stages = self.workspace.task.stages
+        count = len(self.costs)
+        values = self.step.origin.values
+        by_step = values.reshape(len(values), qp.steps, count)
+        seed = self.compiled.seed.reshape(stages.m, qp.steps, count)
+        for index, key in enumerate(qp.keys[first : qp.taken].tolist(), start=first):
+            group, member = divmod(key, qp.members)
+            if group == self.cost_group:
+                np.multiply(by_step[stages.gradient], self.differences[member], out=seed)
+                qp.bound[index] = self.excess_at_zero[member]
+            else:
+                row, step = divmod(group, qp.steps)
+                weights = self.mixtures.weights(np.array([member]))[0]
+                used = np.flatnonzero(weights)
+                entries, _, columns = stages.patterns.rows[stages.patterns.rows[:, 1] == row].T
+                seed[:] = 0.0
+                seed[columns[:, None], step, used] = by_step[entries[:, None], step, used] * weights[used]
+                qp.bound[index] = self.compiled.rows_at_zero[row, step * count + used] @ weights[used]
+            qp.dense.matrix[index] = 0.0
+            backward(self.workspace.nodes, values, 0, self.compiled.seed, qp.dense.matrix[index])
+        return 0

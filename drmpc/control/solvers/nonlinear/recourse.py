@@ -10,10 +10,10 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control.solvers._node_loops import accumulate
-from drmpc.control.solvers._screening import INSIDE
-from drmpc.control.solvers.dense_qp import QPFailure
+from drmpc.control.solvers.compiled.outcomes import QPFailure
+from drmpc.control.solvers.compiled.tolerances import INSIDE, ROUND_OFF
 from drmpc.control.solvers.gains import faint_inputs
-from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
+from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear.convexify import without_negative_curvature
 from drmpc.control.solvers.nonlinear.interior_point import InteriorPoint, NotConvex, Stalled
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
@@ -44,15 +44,6 @@ class Recourse:
         self.count = task.count
         self.multipliers: Array | None = None  # Of the last QP, to start the next from.
         self.last_size = 1.0
-
-    def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
-        """The sums of the relative gaps and violations, per node."""
-        relative = iterate.total / scale / iterate.shift.shape[1]
-        return float(relative[: self.stages.n].sum()), float(relative[self.stages.n :].sum())
-
-    def costate(self, iterate: Iterate, step: Step) -> Array:
-        assert step.costate is not None
-        return step.costate
 
     def step(self, iterate: Iterate, hessian: Hessian, room: Array | None, damping: float) -> Step:
         qp = self._program(iterate, hessian, room, damping)

@@ -1,322 +1,204 @@
-"""Sequential quadratic programming with multiple shooting and a filter line search.
-
-Where costs or rows have convex kinks, a QP on their present pieces is a relaxation. Its step stands as long as it
-reaches no other piece. From the first that does, or that a kink holds up, the heights join the QP.
-"""
+"""Starts the compiled SQP of `compiled.sqp`, gives it the subproblems that are in Python, and reads its outcome."""
 
 import time
-from contextlib import suppress
+from collections.abc import Callable
 
 import numpy as np
 
+from drmpc._shared.structs import bound
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import RAN_OUT, Budget
-from drmpc.control.solvers.dense_qp import QPFailure
-from drmpc.control.solvers.iterate import ROUND_OFF, Hessian, Iterate, Step
-from drmpc.control.solvers.nonlinear.condensed import Condensed
+from drmpc.control.solvers.compiled import sqp as loop
+from drmpc.control.solvers.compiled.curvature import differentiate
+from drmpc.control.solvers.compiled.line_search import LineSearch, search_line
+from drmpc.control.solvers.compiled.nodes import COST_HESSIAN, EXACT_HESSIAN
+from drmpc.control.solvers.compiled.outcomes import CAUSES, FAILED_IN_PYTHON, NO_ROOM, PROPOSED, QPFailure
+from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
+from drmpc.control.solvers.iterate import Hessian, Iterate, Step
+from drmpc.control.solvers.nonlinear.condensed import CondensedSteps
 from drmpc.control.solvers.nonlinear.kinks.lifted import Lifted
 from drmpc.control.solvers.nonlinear.kinks.node import LiftedNode
-from drmpc.control.solvers.nonlinear.line_search import LineSearch
 from drmpc.control.solvers.nonlinear.minimax import Minimax
 from drmpc.control.solvers.nonlinear.recourse import Recourse
-from drmpc.control.solvers.nonlinear.subproblem import Merit, Subproblem
+from drmpc.control.solvers.nonlinear.workspace import Workspace
 from drmpc.control.solvers.refinement import ROUGH
-from drmpc.control.solvers.screened_qp import FLAT, NO_ROOM, UNBOUNDED
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
 NO_BOTTOM = "the cost falls without end; bound the inputs or give them a cost"
 _NAME = "sqp"
-_MAX_ITERATIONS = 150
-_CHECKS = (5, 20)  # The iterations at which slow progress has the discretisation checked.
-
-# Convergence. A step's size is its largest move of an input, relative to that input's size, and the rate is the
-# ratio of two sizes in a row. The error that remains is about size × rate / (1 - rate).
-_STEP_TOLERANCE = 1e-5  # On that error.
-_GAP_TOLERANCE = 1e-10
-_FIRST_RATE = 0.5  # Assumed until there are two steps.
-_SLOWEST_RATE = 0.9
-_LEAST_REMAINDER = 0.03  # However fast the rate, this share of the last step is taken to remain.
-_NEGLIGIBLE_STEP = 1e-9
-_NEGLIGIBLE_EFFECT = 1e-15  # Relative to the cost.
-# An optimum at exactly 0 has no scale: each step only leaves the round-off of the one before, in the gaps too.
-_VANISHED = 1e-50  # Relative to the largest input so far.
-_SAME_COST = 1e-6  # Relative.
-_SEEN_EFFECT = (
-    0.1  # The weight of the cost's real change, which has round-off in it, beside the predicted one.
-)
-_WAKING = 1e3  # An input that grows by this factor was round-off, and its size alone kept the step short.
-_SLOW_RATE = 0.4  # Above this the exact Hessian takes over.
-_SLOW_RATE_IF_EXPECTED = 0.1  # The same, if the solve before needed it.
-
-# Damping adds curvature to the QP, relative to its gradient, as in Levenberg and Marquardt's method.
-_SHORT = 0.3  # After a step cut below this share, the next is damped.
-_DAMPING_AFTER_SHORT = 1e-3  # At least this, and this many times the last.
-_GROWTH_AFTER_SHORT = 4
-_DAMPING_AFTER_REJECTED = 1e-2
-_GROWTH_AFTER_REJECTED = 100
-_DECAY_AFTER_FULL = 8
-_STALLED_IF_SHORT = 1e5  # With more damping than this, the run gives up.
-_STALLED_IF_REJECTED = 1e3
-_STALLED_AT_KINK = (
-    1e2  # Sooner where the problem is not smooth, since the run would zigzag across a kink for good.
-)
-_KINK_DAMPING = 0.1  # Steps that are small only under more than this show no optimum.
-_FAR_MOVE = 1e-4  # Relative. States that move further may meet other slopes, even if the inputs stayed.
-
-# Infeasibility.
-_SETTLED = 0.01  # An elastic step that changes the violation by less than this share has found the least.
+_NANOSECONDS = 1e9
 _FORESEEN_STEPS = 4  # The first elastic step foresaw the end if it came within so many steps, and this share.
 _FORESEEN_SHARE = 0.5
+_OUTCOMES = {
+    loop.SOLVED: (Status.SOLVED, ""),
+    loop.AT_KINK: (Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax"),
+    loop.FEASIBLE_IN_BUDGET: (Status.FEASIBLE, RAN_OUT),
+    loop.OUT_OF_BUDGET: (Status.OUT_OF_BUDGET, "the budget ran out before any plan met the constraints"),
+    loop.START_NOT_FINITE: (
+        Status.FAILED,
+        "the model, a cost or a constraint is not finite at the start; check the units of x",
+    ),
+    loop.TOO_COARSE: (Status.FAILED, "the discretisation is too coarse"),
+    loop.NO_CONVERGENCE: (Status.FAILED, f"no convergence in {loop.MAX_ITERATIONS} iterations"),
+    loop.STALLED: (Status.FAILED, "the line search stalled"),
+    loop.NO_BOTTOM: (Status.FAILED, NO_BOTTOM),
+}
 
 
 class SQP:
-    """One run from one start. It uses the cost's Hessian until steps stop halving, and then the Lagrangian's."""
+    """The runs in one workspace. Get it with `of`."""
 
-    def __init__(self, start: Iterate, budget: Budget, expects_curvature: bool) -> None:
-        self.task = start.task
-        self.start = start
-        self.budget = budget
-        self.slow_rate = _SLOW_RATE_IF_EXPECTED if expects_curvature else _SLOW_RATE
-        self.smooth = smooth_subproblem(self.task)
-        self.lifted: Lifted | None = None  # Once there is one, it makes every step.
-        self.may_lift = self.task.stages.has_epigraph
-        self.subproblem: Merit = self.smooth
-        self.search = LineSearch(self.subproblem)
-        self.iterate = start
-        self.step: Step | None = None
-        self.last_size = np.inf
-        self.largest_input = 0.0  # That any step has led to.
-        self.curved = False
-        self.damping = 0.0
-        self.shortfalls: list[float] = []  # What each elastic step expected to leave.
-        self.recent: list[Iterate] = []  # Under a budget, an earlier iterate may be the last feasible one.
+    # Of the present run
+    _recourse: Recourse
+    _lifted: Lifted | None
+    _cause: str  # Of the last failure in Python
 
-    def run(self) -> Solution:
-        if not self.start.is_finite:
-            message = "the model, a cost or a constraint is not finite at the start; check the units of x"
-            return self._end(Status.FAILED, message)
-        try:
-            return self._iterate()
-        except (QPFailure, np.linalg.LinAlgError) as failure:
-            return self._end(Status.FAILED, str(failure))
+    def __init__(self, workspace: Workspace) -> None:
+        task = workspace.task
+        stages = task.stages
+        self._workspace = workspace
+        self._step = workspace.new_proposal()
+        self._search = LineSearch(
+            nodes=workspace.nodes, step=self._step, filter=np.zeros((loop.MAX_ITERATIONS, 2))
+        )
+        self._run = loop.Run(
+            nodes=workspace.nodes,
+            step=self._step,
+            search=self._search,
+            propose_lifted=self._propose_lifted,
+            differentiate=self._differentiate_first,
+            search_line=bound(search_line, self._search),
+            crosses_kink=self._crosses_kink,
+            straddles_kink=self._straddles_kink,
+            is_rough=self._is_rough,
+            clock=lambda _: time.perf_counter_ns(),
+            is_linear_quadratic=stages.is_linear_quadratic,
+            is_smooth=stages.is_smooth,
+            has_cost=stages.has_cost,
+            has_epigraph=stages.has_epigraph,
+            refines=stages.problem.model.refines,
+            moves=np.zeros(stages.m),
+            recent=np.zeros((loop.RECENT + 1, stages.m, workspace.size)),
+        )
+        self._run.iterate = workspace.new_point()
+        self._run.spare = workspace.new_point()
+        self._search.trial = workspace.new_point()
+        self._condensed: CondensedSteps | None = None
+        if task.policy.has_recourse:
+            self._run.propose = self._propose_on_tree
+        else:
+            self._condensed = (CondensedSteps if task.mixtures is None else Minimax)(workspace, self._step)
+            self._run.propose = self._condensed.propose
+            self._search.fill_costate = self._condensed.fill_costate
 
-    def _end(self, status: Status, message: str = "") -> Solution:
-        return self.iterate.solution(status, _NAME, self.step, message, curved=self.curved)
+    @staticmethod
+    def of(task: Task) -> "SQP":
+        """This thread's for the task, ready for a new run."""
+        workspace = Workspace.of(task)
+        sqp = workspace.users.get(SQP) or workspace.users.setdefault(SQP, SQP(workspace))
+        assert isinstance(sqp, SQP)
+        sqp._lifted = None
+        if sqp._condensed is None:
+            sqp._recourse = Recourse(task)
+        else:
+            sqp._condensed.begin()
+        return sqp
 
-    def _iterate(self) -> Solution:
-        budget = self.budget
-        seconds = 0.0
-        for turn in range(_MAX_ITERATIONS):
-            if not budget.allows(1, seconds):
-                return self._out_of_budget()
-            if turn in _CHECKS and self._is_rough():
-                return self._end(Status.FAILED, "the discretisation is too coarse")
-            began = time.perf_counter()
-            # Curvature leaves each iterate a little outside the limits. The last one must be inside.
-            is_last = turn > 0 and not budget.allows(2, seconds)
-            room = self._room() if is_last else None
-            step = self._propose(room)
-            self.step = step
-            budget.used += 1
-            if step.remaining:
-                self.shortfalls.append(step.remaining)
-                if self._violation_is_least(step):
-                    return self._infeasible(step)
-            outcome = self._take(step, tightened=room is not None and bool(room.any()))
-            if outcome is not None:
-                return outcome
-            seconds = time.perf_counter() - began
-        return self._end(Status.FAILED, f"no convergence in {_MAX_ITERATIONS} iterations")
+    def run(self, w: Array, substeps: int, budget: Budget, expects_curvature: bool) -> Solution:
+        """The outcome from the guess `w`. A run `expects_curvature` if the one before needed the exact Hessian."""
+        run = self._run
+        run.expects_curvature = expects_curvature
+        run.deadline = budget.deadline * _NANOSECONDS
+        run.most_iterations = budget.iterations - budget.used
+        outcome = loop.solve(run, w.reshape(len(w), -1), substeps)
+        budget.used += run.iterations
+        if outcome == loop.LEAST_VIOLATION:
+            return self._infeasible()
+        if outcome == loop.NO_STEP:
+            return self._end(Status.FAILED, CAUSES.get(run.failure) or self._cause)
+        return self._end(*_OUTCOMES[outcome], conclusive=outcome == loop.SOLVED and self._is_convex())
 
-    def _propose(self, room: Array | None) -> Step:
-        if self.lifted is not None:
-            # Differences across a kink of the model would pass for curvature.
-            is_curved = self.curved and self.lifted.node.has_smooth_dynamics
-            curved = self._ordinary_step() if is_curved else None
-            return self.lifted.step(self.iterate, curved, room, self.damping)
-        if not self.may_lift:
-            return self._smooth_step(room)
-        with suppress(QPFailure):
-            step = self._smooth_step(room)
-            if not LiftedNode.of(self.task.stages).crosses_kink(self.iterate, step.change):
-                return step
-        self._lift()
-        return self._propose(room)
+    def step_from(self, iterate: Iterate, room: Array, damping: float) -> Step:
+        """One step of the QP that takes each kink for its present piece, with the cost's Hessian."""
+        step = self._step
+        step.origin = self._run.iterate
+        self._workspace.put_iterate(iterate, step.origin)
+        step.room[:] = room
+        step.damping = damping
+        failure = self._run.propose(COST_HESSIAN)
+        if failure != PROPOSED:
+            raise QPFailure(CAUSES.get(failure) or self._cause)
+        return self._workspace.step(step)
 
-    def _lift(self) -> None:
-        """Go on with the heights in the QP. What the steps so far have shown was due to the kinks."""
-        self.lifted = Lifted(self.task)
-        self.may_lift = False
-        self.subproblem = self.lifted
-        self.search = LineSearch(self.lifted)
-        self.step = None
-        self.last_size = np.inf
-        self.damping = 0.0
-
-    def _ordinary_step(self) -> Step | None:
-        """The last step, unless it was elastic."""
-        return None if self.step is None or self.step.remaining else self.step
-
-    def _smooth_step(self, room: Array | None) -> Step:
-        iterate = self.iterate
-        last = self._ordinary_step()
-        if self.curved and last is not None:
-            exact = iterate.exact_hessian(last, self.smooth.costate(iterate, last))
-            try:
-                return self.smooth.step(iterate, exact, room, self.damping)
-            except QPFailure:
-                pass  # Far from a solution the exact Hessian can be too indefinite. The cost's own is safer.
-        of_cost = Hessian(iterate.values, self.task.stages.patterns.hessian)
-        return self.smooth.step(iterate, of_cost, room, self.damping)
-
-    def _take(self, step: Step, *, tightened: bool) -> Solution | None:
-        """Move along the step. Return the outcome if that ends the run, and else adapt to how it went."""
-        stages = self.task.stages
-        before = self.iterate
-        moves = np.abs(step.change[stages.n :]).max(axis=1)
-        is_trusted = stages.is_linear_quadratic or (self.lifted is not None and step.exact)
-        self.iterate, length = self.search.run(self.iterate, step, moves, is_trusted=is_trusted)
-        if length < _SHORT and self.may_lift:
-            self._lift()
-            return None
-        if length < _SHORT and self.damping > self._most_damping(length):
-            return self._end(Status.FAILED, "the line search stalled")
-        if not length:
-            self.damping = max(_GROWTH_AFTER_REJECTED * self.damping, _DAMPING_AFTER_REJECTED)
-            return None
-        if max(self.iterate.input_size.tolist()) > UNBOUNDED:
-            return self._end(Status.FAILED, NO_BOTTOM)
-        if self.budget.limited:
-            self.recent = [self.iterate, *self.recent[:1]]
-        size = float((moves / self.iterate.input_size).max())
-        if not step.remaining and not tightened and self._converged(step, size, before, is_trusted):
-            return self._at_rest(before, step)
-        if not step.remaining and size > self.slow_rate * self.last_size:
-            self.curved = not stages.is_linear_quadratic
-        if length < _SHORT:
-            self.damping = max(_GROWTH_AFTER_SHORT * self.damping, _DAMPING_AFTER_SHORT)
-        elif length == 1:
-            self.damping /= _DECAY_AFTER_FULL
-        self.last_size = np.inf if step.remaining else size
-        return None
-
-    def _most_damping(self, length: float) -> float:
-        if not self.task.stages.is_smooth:
-            return _STALLED_AT_KINK
-        return _STALLED_IF_SHORT if length else _STALLED_IF_REJECTED
-
-    def _at_rest(self, before: Iterate, step: Step) -> Solution | None:
-        """The outcome once the steps have died out, or None if the heights may take the run further."""
-        if self.damping <= _KINK_DAMPING and not self._is_at_kink(before, step):
-            return self._end(Status.SOLVED)._replace(conclusive=self._is_convex())
-        if not self.may_lift:
-            return self._end(Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax")
-        self._lift()
-        return None
+    def _end(self, status: Status, message: str = "", *, conclusive: bool = False) -> Solution:
+        run = self._run
+        step = self._workspace.step(self._step) if run.has_step else None
+        iterate = self._workspace.iterate(run.iterate)
+        return iterate.solution(
+            status, _NAME, step, message, curved=run.curved, conclusive=conclusive, error=run.error
+        )
 
     def _is_convex(self) -> bool:
-        return self.lifted is not None and self.lifted.is_convex
+        return self._lifted is not None and self._lifted.is_convex
 
-    def _is_at_kink(self, iterate: Iterate, step: Step) -> bool:
-        if not self.curved or self.task.stages.is_smooth or self.lifted is not None:
-            return False
-        return iterate.straddles_kink(step, self.subproblem.costate(iterate, step))
-
-    def _room(self) -> Array:
-        """By how much the next iterate may miss each row, judged by what this one misses."""
-        iterate = self.iterate
-        n = self.task.stages.n
-        gap = (iterate.largest[:n] / iterate.scale[:n]).max()
-        return (2 * iterate.largest[n:] + gap * iterate.scale[n:]) * self.task.stages.hard
-
-    def _is_rough(self) -> bool:
-        """Whether slow progress may be due to a discretisation that will have to be refined anyway."""
-        model = self.task.stages.problem.model
-        if not model.refines:
-            return False
-        return self.task.discretisation_error(self.iterate.w, self.iterate.substeps) > ROUGH * model.accuracy
-
-    def _converged(self, step: Step, size: float, before: Iterate, is_trusted: bool) -> bool:
-        """Whether the iterate is feasible, and steps that shrink at this rate leave little to go."""
-        iterate = self.iterate
-        cost_before = before.cost
-        if self._inputs_vanished():
-            return self._settle_on_simulation()
-        if not is_trusted and self._moved_states(step):
-            return False
-        solves_all = step.exact and is_trusted and not self.damping
-        effect = max(abs(step.curvature), _SEEN_EFFECT * abs(iterate.cost - cost_before))
-        negligible = _NEGLIGIBLE_EFFECT if self.task.stages.has_cost else FLAT
-        is_idle = effect <= negligible * abs(cost_before)
-        if is_idle and (iterate.input_size > _WAKING * before.input_size).any():
-            return False
-        if solves_all and self.lifted is not None:  # Its gaps are small beside its units, which 0 is not.
-            return iterate.is_feasible(ROUND_OFF, ROUND_OFF) or self._settle_on_simulation()
-        if solves_all or size < _NEGLIGIBLE_STEP or is_idle:
-            return iterate.is_feasible(ROUND_OFF, ROUND_OFF)
-        rate = min(size / self.last_size, _SLOWEST_RATE) if 0 < self.last_size < np.inf else _FIRST_RATE
-        remainder = size * max(rate / (1 - rate), _LEAST_REMAINDER)
-        return remainder <= _STEP_TOLERANCE and iterate.is_feasible(_GAP_TOLERANCE)
-
-    def _inputs_vanished(self) -> bool:
-        size = max(self.iterate.input_size.tolist())
-        self.largest_input = max(self.largest_input, size)
-        return size < _VANISHED * self.largest_input
-
-    def _settle_on_simulation(self) -> bool:
-        """Close the gaps by a simulation, if that meets the constraints at the same cost."""
-        true = self._simulated(self.iterate)
-        is_dearer = true.cost - self.iterate.cost > _SAME_COST * abs(self.iterate.cost)
-        if is_dearer or not true.is_feasible(ROUND_OFF, ROUND_OFF):
-            return False
-        self.iterate = true
-        return True
-
-    def _simulated(self, iterate: Iterate) -> Iterate:
-        return Iterate.at(self.task, self.task.simulated(iterate.w, iterate.substeps), iterate.substeps)
-
-    def _moved_states(self, step: Step) -> bool:
-        n = self.task.stages.n
-        return bool((np.abs(step.change[:n]).max(axis=1) > _FAR_MOVE * self.iterate.size[:n]).any())
-
-    def _violation_is_least(self, step: Step) -> bool:
-        gap, violation = self.subproblem.infeasibility(self.iterate, self.iterate.scale)
-        is_moving = max(gap, abs(violation - step.remaining)) > _SETTLED * step.remaining
-        return bool(violation) and not is_moving
-
-    def _infeasible(self, step: Step) -> Solution:
-        stages = self.task.stages
-        if self.iterate.is_feasible(ROUND_OFF, ROUND_OFF):
+    def _infeasible(self) -> Solution:
+        task = self._workspace.task
+        stages = task.stages
+        run = self._run
+        if self._workspace.iterate(run.iterate).is_feasible(ROUND_OFF, ROUND_OFF):
             return self._end(Status.FAILED, NO_ROOM)
-        _, violation = self.subproblem.infeasibility(self.iterate, self.iterate.scale)
         # Where the first linearisation foresaw the outcome, the problem is as good as linear and so convex.
-        is_close = abs(self.shortfalls[0] - violation) < _FORESEEN_SHARE * violation
-        was_foreseen = is_close and len(self.shortfalls) <= _FORESEEN_STEPS
+        is_close = abs(run.first_shortfall - run.violation) < _FORESEEN_SHARE * run.violation
+        was_foreseen = is_close and run.elastic_steps <= _FORESEEN_STEPS
         # So it is where only the first step is in conflict, whatever the plant does later.
-        steps = step.keys % self.iterate.shift.shape[1] // self.task.count
+        steps = self._workspace.step(self._step).keys % self._workspace.size // task.count
         is_immediate = bool((steps <= 1).all())
         is_convex = stages.is_linear_quadratic or self._is_convex()
         conclusive = is_convex or ((was_foreseen or is_immediate) and stages.rows_are_linear)
-        return self._end(Status.INFEASIBLE)._replace(conclusive=conclusive)
+        return self._end(Status.INFEASIBLE, conclusive=conclusive)
 
-    def _out_of_budget(self) -> Solution:
-        """The latest iterate that meets every constraint when it is really simulated."""
-        for earlier in (*self.recent, self.start):
-            true = self._simulated(earlier)
-            if true.is_feasible(ROUND_OFF):
-                self.iterate = true
-                return self._end(Status.FEASIBLE, RAN_OUT)
-            if earlier is self.iterate and true.is_finite:
-                self.iterate = true
-        return self._end(Status.OUT_OF_BUDGET, "the budget ran out before any plan met the constraints")
+    # The hooks
 
+    def _answer(self, find: Callable[[Iterate, Array | None], Step]) -> int:
+        """Propose the step that a subproblem in Python finds from the origin, with the rows' room."""
+        step = self._step
+        try:
+            found = find(self._workspace.iterate(step.origin), step.room if step.room.any() else None)
+        except (QPFailure, np.linalg.LinAlgError) as failure:
+            self._cause = str(failure)
+            return FAILED_IN_PYTHON
+        self._workspace.put_step(found, step)
+        return PROPOSED
 
-def smooth_subproblem(task: Task) -> Subproblem:
-    """The QP that takes each kink for its present piece."""
-    if task.policy.has_recourse:
-        return Recourse(task)
-    if task.mixtures is not None:
-        return Minimax(task, task.mixtures)
-    return Condensed(task)
+    def _propose_on_tree(self, kind: int) -> int:
+        step = self._step
+        hessian = Hessian(step.origin.values, self._workspace.task.stages.patterns.hessian)
+        if kind == EXACT_HESSIAN:
+            hessian = Hessian(step.exact_entries, step.exact_pattern.pattern())
+        return self._answer(lambda origin, room: self._recourse.step(origin, hessian, room, step.damping))
+
+    def _propose_lifted(self, is_curved: int) -> int:
+        lifted = self._lifted = self._lifted or Lifted(self._workspace.task)
+        # Differences across a kink of the model would pass for curvature.
+        last = self._workspace.step(self._step) if is_curved and lifted.node.has_smooth_dynamics else None
+        return self._answer(lambda origin, room: lifted.step(origin, last, room, self._step.damping))
+
+    def _differentiate_first(self, argument: int) -> int:
+        """The exact Hessian takes much memory, which most problems never need."""
+        self._run.differentiate = bound(differentiate, self._workspace.new_curvature(self._step))
+        return self._run.differentiate(argument)
+
+    def _crosses_kink(self, _: int) -> int:
+        origin = self._workspace.iterate(self._step.origin)
+        return LiftedNode.of(origin.task.stages).crosses_kink(origin, self._step.change)
+
+    def _straddles_kink(self, _: int) -> int:
+        workspace = self._workspace
+        return workspace.straddles_kink(workspace.iterate(self._step.origin), workspace.step(self._step))
+
+    def _is_rough(self, _: int) -> int:
+        iterate = self._workspace.iterate(self._run.iterate)
+        error = iterate.task.discretisation_error(iterate.w, iterate.substeps)
+        return error > ROUGH * iterate.task.stages.problem.model.accuracy

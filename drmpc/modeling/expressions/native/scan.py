@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic, overload
 from numpy import uintp
 
-from drmpc._shared.jit import jit, jit_inline
+from drmpc._shared.jit import helper_inline, jit, jit_inline
 from drmpc._shared.types import Array, Indices
 
 # Where an input comes from: one value per step, one per sample, or one per step and sample.
@@ -72,15 +72,15 @@ def _working_memory(routine: Routine) -> Array:
     return unaligned[start : start + size].reshape(routine.rows, routine.stride)
 
 
-@jit_inline
+@helper_inline
 def _copy_rows(work: Array, source: int, target: int, rows: int, count: uintp) -> None:
     for row in range(rows):
         for i in range(count):
             work[uintp(target + row), i] = work[uintp(source + row), i]
 
 
-@jit_inline
-def _run_segments(routine: Routine, work: Array, substeps: int, count: uintp) -> None:
+@helper_inline
+def run_segments(routine: Routine, work: Array, substeps: int, count: uintp) -> None:
     segments = routine.segments
     start = int(np.int64(work.ctypes.data))
     for segment in range(len(segments)):
@@ -151,7 +151,7 @@ def run(
                 for i in range(n, padded):
                     work[t, i] = value
 
-            _run_segments(routine, work, substeps, padded)
+            run_segments(routine, work, substeps, padded)
 
             # 0 × a result is 0 unless the result is not finite, and then the health stays NaN.
             for index in range(results if guarded else 0):

@@ -13,17 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.control.solvers._screening import INSIDE
-from drmpc.control.solvers.dense_qp import QPFailure
-from drmpc.control.solvers.iterate import ROUND_OFF, Iterate, Step
+from drmpc.control.solvers.compiled.outcomes import QPFailure
+from drmpc.control.solvers.compiled.tolerances import INSIDE, ROUND_OFF, TINY, USABLE_TOLERANCE
+from drmpc.control.solvers.iterate import Iterate, Step
 from drmpc.control.solvers.nonlinear.convexify import without_negative_curvature
 from drmpc.control.solvers.nonlinear.kinks.node import LiftedNode, Linearisation
 from drmpc.control.solvers.nonlinear.kinks.program import LiftedProgram
 from drmpc.control.solvers.nonlinear.kinks.sparse_qp import Entries, SparseSolution
 from drmpc.control.solvers.nonlinear.kinks.units import Units, units_at
-from drmpc.control.solvers.nonlinear.subproblem import largest_infeasibility
-from drmpc.control.solvers.screened_qp import NO_KEYS, TINY, USABLE_TOLERANCE
-from drmpc.control.solvers.solution import NO_MULTIPLIERS
+from drmpc.control.solvers.nonlinear.workspace import Workspace
+from drmpc.control.solvers.solution import NO_KEYS, NO_MULTIPLIERS
 from drmpc.control.solvers.task import Task
 
 _PROXIMAL = 1e-12  # Curvature that keeps a variable without any cost from drifting off.
@@ -52,15 +51,11 @@ class Lifted:
         self._mixture: Array | None = None  # The weights that it gave the scenarios' costs.
         self.is_convex = False  # Whether the last QP showed the whole problem to be.
 
-    def infeasibility(self, iterate: Iterate, scale: Array) -> tuple[float, float]:
-        return largest_infeasibility(iterate, scale, is_elastic=self._multipliers is None)
-
-    def costate(self, iterate: Iterate, step: Step) -> Array:
-        assert step.costate is not None
-        return step.costate
-
     def step(self, iterate: Iterate, curved: Step | None, room: Array | None, damping: float) -> Step:
-        """As `Subproblem.step`. With the costate of a `curved` step, the dynamics' curvature counts too."""
+        """The QP's step, with rows tightened by `room` (row,), or else the elastic one that violates them least.
+
+        With the costate of a `curved` step, the dynamics' curvature counts too.
+        """
         stages = self.stages
         here = self.node.linearised(iterate)
         units = units_at(iterate, self.node, here)
@@ -100,7 +95,7 @@ class Lifted:
             of_dynamics = curved._replace(
                 keys=NO_KEYS, multipliers=NO_MULTIPLIERS, mixture=np.zeros(self.task.count)
             )
-            entries, pattern = iterate.exact_hessian(of_dynamics, self.costate(iterate, curved))
+            entries, pattern = Workspace.of(self.task).exact_hessian(iterate, of_dynamics)
             blocks[pattern[:, 1], pattern[:, 2]] += entries[pattern[:, 0]]
         blocks = blocks.transpose(2, 0, 1) * np.outer(unit, unit)
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Array, Indices, Mask
-from drmpc.control.solvers.dense_qp import QPFailure
+from drmpc.control.solvers.compiled.outcomes import QPFailure
 
 NONE = -1  # The index of a variable or a row that does not exist. Entries there are dropped.
 _TOLERANCE = 1e-11

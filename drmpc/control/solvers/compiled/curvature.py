@@ -1,0 +1,89 @@
+"""The Lagrangian's Hessian at each node, by differences of exact gradients, which needs no second-order tape."""
+
+import math
+
+from drmpc._shared.jit import helper, jit_bare
+from drmpc._shared.lanes import LANES, if_above, larger, largest, load, spread, store
+from drmpc._shared.structs import Integers, Matrix, Struct
+from drmpc._shared.types import Array
+from drmpc.control.solvers.compiled.nodes import Nodes, Point, Proposal, evaluate, fill_row_gradient
+from drmpc.control.solvers.compiled.sparse import add_product
+from drmpc.control.solvers.compiled.trajectories import copy_nodes
+
+DIFFERENCE = 1e-6  # Relative to a variable's scale.
+
+
+class Curvature(Struct):
+    """It fills the `step`'s Hessian at its origin, from its multipliers and costate.
+
+    The entries are a square matrix in the `involved` variables, row after row. The pattern lists those that are not 0.
+    """
+
+    nodes: Nodes
+    step: Proposal
+    difference: float
+    involved: Integers
+    probe: Point
+    base: Matrix
+    gradient: Matrix
+
+
+@helper
+def _fill_gradient(nodes: Nodes, step: Proposal, values: Array, gradient: Array) -> None:
+    fill_row_gradient(nodes, step, values, gradient)
+    count = nodes.scenarios.count
+    end = values.shape[1] - count
+    for i in range(nodes.m):
+        for at in range(0, end, LANES):
+            sums = load(gradient, (i, at), end - at)
+            sums = add_product(sums, nodes.dynamics_t, i, values, at, step.costate, at + count, end - at)
+            store(gradient, (i, at), sums, end - at)
+
+
+@jit_bare
+def differentiate(curvature: Curvature, _: int) -> int:
+    nodes = curvature.nodes
+    step = curvature.step
+    origin = step.origin
+    point = curvature.probe.point
+    involved = curvature.involved
+    entries = step.exact_entries
+    size = len(involved)
+    end = point.shape[1]
+    _fill_gradient(nodes, step, origin.values, curvature.base)
+    for row in range(len(point)):
+        copy_nodes(origin.point, row, 0, point, row, 0, end)
+    for column in range(size):
+        j = involved[column]
+        distance = curvature.difference * (origin.size[j] if origin.size[j] else 1.0)
+        for at in range(0, end, LANES):
+            store(point, (j, at), load(point, (j, at), end - at) + distance, end - at)
+        evaluate(nodes, curvature.probe, 0)
+        copy_nodes(origin.point, j, 0, point, j, 0, end)
+        _fill_gradient(nodes, step, curvature.probe.values, curvature.gradient)
+        for row in range(size):
+            for at in range(0, end, LANES):
+                moved = load(curvature.gradient, (involved[row], at), end - at)
+                slope = (moved - load(curvature.base, (involved[row], at), end - at)) * (1 / distance)
+                store(entries, (column * size + row, at), slope, end - at)
+
+    pattern = step.exact_pattern
+    nonzeros = 0
+    row = 0
+    for i in range(nodes.m):
+        is_involved = row < size and involved[row] == i
+        for column in range(size if is_involved else 0):
+            most = spread(0.0)
+            for at in range(0, end, LANES):
+                mean = load(entries, (column * size + row, at), end - at)
+                if column >= row:
+                    mean = 0.5 * (mean + load(entries, (row * size + column, at), end - at))
+                    mean = if_above(spread(math.inf), abs(mean), mean, 0.0)
+                store(entries, (row * size + column, at), mean, end - at)
+                most = larger(abs(mean), most)
+            pattern.entries[nonzeros] = row * size + column
+            pattern.columns[nonzeros] = involved[column]
+            nonzeros += largest(most) > 0
+        row += is_involved
+        pattern.starts[i + 1] = nonzeros
+    return 0

@@ -1,0 +1,153 @@
+"""A task's nodes as the SQP sees them, its iterates, and the steps between them."""
+
+import math
+
+from drmpc._shared.jit import helper_inline, jit_bare
+from drmpc._shared.lanes import LANES, fma, load, spread, store, total
+from drmpc._shared.structs import Hook, Integers, IntegerTable, Matrix, Struct, Vector, call
+from drmpc._shared.types import Array
+from drmpc.control.solvers.compiled.measure import measure
+from drmpc.control.solvers.compiled.sparse import Sparse
+from drmpc.control.solvers.compiled.trajectories import Scenarios, copy_nodes
+from drmpc.modeling.expressions.native.runner import FIRST_INPUT, Runner
+
+# What a step's Hessian is. The first three are the cost's, and the first two cost no more for many scenarios.
+KEPT_HESSIAN, MEAN_HESSIAN, COST_HESSIAN, EXACT_HESSIAN = range(4)
+
+
+class Point(Struct):
+    """The fields of an `Iterate`."""
+
+    point: Matrix
+    values: Matrix
+    summary: Matrix
+    size: Vector
+    input_size: Vector
+    cost: float
+
+
+class Nodes(Struct):
+    """What `Stages` and the task say of every node. Names are those of `Stages` and of its `patterns`."""
+
+    scenarios: Scenarios
+    n: int
+    m: int
+    substeps: int
+    shift: Matrix  # (row, node)
+    cost_row: int  # Of `values`. The cost's gradient follows it.
+    cost_entries: int  # The cost, its gradient and its Hessian
+    dynamics: Sparse
+    dynamics_t: Sparse
+    rows: Sparse
+    hessian: Sparse
+    dynamics_pattern: IntegerTable
+    rows_pattern: IntegerTable
+    penalties: Matrix
+    tolerances: Vector
+    softness: Vector
+    input_floor: Vector
+    input_reach: Vector
+    bound_rows: bool
+    has_roots: bool
+    has_mixtures: bool
+    tape: Runner
+    # These work on the `subject`.
+    subject: Point
+    evaluate: Hook  # Fills its values, and if given 1 its other fields too.
+    evaluate_in_python: Hook  # The same, with secants for missing derivatives, and on mixtures.
+
+
+class Proposal(Struct):
+    """What a subproblem is asked, and the fields of the `Step` that it answers with."""
+
+    origin: Point
+    room: Vector  # By which each row is tightened
+    damping: float
+    exact_entries: Matrix  # The Lagrangian's Hessian, when that is asked for
+    exact_pattern: Sparse
+    change: Matrix
+    actives: int
+    keys: Integers
+    multipliers: Vector
+    curvature: float
+    remaining: float
+    has_costate: bool
+    costate: Matrix
+    exact: bool
+    mixture: Vector  # 1 for each scenario, unless the program is on mixtures.
+
+
+@helper_inline
+def evaluate(nodes: Nodes, subject: Point, measures: int) -> None:
+    nodes.subject = subject
+    call(nodes.evaluate, measures)
+
+
+@jit_bare
+def evaluate_subject(nodes: Nodes, measures: int) -> int:
+    """The hook `evaluate`. The last step has the terminal cost, which the tape gives last, in place of the stage's."""
+    subject = nodes.subject
+    point = subject.point
+    values = subject.values
+    tape = nodes.tape
+    work = tape.work
+    tape.substeps = nodes.substeps
+    count = nodes.scenarios.count
+    last = point.shape[1] - count
+    terminal = tape.first_result + len(values) - nodes.cost_entries
+    health = spread(0.0)
+    for first in range(0, point.shape[1], tape.block):
+        samples = min(tape.block, point.shape[1] - first)
+        for s in range(0, samples, LANES):
+            for row in range(len(point)):
+                store(work, (FIRST_INPUT + row, s), load(point, (row, first + s), samples - s))
+        call(tape.run, samples)
+        staged = max(last - first, 0)
+        for row in range(nodes.cost_entries if staged < samples else 0):
+            stage = tape.first_result + nodes.cost_row + row
+            copy_nodes(work, terminal + row, staged, work, stage, staged, samples - staged)
+        for row in range(len(values) - nodes.cost_entries):
+            for s in range(0, samples, LANES):
+                results = load(work, (tape.first_result + row, s), samples - s)
+                store(values, (row, first + s), results, samples - s)
+                health = fma(0.0, results, health) if nodes.has_roots else health
+    if (measures and nodes.has_mixtures) or not abs(total(health)) < math.inf:
+        return call(nodes.evaluate_in_python, measures)
+    if measures:
+        subject.cost = measure(
+            values,
+            point,
+            nodes.shift,
+            nodes.dynamics_pattern,
+            nodes.rows_pattern,
+            nodes.penalties,
+            nodes.input_floor,
+            nodes.input_reach,
+            count,
+            nodes.scenarios.has_recourse,
+            subject.summary,
+            subject.size,
+            subject.input_size,
+        )
+    return 0
+
+
+@jit_bare
+def fill_row_gradient(nodes: Nodes, step: Proposal, values: Array, gradient: Array) -> None:
+    """Fill `gradient` with that of cost + multipliers × rows at each node."""
+    count = nodes.scenarios.count
+    for s in range(0, count, LANES):
+        weights = load(step.mixture, s, count - s)
+        for i in range(nodes.m):
+            for at in range(s, values.shape[1], count):
+                store(
+                    gradient,
+                    (i, at),
+                    weights * load(values, (nodes.cost_row + 1 + i, at), count - s),
+                    count - s,
+                )
+    rows = nodes.rows
+    for index in range(step.actives):
+        row, node = divmod(step.keys[index], values.shape[1])
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            gradient[rows.columns[entry], node] += step.multipliers[index] * values[rows.entries[entry], node]
