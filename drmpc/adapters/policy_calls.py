@@ -124,5 +124,5 @@ def _from_reach(problem: ControlProblem, backoff: Array) -> Array:
 
     A policy usually reads a row's first back-off, and tightening leaves those steps at 0.
     """
-    at_reach = backoff[np.arange(len(backoff)), problem.reach - problem.offsets]
+    at_reach = backoff[np.arange(len(backoff)), problem.lags]
     return np.where(problem.controllable | (backoff != 0), backoff, at_reach[:, None])

@@ -49,7 +49,7 @@ class Sizes(NamedTuple):
 
 
 def _ample(requirement: Requirement) -> int:
-    allowed = min(*requirement.allowed.values(), requirement.max_joint_risk or 1.0)
+    allowed = requirement.least_allowed
     rng = np.random.default_rng(0)
     for episodes in _AMPLE:
         margins = {"far": rng.standard_normal(episodes) - _FAR}

@@ -1,5 +1,6 @@
 """Models that exist in another form: matrices, python-control systems and CasADi functions."""
 
+import math
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 import casadi as ca
@@ -15,6 +16,19 @@ if TYPE_CHECKING:
     from control import StateSpace
 
 _SAME_DT = 1e-9  # Two sampling times within this relative distance differ by round-off.
+
+
+def is_same_dt(first: float, second: float) -> bool:
+    """Whether two sampling times differ by no more than round-off."""
+    return math.isclose(first, second, rel_tol=_SAME_DT)
+
+
+def scalar_form(function: ca.Function) -> ca.Function:
+    """A function that can be called on SX symbols."""
+    try:
+        return function.expand() if function.is_a("MXFunction") else function
+    except RuntimeError:  # Some MX operations, such as a lookup table, have no scalar form.
+        return function.wrap_as_needed({"never_inline": True})
 
 
 def call_casadi(function: ca.Function, symbols: list[ca.SX]) -> ca.SX:
@@ -34,12 +48,7 @@ def call_casadi(function: ca.Function, symbols: list[ca.SX]) -> ca.SX:
             f"the CasADi function must take ({names}) with sizes {wanted}, got {sizes}. "
             "For another signature, call it yourself: lambda v: {'x': function(v.x, ...)}"
         )
-    if function.is_a("MXFunction"):
-        try:
-            function = function.expand()
-        except RuntimeError:  # What has no scalar form stays a call, which CasADi evaluates.
-            function = function.wrap_as_needed({"never_inline": True})
-    result = ca.densify(ca.veccat(*function.call(arguments)))
+    result = ca.densify(ca.veccat(*scalar_form(function).call(arguments)))
     if result.numel() != x.numel() + z.numel():
         raise ValueError(
             f"the CasADi function must return {x.numel() + z.numel()} entries, one for each state and "
@@ -174,7 +183,7 @@ def system_matrices(system: "StateSpace", dt: float | None, disturbances: Names)
             "if it is continuous, and with its sampling time if it is discrete"
         )
     own_dt = None if system.dt is True else system.dt  # True is python-control's "discrete, at any rate".
-    if own_dt and dt is not None and not np.isclose(dt, own_dt, rtol=_SAME_DT, atol=0):
+    if own_dt and dt is not None and not is_same_dt(dt, own_dt):
         raise ValueError(f"dt is {dt}, but the system is sampled at {own_dt}; leave dt out")
     labels = list(system.input_labels)
     names = list(Layout("disturbances", disturbances))

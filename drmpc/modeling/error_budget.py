@@ -38,7 +38,7 @@ def is_affordable(problem: ControlProblem, margins: Array, errors: Array) -> boo
     entry without spread has the row's round-off tolerance in its place. And few samples may be in doubt, which
     many are if a state rests on its limit.
     """
-    limits = problem.tolerances * problem.tolerance_given
+    limits = problem.own_tolerances
     clearance = limits[:, None] - margins.max(axis=2)
     largest = errors.max(axis=2)
     rows, steps = np.nonzero(~(largest <= _SHARE * np.maximum(clearance, 0)))

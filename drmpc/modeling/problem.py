@@ -78,12 +78,14 @@ class ControlProblem(Frozen):
         enforced: (row, H), the entries that must hold.
         reach: (row,), the first step at which the input that is applied now can move a row. Dead time and a
             relative degree above 1 delay it. For a row that no input moves, its first step.
+        lags: (row,), the entry of each row at its `reach`: 0 if the input moves its first one.
         controllable: (row, H), the entries that an input can move. Earlier ones never make a plan infeasible.
         watched: (row, H), entries of a limit that another tool's design leaves out. Certificates show them.
         influence: Which margins an input or a draw can move.
         penalties: (row,), the cost of a unit of violation. Infinite for a hard row.
         tolerances: (row,), the overshoot that is no violation.
         tolerance_given: (row,), whether that is the constraint's own `tolerance`, and not round-off.
+        own_tolerances: (row,), the `tolerances` that were given, and 0 for the other rows.
         limits: For each row that is a constant bound on one quantity, (quantity, side, value).
         uses_previous: Whether a cost or a row involves the input of the step before.
         stage_function: The stage cost as a CasADi function of (x, u, p, z, earlier inputs). Those are the
@@ -203,11 +205,13 @@ class ControlProblem(Frozen):
         self.watched = read_only(np.zeros_like(enforced))
         self.influence = Influence(self.model.dynamics, self.model.dead_time, self.row_function, self.offsets)
         self.controllable = read_only(np.logical_or.accumulate(self.influence.of_input(self.horizon), axis=1))
-        self.reach = read_only(self.controllable.argmax(axis=1) + self.offsets)
+        self.lags = read_only(self.controllable.argmax(axis=1))
+        self.reach = read_only(self.lags + self.offsets)
         self.penalties = read_only(np.array([row.options.soft or np.inf for row in rows]))
         self.limits = FrozenDict(plain_limits(rows, symbols.quantities))
         self.tolerance_given = read_only(np.array([row.options.tolerance is not None for row in rows], bool))
         self.tolerances = read_only(tolerances(rows, symbols.arguments, self.parameters_at(0, 1)[0]))
+        self.own_tolerances = read_only(self.tolerances * self.tolerance_given)
 
     def __repr__(self) -> str:
         return f"ControlProblem({self.model!r}, horizon={self.horizon}, rows={list(self.rows)})"

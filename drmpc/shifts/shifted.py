@@ -14,11 +14,10 @@ from drmpc.modeling.description import text
 from drmpc.modeling.expressions.layout import by_name, spread
 from drmpc.modeling.moments import Moments, group_places, group_values, moments
 from drmpc.modeling.recorded import Key
+from drmpc.modeling.uncertainty import Seed
 from drmpc.risk.sets.shift_sizes import Size
 
 _SEED_RANGE = 2**63
-
-Seed = int | np.random.Generator | None
 
 
 def shift(

@@ -6,6 +6,7 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.certifying.requirement import read_space
 from drmpc.control import Plan
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.integer import rounded
@@ -18,7 +19,7 @@ _GAIN_TOLERANCE = 0.01  # Gains that differ by less are one unit, for the purpos
 
 def space_of(controller: CertifiedMPC) -> str:
     """Where its set sits."""
-    return controller.space or ("draws" if controller.ambiguity.composes else "margin")
+    return read_space(controller.space, controller.ambiguity)
 
 
 def controller_views(controller: CertifiedMPC, samples: Array) -> list[View]:
@@ -69,7 +70,7 @@ def _margin_views(controller: CertifiedMPC, samples: Array) -> list[View]:
 def _gains(problem: ControlProblem, uncertainty: Uncertainty, samples: Array, size: float) -> Array:
     """(row, d): the slopes of each margin at its reach, by the disturbance of the step that moves it most."""
     model = problem.model
-    at_reach = problem.reach - problem.offsets
+    at_reach = problem.lags
     steps = int(at_reach.max()) + 1
     width = samples.shape[1]
     spread = samples.std(axis=0)

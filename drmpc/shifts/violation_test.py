@@ -81,7 +81,7 @@ class ViolationTest:
     """
 
     def __init__(self, problem: ControlProblem, false_alarm: float) -> None:
-        delays = problem.reach - problem.offsets + 1
+        delays = problem.lags + 1
         self._rows = [
             RowBets(row, delay, false_alarm / len(problem.rows))
             for row, delay in zip(problem.rows, delays.tolist(), strict=True)

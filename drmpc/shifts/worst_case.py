@@ -80,7 +80,7 @@ def worst_case_shift(
         raise TypeError(f"controller must be a CertifiedMPC, got {type(controller).__name__}")
     _check_realisable(controller)
     problem = plan.problem
-    at_reach = problem.reach - problem.offsets
+    at_reach = problem.lags
     rows = [row for index, row in enumerate(problem.rows) if problem.enforced[index, at_reach[index]]]
     if constraint is not None:
         known_names("constraint", [constraint], rows)
@@ -131,7 +131,7 @@ class _Target(NamedTuple):
     def of(cls, controller: CertifiedMPC, plan: Plan, row: str, samples: int, seed: int) -> "_Target":
         problem = plan.problem
         index = problem.rows.index(row)
-        steps = int(problem.reach[index] - problem.offsets[index]) + 1
+        steps = int(problem.lags[index]) + 1
         if controller.uncertainty.recorded_steps(plan.step, steps) < steps:
             raise ValueError(
                 f"the recorded trajectories end before {row!r} is reached from step {plan.step}; record longer "
@@ -144,7 +144,7 @@ class _Target(NamedTuple):
         """(outcome,), for flat (entry, outcome) draws."""
         problem = self.plan.problem
         index = problem.rows.index(self.row)
-        tolerance = problem.tolerances[index] * problem.tolerance_given[index]
+        tolerance = problem.own_tolerances[index]
         rollout = self.plan.rollout(unflatten(outcomes, self.drawn), steps=self.drawn.steps)
         return rollout.margins[index, -1] - tolerance
 

@@ -85,7 +85,7 @@ def _written_out(loop: Loop) -> _WrittenOut:
 
 
 def _delays(problem: ControlProblem) -> dict[str, int]:
-    return dict(zip(problem.rows, (problem.reach - problem.offsets + 1).tolist(), strict=True))
+    return dict(zip(problem.rows, (problem.lags + 1).tolist(), strict=True))
 
 
 def _explained(simulation: Simulation, loop: Loop) -> Simulation:

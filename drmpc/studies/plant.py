@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 from drmpc._shared.checks import as_array
 from drmpc._shared.types import Array
 from drmpc.modeling import ControlProblem, Model
+from drmpc.modeling.conversions import is_same_dt
 
 PlantFunction = Callable[..., ArrayLike]  # (x, u) or (x, u, parameters) -> the next state
-
-_SAME_DT = 1e-9  # Relative; it allows for the round-off of a change of units.
 
 
 class Plant:
@@ -53,7 +52,7 @@ class Plant:
         self.seen = [self.model.states.labels.index(label) for label in designed.states.labels]
         # A limit that starts only after its reach is a device of the planner: no applied input has to meet it.
         entries = np.arange(self.problem.horizon)
-        up_to_reach = entries <= (self.problem.reach - self.problem.offsets)[:, None]
+        up_to_reach = entries <= self.problem.lags[:, None]
         self.judged = np.flatnonzero((self.problem.enforced & up_to_reach).any(axis=1))
 
     @property
@@ -123,7 +122,7 @@ def _columns(paths: Array) -> Array:
 
 
 def _check_fit(plant: Model, designed: Model) -> None:
-    if not np.isclose(plant.dt, designed.dt, rtol=_SAME_DT, atol=0):
+    if not is_same_dt(plant.dt, designed.dt):
         raise ValueError(f"the plant's dt is {plant.dt:g}, but the controller's is {designed.dt:g}")
     if plant.inputs.labels != designed.inputs.labels:
         raise ValueError(

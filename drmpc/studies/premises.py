@@ -92,7 +92,6 @@ def reached_rows(problem: ControlProblem, parameters: Iterable[str]) -> set[str]
 def _unforeseen_rows(loop: Loop) -> set[str]:
     """The rows that a parameter moves, by their reach, at a step for which the controller was not told its value."""
     problem = loop.controller.problem
-    lags = problem.reach - problem.offsets
     unforeseen = np.zeros(len(problem.rows), bool)
     for name, forecast in loop.forecasts.items():
         mask = _mask(problem, [name])
@@ -101,7 +100,7 @@ def _unforeseen_rows(loop: Loop) -> set[str]:
         margins = problem.row_function(*symbols)
         entries = symbols[2][problem.model.parameters[name]]
         reads = np.array([depends(margins[row], entries) for row in range(len(problem.rows))], bool)
-        unforeseen |= (reached & (lags > forecast.lead)) | (reads & (problem.reach > forecast.lead))
+        unforeseen |= (reached & (problem.lags > forecast.lead)) | (reads & (problem.reach > forecast.lead))
     return {problem.rows[row] for row in np.flatnonzero(unforeseen)}
 
 
@@ -182,8 +181,7 @@ def _excesses(
         before[:, kept],
         inputs_acting(problem, u)[:, kept],
     )
-    tolerances = problem.tolerances * problem.tolerance_given
-    return dict(zip(problem.rows, margins - tolerances[:, None], strict=True))
+    return dict(zip(problem.rows, margins - problem.own_tolerances[:, None], strict=True))
 
 
 def _are_same(first: Array, second: Array) -> bool:

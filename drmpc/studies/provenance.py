@@ -58,7 +58,7 @@ def describe(name: str, loop: Loop, facts: PlanFacts) -> Description:
         "state_names": list(problem.model.states.labels),
         "input_names": list(problem.model.inputs.labels),
         "rows": rows,
-        "tolerances": (problem.tolerances * problem.tolerance_given)[loop.plant.judged].tolist(),
+        "tolerances": problem.own_tolerances[loop.plant.judged].tolist(),
         "limits": {row: list(problem.limits[row]) for row in rows if row in problem.limits},
         "input_bounds": [[end if np.isfinite(end) else None for end in pair] for pair in bounds],
         "settings": _controller_settings(loop, facts),

@@ -113,7 +113,7 @@ def _rerun_difference(loop: Loop, stored: Stored, episodes: range, again: Record
     if stored.is_first_format and loop.plant.is_integrated:
         # Inputs and margins magnify the integration error. It must not have hidden a violation, though.
         problem = loop.plant.problem
-        tolerances = (problem.tolerances * problem.tolerance_given)[loop.plant.judged]
+        tolerances = problem.own_tolerances[loop.plant.judged]
         is_alike = (part.margins > tolerances) == (again.margins > tolerances)
         arrays = {"states": again.states, "margins": np.where(is_alike, part.margins, np.nan)}
     elif stored.is_first_format:

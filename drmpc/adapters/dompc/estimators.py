@@ -19,6 +19,7 @@ from drmpc.adapters.dompc.solution import own_outcome
 from drmpc.adapters.pickling import pack, unpack
 from drmpc.control.solvers.locks import IPOPT_LOCK
 from drmpc.modeling import Model
+from drmpc.modeling.conversions import is_same_dt
 from drmpc.modeling.expressions.layout import Layout
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from do_mpc.model import Model as DoMpcModel
 
 _KINDS = ("EKF", "MHE", "StateFeedback")
-_SAME_STEP = 1e-9  # Relative. It allows for a step that was computed in two ways.
+
 EstimatorOrBuilder: TypeAlias = "EKF | MHE | StateFeedback | Callable[[], EKF | MHE | StateFeedback]"
 
 
@@ -119,7 +120,7 @@ class DoMpcEstimator(Frozen):
                 f"do-mpc's {self.kind} knows no dead time, and the model has {dict(model.delay)}; "
                 "use drmpc.ExtendedKalmanFilter"
             )
-        if self._dt is not None and not np.isclose(self._dt, model.dt, rtol=_SAME_STEP, atol=0):
+        if self._dt is not None and not is_same_dt(self._dt, model.dt):
             raise ValueError(
                 f"the estimator's t_step is {self._dt:g}, but the controller's step is {model.dt:g}. "
                 f"Set estimator.settings.t_step = {model.dt:g} before its setup()"

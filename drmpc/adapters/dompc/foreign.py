@@ -46,14 +46,6 @@ def is_builder(design: object) -> bool:
     return callable(design) and not is_do_mpc(design, "ApproxMPC")
 
 
-def scalar_form(function: ca.Function) -> ca.Function:
-    """A function that can be called on SX symbols."""
-    try:
-        return function.expand() if function.is_a("MXFunction") else function
-    except RuntimeError:  # Some MX operations, such as a lookup table, have no scalar form.
-        return function.wrap_as_needed({"never_inline": True})
-
-
 def check_supported(mpc: "MPC") -> None:
     """Refuse by name what is no finished MPC, or cannot be certified."""
     if is_do_mpc(mpc, "LQR") or is_do_mpc(mpc, "ApproxMPC"):

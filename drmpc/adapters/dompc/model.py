@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import known_names
 from drmpc._shared.types import Array
-from drmpc.adapters.dompc.foreign import scalar_form
 from drmpc.modeling import Model
+from drmpc.modeling.conversions import scalar_form
 from drmpc.modeling.expressions.layout import Layout
 from drmpc.modeling.expressions.symbols import Quantities, UserFunction
 

@@ -12,11 +12,12 @@ from drmpc._shared.checks import known_names
 from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array, Parameters
 from drmpc.adapters.dompc.find_limits import find_limits
-from drmpc.adapters.dompc.foreign import flat, scalar_form
+from drmpc.adapters.dompc.foreign import flat
 from drmpc.adapters.dompc.limits import names_of, value_for
 from drmpc.adapters.dompc.model import ARGUMENTS, Variables, convert_model, interior
 from drmpc.adapters.dompc.nlp import Nlp
 from drmpc.modeling import Constraint, ControlProblem, Model
+from drmpc.modeling.conversions import scalar_form
 from drmpc.modeling.expressions.layout import by_name
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK, Quantities, UserFunction
 

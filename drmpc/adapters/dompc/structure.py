@@ -11,9 +11,10 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Array, Indices, Mask
-from drmpc.adapters.dompc.foreign import flat, scalar_form
+from drmpc.adapters.dompc.foreign import flat
 from drmpc.adapters.dompc.nlp import Nlp
 from drmpc.control.solvers.locks import symbolic_property
+from drmpc.modeling.conversions import scalar_form
 
 # Of a quantity's size. It keeps a unit from vanishing where the input's effect happens to be flat.
 _LEAST_UNIT = 1e-3

@@ -31,7 +31,7 @@ class Bookkeeper:
     def __init__(self, problem: ControlProblem, max_risk: Mapping[str, float]) -> None:
         self._problem = problem
         self._indices = np.array([problem.rows.index(name) for name in max_risk])
-        self._lags = (problem.reach - problem.offsets)[self._indices]
+        self._lags = problem.lags[self._indices]
         self._tolerances = problem.tolerances[self._indices]
         self._round_off = round_off_tolerances(problem)[self._indices]
         self._overshoots = self._tolerances - self._round_off

@@ -276,7 +276,7 @@ def _unseen(plan: Plan, account: Account) -> int:
 
 def _read_max_risk(problem: ControlProblem, max_risk: float | Mapping[str, float]) -> dict[str, float]:
     """By row, for those that the applied input has to meet."""
-    is_imposed = problem.enforced[np.arange(len(problem.rows)), problem.reach - problem.offsets]
+    is_imposed = problem.enforced[np.arange(len(problem.rows)), problem.lags]
     rows = [row for row, imposed in zip(problem.rows, is_imposed, strict=True) if imposed]
     if not rows:
         raise ValueError(

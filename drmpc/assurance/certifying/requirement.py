@@ -53,10 +53,11 @@ def read_requirement(
         checks.known_names(
             "the sizes of a ShiftSet", sizes.names, [*problem.model.parameters, *problem.model.states]
         )
-    return replace(requirement, space=_read_space(space, requirement.ambiguity))
+    return replace(requirement, space=read_space(space, requirement.ambiguity))
 
 
-def _read_space(space: str | None, ambiguity: AmbiguitySet) -> str:
+def read_space(space: str | None, ambiguity: AmbiguitySet) -> str:
+    """Where the set sits: as the user said, or by default."""
     if space is None:
         return "draws" if ambiguity.composes else "margin"
     checks.known_names("space", [space], ["draws", "margin", "state"])

@@ -54,7 +54,7 @@ class Steering:
         self._loop = loop
         self._program = program
         self._backoff = backoff
-        reach = (problem.reach - problem.offsets)[:, None]
+        reach = problem.lags[:, None]
         self._is_reach = np.arange(problem.horizon) == reach
         self._backoff_at_reach = np.take_along_axis(backoff, np.minimum(reach, backoff.shape[1] - 1), axis=1)
         self._plain: Cache[None, ScenarioMPC] = Cache(1)  # Most runs never need it.
