@@ -36,7 +36,8 @@ _STATE_ERRORS = {
 
 def assumptions(study: StudyData) -> list[str]:
     """One sentence or two for each thing that the figures rest on."""
-    return [*_conditions(study), *_certificates(study), *_comparability(study)]
+    designs = [f"{name}: {' '.join(run.design_notes)}" for name, run in study.items() if run.design_notes]
+    return [*_conditions(study), *designs, *_certificates(study), *_comparability(study)]
 
 
 def scope(study: StudyData) -> str:

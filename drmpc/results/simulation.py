@@ -79,7 +79,8 @@ class Simulation:
         planned_statement: Those of the controller's own problem, if they read differently.
         has_function_plant: Whether a Python function took the place of the equations of `statement`.
         delays: By planned row, the steps from a plan to the outcome that its `certified_risk` speaks of.
-        covers: Which shifts its set covers, in words, by the first certificate of the first episode.
+        covers: Which shifts its set covers, in words, and the premises of the first episode's first certificate.
+        design_notes: For a do-mpc design, sentences on what it does not enforce, and on its own loop.
         departures: If it violated more often than was certified, sentences on the premises that are seen to fail.
 
     Example:
@@ -136,6 +137,7 @@ class Simulation:
     has_function_plant: bool = False
     delays: dict[str, int] = field(default_factory=dict)
     covers: str = ""
+    design_notes: list[str] = field(default_factory=list)
     departures: list[str] = field(default_factory=list)
 
     @property

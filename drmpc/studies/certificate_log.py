@@ -57,7 +57,9 @@ class CertificateLog:
         if not self._states_ambiguity:
             self._note_requirement(certificate)
         if self._has_first_episode and episode == 0 and not self.facts.covers:
-            self.facts = self.facts.merged(PlanFacts(covers=_covers(certificate)))
+            self.facts = self.facts.merged(
+                PlanFacts(covers=" ".join([_covers(certificate), *certificate.premises]))
+            )
         problem = self._problem
         reaches = _reaches(certificate)
         for row, name in enumerate(problem.rows):

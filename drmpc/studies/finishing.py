@@ -6,6 +6,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from drmpc.adapters.dompc import DoMPCController
+from drmpc.adapters.dompc.notes import NO_RECOVERY, caveats
 from drmpc.assurance.holdout.dependence import recorded_dependence
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.statement import Statement, statement
@@ -17,6 +19,7 @@ from drmpc.studies.checkpoint import Results
 from drmpc.studies.comparability import cost_classes
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.departures import departures
+from drmpc.studies.handover import design_of
 from drmpc.studies.loop import Loop
 from drmpc.studies.premises import decided_rows, withheld_rows
 
@@ -52,6 +55,7 @@ def simulations_of(
             log_times=None if log is None else log.times,
             timezone="" if log is None else log.timezone,
             **_written_out(loop),
+            design_notes=_design_notes(loop),
             delays=_delays(loop.controller.problem),
             covers="" if results.is_first_format else episodes.facts.covers,
         )
@@ -82,6 +86,11 @@ def _written_out(loop: Loop) -> _WrittenOut:
         "planned_statement": None if planned == judged else planned,
         "has_function_plant": loop.plant.is_function,
     }
+
+
+def _design_notes(loop: Loop) -> list[str]:
+    design = design_of(loop.controller)
+    return [*caveats(design.design), NO_RECOVERY] if isinstance(design, DoMPCController) else []
 
 
 def _delays(problem: ControlProblem) -> dict[str, int]:

@@ -48,7 +48,7 @@ class Handover:
         self.controller = controller
         self._forecasts = forecasts
         self._episodes = episodes
-        self._design = _design(controller)
+        self._design = design_of(controller)
         self.takes_error = isinstance(unwrapped(controller), CertifiedMPC)
 
     def forecasts(self, index: int, time: int) -> Parameters:
@@ -100,7 +100,7 @@ def told_forecasts(controller: BaseController, forecasts: Mapping[str, Forecast]
     Raises:
         TypeError: If there are any, and it cannot be told.
     """
-    design = _design(controller)
+    design = design_of(controller)
     known = controller.problem.model.parameters
     told = {name: one for name, one in forecasts.items() if name in known and not _draws(controller, name)}
     if told and not design.takes_parameters:
@@ -130,11 +130,11 @@ def _is_in_tree(design: DoMPCController, name: str) -> bool:
     return design.design.nlp.combinations > 1 and name in design.design.variables.layouts["p"]
 
 
-def _design(controller: BaseController) -> BaseController:
+def design_of(controller: BaseController) -> BaseController:
     """What makes the plans, inside all of our wrappers and certificates."""
     inner = unwrapped(controller)
     return (
-        _design(as_controller("controller", inner.controller)) if isinstance(inner, CertifiedMPC) else inner
+        design_of(as_controller("controller", inner.controller)) if isinstance(inner, CertifiedMPC) else inner
     )
 
 

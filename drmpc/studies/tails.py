@@ -13,6 +13,7 @@ from drmpc._shared.text import percent
 from drmpc._shared.types import Array
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube import TubeMPC
+from drmpc.modeling import Uncertainty
 from drmpc.modeling.expressions.layout import entry_labels
 from drmpc.modeling.recorded import STEP, Key
 from drmpc.risk.certificates.certify import certify
@@ -86,7 +87,7 @@ def own_draws(controller: CertifiedMPC | TubeMPC, name: str) -> Array:
     """What the controller samples for one per-step name, (entry, n)."""
     uncertainty = controller.uncertainty
     recorded = uncertainty.tables.get(STEP, {}).get(Key("per_step", name))
-    if recorded is not None:
+    if recorded is not None and type(uncertainty) is Uncertainty:  # A subclass moves its rows.
         return recorded.reshape(len(recorded), -1).T
     model = controller.problem.model
     draws = uncertainty.draw(model, _DRAWS, 1, 0)

@@ -7,6 +7,7 @@ from scipy import stats
 
 import drmpc as dr
 from drmpc.results.excess import FALSE_ALARM, excesses, explanation
+from drmpc.studies.tails import worst_tail
 from tests.studies.toys import integrator, noise, tightened
 
 SIZES = {"x0": [0], "steps": 10, "episodes": 30}
@@ -90,3 +91,10 @@ def test_no_cause_is_made_up(study):
         "The study shows no cause. Each certificate holds with 95% confidence, and plans that share their samples "
         "are all too low if those were unlucky."
     ]
+
+
+def test_a_controller_that_samples_shifted_records_is_judged_by_them():
+    records = dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, 0.1, 4000)})
+    moved = tightened(uncertainty=dr.shift(records, mean=2.0), ambiguity=dr.KLBall(0.001))
+    assert worst_tail(moved, {"w": np.random.default_rng(1).normal(0.2, 0.08, 500)}) is None
+    assert not worst_tail(moved, {"w": records.per_step["w"]}).is_chance

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import drmpc as dr
+from drmpc.reporting.assumptions import assumptions
 from tests.adapters.dompc.designs import X0, drifting, hot, oven, simulator
 
 GAIN = dr.Uncertainty(constant={"gain": stats.norm(1, 0.05)})
@@ -114,3 +115,10 @@ def test_do_mpcs_own_state_structure_is_a_state():
     mpc = oven(kind="discrete")
     mpc.x0 = NEAR
     np.testing.assert_array_equal(dr.from_do_mpc(mpc).plan(mpc.x0).x, NEAR)
+
+
+def test_a_report_says_which_limit_the_design_does_not_enforce():
+    design = dr.from_do_mpc(oven(), limits={"T_lower": 70}, units={"T": "°C"})
+    study = dr.simulate(design, x0=design.problem.model.nx * [75.0], steps=1)
+    assert any("does not enforce T_lower" in line for line in assumptions(study))
+    assert study["controller"].unit("margin:T_lower") == "°C"
