@@ -1,5 +1,6 @@
 """Machine code: its elementary functions, its parts, and other processors."""
 
+import gc
 import os
 import pickle
 import platform
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_array_max_ulp
 
-from drmpc.modeling.expressions.native.machine import Processor
+from drmpc.modeling.expressions.native.machine import MachineCode, Processor
 from drmpc.modeling.expressions.tape import SUBSTEPS, Program, Tape
 
 FUNCTIONS = ("sin", "cos", "tan", "exp", "log", "tanh", "atan")
@@ -115,3 +116,15 @@ def test_the_first_64_bit_processors_agree_although_they_have_no_fma_or_avx(tmp_
     )
     settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
+
+
+def test_code_in_a_reference_cycle_is_freed_before_its_context(monkeypatch):
+    """The other order crashes the process, sooner or later."""
+    freed = []
+    for kind in (llvm.ExecutionEngine, llvm.ContextRef):
+        monkeypatch.setattr(kind, "_dispose", lambda self: freed.append(type(self)))
+    cycle = [MachineCode("define i32 @one() { ret i32 1 }", ["one"], optimise=False)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert freed[-2:] == [llvm.ExecutionEngine, llvm.ContextRef]

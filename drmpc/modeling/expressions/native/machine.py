@@ -1,5 +1,6 @@
 """The processor that code is compiled for, and the compiling."""
 
+import weakref
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -46,10 +47,20 @@ class MachineCode:
 
     def __init__(self, assembly: str, names: Sequence[str], *, optimise: bool) -> None:
         # The global context would keep every constant for ever.
-        module = llvm.parse_assembly(assembly, llvm.create_context())
-        self._engine = llvm.create_mcjit_compiler(module, host().target(optimise=optimise))
-        self._engine.finalize_object()
-        self.addresses = np.array([self._engine.get_function_address(name) for name in names], np.int64)
+        context = llvm.create_context()
+        module = llvm.parse_assembly(assembly, context)
+        engine = llvm.create_mcjit_compiler(module, host().target(optimise=optimise))
+        weakref.finalize(
+            self, _dispose, engine, context
+        ).atexit = False  # Other threads may run the code till the end.
+        engine.finalize_object()
+        self.addresses = np.array([engine.get_function_address(name) for name in names], np.int64)
+
+
+def _dispose(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:
+    """In this order, or LLVM reads freed memory. The garbage collector would take them in any."""
+    engine.close()
+    context.close()
 
 
 _codes: Cache[tuple[str, bool], MachineCode] = Cache(_KEPT_CODES)
