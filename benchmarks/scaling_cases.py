@@ -406,15 +406,18 @@ def _refuse_minimize():
     )
 
 
-def _wide_problem():
-    return dr.ControlProblem(dr.Model.linear(np.eye(3), np.eye(3)), 1000, stage_cost=lambda v: v.x.T @ v.x)
+def _wide_problem(size):
+    return dr.ControlProblem(
+        dr.Model.linear(np.eye(size), np.eye(size)), 1000, stage_cost=lambda v: v.x.T @ v.x
+    )
 
 
 _probability = dr.worst_case_probability
 for _name, _refusal in {
     "horizon": lambda: partial(plant.problem, horizon=1001),
     "size of a quantity": lambda: partial(plant.problem, states=1001),
-    "decisions": lambda: partial(dr.ScenarioMPC, _wide_problem()),
+    "decisions": lambda: partial(dr.ScenarioMPC, _wide_problem(3), dr.Uncertainty(), robust_cost=BALL),
+    "states and inputs": lambda: partial(dr.ScenarioMPC, _wide_problem(120)),
     "scenarios": lambda: partial(dr.ScenarioMPC, plant.problem(), draughts(), scenarios=100_001),
     "large model": lambda: partial(dr.ScenarioMPC, plant.problem(40, 150), draughts(), scenarios=100_000),
     "draws": lambda: partial(draughts().draw, plant.problem().model, 10**6, 1000, 0),

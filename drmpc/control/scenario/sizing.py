@@ -1,5 +1,7 @@
 """How many scenarios a controller takes, and whether they fit into memory."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,6 +14,9 @@ from drmpc.risk.statistics.classical import scenario_count
 
 DEFAULT_SCENARIOS = 20
 MAX_NODE_VALUES = 250_000_000  # 2 GB
+_SQUARES_PER_NODE = (
+    5  # Matrices in its variables: the Jacobians of three iterates, and a Hessian with its factors.
+)
 
 
 def given_count(uncertainty: Uncertainty | None, scenarios: int | None, weights: ArrayLike | None) -> int:
@@ -58,10 +63,19 @@ def drawn_entries(problem: ControlProblem, uncertainty: Uncertainty | None) -> t
 
 
 def check_memory(stages: Stages, policy: PolicyKind, scenarios: int) -> None:
-    if stages.is_linear_quadratic and not policy.has_recourse:
+    """Refuse a program whose nodes would not fit."""
+    budget = MAX_NODE_VALUES // (stages.horizon + 1)
+    if _SQUARES_PER_NODE * stages.m**2 > budget:
+        raise ValueError(
+            f"states + inputs is limited to {math.isqrt(budget // _SQUARES_PER_NODE):,} at this horizon, "
+            f"got {stages.m:,}; use a shorter horizon or a reduced model"
+        )
+    if scenarios == 1:
+        return
+    if not policy.has_recourse and stages.is_linear_quadratic:
         per_node = stages.m + len(stages.names) + 2 * stages.problem.model.np  # One simulation and its data.
     else:
         per_node = 3 * stages.width + 2 * stages.m**2  # Three iterates, and a Hessian with its factors.
-    most = MAX_NODE_VALUES // (per_node * (stages.horizon + 1))
+    most = budget // per_node
     if scenarios > most:
         raise ValueError(f"scenarios is limited to {most:,} for a problem of this size, got {scenarios:,}")

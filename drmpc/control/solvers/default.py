@@ -1,8 +1,9 @@
 """The solvers "sqp" and "auto": the cheapest method that works, and a safeguard for each way that it can fail.
 
-1. One QP of nominal size, if the problem is linear-quadratic.
+1. One condensed QP of nominal size, if the problem is linear-quadratic.
 2. SQP from up to three starts.
-3. With a single scenario, the same on the scenario tree, whose Riccati recursion stands any instability.
+3. If the program is that of one scenario, the same by a Riccati recursion, which stands any instability. Where that
+   is less work than condensing, as for long horizons, it comes first.
 4. Under "auto" and without a budget, IPOPT.
 5. If the problem is not smooth, a descent among plans that meet every constraint.
 
@@ -11,18 +12,21 @@ good as the optimum, step 5 follows at once.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
+from drmpc.control.solvers import work
+from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.infeasibility import confirmed
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.linear.solver import LinearSolver
+from drmpc.control.solvers.locks import symbolic_property
+from drmpc.control.solvers.mean_program import MeanProgram
 from drmpc.control.solvers.nonlinear.descent import descend
 from drmpc.control.solvers.nonlinear.ipopt import IpoptFallback
 from drmpc.control.solvers.nonlinear.sqp import NO_BOTTOM, SQP
-from drmpc.control.solvers.policies import RECOURSE
 from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.refinement import refined_from_guess
 from drmpc.control.solvers.solution import Solution
@@ -42,17 +46,29 @@ class SqpSolver:
     def refusal(structure: Structure) -> str | None:
         if structure.policy.has_recourse and structure.has_mixtures:
             return "robust_cost and robust_cvar cannot be combined with policy='recourse'"
-        decisions = len(structure.stages.problem.blocks) * structure.stages.nu
-        if not structure.policy.has_recourse and decisions > MAX_DECISIONS:
-            return (
-                f"horizon × inputs is limited to {MAX_DECISIONS:,}, got {decisions:,}; "
-                "with ControlProblem(blocks=), each block counts as one step"
-            )
-        return None
+        if structure.policy.has_recourse or _may_condense(structure):
+            return None
+        if MeanProgram(structure).applies and not structure.stages.problem.model.integer:
+            return None
+        decisions = Blocking.of(structure.stages.problem).decisions
+        return (
+            f"horizon × inputs is limited to {MAX_DECISIONS:,}, got {decisions:,}; "
+            "with ControlProblem(blocks=), each block counts as one step. There is no such limit for continuous "
+            "inputs and a cost that is not robust, with one scenario or with additive noise on a linear plant"
+        )
 
     def __init__(self, structure: Structure) -> None:
-        self._linear = None if LinearSolver.refusal(structure) else LinearSolver(structure)
+        stages = structure.stages
+        self._structure = structure
+        self._mean = MeanProgram(structure)
         self._fallback: IpoptFallback | None = None
+        is_long = not _may_condense(structure) or work.prefers_riccati(stages)
+        self._riccati_first = is_long and self._mean.applies
+        _ = stages.on_tree() if self._riccati_first else self._linear  # The first plan need not build these.
+
+    @symbolic_property
+    def _linear(self) -> LinearSolver | None:
+        return None if LinearSolver.refusal(self._structure) else LinearSolver(self._structure)
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         solution = self._solve(task, start, budget)
@@ -66,21 +82,23 @@ class SqpSolver:
         return descend(task, starts, budget) or solution
 
     def _solve(self, task: Task, start: Start, budget: Budget) -> Solution:
+        if self._riccati_first:
+            solution = self._mean.solve(task, start, partial(self._solve_nonlinear, budget=budget))
+            if solution.status is not Status.FAILED or not _may_condense(self._structure):
+                return solution
         if self._linear is not None:
             solution = self._linear.solve(task, start, budget)
             if solution.status is not Status.FAILED:
                 return solution
-        return self._solve_nonlinear(task, start.guess(task), start, budget)
+        return self._solve_nonlinear(task, start, budget)
 
-    def _solve_nonlinear(self, task: Task, guess: Array | None, start: Start, budget: Budget) -> Solution:
-        solution, is_final = self._multistart(task, guess, start, budget)
+    def _solve_nonlinear(self, task: Task, start: Start, budget: Budget) -> Solution:
+        solution, is_final = self._multistart(task, start.guess(task), start, budget)
         if is_final:
             return solution
         broke_down = solution.status is Status.FAILED
-        if broke_down and task.count == 1 and not task.policy.has_recourse:
-            # With one scenario the policies coincide.
-            tree = replace(task, stages=task.stages.on_tree(), policy=RECOURSE, gain=None)
-            return self._solve_nonlinear(tree, guess, start, budget)
+        if broke_down and not task.policy.has_recourse and not self._riccati_first and self._mean.applies:
+            return self._mean.solve(task, start, partial(self._solve_nonlinear, budget=budget))
         if self._fallback is None or budget.limited:
             return solution
         last = self._fallback.attempt(task, Start(None, start.substeps), budget)
@@ -139,6 +157,10 @@ class AutoSolver(SqpSolver):
         super().__init__(structure)
         if IpoptFallback.refusal(structure) is None:
             self._fallback = IpoptFallback(structure)
+
+
+def _may_condense(structure: Structure) -> bool:
+    return Blocking.of(structure.stages.problem).decisions <= MAX_DECISIONS
 
 
 def _may_descend(task: Task, solution: Solution) -> bool:

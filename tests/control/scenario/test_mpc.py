@@ -141,10 +141,17 @@ def test_recourse_vouches_for_its_first_step_only():
     )
 
 
-def test_ipopt_takes_over_where_condensing_cannot_work():
-    problem = dr.ControlProblem(dr.Model.linear(2.0, 1.0), 40, stage_cost=lambda v: v.x**2 + v.u**2)
-    plan = dr.ScenarioMPC(problem, dr.Uncertainty(), scenarios=2).plan([1])
-    assert (plan.solver, plan.cost) == ("ipopt", pytest.approx(2 + 5**0.5))
+@pytest.mark.parametrize(("drawn", "solver"), [({}, "sqp"), ({"b": [1.0, 1.0]}, "ipopt")])
+def test_another_method_takes_over_where_condensing_cannot_work(drawn, solver):
+    model = dr.Model.discrete(
+        lambda v: {"x": 2 * v.x + (v.b if drawn else 1) * v.u},
+        states=["x"],
+        inputs=["u"],
+        parameters={"b": 1},
+    )
+    problem = dr.ControlProblem(model, 40, stage_cost=lambda v: v.x**2 + v.u**2)
+    plan = dr.ScenarioMPC(problem, dr.Uncertainty(constant=drawn), scenarios=2).plan([1])
+    assert (plan.solver, plan.cost) == (solver, pytest.approx(2 + 5**0.5))
 
 
 @POLICIES

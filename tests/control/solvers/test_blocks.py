@@ -146,7 +146,7 @@ def test_blocks_count_for_the_scenarios_the_size_limit_and_the_record():
     )
     assert_allclose(dr.ScenarioMPC(wide).plan([1.0]).inputs.sum(axis=1), 0.5, atol=1e-6)
     with pytest.raises(ValueError, match="each block counts as one step"):
-        dr.ScenarioMPC(wide.replace(blocks=None))
+        dr.ScenarioMPC(wide.replace(blocks=None), dr.Uncertainty(), robust_cost=dr.KLBall(0.1))
 
 
 def test_a_tube_refuses_blocks():

@@ -112,8 +112,12 @@ def test_a_solver_says_what_it_cannot_take(options, message):
 
 
 def test_only_the_solvers_that_condense_limit_the_decisions():
-    model = dr.Model.linear(0.5, [[1.0, 1.0, 1.0]])
+    model = dr.Model.discrete(
+        lambda v: {"x": v.a * v.x + v.u[0]}, states=["x"], inputs={"u": 3}, parameters={"a": 0.5}
+    )
     problem = dr.ControlProblem(model, 667, stage_cost=lambda v: v.x**2)
+    decay = dr.Uncertainty(constant={"a": [0.4, 0.6]})
     with pytest.raises(ValueError, match="limited to 2,000, got 2,001"):
-        dr.ScenarioMPC(problem)
-    assert dr.ScenarioMPC(problem, solver="ipopt").solver == "ipopt"
+        dr.ScenarioMPC(problem, decay)
+    assert dr.ScenarioMPC(problem, decay, solver="ipopt").solver == "ipopt"
+    assert dr.ScenarioMPC(problem).plan([1.0]).cost == pytest.approx(1.0)

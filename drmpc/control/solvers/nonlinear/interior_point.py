@@ -6,16 +6,14 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control.solvers._node_loops import accumulate
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.compiled.outcomes import QPFailure
-from drmpc.control.solvers.nonlinear._riccati import advance, aim, factorise, recover, substitute
-from drmpc.control.solvers.nonlinear.riccati_patterns import riccati_patterns
+from drmpc.control.solvers.nonlinear._riccati import advance, aim, recover
+from drmpc.control.solvers.nonlinear.recursion import recursion_for
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
 
 _MAX_ITERATIONS = 100
 _MAX_FLIPS = 8  # Factorisations with a negative pivot, before the QP counts as not convex.
 _SUSPECT_FLIPS = 2  # More than these explain a run that does not converge.
-_LEAST_PIVOT = 1e-12  # Relative to the cost.
 _STALLED = (
     0.02  # Step lengths below this, a few times over, mean that the start was too far from the solution.
 )
@@ -33,6 +31,7 @@ _LOOSENESS = (
 _RESIDUAL_SHARE = 1e-3  # The share of the accuracy that is left to the residual, and to the complementarity.
 _COMPLEMENTARITY_SHARE = 1e-2
 _NO_COMPLEMENTARITY = 1e-15  # Under this, further steps are round-off.
+_LAST_TRIES = 3  # Even so, a few may still make the solution exact, which spares the SQP a whole QP.
 _EXACT = 1e-6  # After a Newton step under this, no regularisation is left in the solution.
 
 
@@ -54,35 +53,22 @@ class InteriorPoint:
     """One run. `state` is one of the QP's starts, and is updated in place."""
 
     def __init__(self, qp: TreeQP, state: Array) -> None:
-        stages = qp.stages
-        n = stages.n
-        m = stages.m
         self.qp = qp
         self.nodes = qp.values.shape[1]
         self.state = state.reshape(len(state), -1)
         self.direction = np.empty(self.state.shape)
-        self.products = riccati_patterns(stages)
-        self.continues = Blocking.of(stages.problem).continues
+        self.recursion = recursion_for(qp)
         self.flips = 0
+        self.last_tries = _LAST_TRIES if qp.stages.is_linear_quadratic else 0
         # These follow the step as it grows.
         self.gradient = qp.gradient.copy()
         self.gaps = qp.gaps.copy()
         self.rows = qp.rows.copy()
 
-        reach = np.concatenate([qp.size[:n], np.maximum(qp.size[n:], stages.input_reach)])
-        self.floor = _LEAST_PIVOT * qp.unit / reach**2
-        self.damping = qp.damping * qp.unit / reach[n:, None] ** 2
         self.scale = qp.row_scale.repeat(self.nodes)
-        entries, pattern = qp.hessian
-        self.hessian = np.zeros((m * m, self.nodes))  # Laid out as `factors` is.
-        self.hessian[pattern[:, 1] * m + pattern[:, 2]] = entries[pattern[:, 0]]
-        if qp.damping:
-            self.hessian[(m + 1) * np.arange(n, m)] += self.damping
         self.stiffness = np.empty(qp.rows.shape)
         self.force = np.empty(qp.rows.shape)
         self._flat = (self.stiffness.ravel(), self.force.ravel(), self.rows.ravel())  # Views.
-        self.factors = np.empty(self.hessian.shape)
-        self.scratch = np.empty((n * m, qp.count))
 
     def run(self, patience: int) -> TreeSolution:
         """It gives up after `patience` short steps."""
@@ -103,18 +89,11 @@ class InteriorPoint:
             residual *= 1 - length
             size = self._final_size(total, change, residual, complementarity)
             if size is not None:
-                self._complete(costate, change)
+                self.recursion.complete(costate, change)
                 return TreeSolution(total, costate, size < _EXACT)
             self._follow(change, moved, length)
         failure = NotConvex if self.flips > _SUSPECT_FLIPS else Stalled
         raise failure("the interior-point method did not converge")
-
-    def _complete(self, costate: Array, change: Array) -> None:
-        """Move the cost-to-go's gradient to the end of the Newton step, where it is the costate."""
-        count = self.qp.count
-        accumulate(self.factors, self.products.cost_to_go, 0, change, 0, costate, 0, self.nodes)
-        for start in (self.continues.nonzero()[0] * count).tolist():
-            accumulate(self.factors, self.products.coupling_t, start, change, start, costate, start, count)
 
     def _final_size(
         self, total: Array, change: Array, residual: float, complementarity: float
@@ -131,9 +110,12 @@ class InteriorPoint:
         size = float((np.abs(change[stages.n :]).max(axis=1) / extent).max())
         accuracy = max(_ACCURACY, looseness * (moves / extent).max())
         is_accurate = size < accuracy and complementarity < _COMPLEMENTARITY_SHARE * accuracy
-        if residual < _RESIDUAL_SHARE * accuracy and (is_accurate or complementarity < _NO_COMPLEMENTARITY):
-            return size
-        return None
+        if not residual < _RESIDUAL_SHARE * accuracy:
+            return None
+        if complementarity < _NO_COMPLEMENTARITY:
+            self.last_tries -= 1
+            is_accurate = is_accurate or size < _EXACT or self.last_tries < 0
+        return size if is_accurate else None
 
     def _follow(self, change: Array, moved: Array, length: float) -> None:
         """Move the QP's origin by `length` × `change`, which moves the rows by `length` × `moved`."""
@@ -143,7 +125,7 @@ class InteriorPoint:
         change *= length
         accumulate(*qp.hessian, 0, change, 0, self.gradient, 0, self.nodes)
         if qp.damping:
-            self.gradient[qp.stages.n :] += self.damping * change[qp.stages.n :]
+            self.gradient[qp.stages.n :] += qp.input_damping * change[qp.stages.n :]
 
     def _predict(self) -> tuple[float, float]:
         """The mean complementarity relative to the cost, and the target for the corrector."""
@@ -163,47 +145,13 @@ class InteriorPoint:
         """Fill `direction`. Return the change of w, the cost-to-go's gradient, the rows' change, and `recover`'s."""
         qp = self.qp
         patterns = qp.stages.patterns
-        products = self.products
         stiffness, force, rows = self._flat
         aim(self.state, self.direction, target, rows, self.scale, qp.unit, stiffness, force)
         if refactor:
-            self._factorise()
+            self.flips += self.recursion.factorise(self.stiffness) > 0
         gradient = self.gradient.copy()
-        change = np.zeros(gradient.shape)
         moved = np.zeros(self.rows.shape)
         accumulate(qp.values, patterns.rows_t, 0, self.force, 0, gradient, 0, self.nodes)
-        substitute(
-            qp.values,
-            patterns.dynamics,
-            patterns.dynamics_t,
-            self.factors,
-            products.cost_to_go,
-            products.lower,
-            products.lower_t,
-            products.coupling,
-            self.continues,
-            self.gaps,
-            qp.count,
-            gradient,
-            change,
-        )
+        change = self.recursion.substitute(self.gaps, gradient)
         accumulate(qp.values, patterns.rows, 0, change, 0, moved, 0, self.nodes)
         return change, gradient, moved, recover(self.state, self.direction, stiffness, force, moved.ravel())
-
-    def _factorise(self) -> None:
-        products = self.products
-        self.factors[:] = self.hessian
-        flipped = factorise(
-            self.qp.values,
-            products.pairs,
-            self.stiffness,
-            products.left,
-            products.right,
-            products.across,
-            self.continues,
-            self.floor,
-            self.qp.count,
-            self.scratch,
-            self.factors,
-        )
-        self.flips += flipped > 0

@@ -27,7 +27,7 @@ _CURVATURE_SHARE = 1e-2  # The Hessian's part in the cost's scale. It matters wh
 _QUICK = 4
 _PATIENT = 100
 # A solution is expected at this share of the last step's size, within these ends.
-_CONTRACTION = 0.1
+_CONTRACTION = 0.03
 _NEAREST = 1e-4
 _FARTHEST = 0.1
 _ELASTIC_DAMPING = 1e-5

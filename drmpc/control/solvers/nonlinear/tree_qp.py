@@ -5,6 +5,7 @@ central path, slack × multiplier = excess × spare = target. A state stacks the
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from drmpc._shared.types import Array
 from drmpc.control.solvers.iterate import Hessian
 from drmpc.control.solvers.stages import Stages
 
+_LEAST_PIVOT = 1e-12  # Relative to the cost.
 _NEARLY_ACTIVE = (
     0.1  # A row this share of the expected distance from its limit starts with a full multiplier.
 )
@@ -33,6 +35,23 @@ class TreeQP:
     size: Array  # (m,): the scale of each variable
     unit: float  # The scale of one node's cost.
     damping: float
+
+    @cached_property
+    def _unit_curvature(self) -> Array:
+        """(m,): the curvature at which a move of each variable over its reach costs about one unit."""
+        n = self.stages.n
+        reach = np.concatenate([self.size[:n], np.maximum(self.size[n:], self.stages.input_reach)])
+        return self.unit / reach**2
+
+    @cached_property
+    def least_pivots(self) -> Array:
+        """(m,), of which the inputs' are added to their pivots."""
+        return _LEAST_PIVOT * self._unit_curvature
+
+    @cached_property
+    def input_damping(self) -> Array:
+        """(nu, 1): what `damping` adds to the Hessian's diagonal."""
+        return self.damping * self._unit_curvature[self.stages.n :, None]
 
     def near_start(self, distance: float, multipliers: Array | None) -> Array:
         """A state for a solution at about this relative `distance`, with the last QP's multipliers if given."""

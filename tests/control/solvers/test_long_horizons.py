@@ -1,0 +1,109 @@
+"""Programs that go to a Riccati recursion, against IPOPT and against their condensed form."""
+
+import casadi as ca
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg, stats
+
+import drmpc as dr
+from drmpc.control.solvers import work
+from tests.control.reference import assert_optimal
+
+CELLS = 6
+START = np.linspace(0.2, 0.5, CELLS)
+NOISE = dr.Uncertainty(
+    per_step={"draught": stats.norm(0.01, 0.02)},
+    constant={"target": stats.norm(1, 0.1)},
+    initial_state={"T": stats.norm(0, 0.005)},
+)
+
+
+def rod(reaction):
+    def following(v):
+        conducted = 0.2 * ca.diff(ca.vertcat(0, v.T, 0), 2)
+        heated = np.eye(2).repeat(CELLS // 2, axis=0) @ v.heat
+        return {"T": v.T + conducted + reaction * v.T**2 + heated + v.draught}
+
+    model = dr.Model.discrete(
+        following, states={"T": CELLS}, inputs={"heat": 2}, parameters={"draught": 0.0, "target": 1.0}
+    )
+    return dr.ControlProblem(
+        model,
+        horizon=8,
+        stage_cost=lambda v: ca.sumsqr(v.T - v.target) + ca.sumsqr(v.heat),
+        terminal_cost=lambda v: ca.sumsqr(v.T - v.target),
+        constraints={"total": lambda v: ca.sum1(v.T) <= 4.6},
+        state_bounds={"T": (None, 0.9)},
+        input_bounds={"heat": (0, 0.15)},
+        input_rate_costs={"heat": 0.5},
+    )
+
+
+LINEAR = rod(0.0)
+NONLINEAR = rod(0.05).replace(blocks=[2, 1, 3, 2])
+
+
+def controller(monkeypatch, *arguments, riccati=True, **options):
+    monkeypatch.setattr(work, "prefers_riccati", lambda stages: riccati)
+    return dr.ScenarioMPC(*arguments, solver="sqp", **options)
+
+
+@pytest.mark.parametrize(
+    ("problem", "options"),
+    [
+        (NONLINEAR, {"scenarios": 1}),
+        (NONLINEAR, {"scenarios": 3, "policy": "recourse"}),
+        (LINEAR, {"scenarios": 3}),
+        (LINEAR, {"scenarios": 3, "policy": "feedback"}),
+    ],
+)
+def test_dense_blocks_agree_with_ipopt(monkeypatch, problem, options):
+    monkeypatch.setattr(work, "dense_recursion", lambda stages, count: 0.0)
+    mpc = controller(monkeypatch, problem, NOISE, **options)
+    plan = mpc.plan(START + 0.02, previous=mpc.plan(START), backoff={"total": 0.05})
+    assert plan.solver == "sqp"
+    assert plan.support
+    assert_optimal(mpc, plan)
+
+
+@pytest.mark.parametrize("policy", ["shared", "feedback"])
+def test_the_mean_program_reports_what_the_condensed_one_does(monkeypatch, policy):
+    options = {"weights": np.arange(8.0), "discard": 1, "policy": policy}
+    condensed = controller(monkeypatch, LINEAR, NOISE, riccati=False, **options)
+    recursive = controller(monkeypatch, LINEAR, NOISE, **options)
+    expected = condensed.plan(START)
+    plan = recursive.plan(START)
+    assert (expected.solver, plan.solver) == ("qp", "sqp")
+    assert (plan.support, plan.discarded) == (expected.support, expected.discarded)
+    assert_allclose(plan.cost, expected.cost, rtol=1e-8)
+    assert_allclose(plan.states, expected.states, atol=1e-7)
+    assert_allclose(plan.margins, expected.margins, atol=1e-7)
+
+    expected = condensed.plan(START + 0.8)
+    failed = recursive.plan(START + 0.8)
+    assert failed.status is dr.Status.INFEASIBLE
+    assert_allclose(failed.recovery.inputs, expected.recovery.inputs, atol=1e-5)
+
+
+def test_a_horizon_that_is_too_long_to_condense_gives_the_infinite_horizon_cost():
+    transition = np.array([[1.2, 1.0, 0.0], [0.0, 1.1, 0.5], [0.0, 0.0, 0.9]])
+    identity = np.eye(3)
+    model = dr.Model.linear(transition, identity, identity)
+    problem = dr.ControlProblem(model, 1000, stage_cost=lambda v: ca.sumsqr(v.x) + ca.sumsqr(v.u))
+    push = np.array([0.1, 0.0, 0.2])
+    x = np.array([1.0, -1.0, 2.0])
+    cost_to_go = linalg.solve_discrete_are(transition, identity, identity, identity)
+    assert_allclose(dr.ScenarioMPC(problem).plan(x).cost, x @ cost_to_go @ x)
+
+    # The default gain is the optimal one. It starts at step 1, when the error has become A e.
+    errors = dr.Uncertainty(initial_state={"x": np.array([push, -push])})
+    plan = dr.ScenarioMPC(problem, errors, policy="feedback").plan(x)
+    spread = push @ push + (transition @ push) @ cost_to_go @ (transition @ push)
+    assert_allclose(plan.cost, x @ cost_to_go @ x + spread)
+
+
+def test_too_many_states_for_the_horizon_are_refused():
+    problem = dr.ControlProblem(dr.Model.linear(np.eye(223), np.ones((223, 1))), 1000)
+    with pytest.raises(ValueError, match="limited to 223 at this horizon, got 224"):
+        dr.ScenarioMPC(problem)
