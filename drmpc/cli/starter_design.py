@@ -8,13 +8,14 @@ from scipy import stats
 
 import drmpc as dr
 
-# The plant, in metres and minutes. Each function gets `v`, which has every quantity by name.
+# The plant. Each function gets `v`, which has every quantity by name.
 model = dr.Model.continuous(
     lambda v: {"level": v.pump + v.inflow - 0.2 * v.level},  # d(level)/dt
     states=["level"],
     inputs=["pump"],
     parameters={"inflow": 0.1},  # With its nominal value
     dt=1.0,
+    units={"level": "m", "pump": "m/min", "inflow": "m/min", "time": "min"},  # For the report
 )
 
 # The cost pulls the level up to the rim, so only the risk holds it back.
