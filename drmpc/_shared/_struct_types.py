@@ -73,6 +73,8 @@ def _place(builder: ir.IRBuilder, first: ir.Value, word: int, kind: ir.Type = _W
 
 @lower_getattr_generic(StructType)
 def _get(context: Any, builder: ir.IRBuilder, struct: StructType, first: ir.Value, name: str) -> ir.Value:
+    # Code on structs has short loops, and vectorises the long ones by hand. This keeps LLVM from unrolling them.
+    builder.function.attributes.add("optsize")
     kind, word = struct.fields[name]
     if isinstance(kind, HookType):
         return _place(builder, first, word)

@@ -16,6 +16,8 @@ _EXAMPLE_PERCENT = 5  # For the hint, when the given value is no percentage eith
 
 def as_array(name: str, value: object) -> Array:
     """`value` as an array of floats, which may be NaN or infinite."""
+    if type(value) is np.ndarray and value.dtype == float:
+        return value
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill or remove them first")
     try:
@@ -29,7 +31,7 @@ def as_array(name: str, value: object) -> Array:
 def finite_array(name: str, value: object) -> Array:
     """`value` as an array of finite floats."""
     array = as_array(name, value)
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:  # For a few entries that is quicker than `all`.
         raise ValueError(f"{name} must be finite, got {_first_not_finite(array)}")
     return array
 

@@ -11,7 +11,7 @@ from drmpc._shared import _lane_types as lowering
 from drmpc._shared.types import Array
 
 LANES = 8
-PANEL = 32  # Four sums side by side hide the time that each addition takes.
+PANEL = 16  # Two sums side by side hide the time that each addition takes.
 Lanes = Array
 Index = int | tuple[int, ...]
 

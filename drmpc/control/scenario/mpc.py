@@ -381,7 +381,7 @@ class ScenarioMPC(BaseController):
             step=step,
             last_input=task.last_input,
             parameters=task.known,
-            backoff=dict(zip(problem.rows, task.backoff, strict=True)),
+            backoff={name: task.backoff[row] for row, name in enumerate(problem.rows)},
             states=states[:, :nx],
             cost=solution.cost,
             message=message,

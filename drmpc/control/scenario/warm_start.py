@@ -65,9 +65,8 @@ class WarmStart(NamedTuple):
             is_unfinished = solution.status is Status.OUT_OF_BUDGET and np.isfinite(solution.w).all()
             if not is_unfinished:
                 return self._replace(w=tried)
+        w = solution.w if solution.progress is None else solution.progress
         substeps = solution.substeps
         if substeps > 1 and solution.error * _COARSEN < task.stages.problem.model.accuracy:
             substeps //= 2
-        return WarmStart(
-            self.policy, solution.w, substeps, solution.curved, task.gain, cuts, solution.multipliers
-        )
+        return WarmStart(self.policy, w, substeps, solution.curved, task.gain, cuts, solution.multipliers)

@@ -7,8 +7,6 @@ A new one is a class like `Solver`, and its entry in `registry.SOLVERS`. Three p
 
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
 from drmpc._shared.types import Array
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.policies import PolicyKind
@@ -56,7 +54,7 @@ class Start(NamedTuple):
         """`w` as a guess for this task, (m, H + 1, count)."""
         if self.w is None or self.conforms:
             return self.w
-        return task.conform(np.repeat(self.w, task.count // self.w.shape[2], axis=2))
+        return task.conform(self.w.repeat(task.count // self.w.shape[2], axis=2))
 
 
 class Solver(Protocol):

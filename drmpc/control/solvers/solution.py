@@ -49,6 +49,7 @@ class Solution(NamedTuple):
         curved: Whether the cost's own Hessian converged slowly, so that the Lagrangian's was used.
         multipliers: Each row's at each step, summed over the scenarios, (row, H + 1). Only `gain="riccati"`
             reads them. They may be left empty, which says that no row is active.
+        progress: Under a budget, the last iterate if `w` is an earlier one. The next solve goes on from it.
     """
 
     status: Status
@@ -64,6 +65,7 @@ class Solution(NamedTuple):
     error: float = math.inf
     curved: bool = False
     multipliers: Array = NO_MULTIPLIERS
+    progress: Array | None = None
 
     @property
     def usable(self) -> bool:

@@ -34,9 +34,9 @@ _OFF_CENTRE = 0.55  # A share of a bounded input's range.
 _NUDGE = 0.01  # Added to an input without bounds or any other scale.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Task:
-    """The data of one scenario program.
+    """The data of one scenario program. It is never changed: `dataclasses.replace` gives another.
 
     Attributes:
         stages: The problem as nodes.
@@ -85,7 +85,7 @@ class Task:
 
     def compiled(self) -> Scenarios:
         """The scenarios as compiled code takes them. They are this thread's, and valid until another task's call."""
-        own = self.stages.problem.compiled("scenarios", PerThread[_Loaded])
+        own: PerThread[_Loaded] = self.stages.problem.compiled("scenarios", PerThread)
         key = (len(self.weights), self.policy.has_recourse)
         loaded = own.kept.get(key) or own.keep(key, _Loaded(self))
         return loaded.scenarios if loaded.task is self else loaded.load(self)
@@ -154,7 +154,7 @@ class Task:
 
     def following(self, inputs: Array, substeps: int) -> Array:
         """The trajectories under one sequence of inputs, (H, nu), which is first brought within its bounds."""
-        open_loop = replace(self, gain=None)
+        open_loop = self if self.gain is None else replace(self, gain=None)
         w = open_loop.constant_guess(self.last_input)
         w[self.stages.n :, :-1] = inputs.T[:, :, None]
         return open_loop.simulated(open_loop.conform(w), substeps)

@@ -70,6 +70,19 @@ class Judge:
             w[stages.nx : stages.n, 1:] = inputs
         return self._judged(policy, Solution(Status.RECOVERY, solver, w, substeps))
 
+    def rough_violation(self, policy: Policy, substeps: int) -> float:
+        """That of `of_policy`, but at these very substeps and without saturation, which is many times quicker."""
+        task = self._task
+        stages = task.stages
+        if policy.reference is None:
+            w = task.following(policy.inputs, substeps)
+        else:
+            w = task.constant_guess(task.last_input)
+            w[: stages.nx, 1 : stages.horizon] = policy.reference[1 : stages.horizon].T[:, :, None]
+            w[stages.n :, :-1] = policy.inputs.T[:, :, None]
+            w = task.simulated(w, substeps)
+        return self._judged(policy, Solution(Status.RECOVERY, "", w, substeps)).violation
+
     def _judged(self, policy: Policy, solution: Solution) -> Candidate:
         task = self._task
         stages = task.stages

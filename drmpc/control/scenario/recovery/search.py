@@ -155,11 +155,10 @@ class _Search:
 
     def _best_at_hand(self, earlier: Policy | None) -> tuple[str, Candidate]:
         iterates = [self.failed.w] if self.latest is self.failed else [self.latest.w, self.failed.w]
-        candidates = [
-            (source, self.judge.of_policy(policy, self.latest.substeps))
-            for source, policy in inputs_at_hand(self.task, earlier, iterates)
-        ]
-        return min(candidates, key=lambda pair: pair[1].violation)
+        substeps = self.latest.substeps
+        at_hand = inputs_at_hand(self.task, earlier, iterates)
+        source, policy = min(at_hand, key=lambda pair: self.judge.rough_violation(pair[1], substeps))
+        return source, self.judge.of_policy(policy, substeps)
 
     def _solve(self, kept: Mask, price: float, start: Start, *, has_cost: bool) -> Candidate | None:
         """The solution of one of the measure's programs, if there is budget left and it gives one."""

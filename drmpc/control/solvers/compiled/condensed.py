@@ -56,7 +56,6 @@ class Condensed(Struct):
     convexify: Hook  # Changes the QP's cost so that it is convex.
     is_centred: bool  # A gain acts on held inputs.
     has_last: bool  # The QP has the solution of an ordinary step of this run.
-    has_factor: bool  # The QP's Hessian may serve the next step too.
     gradient: Vector
     seed: Matrix
     rows: Matrix  # Under the last d that `fill_worst` saw, (row, node)
@@ -175,8 +174,8 @@ def _factorise(condensed: Condensed, kind: int) -> int:
         return TOO_UNSTABLE
     if not call(qp.regularise, 0):
         return NOT_FINITE
-    condensed.has_factor = call(qp.factorise, 0) == 1
-    if not condensed.has_factor and not (call(condensed.convexify, 0) and call(qp.factorise, 0)):
+    condensed.step.may_keep = call(qp.factorise, 0) == 1
+    if not condensed.step.may_keep and not (call(condensed.convexify, 0) and call(qp.factorise, 0)):
         return QP_BROKE_DOWN
     return PROPOSED
 
@@ -195,14 +194,14 @@ def propose(condensed: Condensed, kind: int) -> int:
     for is_woken in range(2):
         call(qp.begin, 0)
         _fill_gradient(condensed, kind == EXACT_HESSIAN)
-        if kind != KEPT_HESSIAN or not condensed.has_factor or is_woken:
+        if kind != KEPT_HESSIAN or is_woken:
             failure = _factorise(condensed, kind)
             if failure:
-                condensed.has_factor = False
+                condensed.step.may_keep = False
                 return failure
         outcome = call(qp.solve, 0)
         condensed.has_last = outcome == OPTIMAL
-        condensed.has_factor &= not is_woken and not step.damping
+        condensed.step.may_keep &= not is_woken and not step.damping
         if outcome != OPTIMAL or is_woken or not wake(qp, condensed.gradient, nodes.input_floor):
             break
     if outcome == INFEASIBLE:

@@ -139,15 +139,15 @@ def _improves(search: LineSearch, length: float) -> bool:
 
 
 @helper
-def move(step: Proposal, length: float, target: Point) -> None:
-    """Put the origin + `length` × the step's change into `target`, without evaluating it."""
+def move(step: Proposal, length: float, target: Matrix) -> None:
+    """Put the origin + `length` × the step's change into the first rows of `target`."""
     end = step.change.shape[1]
     for i in range(len(step.change)):
         for at in range(0, end, LANES):
             moved = fma(
                 length, load(step.change, (i, at), end - at), load(step.origin.point, (i, at), end - at)
             )
-            store(target.point, (i, at), moved, end - at)
+            store(target, (i, at), moved, end - at)
 
 
 @jit_bare
@@ -155,7 +155,7 @@ def search_line(search: LineSearch, is_trusted: int) -> int:
     """Fill `trial` and `length`. A step that `is_trusted` only has to stay finite."""
     length = 1.0
     while length >= _SHORTEST:
-        move(search.step, length, search.trial)
+        move(search.step, length, search.trial.point)
         evaluate(search.nodes, search.trial, 1)
         if abs(search.trial.cost) < math.inf and (
             is_trusted or (_restores(search, length) if search.step.remaining else _improves(search, length))

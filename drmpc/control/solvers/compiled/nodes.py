@@ -4,7 +4,7 @@ import math
 
 from drmpc._shared.jit import helper_inline, jit_bare
 from drmpc._shared.lanes import LANES, fma, load, spread, store, total
-from drmpc._shared.structs import Hook, Integers, IntegerTable, Matrix, Struct, Vector, call
+from drmpc._shared.structs import Cube, Hook, Integers, IntegerTable, Matrix, Struct, Vector, call
 from drmpc._shared.types import Array
 from drmpc.control.solvers.compiled.measure import measure
 from drmpc.control.solvers.compiled.sparse import Sparse
@@ -51,6 +51,7 @@ class Nodes(Struct):
     has_roots: bool
     has_mixtures: bool
     tape: Runner
+    two_steps: Cube  # Scratch for a pass, (2, m, scenario), with the scenarios padded to whole vectors
     # These work on the `subject`.
     subject: Point
     evaluate: Hook  # Fills its values, and if given 1 its other fields too.
@@ -74,6 +75,7 @@ class Proposal(Struct):
     has_costate: bool
     costate: Matrix
     exact: bool
+    may_keep: bool  # Its Hessian can serve the next step too.
     mixture: Vector  # 1 for each scenario, unless the program is on mixtures.
 
 

@@ -10,7 +10,7 @@ from drmpc._shared.jit import helper, jit_bare
 from drmpc._shared.lanes import LANES, fma, larger, largest, load, spread, store, total
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.compiled.nodes import Nodes, Point, Proposal
-from drmpc.control.solvers.compiled.sparse import Sparse, add_product
+from drmpc.control.solvers.compiled.sparse import Sparse, add_product, add_step_product
 from drmpc.control.solvers.compiled.trajectories import is_held, mean_at
 
 
@@ -21,20 +21,25 @@ def forward(nodes: Nodes, origin: Point, d: Array, closes_gaps: bool, first: int
     count = scenarios.count
     gains = scenarios.gains
     values = origin.values
+    dynamics = nodes.dynamics
     n = nodes.n
     nu = nodes.m - n
+    here = nodes.two_steps[0]
+    later = nodes.two_steps[1]
     for s in range(0, count, LANES):
         for i in range(nodes.m):
+            store(here, (i, s), spread(0.0))
             store(change, (i, (first if i < n else scenarios.horizon) * count + s), spread(0.0), count - s)
     for step in range(first, scenarios.horizon):
         for c in range(nu):
             planned = d[scenarios.block_of_step[step] * nu + c]
-            for j in range(gains.shape[2] if is_held(scenarios, step) else 0):
-                planned -= gains[step, c, j] * mean_at(change, j, step, scenarios.weights)
+            for j in range(gains.shape[2] if gains.shape[2] and is_held(scenarios, step) else 0):
+                planned -= gains[step, c, j] * mean_at(here, j, 0, scenarios.weights)
             for s in range(0, count, LANES):
                 sums = spread(planned)
                 for j in range(gains.shape[2]):
-                    sums = fma(gains[step, c, j], load(change, (j, step * count + s), count - s), sums)
+                    sums = fma(gains[step, c, j], load(here, (j, s)), sums)
+                store(here, (n + c, s), sums)
                 store(change, (n + c, step * count + s), sums, count - s)
         for s in range(0, count, LANES):
             at = step * count + s
@@ -43,46 +48,53 @@ def forward(nodes: Nodes, origin: Point, d: Array, closes_gaps: bool, first: int
                 sums = spread(0.0)
                 if closes_gaps:
                     sums = load(values, (i, at), left) - load(origin.point, (i, at + count), left)
-                store(
-                    change,
-                    (i, at + count),
-                    add_product(sums, nodes.dynamics, i, values, at, change, at, left),
-                    left,
-                )
+                sums = add_step_product(sums, dynamics, i, values, at, here, s, left)
+                store(later, (i, s), sums)
+                store(change, (i, at + count), sums, left)
+        here, later = later, here
 
 
 @jit_bare
 def backward(nodes: Nodes, values: Array, first: int, seed: Array, gradient: Array) -> None:
-    """Turn the nodes' gradients in `seed` into costates, and fill `gradient` by d, from step `first` on."""
+    """Turn the states' gradients in `seed` into costates, and fill `gradient` by d, from step `first` on."""
     scenarios = nodes.scenarios
     count = scenarios.count
     gains = scenarios.gains
+    dynamics_t = nodes.dynamics_t
     n = nodes.n
     nu = nodes.m - n
+    here = nodes.two_steps[0]
+    later = nodes.two_steps[1]
     for j in range(scenarios.block_of_step[first] * nu, (len(scenarios.block_starts) - 1) * nu):
         gradient[j] = 0.0
+    for s in range(0, count, LANES):
+        for i in range(n):
+            store(later, (i, s), load(seed, (i, scenarios.horizon * count + s), count - s))
     for step in range(scenarios.horizon - 1, first - 1, -1):
         for s in range(0, count, LANES):
             at = step * count + s
             left = count - s
             for i in range(nodes.m):
-                sums = add_product(
-                    load(seed, (i, at), left), nodes.dynamics_t, i, values, at, seed, at + count, left
+                store(
+                    here,
+                    (i, s),
+                    add_step_product(load(seed, (i, at), left), dynamics_t, i, values, at, later, s, left),
                 )
-                store(seed, (i, at), sums, left)
         for c in range(nu):
             sums = spread(0.0)
             for s in range(0, count, LANES):
-                sums += load(seed, (n + c, step * count + s), count - s)
+                sums += load(here, (n + c, s))
             pull = total(sums)
             gradient[scenarios.block_of_step[step] * nu + c] += pull
-            centred = pull if is_held(scenarios, step) else 0.0
             for s in range(0, count if gains.shape[2] else 0, LANES):
-                at = step * count + s
-                left = count - s
-                own = fma(-centred, load(scenarios.weights, s, left), load(seed, (n + c, at), left))
+                centred = pull if is_held(scenarios, step) else 0.0
+                own = fma(-centred, load(scenarios.weights, s, count - s), load(here, (n + c, s)))
                 for j in range(gains.shape[2]):
-                    store(seed, (j, at), fma(gains[step, c, j], own, load(seed, (j, at), left)), left)
+                    store(here, (j, s), fma(gains[step, c, j], own, load(here, (j, s))))
+        for s in range(0, count, LANES):
+            for i in range(n):
+                store(seed, (i, step * count + s), load(here, (i, s)), count - s)
+        here, later = later, here
 
 
 @helper

@@ -46,3 +46,15 @@ def add_product(
         factors = load(values, (entries[index], at), count)
         sums = fma(factors, load(source, (columns[index], source_at), count), sums)
     return sums
+
+
+@helper_inline
+def add_step_product(
+    sums: Lanes, matrix: Sparse, row: int, values: Array, at: int, source: Array, source_at: int, count: int
+) -> Lanes:
+    """As `add_product`, for a source of whole vectors that were just stored. Loading a part of one would stall."""
+    entries = matrix.entries
+    columns = matrix.columns
+    for index in range(matrix.starts[row], matrix.starts[row + 1]):
+        sums = fma(load(values, (entries[index], at), count), load(source, (columns[index], source_at)), sums)
+    return sums

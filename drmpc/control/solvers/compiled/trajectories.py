@@ -67,8 +67,9 @@ def shift_mean(w: Array, weights: Array, shifted: Array) -> None:
         for step in range(last + 1):
             here = following
             following = mean_at(w, i, min(step + 1, last), weights)
-            for node in range(step * count, (step + 1) * count):
-                shifted[i, node] = w[i, node] + (following - here)
+            for s in range(0, count, LANES):
+                moved = load(w, (i, step * count + s), count - s) + (following - here)
+                store(shifted, (i, step * count + s), moved, count - s)
 
 
 @jit_bare

@@ -9,11 +9,13 @@ from drmpc._shared.structs import bound
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import RAN_OUT, Budget
+from drmpc.control.solvers.compiled import run as ends
 from drmpc.control.solvers.compiled import sqp as loop
 from drmpc.control.solvers.compiled.curvature import differentiate
 from drmpc.control.solvers.compiled.line_search import LineSearch, search_line
 from drmpc.control.solvers.compiled.nodes import COST_HESSIAN, EXACT_HESSIAN
 from drmpc.control.solvers.compiled.outcomes import CAUSES, FAILED_IN_PYTHON, NO_ROOM, PROPOSED, QPFailure
+from drmpc.control.solvers.compiled.run import RECENT, Run
 from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear.condensed import CondensedSteps
@@ -32,18 +34,18 @@ _NANOSECONDS = 1e9
 _FORESEEN_STEPS = 4  # The first elastic step foresaw the end if it came within so many steps, and this share.
 _FORESEEN_SHARE = 0.5
 _OUTCOMES = {
-    loop.SOLVED: (Status.SOLVED, ""),
-    loop.AT_KINK: (Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax"),
-    loop.FEASIBLE_IN_BUDGET: (Status.FEASIBLE, RAN_OUT),
-    loop.OUT_OF_BUDGET: (Status.OUT_OF_BUDGET, "the budget ran out before any plan met the constraints"),
-    loop.START_NOT_FINITE: (
+    ends.SOLVED: (Status.SOLVED, ""),
+    ends.AT_KINK: (Status.FEASIBLE, "steps stalled, as they do at a kink such as fabs or fmax"),
+    ends.FEASIBLE_IN_BUDGET: (Status.FEASIBLE, RAN_OUT),
+    ends.OUT_OF_BUDGET: (Status.OUT_OF_BUDGET, "the budget ran out before any plan met the constraints"),
+    ends.START_NOT_FINITE: (
         Status.FAILED,
         "the model, a cost or a constraint is not finite at the start; check the units of x",
     ),
-    loop.TOO_COARSE: (Status.FAILED, "the discretisation is too coarse"),
-    loop.NO_CONVERGENCE: (Status.FAILED, f"no convergence in {loop.MAX_ITERATIONS} iterations"),
-    loop.STALLED: (Status.FAILED, "the line search stalled"),
-    loop.NO_BOTTOM: (Status.FAILED, NO_BOTTOM),
+    ends.TOO_COARSE: (Status.FAILED, "the discretisation is too coarse"),
+    ends.NO_CONVERGENCE: (Status.FAILED, f"no convergence in {loop.MAX_ITERATIONS} iterations"),
+    ends.STALLED: (Status.FAILED, "the line search stalled"),
+    ends.NO_BOTTOM: (Status.FAILED, NO_BOTTOM),
 }
 
 
@@ -63,7 +65,7 @@ class SQP:
         self._search = LineSearch(
             nodes=workspace.nodes, step=self._step, filter=np.zeros((loop.MAX_ITERATIONS, 2))
         )
-        self._run = loop.Run(
+        self._run = Run(
             nodes=workspace.nodes,
             step=self._step,
             search=self._search,
@@ -79,8 +81,9 @@ class SQP:
             has_cost=stages.has_cost,
             has_epigraph=stages.has_epigraph,
             refines=stages.problem.model.refines,
+            aim=np.zeros((stages.m, workspace.size)),
             moves=np.zeros(stages.m),
-            recent=np.zeros((loop.RECENT + 1, stages.m, workspace.size)),
+            recent=np.zeros((RECENT + 1, stages.m, workspace.size)),
         )
         self._run.iterate = workspace.new_point()
         self._run.spare = workspace.new_point()
@@ -114,11 +117,14 @@ class SQP:
         run.most_iterations = budget.iterations - budget.used
         outcome = loop.solve(run, w.reshape(len(w), -1), substeps)
         budget.used += run.iterations
-        if outcome == loop.LEAST_VIOLATION:
+        if outcome == ends.LEAST_VIOLATION:
             return self._infeasible()
-        if outcome == loop.NO_STEP:
+        if run.went_back:
+            latest = run.recent[(run.kept - 1) % RECENT].reshape(w.shape).copy()
+            return self._end(*_OUTCOMES[outcome])._replace(progress=latest)
+        if outcome == ends.NO_STEP:
             return self._end(Status.FAILED, CAUSES.get(run.failure) or self._cause)
-        return self._end(*_OUTCOMES[outcome], conclusive=outcome == loop.SOLVED and self._is_convex())
+        return self._end(*_OUTCOMES[outcome], conclusive=outcome == ends.SOLVED and self._is_convex())
 
     def step_from(self, iterate: Iterate, room: Array, damping: float) -> Step:
         """One step of the QP that takes each kink for its present piece, with the cost's Hessian."""

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drmpc._shared.lanes import aligned_zeros
+from drmpc._shared.lanes import LANES, aligned_zeros
 from drmpc._shared.per_thread import PerThread
 from drmpc._shared.structs import bound
 from drmpc._shared.types import Array
@@ -49,6 +49,7 @@ class Workspace:
             has_roots=stages.has_roots,
             has_mixtures=task.mixtures is not None,
             tape=Runner(tape),
+            two_steps=aligned_zeros(2, stages.m, task.count + -task.count % LANES),
             evaluate_in_python=self._evaluate,
         )
         self.nodes.evaluate = bound(evaluate_subject, self.nodes)
@@ -60,7 +61,7 @@ class Workspace:
     def of(task: Task) -> "Workspace":
         """This thread's, with the task's data in it."""
         stages = task.stages
-        own = stages.problem.compiled("workspaces", PerThread[Workspace])
+        own: PerThread[Workspace] = stages.problem.compiled("workspaces", PerThread)
         key = (
             stages.bound_rows,
             stages.has_cost,
@@ -165,6 +166,7 @@ class Workspace:
         if step.costate is not None:
             proposal.costate[:] = step.costate
         proposal.exact = step.exact
+        proposal.may_keep = False
         proposal.mixture[:] = 1.0 if step.mixture is None else step.mixture
 
     def _evaluate(self, measures: int) -> int:

@@ -11,6 +11,7 @@ from numba.extending import intrinsic, overload
 from numpy import uintp
 
 from drmpc._shared.jit import helper_inline, jit, jit_inline
+from drmpc._shared.lanes import LANES, load, store
 from drmpc._shared.types import Array, Indices
 
 # Where an input comes from: one value per step, one per sample, or one per step and sample.
@@ -75,8 +76,8 @@ def _working_memory(routine: Routine) -> Array:
 @helper_inline
 def _copy_rows(work: Array, source: int, target: int, rows: int, count: uintp) -> None:
     for row in range(rows):
-        for i in range(count):
-            work[uintp(target + row), i] = work[uintp(source + row), i]
+        for i in range(0, np.int64(count), LANES):  # Each row has a spare vector.
+            store(work, (target + row, i), load(work, (source + row, i)))
 
 
 @helper_inline
