@@ -80,6 +80,14 @@ def test_a_wide_jacobian_is_found_in_passes(monkeypatch):
     assert_allclose(tape.function(3)(points), expected, atol=1e-13)
 
 
+def test_many_constants_and_copies_among_the_results():
+    x = ca.SX.sym("x", 3)
+    constants = ca.DM([0.0, -np.inf, *range(400)])
+    expression = ca.vertcat(constants, ca.sin(x), ca.repmat(x, 100), constants, x[0] * x[1])
+    points = np.random.default_rng(4).normal(size=(3, 40))
+    assert_allclose(Tape([x], expression)(points), by_casadi(x, expression, points), rtol=1e-15)
+
+
 def test_a_sample_gives_the_same_bits_alone_and_in_a_batch():
     x, points = ca.SX.sym("x", 3), np.random.default_rng(3).normal(size=(3, 531))
     tape = Tape([x], ca.vertcat(0.3 * x[0] * x[1] + x[2], 0.7 * x[0] + 0.1, ca.sin(x[1]) / x[2] - 3 * x[0]))

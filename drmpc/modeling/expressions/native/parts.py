@@ -4,14 +4,17 @@
 
 A long listing is cut into parts. That keeps the time to compile it linear in its length, its stack small, and
 the running part in the processor's instruction cache. A part takes one vector of samples: with a loop in it, LLVM
-would copy every constant to the stack first.
+would copy every constant to the stack first. Where many results are mere constants or copies, as in a linear plant's
+Jacobian, a last part writes them from tables.
 """
 
 import math
+from collections.abc import Callable, Mapping
 from functools import cached_property, reduce
 from operator import and_
 
 import casadi as ca
+import numpy as np
 
 from drmpc.modeling.expressions.native import operations
 from drmpc.modeling.expressions.native.edges import Precision
@@ -22,6 +25,8 @@ from drmpc.modeling.expressions.native.tables import Unsupported
 from drmpc.modeling.expressions.native.vectors import RUNAWAY, Body, Module, Truths, Vector
 
 _PART_LENGTH = 600
+_MOST_LEAF_RESULTS = 600  # A store for each of more would take longer to compile than it could ever save.
+_TABLES = range(0)  # The span of the part that writes those instead
 _MODERATE = (
     1e-100,
     1e100,
@@ -51,9 +56,15 @@ class Parts:
         ]
         self.rows = first_result + len(listing.results)
         self._stored_in: dict[int, list[int]] = {}  # By instruction, the rows that its value is written to
-        for row, index in enumerate(listing.results, start=first_result):
+        results = dict(enumerate(listing.results, start=first_result))
+        leaves = [row for row, index in results.items() if self._instructions[index].op in _LEAVES]
+        tabled = leaves if len(leaves) > _MOST_LEAF_RESULTS else []
+        self._tabled = {row: self._instructions[results.pop(row)] for row in tabled}
+        for row, index in results.items():
             self._stored_in.setdefault(index, []).append(row)
         self._place_passed_values()
+        if self._tabled:
+            self.spans.append(_TABLES)
 
     def _place_passed_values(self) -> None:
         """Give a row to each value that a later part reads. It is free again after the last part that does."""
@@ -89,10 +100,18 @@ class Parts:
         """
 
         def write(body: Body) -> None:
-            self._write(_Rows(body, stride), span)
+            if span:
+                self._write(_Rows(body, stride), span)
+            else:
+                self._write_tabled(_Rows(body, stride))
             body.lines.append("ret void")
 
         module.define(name, f"void @{name}(ptr %lanes)", write)
+
+    def _write_tabled(self, rows: "_Rows") -> None:
+        leaves = self._tabled.items()
+        rows.fill({row: leaf.constant for row, leaf in leaves if leaf.op == ca.OP_CONST})
+        rows.copy({row: leaf.row for row, leaf in leaves if leaf.op == ca.OP_INPUT})
 
     def _write(self, rows: "_Rows", span: range) -> None:
         values: dict[int, Vector] = {}
@@ -179,6 +198,55 @@ class _Rows:
 
     def store(self, row: int, value: Vector) -> None:
         self.body.lines.append(f"store {self.body.module.doubles} {value.name}, {self._address(row)}")
+
+    def fill(self, constants: dict[int, float]) -> None:
+        """Give each of these rows its constant."""
+        module = self.body.module
+
+        def spread(number: str) -> str:
+            first = self.body.value(f"insertelement {module.doubles} poison, double {number}, i32 0")
+            lanes = f"<{module.width} x i32> zeroinitializer"
+            return self.body.value(
+                f"shufflevector {module.doubles} {first}, {module.doubles} poison, {lanes}"
+            )
+
+        self._store_in_loop("fill", constants, spread)
+
+    def copy(self, sources: dict[int, int]) -> None:
+        """Give each of these rows the values of its source."""
+
+        def load(source: str) -> str:
+            return self.body.value(f"load {self.body.module.doubles}, {self._computed_address(source)}")
+
+        self._store_in_loop("copy", sources, load)
+
+    def _store_in_loop(self, label: str, table: Mapping[int, float], vector: Callable[[str], str]) -> None:
+        """Store in each row of `table` the `vector` that its number gives. Both are names of values."""
+        if not table:
+            return
+        body = self.body
+        module = body.module
+        array = module.constants(np.array(list(table.items()), dtype=float).ravel())
+        body.lines.append(f"br label %{label}.start")
+        body.start_block(f"{label}.start")
+        body.lines.append(f"br label %{label}")
+        body.start_block(label)
+        turn = body.value(f"phi i64 [0, %{label}.start], [%{label}.next, %{label}]")
+        places = [
+            body.value(f"getelementptr [2 x double], ptr @{array}, i64 {turn}, i64 {i}") for i in (0, 1)
+        ]
+        row, number = (body.value(f"load double, ptr {place}") for place in places)
+        body.lines.append(f"store {module.doubles} {vector(number)}, {self._computed_address(row)}")
+        body.lines.append(f"%{label}.next = add i64 {turn}, 1")
+        is_done = body.value(f"icmp eq i64 %{label}.next, {len(table)}")
+        body.lines.append(f"br i1 {is_done}, label %{label}.end, label %{label}")
+        body.start_block(f"{label}.end")
+
+    def _computed_address(self, row: str) -> str:
+        """`row` names a double that is known only at run time."""
+        whole = self.body.value(f"fptosi double {row} to i64")
+        pointer = self.body.value(f"getelementptr [{self._stride} x double], ptr %lanes, i64 {whole}")
+        return f"ptr {pointer}, align 8"
 
     def is_sound(self, read_rows: list[int]) -> Truths:
         """The lanes in which none of the rows that a listing reads is NaN or has run away."""
