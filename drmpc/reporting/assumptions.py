@@ -16,7 +16,7 @@ _RULES = {
 }
 _BY_EPISODES = (
     "Episodes are taken to be independent; steps within one may depend on each other. The intervals of "
-    "violation rates hold for any number of episodes; those of costs are Student's."
+    "violation rates hold for any number of episodes; those of costs are Student's. Each holds on its own."
 )
 _BY_BLOCKS = (
     "An interval that begins with “about” is approximate. It takes blocks of steps for independent, and so the run for "
@@ -158,6 +158,9 @@ def command(study: StudyData) -> str:
         arguments += [
             f"{key}={key}" for key in ("plant", "forecasts", "measure", "estimator") if settings.get(key)
         ]
+        if not settings["plant"] and any(run.planned_statement is not None for run in study.values()):
+            arguments.append("problem=problem")
+    arguments += [f"{key}={settings.get(key)}" for key in ("max_risk", "max_joint_risk") if settings.get(key)]
     rule = settings["on_failure"]
     if rule not in _RULES:  # A function or a controller, which only the user's own name can stand for
         arguments.append("on_failure=on_failure")

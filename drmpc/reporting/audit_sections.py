@@ -1,6 +1,7 @@
 """The sections of a report on an audit."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol
 
 from drmpc._shared.types import Json
@@ -45,8 +46,10 @@ def audit_sections(audit: AuditData) -> list[Section]:
     for title, frame in audit.tables().items():
         sections.append(Section(title, tables=[tables.frame_table(title, frame)]))
     proposal = record["proposal"]
-    if isinstance(proposal, Mapping):
+    if isinstance(proposal, Mapping) and proposal["verdict"] == "met":
         sections.append(Section("How to apply them", code=str(proposal["code"])))
+    elif isinstance(proposal, Mapping):  # Its table is the last, and may well show a low risk.
+        sections[-1] = replace(sections[-1], text=f"Do not apply them: {proposal['reason']}.")
     notes = list(audit.notes)
     if audit.study is not None:
         sections += study_sections(audit.study)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from drmpc._shared.text import confidence_level
 from drmpc._shared.types import Indices
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.tube.steering import Memory as TubeMemory
@@ -57,9 +58,7 @@ class CertificateLog:
         if not self._states_ambiguity:
             self._note_requirement(certificate)
         if self._has_first_episode and episode == 0 and not self.facts.covers:
-            self.facts = self.facts.merged(
-                PlanFacts(covers=" ".join([_covers(certificate), *certificate.premises]))
-            )
+            self.facts = self.facts.merged(PlanFacts(covers=_fine_print(certificate)))
         problem = self._problem
         reaches = _reaches(certificate)
         for row, name in enumerate(problem.rows):
@@ -113,6 +112,14 @@ def _reaches(certificate: Certificate) -> dict[str, int]:
     """By row, the step that its figure in `first_step` speaks of."""
     steps: Indices = np.concatenate(list(certificate.steps.values()))
     return dict(zip(certificate.first_step, steps[certificate.first].tolist(), strict=True))
+
+
+def _fine_print(certificate: Certificate) -> str:
+    """What its figures cover, with which confidence, and on which premises."""
+    basis = "It is centred on the samples themselves, so their sampling error is not covered."
+    if certificate.confidence is not None:
+        basis = f"Each figure holds with {confidence_level(certificate.confidence)} confidence."
+    return " ".join([_covers(certificate), basis, *certificate.premises])
 
 
 def _covers(certificate: Certificate) -> str:

@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 import drmpc as dr
 from drmpc import reporting
+from drmpc.reporting.assumptions import command
+from drmpc.reporting.audit_sections import audit_sections
 from drmpc.reporting.failure_section import failure_section
 from drmpc.reporting.plant_sections import plant_sections
 from drmpc.reporting.study_sections import study_sections
@@ -132,6 +134,24 @@ def test_an_audit_has_a_report_too(tmp_path):
     page = Page(audit.report(tmp_path / "audit.html").read_text(encoding="utf-8"))
     assert {"Not certified.", audit.verdict, audit.to_dict()["proposal"]["code"].strip()} <= set(page.texts)
     assert "b" not in page.tags
+
+
+def test_back_offs_that_failed_their_validation_are_not_offered():
+    tight = integrator(input_bounds={"u": (0.4, 10)})
+    asked = {"ambiguity": dr.TotalVariationBall(0.01), "max_risk": 0.3, "steps": 2, "episodes": 60}
+    audit = dr.audit(dr.ScenarioMPC(tight), noise(), x0=[0], **asked)
+    assert audit.proposal.verdict != "met"
+    (proposed,) = (section for section in audit_sections(audit) if section.title == "Proposed back-offs")
+    assert proposed.text.startswith("Do not apply them")
+
+
+def test_what_changes_a_verdict_or_a_certificate_is_on_the_page():
+    judge = integrator(constraints={"top": lambda v: v.x <= 2})
+    study = dr.simulate(
+        tightened(confidence=None), noise(), x0=[0], steps=1, problem=judge, max_joint_risk=0.25
+    )
+    assert command(study).endswith("seed=0, problem=problem, max_joint_risk=0.25)")
+    assert "sampling error is not covered" in study["controller"].covers
 
 
 def test_text_and_notebook_forms_keep_names_as_they_are(study):
