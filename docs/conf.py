@@ -22,7 +22,7 @@ templates_path = ["_templates"]
 exclude_patterns = ["_templates"]
 
 myst_heading_anchors = 3  # As on a code host, so that the same links work in both places
-smartquotes = False  # Docstrings quote values that users copy.
+smartquotes_action = "D"  # Dashes only, since docstrings quote values that users copy.
 highlight_language = "text"
 
 autosummary_ignore_module_all = False
