@@ -8,6 +8,7 @@ import numpy as np
 
 from drmpc._shared.cache import Cache
 from drmpc._shared.types import Indices
+from drmpc.assurance.holdout.bulk_normals import BulkGenerator
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES, RowSplit, split_rows
 from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.modeling import ControlProblem, Draws, Uncertainty
@@ -130,7 +131,7 @@ class Holdout:
             windows = np.arange(steps)[:, None] + spacing * np.arange(count)
             rows[STEP] = free[STEP][windows % len(free[STEP])]
         seed = (*key, *self._stream)
-        rng = np.random.default_rng(seed)
+        rng = BulkGenerator(np.random.SFC64(seed))
         source = self.uncertainty.from_step(clock, steps)
         draws = source.draw(self._problem.model, count, steps, rng, rows=rows)
         return SampleSet(self.uncertainty, draws, _strides(steps, spacing), most_samples(self._problem), seed)

@@ -29,8 +29,9 @@ from drmpc.risk.sets.covered_shifts import CoveredShifts, shifts_within
 from drmpc.risk.sets.dual_forms import DualForms
 from drmpc.risk.sets.mmd.finite_program import MOST_ATOMS, Ball, FiniteProgram
 from drmpc.risk.sets.mmd.high_dimension import bump_witnesses
+from drmpc.risk.sets.mmd.lattice import LatticeBall
 from drmpc.risk.sets.mmd.on_box import distance, solve_continuous
-from drmpc.risk.sets.mmd.on_lattice import SMALLEST_RADIUS, LatticeBall, lattice_bounds, lattice_witness
+from drmpc.risk.sets.mmd.on_lattice import SMALLEST_RADIUS, lattice_bounds, lattice_witness
 from drmpc.risk.sets.mmd.on_points import solve_finite
 from drmpc.risk.sets.mmd.resampling import resampled_errors
 from drmpc.risk.sets.mmd.zero_bandwidth import NO_SPREAD, PointKernel, solve_pointwise
