@@ -99,7 +99,7 @@ MUTATIONS = (
     Mutation(
         "ignore the offset of the reach",
         "assurance/certifying/coverage.py",
-        "at_reach = (problem.reach - problem.offsets)[:, None]",
+        "at_reach = problem.lags[:, None]",
         "at_reach = (problem.reach - 1)[:, None]",
         "A constraint that involves an input is judged at the wrong step, or not at all.",
     ),
@@ -162,8 +162,8 @@ MUTATIONS = (
     Mutation(
         "forget the earlier plans' rows",
         "assurance/certified.py",
-        "self._certified(plan, previous)",
-        "self._certified(plan, None)",
+        "self._certified(plan, earlier, schedule)",
+        "self._certified(plan, None, schedule)",
         "Rows that chose the state also certify the plan from it.",
     ),
     Mutation(
@@ -176,7 +176,7 @@ MUTATIONS = (
     Mutation(
         "ignore saturation in a calibration",
         "assurance/certifying/calibration.py",
-        "if len(self.reached):",
+        "if not reached[place] + offset <= 0:",
         "if False:",
         "A feedback that saturates is certified as if it were linear.",
     ),

@@ -1,67 +1,145 @@
-"""A plain and a certified, tightened step beside do-mpc's plain one: python -m benchmarks.assurance.certified_step
+"""A certified, tightened step beside a plain one, beside do-mpc's plain one, and beside another version of drmpc.
 
-Our certified controller drives the plant, and the others solve from the same state right after it.
+    python -m benchmarks.assurance.certified_step [fixed default linear] [--plants NAME ...] [--before CHECKOUT]
+
+Times are the means over warm closed-loop steps. The controllers that are compared take turns.
 """
 
+import argparse
+import json
+import os
+import statistics
+import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
-from scipy import stats
 
 import drmpc as dr
-from benchmarks.control import do_mpc_peer
-from benchmarks.plants import closed_loop, header, line, peak_megabytes, timed
-from models import van_der_pol
+from benchmarks.assurance import designs
+from benchmarks.plants import header, line, timed
 
-CASES = {
-    "initial state": van_der_pol.uncertainty(),
-    "initial state, damping and gusts": dr.Uncertainty(
-        constant={"damping": stats.uniform(0.05, 0.1)},
-        per_step={"gust": stats.norm(0, 1)},
-        initial_state={"velocity": stats.norm(0, 0.1)},
-    ),
-}
+FIXED = {"samples": 5000}
+STEPS = 30
+PEER_SECONDS = 10.0  # A loop beside do-mpc ends once that has taken so long,
+LEAST_PEER_STEPS = 4  # but not before so many warm steps.
 
 
-def measure(uncertainty, episodes, steps=30):
-    """Times of the certified step, our plain one, do-mpc's and tuned do-mpc's, (episode, step, 4); and verdicts."""
-    times, verdicts = [], []
-    for seed in range(episodes):
-        mpc = dr.ScenarioMPC(van_der_pol.problem(), uncertainty, scenarios=50, seed=seed)
-        safe = dr.CertifiedMPC(
-            mpc, uncertainty, ambiguity=dr.MMDBall(0.01), max_risk=0.05, tighten=True, seed=seed
+def milliseconds(seconds):
+    return f"{1e3 * seconds:,.3g} ms" if seconds < 1 else f"{1e3 * seconds:,.0f} ms"
+
+
+def mean_ratio(ratios, columns):
+    line("**geometric mean**", *[""] * (columns - 2), f"**{statistics.geometric_mean(ratios):.1f}×**")
+
+
+def kept_kilobytes(own, safe):
+    """What each plan of a closed loop adds to the memory in use, if all are kept."""
+    tracemalloc.start()
+    plans = [plan for plan, _ in designs.closed_loop(own, safe, STEPS, 0)]
+    with_plans, _ = tracemalloc.get_traced_memory()
+    del plans
+    without, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return (with_plans - without) / STEPS / 1e3
+
+
+def fixed(plants, episodes, before):
+    """With 5,000 samples, beside the drmpc in the checkout `before`."""
+    other = subprocess.Popen(
+        [sys.executable, "-P", designs.__file__],
+        env=os.environ | {"PYTHONPATH": before},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    header("plant", "met", "a kept plan", "now", "before", "gain")
+    ratios = []
+    for name in plants or designs.NONLINEAR:
+        own, safe = designs.certified(name, **FIXED)
+        times = []
+        met = []
+        for seed in range(episodes + 1):
+            steps = list(designs.closed_loop(own, safe, STEPS, seed))
+            print(json.dumps([name, FIXED, STEPS, seed]), file=other.stdin, flush=True)
+            times.append([np.mean([seconds for _, seconds in steps[1:]]), float(other.stdout.readline())])
+            met += [plan.verdict == "met" for plan, _ in steps]
+        ours, theirs = np.mean(times[1:], axis=0)  # The first loop loads code.
+        ratios.append(theirs / ours)
+        kept = f"{kept_kilobytes(own, safe):.0f} kB"
+        line(
+            name, f"{np.mean(met):.0%}", kept, milliseconds(ours), milliseconds(theirs), f"{ratios[-1]:.1f}×"
         )
-        safe.plan(van_der_pol.x0)
-        peers, plain = (
-            [do_mpc_peer.controller(mpc, van_der_pol.x0, tuned=tuned) for tuned in (False, True)],
-            None,
-        )
-        for plan, seconds in closed_loop(van_der_pol, safe, steps, seed):
-            plain, plain_seconds = timed(mpc.plan, plan.x, previous=plain)
-            times.append([seconds, plain_seconds, *(timed(peer.make_step, plan.x)[1] for peer in peers)])
-            verdicts.append(plan.verdict == "met" and all(peer.solver_stats["success"] for peer in peers))
-    return np.reshape(times, (episodes, steps, 4)), np.mean(verdicts)
+    other.communicate()
+    mean_ratio(ratios, 6)
 
 
-def main(episodes=3):
-    header("uncertain", "step", "mean", "slowest", "first (cold)", "against do-mpc", "against tuned do-mpc")
-    for name, uncertainty in CASES.items():
-        times, met = measure(uncertainty, episodes)
-        means, slowest, cold = (
-            times[:, 1:].mean(axis=(0, 1)),
-            times[:, 1:].max(axis=(0, 1)),
-            times[:, 0].mean(axis=0),
+def default(plants):
+    """With default samples, beside do-mpc on the same scenarios and states."""
+    from benchmarks.control import do_mpc_peer
+
+    header("plant", "steps", "met", "do-mpc solved", "plain", "certified", "do-mpc", "do-mpc / certified")
+    ratios = []
+    for name in plants or designs.NONLINEAR:
+        own, safe = designs.certified(name)
+        list(designs.closed_loop(own, safe, STEPS, 1))
+        peer = do_mpc_peer.controller(safe.controller, own.x0)
+        plain = None
+        records = []
+        for plan, seconds in designs.closed_loop(own, safe, STEPS, 0):
+            plain, plain_seconds = timed(safe.controller.plan, plan.x, previous=plain)
+            _, peer_seconds = timed(peer.make_step, plan.x)
+            outcomes = [plan.verdict == "met", peer.solver_stats["success"]]
+            records.append([*outcomes, plain_seconds, seconds, peer_seconds])
+            if plan.step >= LEAST_PEER_STEPS and np.sum(records, axis=0)[-1] > PEER_SECONDS:
+                break
+        met, solved, *times = np.mean(records[1:], axis=0)
+        ratios.append(times[2] / times[1])
+        line(
+            name,
+            len(records) - 1,
+            f"{met:.0%}",
+            f"{solved:.0%}",
+            *map(milliseconds, times),
+            f"{ratios[-1]:.0f}×",
         )
-        for column, label in [
-            (2, "do-mpc"),
-            (3, "tuned do-mpc"),
-            (1, "ours, plain"),
-            (0, f"ours, certified and tightened ({met:.0%} met)"),
-        ]:
-            ratios = [f"{means[peer] / means[column]:.0f}×" if column < 2 else "" for peer in (2, 3)]
-            line(name, label, *(f"{1e3 * t[column]:.2f} ms" for t in (means, slowest, cold)), *ratios)
-    print(f"\nPeak memory of the process, do-mpc included: {peak_megabytes():.0f} MB")
+    mean_ratio(ratios, 8)
+
+
+def linear(plants, episodes):
+    """Where one calibration serves every step, beside the plain controller on the same states."""
+    header("plant", "met", "plain", "certified", "and `risk` is read", "certified / plain")
+    ratios = []
+    for name in plants or designs.LINEAR:
+        own, safe = designs.certified(name)
+        records = []
+        for seed in range(10 * episodes):
+            plain = None
+            for plan, seconds in designs.closed_loop(own, safe, STEPS, seed):
+                plain, plain_seconds = timed(safe.controller.plan, plan.x, previous=plain)
+                _, reading = timed(getattr, plan.certificate, "risk")
+                if plan.step:
+                    records.append([plan.verdict == "met", plain_seconds, seconds, seconds + reading])
+        met, *times = np.mean(records, axis=0)
+        ratios.append(times[1] / times[0])
+        line(name, f"{met:.0%}", *map(milliseconds, times), f"{ratios[-1]:.1f}×")
+    mean_ratio(ratios, 6)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=["fixed", "default", "linear"])
+    parser.add_argument("--plants", nargs="+")
+    parser.add_argument("--episodes", type=int, default=2)
+    parser.add_argument("--before", default=os.path.dirname(dr.__path__[0]), help="by default this one")
+    options = parser.parse_args()
+    if "fixed" in options.tables:
+        fixed(options.plants, options.episodes, options.before)
+    if "default" in options.tables:
+        default(options.plants)
+    if "linear" in options.tables:
+        linear(options.plants, options.episodes)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -30,5 +30,8 @@ class Cache(Generic[Key, Value]):
                 del self._values[next(iter(self._values))]
             return value
 
+    def __contains__(self, key: Key) -> bool:
+        return key in self._values
+
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Cache, (self._size,)

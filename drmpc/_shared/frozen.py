@@ -6,6 +6,13 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
+def with_fields(record: Value, **changes: object) -> Value:
+    """As `dataclasses.replace` at a tenth of its cost, for a record that neither checks nor caches anything."""
+    copy = object.__new__(type(record))
+    vars(copy).update(vars(record), **changes)
+    return copy
+
+
 class Frozen:
     """A base for objects that act on their settings when they are built, so that a later edit would do nothing.
 

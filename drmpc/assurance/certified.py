@@ -1,25 +1,28 @@
 """A controller whose every plan is certified, and tightened if asked."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared import checks
-from drmpc._shared.frozen import FrozenDict
+from drmpc._shared.frozen import FrozenDict, with_fields
 from drmpc._shared.types import Json, Parameters, Values
 from drmpc.assurance.certifying.calibrator import Calibrator
 from drmpc.assurance.certifying.certifier import Certifier
 from drmpc.assurance.certifying.estimated import OnEstimate
 from drmpc.assurance.certifying.requirement import read_requirement, recorded_settings
-from drmpc.assurance.certifying.verdict import judge
+from drmpc.assurance.certifying.schedule import Schedule, TimedSchedule
 from drmpc.assurance.holdout.rows import LEAST_SAMPLES
+from drmpc.assurance.hurried import Hurried
+from drmpc.assurance.rehearsal import Rehearsal, rehearse
 from drmpc.assurance.tightening.rules import BackoffRule, QuantileBackoff
-from drmpc.assurance.tightening.step import TightenedStep
+from drmpc.assurance.tightening.step import TightenedStep, as_planned
 from drmpc.control import BaseController, Controller, Plan, as_controller, verdict
-from drmpc.control.planning_data import PlanningData, declare, merged
+from drmpc.control.deadline import deadline_after
+from drmpc.control.planning_data import Ledger, PlanningData, declare, merged
 from drmpc.modeling import Uncertainty
 from drmpc.modeling.description import text
 from drmpc.modeling.state_error import JointCovariance, StateError, read_state_error
@@ -53,6 +56,9 @@ class CertifiedMPC(BaseController):
             others. "state" puts it on the state at each step.
         support: The interval in which a margin can lie, for all constraints or by name.
         max_rounds: Solves that may be spent on finding back-offs, those that fail aside.
+        time_limit: The seconds that one call of `plan` may take in all. Where they are too few, it tightens in
+            fewer rounds and draws fewer samples, so that its certificate is true but looser. Call `prepare` before
+            the loop, or the first plan does that and is late.
         seed: Fixes the samples, and the split of recorded rows.
 
     Raises:
@@ -91,6 +97,7 @@ class CertifiedMPC(BaseController):
         space: str | None = None,
         support: Box | Mapping[str, Box] | None = None,
         max_rounds: int = 8,
+        time_limit: float | None = None,
         seed: int = 0,
     ) -> None:
         inner = as_controller("controller", controller)
@@ -118,6 +125,7 @@ class CertifiedMPC(BaseController):
         self.space = space
         self.support = FrozenDict(support) if isinstance(support, Mapping) else support
         self.max_rounds = checks.count("max_rounds", max_rounds)
+        self.time_limit = None if time_limit is None else checks.number("time_limit", time_limit, above=0)
         self.seed = checks.count("seed", seed, least=0)
         self._arguments = dict(vars(self))
 
@@ -135,7 +143,9 @@ class CertifiedMPC(BaseController):
             seed=self.seed,
             tightened=bool(tighten),
         )
-        self._calibrator = Calibrator(self._certifier)
+        self._calibrator = Calibrator(self._certifier, is_hurried=time_limit is not None)
+        self._unlimited = Schedule(self._certifier)
+        self._rehearsal: Rehearsal | None = None
         self.planning_data = self._expected_data()
         self._freeze()
 
@@ -157,6 +167,9 @@ class CertifiedMPC(BaseController):
         checks.known_names("replace", changes, self._arguments)
         return CertifiedMPC(**self._arguments | changes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rehearsal": None}  # Each process has its own compiled code and pace.
+
     def _how_to_change(self, name: str) -> str:
         return f"use .replace({name}=...)" if name in self._arguments else super()._how_to_change(name)
 
@@ -171,6 +184,7 @@ class CertifiedMPC(BaseController):
             "space": None
             if self._certifier.requirement.space == "margin"
             else self._certifier.requirement.space,
+            "time_limit": self.time_limit,
             "seed": self.seed,
             "wraps": self._inner.settings(),
         }
@@ -207,16 +221,87 @@ class CertifiedMPC(BaseController):
         Raises:
             ValueError: If `covariance` has another shape, or is not symmetric and positive semi-definite.
         """
+        deadline = deadline_after(self.time_limit)
+        inner = self._on_estimate(covariance, parameters)
+        if self.time_limit is None:
+            return self._step(inner, self._unlimited, x, previous, previous, parameters, backoff)
+        if self._rehearsal is None:
+            self.prepare(x, parameters=parameters, backoff=backoff, covariance=covariance)
+            deadline = deadline_after(self.time_limit)
+        rehearsal = self._rehearsal
+        assert rehearsal is not None
+        schedule = TimedSchedule(rehearsal.pace, deadline, deadline - time.perf_counter())
+        guess = None if previous is not None else as_planned(rehearsal.plan)
+        earlier = rehearsal.plan if previous is None else previous
+        return self._step(
+            Hurried(inner, schedule, guess), schedule, x, previous, earlier, parameters, backoff
+        )
+
+    def prepare(
+        self,
+        x: Values,
+        *,
+        parameters: Parameters | None = None,
+        backoff: Values | None = None,
+        covariance: ArrayLike | JointCovariance | StateError | None = None,
+    ) -> Plan:
+        """Do the one-off work before a loop starts: compile, calibrate, and time the parts of a step.
+
+        Under a `time_limit`, a plan without `previous` then starts from this one and its back-offs.
+
+        Args:
+            x: The state that the loop starts from, or one near it.
+            parameters: As in `plan`. Give the same names that the loop will.
+            backoff: As in `plan`.
+            covariance: As in `plan`.
+
+        Returns:
+            The plan from `x`, made without a time limit. Its verdict shows what can be met when time is no object.
+
+        Raises:
+            SolverError: If there is a time limit, and the controller has neither a plan nor a recovery at `x`.
+        """
+        inner = self._on_estimate(covariance, parameters)
+        plan = self._step(inner, self._unlimited, x, None, None, parameters, backoff)
+        if self.time_limit is not None:
+            rule = self._rule if self.tighten else None
+            with Ledger():  # These certificates choose nothing, so no wrapper's ledger need hear of them.
+                self._rehearsal = rehearse(
+                    plan.recovery or plan,
+                    inner,
+                    parameters,
+                    self._certifier,
+                    self._calibrator,
+                    rule,
+                    self.time_limit,
+                )
+        return plan
+
+    def _on_estimate(
+        self, covariance: ArrayLike | JointCovariance | StateError | None, parameters: Parameters | None
+    ) -> BaseController:
         error = read_state_error(self.problem.model, covariance, parameters)
-        inner = self._inner if error is None else OnEstimate(self._inner, error)
+        return self._inner if error is None else OnEstimate(self._inner, error)
+
+    def _step(
+        self,
+        inner: BaseController,
+        schedule: Schedule,
+        x: Values,
+        previous: Plan | None,
+        earlier: Plan | None,
+        parameters: Parameters | None,
+        backoff: Values | None,
+    ) -> Plan:
+        """`plan`, on a schedule. `earlier` is `previous`, or else the prepared plan if the step starts from that."""
         if self.tighten:
             step = TightenedStep(
-                inner, self._certifier, self._calibrator, self._rule, self.max_rounds, previous
+                inner, schedule, self._calibrator, self._rule, self.max_rounds, previous, earlier
             )
             plan = step.plan(x, parameters, self.problem.backoff_array(backoff))
         else:
             plan = inner.plan(x, previous=previous, parameters=parameters, backoff=backoff)
-            plan = self._certified(plan, previous)
+            plan = self._certified(plan, earlier, schedule)
         declare(plan.planning_data)
         return plan
 
@@ -244,16 +329,14 @@ class CertifiedMPC(BaseController):
         other = self.replace(uncertainty=shifted, tighten=False)
         return self._certifier.covering_radius(plan, other._certifier, confidence)
 
-    def _certified(self, plan: Plan, earlier: Plan | None) -> Plan:
-        if (
-            earlier is not None
-        ):  # The state follows from earlier plans, so what those rest on is held out too.
-            plan = replace(plan, planning_data=merged(plan.planning_data, earlier.planning_data))
+    def _certified(self, plan: Plan, earlier: Plan | None, schedule: Schedule) -> Plan:
+        # The state follows from earlier plans, so what those rest on is held out too.
+        if earlier is not None:
+            plan = with_fields(plan, planning_data=merged(plan.planning_data, earlier.planning_data))
         certificate = None
         if plan.solved:
-            certificate = self._certifier.certify(
-                plan, calibrated=self._calibrator.place(plan, other=earlier)
-            )
-        recovery = None if plan.recovery is None else self._certified(plan.recovery, plan)
-        judged = judge(plan, certificate, verdict.EXCEEDED)
-        return replace(plan, certificate=certificate, verdict=judged, recovery=recovery)
+            calibrated = self._calibrator.place(plan, other=earlier, may_calibrate=not schedule.is_limited)
+            certificate = schedule.certify(plan, None, 0, 1.0, calibrated)
+        recovery = None if plan.recovery is None else self._certified(plan.recovery, plan, schedule)
+        judged = schedule.judge(plan, certificate, verdict.EXCEEDED)
+        return with_fields(plan, certificate=certificate, verdict=judged, recovery=recovery)

@@ -9,6 +9,7 @@ FLOOR = "floor"
 INFEASIBLE = "infeasible"
 NO_EFFECT = "no effect"
 OUT_OF_ROUNDS = "out of rounds"
+OUT_OF_TIME = "out of time"
 NO_PLAN = "no plan"
 EXPIRED = "expired"
 
@@ -24,6 +25,7 @@ class Verdict(str):
             "infeasible": the back-off that is needed leaves no feasible plan.
             "no effect": the controller does not follow the back-off.
             "out of rounds": the back-offs did not settle.
+            "out of time": the time limit left too few rounds of tightening, or too few samples.
             "no plan": the solve failed.
             "expired": the plan's certificate holds, but a tube's run has outlasted its `steps`.
         reason: What stood in the way, and what would mend it. For "met", any risk that is too high but not

@@ -1,6 +1,7 @@
 """The one rule for a margin by which a solver ended a hair off an active limit."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from drmpc._shared.types import Array, Mask
 from drmpc.modeling.problem import ControlProblem
@@ -13,11 +14,13 @@ def round_off_tolerances(problem: ControlProblem) -> Array:
     return np.where(problem.tolerance_given, 0.0, problem.tolerances)
 
 
+@register_jitable
 def is_negligible(effect: Array, tolerance: Array) -> Mask:
     """Whether what the uncertainty does to a margin, its `effect`, is lost in the row's `tolerance`."""
     return effect <= _NEGLIGIBLE * tolerance
 
 
+@register_jitable
 def is_round_off(margin: Array, effect: Array, tolerance: Array) -> Mask:
     """Whether a margin counts as exactly 0. The arguments are broadcast.
 

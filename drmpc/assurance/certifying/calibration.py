@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from drmpc._shared.jit import jit
 from drmpc._shared.types import Array, Indices, Mask
 from drmpc.control import Plan
 from drmpc.control.planning_data import UsedRows
@@ -23,9 +24,15 @@ from drmpc.modeling.round_off import is_round_off, round_off_tolerances
 from drmpc.risk.certificates.evidence import Evidence, Figures
 from drmpc.risk.certificates.layout import Number
 from drmpc.risk.certificates.margin_table import DrawCounts
+from drmpc.risk.certificates.sequential import HasTime, unlimited
 from drmpc.risk.certificates.tail_bounds import TailBounds
 
 _AGREEMENT = 1e-3  # Of an entry's spread. Offsets that differ by more between samples are lost to round-off.
+
+# The columns of what is known of an entry: g, which is NaN where no draw reaches, and the row's two tolerances
+_MEAN, _SPREAD, _TOP, _NEEDED, _QUANTILE, _ROUND_OFF, _GIVEN = range(7)
+# The rows of what is found for a plan. The last three are a `Shortfall`.
+_OFFSET, _SHIFT, _PLAN_MEAN, _PLAN_SPREAD = range(4)
 
 
 class Entries(NamedTuple):
@@ -85,39 +92,93 @@ class Calibration:
         if plan.replay is not None or plan.problem is not self.problem:
             plan = replace(plan, replay=None, problem=self.problem)
         margins = plan.rollout(self.anchors, steps=self.anchors.steps).margins.reshape(self.on_anchors.shape)
-        with np.errstate(invalid="ignore"):
-            differences = margins - self.on_anchors
-            highest = differences.max(axis=1)
-            round_off = highest - differences.min(axis=1)
-            offsets = highest + round_off
-
-        uncertain = self.uncertain
-        is_sure = round_off[uncertain.replayed] <= _AGREEMENT * self.spread
-        own = np.where(is_sure, offsets[uncertain.replayed], np.inf)
-        # A solver may end a hair over a limit that the largest outcome of a bounded noise just meets.
-        just_meets = is_round_off(self.top + own, self.spread, self._tolerances[uncertain.replayed])
-        own[just_meets] = -self.top[just_meets]
-        linear_steps = self.anchors.steps
-        if len(self.reached):
-            has_room = self.reached + offsets[self.saturations.replayed] <= 0
-            linear_steps = self.saturations.steps.min(where=~has_room, initial=linear_steps)
-        return CalibratedPlan(self, own, uncertain.steps < linear_steps, self._certain_margins(margins))
+        flat, covered, is_cleared = _place(margins, self.on_anchors, self.anchors.steps, *self._tables)
+        shortfall = Shortfall(flat[_SHIFT], flat[_PLAN_MEAN], flat[_PLAN_SPREAD])
+        return CalibratedPlan(self, flat[_OFFSET], shortfall, covered, is_cleared)
 
     @cached_property
-    def _tolerances(self) -> Array:
-        return np.repeat(round_off_tolerances(self.problem), self.anchors.steps)
-
-    def _certain_margins(self, margins: Array) -> Array:
-        if not len(self.certain.own):
-            return np.empty(0)
+    def _tables(self) -> tuple[Indices, Array, Indices, Array]:
+        """What `_place` needs besides the margins."""
         problem = self.problem
-        rows = self.certain.replayed // self.anchors.steps
-        values = (
-            margins[self.certain.replayed].max(axis=1) - (problem.tolerances * problem.tolerance_given)[rows]
-        )
-        return np.where(
-            is_round_off(values, np.zeros(1), self._tolerances[self.certain.replayed]), 0.0, values
-        )
+        steps = self.anchors.steps
+        replayed = np.full(len(self.draws.per_entry), -1)
+        replayed[self.uncertain.own] = self.uncertain.replayed
+        replayed[self.certain.own] = self.certain.replayed
+        rows = replayed // steps
+        known = np.full((len(replayed), _GIVEN + 1), np.nan)
+        of_g = (self.mean, self.spread, self.top, self.tails.needed, self.tails.quantiles)
+        known[self.uncertain.own, :_ROUND_OFF] = np.column_stack(of_g)
+        known[:, _ROUND_OFF] = round_off_tolerances(problem)[rows]
+        known[:, _GIVEN] = problem.own_tolerances[rows]
+        return replayed, known, self.saturations.replayed, self.reached
+
+
+@jit
+def _place(
+    margins: Array,
+    on_anchors: Array,
+    steps: int,
+    replayed: Indices,
+    known: Array,
+    saturations: Indices,
+    reached: Array,
+) -> tuple[Array, Mask, Mask]:
+    """The arrays of a `CalibratedPlan`, from its `margins` on the anchors, which run over so many `steps`.
+
+    For each flat entry, `replayed` has its row of the `margins`, or −1 if it is not calibrated, and `known` the
+    columns that are named above.
+    """
+    linear_steps = steps
+    for place, source in enumerate(saturations):
+        offset, _ = _offset(margins[source], on_anchors[source])
+        if not reached[place] + offset <= 0:
+            linear_steps = min(linear_steps, source % steps)
+
+    flat = np.zeros((_PLAN_SPREAD + 1, len(replayed)))
+    covered = np.zeros(len(replayed), np.bool_)
+    is_cleared = np.zeros(len(replayed), np.bool_)
+    for entry, source in enumerate(replayed):
+        if source < 0:
+            continue
+        g = known[entry]
+        if np.isnan(g[_SPREAD]):
+            margin = margins[source].max() - g[_GIVEN]
+            if is_round_off(margin, 0.0, g[_ROUND_OFF]):
+                margin = 0.0
+            flat[:_PLAN_SPREAD, entry] = margin
+            covered[entry] = True
+            is_cleared[entry] = margin <= 0
+        else:
+            offset, round_off = _offset(margins[source], on_anchors[source])
+            if not round_off <= _AGREEMENT * g[_SPREAD]:
+                offset = np.inf
+            # A solver may end a hair over a limit that the largest outcome of a bounded noise just meets.
+            if is_round_off(g[_TOP] + offset, g[_SPREAD], g[_ROUND_OFF]):
+                offset = -g[_TOP]
+            flat[_OFFSET, entry] = offset
+            flat[_SHIFT, entry] = g[_NEEDED] + offset
+            flat[_PLAN_MEAN, entry] = g[_MEAN] + offset
+            flat[_PLAN_SPREAD, entry] = g[_SPREAD]
+            covered[entry] = source % steps < linear_steps
+            is_cleared[entry] = covered[entry] and -offset >= g[_QUANTILE]
+        if not flat[_SHIFT, entry] < np.inf:  # No back-off would mend a margin that diverged.
+            flat[_SHIFT, entry] = -np.inf
+    return flat, covered, is_cleared
+
+
+@jit
+def _offset(margins: Array, reference: Array) -> tuple[float, float]:
+    """The most by which a plan's `margins` can exceed the `reference` plan's, and the round-off that it includes."""
+    highest = -np.inf
+    lowest = np.inf
+    for sample in range(len(margins)):
+        difference = margins[sample] - reference[sample]
+        if not np.isfinite(difference):
+            return np.inf, np.inf
+        highest = max(highest, difference)
+        lowest = min(lowest, difference)
+    round_off = highest - lowest
+    return highest + round_off, round_off
 
 
 class Shortfall(NamedTuple):
@@ -134,39 +195,45 @@ class Shortfall(NamedTuple):
     spread: Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class CalibratedPlan:
-    """A plan as a calibration sees it.
+    """A plan as a calibration sees it. Its arrays list the flat entries, and hold for those that are `covered`.
 
     Attributes:
         calibration: That calibration.
-        offsets: For its uncertain entries, the plan's margin less g; +inf where the rollout diverged.
-        is_linear: For the same entries, whether the feedback has room up to them.
-        certain: The margins of its certain entries.
+        offsets: The plan's margin less g, or all of it where no draw reaches; +inf where the rollout diverged.
+        shortfall: What tightening needs to know.
+        covered: The entries that need no samples. A feedback has room up to them.
+        is_cleared: Those of them whose risk is allowed at first sight: they keep the distance of their quantile.
         evidence: Takes the place of fresh samples if the calibration has used all recorded rows.
     """
 
     calibration: Calibration
     offsets: Array
-    is_linear: Mask
-    certain: Array
+    shortfall: Shortfall
+    covered: Mask
+    is_cleared: Mask
     evidence: Evidence | None = None
 
-    @property
-    def covered(self) -> Mask:
-        """The flat entries that need no samples. The arrays below hold for those alone."""
-        return self._by_entry(self.is_linear, True)
+    def covers(self, entries: Indices) -> bool:
+        """Whether all these are `covered`."""
+        return np.count_nonzero(self.covered[entries]) == len(entries)  # On so few, quicker than `all`
 
-    @property
-    def figures(self) -> Figures:
-        """Those of every flat entry."""
-        found = self.calibration.tails.figures(-self.offsets)
-        violated = self.certain > 0
+    def clears(self, entries: Indices) -> bool:
+        """Whether all these are cleared."""
+        return np.count_nonzero(self.is_cleared[entries]) == len(entries)
+
+    def figures(self, has_time: HasTime = unlimited) -> Figures:
+        """Those of every flat entry. They are looser once `has_time` says no."""
+        calibration = self.calibration
+        found = calibration.tails.figures(-self.offsets[calibration.uncertain.own], has_time)
+        certain = self.offsets[calibration.certain.own]
+        violated = certain > 0
         return Figures(
             self._by_entry(found.risk, violated),
             self._by_entry(found.bandwidth, np.nan),
             self._by_entry(found.empirical, violated),
-            self._by_entry(found.overshoot, np.maximum(self.certain, 0)),
+            self._by_entry(found.overshoot, np.maximum(certain, 0)),
             self._by_entry(found.counts, found.counts.max()),
         )
 
@@ -174,16 +241,6 @@ class CalibratedPlan:
     def floors(self) -> Array:
         """The risk that no back-off removes."""
         return self._by_entry(self.calibration.tails.floors, 0.0)
-
-    @property
-    def shortfall(self) -> Shortfall:
-        """A margin that diverged gets no back-off, since none would mend it."""
-        calibration = self.calibration
-        shifts = self._by_entry(calibration.tails.needed + self.offsets, self.certain)
-        mean = self._by_entry(calibration.mean + self.offsets, self.certain)
-        return Shortfall(
-            np.where(shifts < np.inf, shifts, -np.inf), mean, self._by_entry(calibration.spread, 0.0)
-        )
 
     def _by_entry(self, uncertain: NDArray[Number], certain: ArrayLike) -> NDArray[Number]:
         calibration = self.calibration

@@ -30,9 +30,13 @@ class Calibrator:
 
     A fitted spread scales the noise by the added states and the known parameters. The rows have no say in those, so
     they count as constants of a calibration that serves the plans of one step.
+
+    Args:
+        certifier: Whose plans are calibrated.
+        is_hurried: Whether steps have a time limit. Recorded rows that need ever new calibrations are then split.
     """
 
-    def __init__(self, certifier: Certifier) -> None:
+    def __init__(self, certifier: Certifier, *, is_hurried: bool = False) -> None:
         self._certifier = certifier
         problem = certifier.problem
         self._is_recorded = bool(certifier.uncertainty.row_counts)
@@ -42,6 +46,8 @@ class Calibrator:
             self._has_profile[problem.model.parameters[name]] = True
         fit_error = certifier.uncertainty.fit_error
         self._is_fitted = self._is_recorded and fit_error is not None
+        if is_hurried and (self._is_fitted or certifier.uncertainty.trajectories):
+            self._is_possible = False
         is_added = (
             np.zeros(problem.model.nx, bool) if fit_error is None else fit_error.is_added(problem.model)
         )
@@ -61,10 +67,10 @@ class Calibrator:
         problem = self._certifier.problem
         varying = self._within_a_step if self._is_fitted else self._between_steps(self._has_profile)
         flags = self._margin_flags(self._certifier, varying, problem.horizon, PLAN)
-        return not (flags[np.arange(len(flags)), problem.reach - problem.offsets] & MIXED).any()
+        return not (flags[np.arange(len(flags)), problem.lags] & MIXED).any()
 
     def place(
-        self, plan: Plan, *, other: Plan | None = None, may_use_rows: bool = False
+        self, plan: Plan, *, other: Plan | None = None, may_use_rows: bool = False, may_calibrate: bool = True
     ) -> CalibratedPlan | None:
         """A solved plan's figures by calibration, or None if it has none.
 
@@ -72,6 +78,7 @@ class Calibrator:
             plan: The plan.
             other: An earlier plan of the same controller. If its gain is another, that is not worth calibrating.
             may_use_rows: Whether all recorded rows may be used. They also are if either plan rests on them already.
+            may_calibrate: Whether there is time for a new calibration. With no rows left to sample, one is made anyway.
         """
         certifier = self._certifier
         if not self._is_possible or plan.state_error is not None or plan.problem is not certifier.problem:
@@ -94,6 +101,8 @@ class Calibrator:
             ),
         )
         kept = self._calibrations if subject.start is None else self._of_one_step
+        if not (may_calibrate or are_rows_spent or key in kept):
+            return None
         calibration = kept.get(key, lambda: calibrate(subject, certifier.requirement.ambiguity))
         if calibration is None:
             return None
@@ -182,7 +191,7 @@ class _AllRows(Evidence):
     def risks(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
         calibration = calibrate(self.subject, ambiguity)
         assert calibration is not None  # The set has no say in that.
-        return calibration.place(self.plan).figures.risk[chosen]
+        return calibration.place(self.plan).figures().risk[chosen]
 
     def floors(self, ambiguity: AmbiguitySet, chosen: Indices) -> Array:
         return self.placed.floors[chosen]

@@ -1,5 +1,7 @@
 """Turns plans into certificates, on samples that had no part in them."""
 
+import copy
+import time
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +17,7 @@ from drmpc.assurance.certifying.coverage import Coverage
 from drmpc.assurance.certifying.estimated import check_estimated, estimated_constants, with_state_error
 from drmpc.assurance.certifying.forecasts import check_known_values, check_profiles
 from drmpc.assurance.certifying.margins import MarginReader
-from drmpc.assurance.certifying.notes import ON_ALL_ROWS, on_plan, on_samples
+from drmpc.assurance.certifying.notes import NO_SAMPLES, ON_ALL_ROWS, on_plan, on_samples
 from drmpc.assurance.certifying.on_demand import PartlyCalibrated, Peaks
 from drmpc.assurance.certifying.on_state import StateSpace
 from drmpc.assurance.certifying.sample_sizes import SampleSizes, calibration_size
@@ -25,10 +27,10 @@ from drmpc.control import Plan
 from drmpc.control.planning_data import Ledger, Look, PlanningData, declare_look
 from drmpc.modeling import ControlProblem, Rollout, Uncertainty
 from drmpc.risk.certificates.certificate import Certificate
-from drmpc.risk.certificates.evidence import Figures, KeptSamples, RedrawnSamples
+from drmpc.risk.certificates.evidence import Evidence, Figures, KeptSamples, LaterFigures, RedrawnSamples
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import SCOPES, Requirement
-from drmpc.risk.certificates.sequential import sequential_figures
+from drmpc.risk.certificates.sequential import HasTime, sequential_figures, unlimited
 from drmpc.risk.worst_case.radius import covering_radius
 
 # One controller needs two or three of each. A wrapper that switches, and trajectories that end, need more.
@@ -47,6 +49,23 @@ class Observation(NamedTuple):
     entries: MarginTable
     rollout: Rollout
     coverage: Coverage
+
+
+HoldoutOf = Callable[["Certifier"], Holdout]
+
+
+class Hurry(NamedTuple):
+    """What a time limit asks of one certificate.
+
+    Attributes:
+        serial: Gives it samples of its own.
+        has_time: Whether so many seconds are left.
+        may_sample: Whether its first table fits.
+    """
+
+    serial: int
+    has_time: HasTime
+    may_sample: bool
 
 
 class Certifier:
@@ -92,12 +111,20 @@ class Certifier:
         self._coverages: Cache[tuple[object, ...], Coverage] = Cache(_KEPT)
         self._holdouts: Cache[tuple[object, ...], Holdout] = Cache(_KEPT)
 
+    def with_samples(self, samples: int) -> "Certifier":
+        """The same with a fixed number of samples. Recorded rows are split as before."""
+        other = copy.copy(self)
+        other.samples = samples
+        other.sizes = SampleSizes(samples, samples, samples, None, self.sizes.chunk)
+        other._holdouts = Cache(_KEPT)
+        return other
+
     def coverage(self, plan: Plan) -> Coverage:
         """The entries of `plan` that a certificate is about."""
         problem = plan.problem
         most_steps = problem.horizon
         if self.uncertainty.trajectories:
-            to_reach = int((problem.reach - problem.offsets).max()) + 1
+            to_reach = int(problem.lags.max()) + 1
             most_steps = self.uncertainty.recorded_steps(plan.step, problem.horizon, least=to_reach)
         key = (problem, self.scope or plan.scope, most_steps)
         return self._coverages.get(key, lambda: Coverage.of(*key))
@@ -162,32 +189,41 @@ class Certifier:
             entries = self._states.entries(entries, plan, rollout, rises)
         return Observation(entries, rollout, self.coverage(plan))
 
-    def _fresh_samples(self, plan: Plan, holdout: Holdout, attempt: int, chunk: int, count: int) -> SampleSet:
+    def _fresh_samples(
+        self, plan: Plan, holdout: Holdout, stream: tuple[int, ...], chunk: int, count: int
+    ) -> SampleSet:
+        attempt, *serial = stream
         key = [zlib.crc32(plan.x.tobytes()), attempt + _ATTEMPTS_PER_DEPTH * plan.certificate_depth]
-        if chunk:
-            key.append(chunk)
+        if chunk or serial:
+            key += [chunk, *serial]
         return with_state_error(plan, holdout.certifying(plan.step, self.coverage(plan).steps, key, count))
 
-    def _table(self, plan: Plan, holdout: Holdout, attempt: int, chunk: int, count: int) -> MarginTable:
-        entries = self.observe(plan, self._fresh_samples(plan, holdout, attempt, chunk, count)).entries
+    def table(
+        self, plan: Plan, holdout: Holdout, stream: tuple[int, ...], chunk: int, count: int
+    ) -> MarginTable:
+        """The margins on `count` samples. They are new for each `chunk` and `stream`: (attempt, any serial)."""
+        entries = self.observe(plan, self._fresh_samples(plan, holdout, stream, chunk, count)).entries
         return self.sizes.marked(entries)
 
     def certify(
         self,
         plan: Plan,
-        holdout: Holdout | None = None,
+        holdout_of: HoldoutOf | None = None,
         attempt: int = 0,
         share: float = 1.0,
         calibrated: CalibratedPlan | None = None,
+        hurry: Hurry | None = None,
     ) -> Certificate:
         """The certificate of a plan that has inputs.
 
         Args:
             plan: The plan.
-            holdout: Samples that had no part in it. By default all that its `planning_data` leaves.
+            holdout_of: Gives the samples that had no part in it, if any are needed. By default all
+                that its `planning_data` leaves.
             attempt: Numbers the certificates of one step, each of which gets new samples.
             share: This attempt's part of delta, the allowed chance of a false bound, or of what a calibration leaves.
             calibrated: Its figures by calibration, if it has any.
+            hurry: What a time limit asks, if there is one.
         """
         coverage = self.coverage(plan)
         layout = coverage.layout
@@ -195,33 +231,50 @@ class Certifier:
         notes = on_plan(plan, coverage, requirement.scope, self.uncertainty)
         if self.allowance is not None:
             notes.append(self.allowance.note)
+        figures: Figures | LaterFigures
         if calibrated is not None and calibrated.evidence is not None:
             declare_look(Look(calibrated.calibration.rows, plan.certificate_depth))
-            figures = calibrated.figures.take(layout.listed)
+            figures = _looked_up(calibrated, layout.listed, hurry)
             peaks = self._peaks(plan, partial(self.all_rows.certifying, plan.step, coverage.steps))
             notes.append(ON_ALL_ROWS)
             return Certificate.of(figures, calibrated.evidence, layout, requirement, notes=notes, peaks=peaks)
 
-        holdout = holdout or self.holdout(plan.planning_data, tuning=False)
+        holdout = self.holdout(plan.planning_data, tuning=False) if holdout_of is None else holdout_of(self)
         declare_look(Look(holdout.certifying_data, plan.certificate_depth))
-        table = partial(self._table, plan, holdout, attempt)
+        stream = (attempt,) if hurry is None else (attempt, hurry.serial)
+        table = partial(self.table, plan, holdout, stream)
         later = partial(table, 0, self.sizes.usual)
         delta = None if requirement.delta is None else share * requirement.delta
-        peaks = self._peaks(plan, partial(self._fresh_samples, plan, holdout, attempt, 0, self.sizes.usual))
+        peaks = self._peaks(plan, partial(self._fresh_samples, plan, holdout, stream, 0, self.sizes.usual))
+        may_sample = hurry is None or hurry.may_sample
+        evidence: Evidence
         if calibrated is not None:
-            figures = self._completed(calibrated, table, coverage, delta)
+            if calibrated.covers(layout.listed):
+                figures = _looked_up(calibrated, layout.listed, hurry)
+            else:
+                figures = self._completed(calibrated, table, coverage, delta, hurry)
+                notes += [] if may_sample else [NO_SAMPLES]
             evidence = PartlyCalibrated(later, calibrated.calibration.draws, delta, calibrated)
             return Certificate.of(figures, evidence, layout, requirement, notes=notes, peaks=peaks)
+        if not may_sample:
+            one = self._fresh_samples(plan, holdout, stream, 0, 1)
+            evidence = RedrawnSamples(later, self._margins.draw_counts(plan, one, coverage.steps), delta)
+            figures = Figures.trivial(len(layout.listed))
+            return Certificate.of(
+                figures, evidence, layout, requirement, notes=[*notes, NO_SAMPLES], peaks=peaks
+            )
 
-        first = table(0, self.sizes.first)
-        figures = self._sampled_figures(first, table, coverage, layout.listed, delta)
+        first, figures = self._sampled_figures(table, coverage, layout.listed, delta, hurry)
         notes += on_samples(first, coverage, requirement)
         certificate = Certificate.of(
             figures, KeptSamples(first, delta), layout, requirement, notes=notes, peaks=peaks
         )
         if plan.replay is not None:  # Such a policy may draw numbers of its own, or change later.
             return certificate
-        return certificate.with_evidence(RedrawnSamples(later, first.draws, delta))
+        evidence = RedrawnSamples(later, first.draws, delta)
+        return (
+            certificate.with_evidence(evidence) if hurry is None else replace(certificate, evidence=evidence)
+        )
 
     def _peaks(self, plan: Plan, draw: Callable[[], SampleSet]) -> Peaks | None:
         return None if plan.problem.model.method == "discrete" else Peaks(self._margins, plan, draw)
@@ -232,31 +285,36 @@ class Certifier:
         table: Callable[[int, int], MarginTable],
         coverage: Coverage,
         delta: float | None,
+        hurry: Hurry | None,
     ) -> Figures:
         """The figures of a calibration, and sampled ones for the entries that it leaves."""
         assert delta is not None
         listed = coverage.layout.listed
-        figures = calibrated.figures
         left = listed[~calibrated.covered[listed]]
-        if len(left):
+        sampled = Figures.trivial(len(left))
+        if hurry is None or hurry.may_sample:
             own_delta = (1 - calibrated.calibration.share) * delta
-            figures.put(
-                left, self._sampled_figures(table(0, self.sizes.first), table, coverage, left, own_delta)
-            )
+            _, sampled = self._sampled_figures(table, coverage, left, own_delta, hurry)
+        figures = calibrated.figures(unlimited if hurry is None else hurry.has_time)
+        figures.put(left, sampled)
         return figures.take(listed)
 
     def _sampled_figures(
         self,
-        first: MarginTable,
-        more: Callable[[int, int], MarginTable],
+        table: Callable[[int, int], MarginTable],
         coverage: Coverage,
         chosen: Indices,
         delta: float | None,
-    ) -> Figures:
+        hurry: Hurry | None,
+    ) -> tuple[MarginTable, Figures]:
+        """The first table, and the figures of the `chosen` entries."""
         requirement = self.requirement
         looks = self.sizes.looks
+        began = time.perf_counter()
+        first = table(0, self.sizes.first)
+        seconds_each = (time.perf_counter() - began) / self.sizes.first
         if looks is None or delta is None:
-            return Figures.of(first, requirement.ambiguity, chosen, delta)
+            return first, Figures.of(first, requirement.ambiguity, chosen, delta)
         allowed = np.array([requirement.allowed[row] for row in coverage.labels])[chosen // coverage.steps]
         joint = None
         if requirement.max_joint_risk is not None:
@@ -264,7 +322,10 @@ class Certifier:
             allowed = np.minimum(allowed, requirement.max_joint_risk)
         elif not looks.are_optional:
             joint = (chosen, 1.0)
-        return sequential_figures(first, more, requirement.ambiguity, chosen, allowed, looks, delta, joint)
+        has_time = unlimited if hurry is None else hurry.has_time
+        return first, sequential_figures(
+            first, table, requirement.ambiguity, chosen, allowed, looks, delta, joint, has_time, seconds_each
+        )
 
     def covering_radius(self, plan: Plan, shifted: "Certifier", confidence: float | None) -> float:
         """The largest radius, over the entries, that covers the margins of `plan` under `shifted`."""
@@ -282,5 +343,14 @@ class Certifier:
         # A distance between two samples bounds no risk, so it may use rows that the plan rests on.
         is_spent = self.rests_on_all_rows(plan.planning_data) and self.uncertainty.row_counts
         holdout = self.all_rows if is_spent else self.holdout(plan.planning_data, tuning=False)
-        samples = self._fresh_samples(plan, holdout, attempt, 0, self.sizes.usual)
+        samples = self._fresh_samples(plan, holdout, (attempt,), 0, self.sizes.usual)
         return self.observe_within(plan, samples, fit_limits=None).entries
+
+
+def _looked_up(calibrated: CalibratedPlan, listed: Indices, hurry: Hurry | None) -> Figures | LaterFigures:
+    """The figures of entries that are all calibrated. A time limit leaves no work for later."""
+    if hurry is not None:
+        return calibrated.figures(hurry.has_time).take(listed)
+    if calibrated.clears(listed):
+        return LaterFigures(lambda: calibrated.figures().take(listed))
+    return calibrated.figures().take(listed)

@@ -20,9 +20,7 @@ class Coverage:
         first: For each row that is imposed there, the first entry that the applied input can move.
         adjustable: The judged entries that a back-off can change.
         labels: By row name, the step at which each of its entries stands.
-        backoff_source: (row, horizon), the flat entry whose back-off each step takes: its own up to the row's last
-            judged step, and then that one's.
-        sets_own_backoff: (row, horizon), where that is its own.
+        last_judged: (row,), the last step at which each is judged; 0 if there is none.
     """
 
     listed: Mask
@@ -30,8 +28,7 @@ class Coverage:
     first: Mask
     adjustable: Mask
     labels: dict[str, Indices]
-    backoff_source: Indices
-    sets_own_backoff: Mask
+    last_judged: Indices
 
     @property
     def steps(self) -> int:
@@ -42,6 +39,11 @@ class Coverage:
     def layout(self) -> Layout:
         """The same, as a certificate needs it."""
         return Layout(self.labels, Selection(self.listed.ravel(), self.judged.ravel(), self.first.ravel()))
+
+    @cached_property
+    def adjustable_entries(self) -> Indices:
+        """The flat entries that are `adjustable`."""
+        return np.flatnonzero(self.adjustable)
 
     @cached_property
     def absent(self) -> list[str]:
@@ -62,7 +64,7 @@ class Coverage:
             ValueError: If that leaves nothing to judge.
         """
         entries = np.arange(problem.horizon)
-        at_reach = (problem.reach - problem.offsets)[:, None]
+        at_reach = problem.lags[:, None]
         first = problem.enforced & (entries == at_reach)
         if scope == "first_step":
             if not first.any():
@@ -83,16 +85,13 @@ class Coverage:
                 "many steps they start again with Uncertainty(period=...). With period=1 their first column is "
                 "always the next step"
             )
-        last_judged = np.where(judged[:, :steps], entries[:steps], 0).max(axis=1, keepdims=True)
-        row_starts = steps * np.arange(len(problem.rows))[:, None]
         return cls(
             listed=listed[:, :steps],
             judged=judged[:, :steps],
             first=first[:, :steps],
             adjustable=(judged & problem.controllable)[:, :steps],
             labels=step_labels(problem, steps),
-            backoff_source=row_starts + np.minimum(entries, last_judged),
-            sets_own_backoff=entries <= last_judged,
+            last_judged=np.where(judged[:, :steps], entries[:steps], 0).max(axis=1),
         )
 
 

@@ -47,6 +47,7 @@ class OnEstimate(BaseController):
 
     def __init__(self, controller: BaseController, error: StateError) -> None:
         self.problem = controller.problem
+        self.takes_backoff = controller.takes_backoff
         self._controller = controller
         self._error = error
 

@@ -103,9 +103,9 @@ class MarginReader:
             if self._needs_lowest:
                 lowest = np.maximum(_by_entry(problem, ranges.lowest - errors), -DIVERGED)
         values = _by_entry(problem, margins)
-        draws = self._draw_counts(plan, samples, steps)
+        draws = self.draw_counts(plan, samples, steps)
         if whole_steps:
-            draws = over_whole_steps(problem, draws, self._draw_counts(plan, samples, steps + 1))
+            draws = over_whole_steps(problem, draws, self.draw_counts(plan, samples, steps + 1))
         if rises is not None:  # Where no draw reaches, a rise is only the integrator's noise.
             values = values + np.where(draws.per_entry[:, None] > 0, rises.reshape(values.shape), 0.0)
         if errors.any():
@@ -130,7 +130,8 @@ class MarginReader:
         entries.certain[~is_constant | (summary.diverged > 0)] = False
         return _without_round_off(entries, problem, steps)
 
-    def _draw_counts(self, plan: Plan, samples: SampleSet, steps: int) -> DrawCounts:
+    def draw_counts(self, plan: Plan, samples: SampleSet, steps: int) -> DrawCounts:
+        """How many draws reach each margin of `plan` over so many steps."""
         draws = samples.draws
         has_gain = plan.policy is not None and plan.policy.gain is not None
         feedback = has_gain or plan.replay is not None
@@ -161,7 +162,7 @@ class MarginReader:
 def _by_entry(problem: ControlProblem, margins: Array) -> Array:
     """(row, step, sample) `margins` as (entry, sample), less the tolerances that the user gave."""
     if problem.tolerance_given.any():
-        margins = margins - (problem.tolerances * problem.tolerance_given)[:, None, None]
+        margins = margins - problem.own_tolerances[:, None, None]
     return np.ascontiguousarray(margins).reshape(-1, margins.shape[2])
 
 
@@ -184,8 +185,9 @@ def _without_round_off(entries: MarginTable, problem: ControlProblem, steps: int
     """The entries with 0 in place of the margins by which a solver ended a hair off an active limit."""
     summary = entries.summary
     tolerances = np.repeat(round_off_tolerances(problem), steps)
-    if not is_round_off(summary.top, summary.spread, tolerances).any():
+    touching = np.flatnonzero(is_round_off(summary.top, summary.spread, tolerances))
+    if not len(touching):
         return entries
-    values = entries.values.copy()
-    values[is_round_off(values, summary.spread[:, None], tolerances[:, None])] = 0.0
-    return replace(entries, values=values)
+    values = entries.values[touching]
+    values[is_round_off(values, summary.spread[touching, None], tolerances[touching, None])] = 0.0
+    return entries.with_rows(touching, values)

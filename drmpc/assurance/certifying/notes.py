@@ -13,6 +13,8 @@ ON_ALL_ROWS = (
     "Every recorded row calibrates the plan. So the risk of any violation is the sum of the figures, and none under "
     "100% is proven between the sampling instants. With samples=5000 half of the rows are kept for those."
 )
+FEWER_SAMPLES = "The time limit left fewer samples than usual, so the figures are looser."
+NO_SAMPLES = "The time limit left no time to sample, so a figure that needs samples is 100%."
 
 
 def on_samples(entries: MarginTable, coverage: Coverage, requirement: Requirement) -> list[str]:

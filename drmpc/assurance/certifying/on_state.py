@@ -29,7 +29,7 @@ class StateSpace:
         margins = problem.row_function(x, u, p, z, 0)
         uncertain = (*uncertainty.constant, *uncertainty.per_step)
         drawn = [p[model.parameters[name]] for name in uncertain if name in model.parameters]
-        self._tolerances = problem.tolerances * problem.tolerance_given
+        self._tolerances = problem.own_tolerances
         self._constraints = []
         for index, name in enumerate(problem.rows):
             if problem.offsets[index] == 0 or ca.depends_on(margins[index], ca.vertcat(z, *drawn)):

@@ -18,6 +18,8 @@ _FIRST_SHARE_TIGHTENED = 0.1  # There it only has to decide the entries that are
 _FIRST_LOOK = 6_000
 _GROWTH = 2  # From one look to the next
 _LEAST_LOOKS = 4
+_USUAL_LOOKS = 3  # So many decide most tightened plans.
+_HURRIED = (16_000, 8_000, 4_000, 2_000, 1_000, 500, 250, 100)  # What a time limit may leave
 _MOST_STREAMED = 10**11  # Days of work
 _LEAST_CALIBRATION = 10_000
 _MOST_CALIBRATION = (
@@ -46,6 +48,7 @@ class SampleSizes:
         precise: Those on which the default rule searches, if there are `looks`.
         looks: What follows the first table, if anything does.
         chunk: As many as stream through at once.
+        expected_looks: The samples after the first table for which a time limit should leave room.
     """
 
     usual: int
@@ -53,6 +56,7 @@ class SampleSizes:
     precise: int
     looks: Looks | None
     chunk: int
+    expected_looks: int = 0
 
     @property
     def is_sequential(self) -> bool:
@@ -88,13 +92,23 @@ class SampleSizes:
         precise = min(max(_PRECISE, showing), largest_table)
         if samples is None and streams:
             looks = Looks(_growing(requirement), chunk, _FIRST_SHARE_TIGHTENED if tightened else _FIRST_SHARE)
-            return cls(_USUAL, _FEW if tightened else _USUAL, precise, looks, chunk)
+            if tightened:
+                return cls(_USUAL, _FEW, precise, looks, chunk, looks.sizes[_USUAL_LOOKS - 1])
+            return cls(_USUAL, _USUAL, precise, looks, chunk)
         if samples is None:
             samples = min(max(_USUAL, showing), largest_table, most_samples(problem))
         checks.count("samples", samples, most=_MOST_STREAMED if streams else most_samples(problem))
         if streams and samples > largest_table:
-            return cls(_USUAL, _USUAL, precise, Looks((samples - _USUAL,), chunk, first_share=0.0), chunk)
+            rest = samples - _USUAL
+            return cls(_USUAL, _USUAL, precise, Looks((rest,), chunk, first_share=0.0), chunk, rest)
         return cls(samples, samples, samples, None, chunk)
+
+
+def hurried_sizes(problem: ControlProblem, uncertainty: Uncertainty, sizes: SampleSizes) -> list[int]:
+    """The fixed numbers of samples that can take the place of `sizes` when time is short, the most first."""
+    largest_table = _TABLE_VALUES // (_values_per_step(problem, uncertainty) * problem.horizon)
+    most = min(sizes.first + sizes.expected_looks, largest_table, *uncertainty.row_counts.values())
+    return [size for size in _HURRIED if size < most]
 
 
 def _growing(requirement: Requirement) -> tuple[int, ...]:

@@ -6,7 +6,17 @@ import numpy as np
 
 from drmpc._shared.text import percent
 from drmpc.control import Plan
-from drmpc.control.verdict import EXCEEDED, FLOOR, INFEASIBLE, MET, NO_EFFECT, NO_PLAN, OUT_OF_ROUNDS, Verdict
+from drmpc.control.verdict import (
+    EXCEEDED,
+    FLOOR,
+    INFEASIBLE,
+    MET,
+    NO_EFFECT,
+    NO_PLAN,
+    OUT_OF_ROUNDS,
+    OUT_OF_TIME,
+    Verdict,
+)
 from drmpc.risk.certificates.certificate import Certificate
 
 _ADVICE = {
@@ -16,6 +26,7 @@ _ADVICE = {
     NO_EFFECT: "The controller does not follow the back-off: the constraint may be soft, or not imposed "
     "at that step.",
     OUT_OF_ROUNDS: "The back-offs did not settle; raise max_rounds.",
+    OUT_OF_TIME: "The time limit left too few rounds of tightening, or too few samples.",
     MET: "The samples that set the back-offs were milder than those that certify; more samples would help.",
 }
 _BEYOND_CONTROL = "No input can move that step any more."
@@ -37,9 +48,14 @@ def judge(plan: Plan, certificate: Certificate | None, obstacle: str, refusal: s
         return Verdict(MET, partial(_caveats, certificate))
     if certificate.is_under_floor:
         return Verdict(FLOOR, partial(_floor_advice, certificate))
+    return judge_excess(plan, certificate, obstacle, refusal)
+
+
+def judge_excess(plan: Plan, certificate: Certificate, obstacle: str, refusal: str) -> Verdict:
+    """`judge`, for a certificate that does not hold, and not for its floor."""
     fact = _excess(certificate)
     if plan.is_recovery:
-        return Verdict(INFEASIBLE, f"{fact} {_RECOVERING}")
+        return Verdict(OUT_OF_TIME if obstacle == OUT_OF_TIME else INFEASIBLE, f"{fact} {_RECOVERING}")
     if not exceeds_within_control(plan, certificate):
         return Verdict(EXCEEDED, f"{fact} {_BEYOND_CONTROL}")
     kind = OUT_OF_ROUNDS if obstacle == MET else obstacle

@@ -29,11 +29,13 @@ Nothing here has to be right for a certificate to be true. A poor search costs o
 """
 
 import math
+import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from drmpc._shared.types import Array, Indices, Mask
+from drmpc.control.deadline import deadline_after
 from drmpc.risk.certificates.margin_table import MarginTable, aim_above
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet
@@ -157,6 +159,7 @@ class _Search:
         self.unit = np.maximum(np.where(summary.spread > 0, summary.spread, clearance), _TINY)  # σ
         self.low = summary.bottom - _UNDER_SAMPLES * self.unit
         self.high = self.far.copy()
+        self.has_met = np.zeros(len(allowed), bool)  # Whether any trial has met the aim
 
         self.is_cold = np.isnan(known.deviations)
         deviations = np.where(self.is_cold, _COLD_START, known.deviations)
@@ -165,15 +168,25 @@ class _Search:
         self.risk_past_jump = known.risk.copy()
 
     def run(self, searched: Indices) -> None:
-        """Narrow the brackets of these entries until each is near its aim, or narrow."""
+        """Narrow the brackets of these entries until each is near its aim, or narrow.
+
+        A search that is due before that ends after two tries. An entry that met its aim in neither takes the next.
+        """
+        due = deadline_after(None)
         self._measure_floor(searched[self.is_cold[searched]])
         for attempt in range(_MOST_TRIES):
             if not len(searched):
                 return
             if attempt == _REMEASURE_AT:
                 self._measure_floor(searched[~self.is_cold[searched]])
+            began = time.perf_counter()
             # Tails that are heavier than a normal one need longer steps.
             searched = self._try(searched, stretch=2.0 ** max(attempt - 1, 0))
+            ended = time.perf_counter()
+            if attempt and ended + (ended - began) > due:
+                unmet = searched[~self.has_met[searched]]
+                self.high[unmet] = self.trial[unmet]
+                return
 
     def _risk(self, chosen: Indices, shifts: Array) -> Array:
         return self.entries.bounds(self.ambiguity, chosen, shifts, self.delta).risk
@@ -192,6 +205,7 @@ class _Search:
 
         aim = aim_above(floor, allowed)
         enough = risk <= aim
+        self.has_met[chosen] |= enough
         low = self.low[chosen] = np.where(enough, self.low[chosen], trial)
         high = self.high[chosen] = np.where(enough, trial, self.high[chosen])
 

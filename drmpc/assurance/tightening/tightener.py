@@ -10,17 +10,20 @@ enough. Otherwise the spread moves with the plan, and the step is repeated until
 """
 
 import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.types import Array, Mask
+from drmpc._shared.jit import jit
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.assurance.bands import find_soft_bands, within_bands
+from drmpc.assurance.certifying.calibration import Shortfall
+from drmpc.assurance.certifying.schedule import Schedule
 from drmpc.assurance.tightening.samples import Demand
 from drmpc.control import Plan, verdict
-from drmpc.modeling import ControlProblem, Uncertainty
+from drmpc.modeling import Uncertainty
 
 _BINDING = 0.04  # A back-off binds if the prediction is within this many standard deviations of it.
 _LEAST_RISE = 2e-4  # A back-off that would grow by less than this share has settled.
@@ -33,17 +36,18 @@ _BISECTIONS = 3
 _NARROW_BAND = "a band is too narrow for both its sides"
 
 
-@dataclass(frozen=True)
-class Tightness:
+class Tightness(NamedTuple):
     """What one step passes to the next.
 
     Attributes:
         backoff: What tightening added, (row, horizon).
         memory: What the rule returned last.
+        samples: How many that rests on, where a time limit chose them.
     """
 
     backoff: Array
     memory: object
+    samples: int | None
 
 
 class _Review(NamedTuple):
@@ -52,6 +56,7 @@ class _Review(NamedTuple):
     wanted: Array  # The back-offs that it needs
     short: Mask  # Where its margins are too high
     loose: Mask  # Where a back-off binds and is larger than needed
+    is_content: bool  # Whether no entry is either
 
 
 class Tightener:
@@ -60,9 +65,11 @@ class Tightener:
     Args:
         solve: Plans this step with a back-off, from an earlier plan of the same step if there is one.
         demand: Says how far a plan's margins must come down, given its back-offs, the caution and a rule's memory.
+            It gives None if there is no time for that.
+        schedule: Says whether there is time for a solve.
         start: What the step before passed on.
-        problem: What the plans are about.
         fixed: The caller's own back-off, (row, horizon), which `solve` adds.
+        first: The plan for the back-offs of `start`, if it is known already.
 
     Attributes:
         plan: The latest solved plan, or the failed one if even no back-off gives a plan.
@@ -72,32 +79,39 @@ class Tightener:
     def __init__(
         self,
         solve: Callable[[Array, Plan | None], Plan],
-        demand: Callable[[Plan, Array, float, object], Demand],
+        demand: Callable[[Plan, Array, float, object], Demand | None],
+        schedule: Schedule,
         start: Tightness | None,
-        problem: ControlProblem,
         fixed: Array,
+        first: Plan | None = None,
     ) -> None:
         self._solve = solve
         self._demand = demand
         self._fixed = fixed
-        self._soft_bands = find_soft_bands(problem)
-        shape = problem.enforced.shape
-        if start is None or start.backoff.shape != shape:
-            start = Tightness(np.zeros(shape), None)
+        self._schedule = schedule
+        self._soft_bands = find_soft_bands(schedule.certifier.problem)
+        self._samples = schedule.certifier.samples
+        if start is None or start.backoff.shape != fixed.shape:
+            start = Tightness(np.zeros(fixed.shape), None, None)
         self._backoff = start.backoff
-        self._memory = start.memory
-        self._most_feasible = np.full(shape, np.inf)
+        self._memory = start.memory if start.samples == self._samples else None
+        self._most_feasible: Array | float = math.inf
+        self._untried: Array | None = None  # Back-offs that were wanted when the time ran out
+        self._is_late = False
         self.refusal = ""
 
-        self.plan = solve(self._backoff, None)
-        if not self.plan.solved and self._backoff.any():
-            self._backoff = np.zeros(shape)
-            self.plan = solve(self._backoff, None)
+        self.plan = first or solve(self._backoff, None)
+        if not self.plan.solved and self._backoff.any() and schedule.allows_solve():
+            plan = solve(np.zeros(fixed.shape), None)
+            if plan.solved or not self._is_overdue():
+                self.plan = plan
+                self._backoff = np.zeros(fixed.shape)
 
     @property
     def tightness(self) -> Tightness:
         """What the next step starts from."""
-        return Tightness(self._backoff, self._memory)
+        backoff = self._backoff if self._untried is None else self._untried
+        return Tightness(backoff, self._memory, self._samples)
 
     def run(self, caution: float, rounds: int) -> str:
         """Adjust the back-offs until the rule finds no margin too high on the tuning samples.
@@ -112,13 +126,17 @@ class Tightener:
         idle_rounds = 0
         for round_ in range(rounds + 1):
             review = self._review(caution)
+            if review is None:
+                return verdict.OUT_OF_TIME
+            is_crossed = self._is_crossed()
+            if review.is_content and not is_crossed:
+                return verdict.MET
             wanted = np.minimum(review.wanted, self._most_feasible)
             # Whole numbers jump: one plan would drop the back-off that ruled out the other, and back again.
             only_rises = round_ > 0 and bool(self.plan.problem.model.integer)
             if only_rises:
                 wanted = np.maximum(wanted, self._backoff)
             wanted = self._within_bands(wanted)
-            is_crossed = (self._within_bands(self._backoff) < self._backoff).any()
             must_rise = (review.short & (wanted > self._backoff * (1 + _LEAST_RISE))).any()
             may_relax = review.loose.any() and round_ < rounds // 2 and not only_rises
             if not (must_rise or may_relax or is_crossed):
@@ -129,6 +147,9 @@ class Tightener:
                 break
             inputs_before = self.plan.inputs
             self._move_to(wanted)
+            if self._is_late:
+                self._untried = None if self.refusal else wanted
+                return verdict.INFEASIBLE if self.refusal else verdict.OUT_OF_TIME
             is_idle = np.array_equal(inputs_before, self.plan.inputs) and not self.refusal
             idle_rounds = idle_rounds + 1 if is_idle else 0
         return verdict.INFEASIBLE if self.refusal else verdict.OUT_OF_ROUNDS
@@ -137,13 +158,24 @@ class Tightener:
         """`backoff` cut to the room in each soft band, since no failed solve says that its sides cross."""
         if not len(self._soft_bands):
             return backoff
+        return np.maximum(within_bands(backoff, self._imposed(), self._soft_bands), 0)
+
+    def _is_crossed(self) -> bool:
+        """Whether the present back-offs overfill a soft band."""
+        if not len(self._soft_bands):
+            return False
+        if not _may_cross(self._imposed(), self._backoff, self._soft_bands):
+            return False
+        return bool((self._within_bands(self._backoff) < self._backoff).any())
+
+    def _imposed(self) -> Array:
+        """The plan's margins with the caller's back-off; −inf where they are not imposed."""
         problem = self.plan.problem
         margins = self.plan.margins
         if margins is None:
             nominal = Uncertainty().draw(problem.model, 1, problem.horizon, 0)
             margins = self.plan.rollout(nominal).margins[:, :, 0]
-        imposed = np.where(problem.enforced, margins + self._fixed, -np.inf)
-        return np.maximum(within_bands(backoff, imposed, self._soft_bands), 0)
+        return np.where(problem.enforced, margins + self._fixed, -np.inf)
 
     def _outcome(self, review: _Review) -> str:
         """How a search ends whose back-offs have settled."""
@@ -154,50 +186,50 @@ class Tightener:
             return verdict.INFEASIBLE
         return verdict.NO_EFFECT if review.short.any() else verdict.MET
 
-    def _review(self, caution: float) -> _Review:
+    def _review(self, caution: float) -> _Review | None:
         plan = self.plan
         problem = plan.problem
         demand = self._demand(plan, self._backoff, caution, self._memory)
+        if demand is None:
+            return None
         self._memory = demand.memory
-        shifts, mean, spread = demand.shortfall
         coverage = demand.coverage
-        steps = coverage.steps
-        backoff = self._backoff[:, :steps].ravel()
-        adjustable = coverage.adjustable.ravel()
-
         if plan.margins is None:  # A controller that states no prediction is taken to sit on its back-off.
+            backoff = self._backoff[:, : coverage.steps]
+            mean = demand.shortfall.mean.reshape(backoff.shape)
             predicted = np.where(backoff > 0, -backoff, np.minimum(mean, 0))
         else:
-            predicted = plan.margins[:, :steps].ravel()
-        watched = adjustable & (shifts > -np.inf)
-        cushion = demand.cushion * spread + np.repeat(problem.tolerances, steps) * (shifts > 0)
-        wanted = np.zeros(len(backoff))
-        wanted[watched] = np.maximum(shifts[watched] - predicted[watched] + cushion[watched], 0)
-        binds = predicted + backoff >= -_BINDING * spread
-        if problem.model.integer:  # A back-off that the plan stays clear of may still rule out a cheaper one.
-            binds[:] = True
-        loose = adjustable & binds & (wanted < backoff - demand.excess * spread)
-        short = watched & (shifts > 0)
-
-        # Steps past the last judged one get its back-off, since each will be judged in its turn.
-        source = coverage.backoff_source
-        own = coverage.sets_own_backoff
-        return _Review(wanted[source] * problem.enforced, short[source] & own, loose[source] & own)
+            predicted = np.ascontiguousarray(plan.margins, float)
+        # With whole numbers, a back-off that the plan stays clear of may still rule out a cheaper one.
+        binding = math.inf if problem.model.integer else _BINDING
+        return _Review(
+            *_compare(
+                demand.shortfall,
+                demand.latitude,
+                predicted,
+                self._backoff,
+                binding,
+                problem.tolerances,
+                problem.enforced,
+                coverage.adjustable_entries,
+                coverage.last_judged,
+            )
+        )
 
     def _move_to(self, wanted: Array) -> None:
         """Take on the `wanted` back-offs, or as many as are feasible, earlier steps first."""
-        if self._accepts(wanted):
+        if self._accepts(wanted) or self._is_late:
             return
         horizon = wanted.shape[1]
         problem = self.plan.problem
-        is_first = np.arange(horizon) == (problem.reach - problem.offsets)[:, None]
+        is_first = np.arange(horizon) == problem.lags[:, None]
         first_step_only = np.where(is_first, np.minimum(wanted, self._backoff), 0.0)
         self._accepts(first_step_only)
 
         blocks = [(0, horizon)]  # Ranges of steps that are still to be tried, the earliest last
         solves_left = _BASE_SOLVES + _SOLVES_PER_HALVING * int(math.log2(horizon))
         bisections_left = _BISECTED_STEPS
-        while blocks and solves_left > 0:
+        while blocks and solves_left > 0 and not self._is_late:
             start, stop = blocks.pop()
             trial = self._backoff.copy()
             trial[:, start:stop] = wanted[:, start:stop]
@@ -225,10 +257,67 @@ class Tightener:
         """Solve with `backoff`, and keep the plan if there is one."""
         if np.array_equal(backoff, self._backoff):
             return True
+        if self._is_late or not self._schedule.allows_solve():
+            self._is_late = True
+            return False
         plan = self._solve(backoff, self.plan)
         if plan.solved:
             self.plan = plan
             self._backoff = backoff
+        elif self._is_overdue():
+            self._is_late = True
         else:
             self.refusal = self.refusal or plan.message or plan.status.value
         return plan.solved
+
+    def _is_overdue(self) -> bool:
+        """Whether the time for tightening is up, so that a failed solve says nothing of its back-off."""
+        return time.perf_counter() >= self._schedule.due
+
+
+@jit
+def _compare(
+    shortfall: Shortfall,
+    latitude: Array,
+    predicted: Array,
+    backoff: Array,
+    binding: float,
+    tolerances: Array,
+    enforced: Mask,
+    adjustable: Indices,
+    last_judged: Indices,
+) -> tuple[Array, Mask, Mask, bool]:
+    """The fields of a `_Review`, by the formula above. The first two arguments are as in a `Demand`."""
+    rows, horizon = backoff.shape
+    steps = len(shortfall.shifts) // rows
+    wanted = np.zeros((rows, horizon))
+    short = np.zeros((rows, horizon), np.bool_)
+    loose = np.zeros((rows, horizon), np.bool_)
+    is_content = True
+    for entry in adjustable:
+        row, step = divmod(entry, steps)
+        shift = shortfall.shifts[entry]
+        spread = shortfall.spread[entry]
+        cushion, excess = latitude[entry % len(latitude)]
+        short[row, step] = shift > 0
+        if shift > -np.inf:
+            needed = shift - predicted[row, step] + cushion * spread + tolerances[row] * short[row, step]
+            wanted[row, step] = max(needed, 0.0)
+        binds = binding == np.inf or predicted[row, step] + backoff[row, step] >= -binding * spread
+        loose[row, step] = binds and wanted[row, step] < backoff[row, step] - excess * spread
+        is_content &= not (short[row, step] or loose[row, step])
+    # Steps past the last judged one get its back-off, since each will be judged in its turn.
+    for row in range(rows):
+        for step in range(last_judged[row] + 1, horizon):
+            wanted[row, step] = wanted[row, last_judged[row]] if enforced[row, step] else 0.0
+    return wanted, short, loose, is_content
+
+
+@jit
+def _may_cross(imposed: Array, backoff: Array, bands: Indices) -> bool:
+    """Whether the two back-offs of any band add up to more than its room."""
+    for first, second in bands:
+        for step in range(backoff.shape[1]):
+            if backoff[first, step] + backoff[second, step] > -(imposed[first, step] + imposed[second, step]):
+                return True
+    return False

@@ -215,8 +215,7 @@ class TubeMPC(BaseController):
             )
         if self.uncertainty.lasting:
             return replace(plan, planning_data=data)
-        holdout = self._certifier.holdout((), tuning=True, also_used=data)
-        certificate = self._certifier.certify(plan, holdout)
+        certificate = self._certifier.certify(plan, lambda own: own.holdout((), tuning=True, also_used=data))
         return replace(
             plan, planning_data=data, certificate=certificate, verdict=self._verdict(plan, certificate)
         )

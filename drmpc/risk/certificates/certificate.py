@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.text import LINE_WIDTH, json_record, percent
 from drmpc._shared.types import Array, Indices, Json, Mask
 from drmpc.risk.certificates import advice, coverage, text
-from drmpc.risk.certificates.evidence import Between, Evidence, Figures, KeptSamples
-from drmpc.risk.certificates.layout import Layout, Number, Selection, read_only_view
+from drmpc.risk.certificates.evidence import Between, Evidence, Figures, KeptSamples, LaterFigures
+from drmpc.risk.certificates.layout import Layout, Selection, read_only_view
 from drmpc.risk.certificates.margin_table import ONLY_ENTRY, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.losses.regions import Box
@@ -32,22 +31,13 @@ class Certificate:
 
     Attributes:
         holds: Whether every judged risk is at most what is allowed, and `joint` too if it has a limit.
-        risk: The proven bounds.
-        empirical: The share of samples that violate. Of a calibration only up to 20,000 count here and in
-            `overshoot`. Where those show more than all of them have proven, it is the `risk`.
-        overshoot: The largest sampled margin: 0 if none violates, and infinite if a run diverged.
-        bandwidth: That of the set's kernel; NaN where the set has no single one.
         steps: The steps at which each constraint is imposed.
-        first_step: The risk at the first step that the applied input can move, of the constraints that are
-            imposed there. With dead time that is a later step than 1.
         premises: What else the figures rest on, in sentences.
         requirement: What was asked for.
         evidence: Gives the `entries`, and the figures that are computed on first use.
-        counts: For each figure, constraint by constraint, the independent samples behind it.
+        figures: Those of the `listed` entries, in flat arrays.
+        layout: Where each constraint's figures stand among them.
         known_joint: `joint`, if it was computed along with the other figures.
-        listed: For each figure, its row in `entries`.
-        judged: The places in `listed` that `holds` speaks of: with the scope "first_step", those of `first_step`.
-        first: The places in `listed` of `first_step`.
         peaks: Samples the largest margins within each step, for a plan of a continuous plant.
 
     Example:
@@ -60,27 +50,19 @@ class Certificate:
     """
 
     holds: bool
-    risk: Mapping[str, Array]
-    empirical: Mapping[str, Array]
-    overshoot: Mapping[str, Array]
-    bandwidth: Mapping[str, Array]
     steps: Mapping[str, Indices]
-    first_step: Mapping[str, float]
     premises: tuple[str, ...]
     requirement: Requirement
     evidence: Evidence
-    counts: Indices
-    known_joint: float | None
-    listed: Indices
-    judged: Indices
-    first: Indices
+    figures: Figures | LaterFigures
+    layout: Layout
+    known_joint: float | None = None
     peaks: Callable[[], MarginTable] | None = None
 
     def __post_init__(self) -> None:
-        for name in text.StepFigures._fields:
-            arrays = {constraint: read_only_view(array) for constraint, array in vars(self)[name].items()}
-            object.__setattr__(self, name, FrozenDict(arrays))
-        object.__setattr__(self, "first_step", FrozenDict(self.first_step))
+        if self.steps is not self.layout.steps:
+            steps = {name: read_only_view(labels) for name, labels in self.steps.items()}
+            object.__setattr__(self, "steps", FrozenDict(steps))
 
     @classmethod
     def assess(
@@ -117,7 +99,7 @@ class Certificate:
     @classmethod
     def of(
         cls,
-        figures: Figures,
+        figures: Figures | LaterFigures,
         evidence: Evidence,
         layout: Layout,
         requirement: Requirement,
@@ -135,6 +117,8 @@ class Certificate:
             notes: Sentences that the certificate repeats.
             peaks: Gives a table like that of the `evidence`, of the largest margins within each step.
         """
+        if isinstance(figures, LaterFigures):
+            return cls(True, layout.steps, tuple(notes), requirement, evidence, figures, layout, peaks=peaks)
         risks = figures.risk
         judged = layout.judged
         joined = _joined(layout, requirement)
@@ -144,24 +128,59 @@ class Certificate:
             if joint is None:
                 joint = evidence.joint(requirement.ambiguity, layout.listed[judged], risks[judged])
             holds = holds and joint <= requirement.max_joint_risk
-        return cls(
-            holds=holds,
-            risk=layout.by_name(risks),
-            empirical=layout.by_name(figures.empirical),
-            overshoot=layout.by_name(figures.overshoot),
-            bandwidth=layout.by_name(figures.bandwidth),
-            steps=layout.steps,
-            first_step=dict(zip(layout.first_names, risks[layout.first].tolist(), strict=True)),
-            premises=tuple(notes),
-            requirement=requirement,
-            evidence=evidence,
-            counts=figures.counts,
-            known_joint=joint,
-            listed=layout.listed,
-            judged=judged,
-            first=layout.first,
-            peaks=peaks,
-        )
+        return cls(holds, layout.steps, tuple(notes), requirement, evidence, figures, layout, joint, peaks)
+
+    @cached_property
+    def risk(self) -> Mapping[str, Array]:
+        """The proven bounds."""
+        return self.layout.by_name(self._risks)
+
+    @cached_property
+    def empirical(self) -> Mapping[str, Array]:
+        """The share of samples that violate.
+
+        Of a calibration only up to 20,000 count here and in `overshoot`. Where those show more than all of them have
+        proven, it is the `risk`.
+        """
+        return self.layout.by_name(self._flat.empirical)
+
+    @cached_property
+    def overshoot(self) -> Mapping[str, Array]:
+        """The largest sampled margin: 0 if none violates, and infinite if a run diverged."""
+        return self.layout.by_name(self._flat.overshoot)
+
+    @cached_property
+    def bandwidth(self) -> Mapping[str, Array]:
+        """That of the set's kernel; NaN where the set has no single one."""
+        return self.layout.by_name(self._flat.bandwidth)
+
+    @cached_property
+    def first_step(self) -> Mapping[str, float]:
+        """The risk at the first step that the applied input can move, of the constraints that are imposed there.
+
+        With dead time that is a later step than 1.
+        """
+        return FrozenDict(zip(self.layout.first_names, self._risks[self.first].tolist(), strict=True))
+
+    @property
+    def counts(self) -> Indices:
+        """For each figure, constraint by constraint, the independent samples behind it."""
+        return self._flat.counts
+
+    @property
+    def listed(self) -> Indices:
+        """For each figure, its row in `entries`."""
+        return self.layout.listed
+
+    @property
+    def judged(self) -> Indices:
+        """The places in `listed` that `holds` speaks of: with the scope "first_step", those of `first_step`."""
+        return self.layout.judged
+
+    @property
+    def first(self) -> Indices:
+        """The places in `listed` of `first_step`."""
+        return self.layout.first
 
     @property
     def entries(self) -> MarginTable:
@@ -215,7 +234,7 @@ class Certificate:
         """By constraint, how many independent draws reach it at each step. Empty if only margins were given."""
         if self.evidence.draws is None:
             return FrozenDict()
-        return FrozenDict(self._by_name(self.evidence.draws.per_entry[self.listed]))
+        return self.layout.by_name(self.evidence.draws.per_entry[self.listed])
 
     @cached_property
     def between(self) -> Mapping[str, Array]:
@@ -224,7 +243,7 @@ class Certificate:
         It is computed on first use, from ten instants inside each step, and `holds` does not judge it. It is empty
         unless this is the certificate of a plan for a continuous plant.
         """
-        return FrozenDict({} if self._between is None else self._by_name(self._between.risk))
+        return FrozenDict() if self._between is None else self.layout.by_name(self._between.risk)
 
     @cached_property
     def exceeded(self) -> Mapping[str, Indices]:
@@ -239,7 +258,7 @@ class Certificate:
     @cached_property
     def caveats(self) -> tuple[str, ...]:
         """A sentence for each risk that is above what is allowed, although `holds` does not judge it."""
-        suspected = {} if self._between is None else self._by_name(self._between.suspected)
+        suspected = {} if self._between is None else self.layout.by_name(self._between.suspected)
         judged = self._judged_by_name
         return tuple(text.caveats(self.requirement, self._figures(), judged, self.between, suspected))
 
@@ -252,7 +271,7 @@ class Certificate:
     def covers(self) -> str:
         """Where the set sits, and which shifts of the draws that covers, in plain words."""
         name, _, _ = self.worst
-        last = int(self._by_name(np.arange(len(self.listed)))[name][self._judged_by_name[name]][-1])
+        last = int(self.layout.by_name(np.arange(len(self.listed)))[name][self._judged_by_name[name]][-1])
         step = int(np.concatenate(list(self.steps.values()))[last])
         return coverage.describe(self.requirement, self.entries, int(self.listed[last]), name, step)
 
@@ -420,10 +439,9 @@ class Certificate:
             lines += textwrap.wrap(paragraph, LINE_WIDTH)
         return "\n".join(lines)
 
-    def _by_name(self, figures: NDArray[Number]) -> dict[str, NDArray[Number]]:
-        """An array over the listed entries, cut into those of each constraint."""
-        ends = np.cumsum([len(steps) for steps in self.steps.values()])
-        return dict(zip(self.steps, np.split(read_only_view(figures), ends[:-1]), strict=True))
+    @cached_property
+    def _flat(self) -> Figures:
+        return self.figures.look_up() if isinstance(self.figures, LaterFigures) else self.figures
 
     @cached_property
     def _between(self) -> Between | None:
@@ -439,8 +457,8 @@ class Certificate:
         return {name: steps[self._judged_by_name[name]] for name, steps in self.steps.items()}
 
     @cached_property
-    def _judged_by_name(self) -> dict[str, Mask]:
-        return self._by_name(np.isin(np.arange(len(self.listed)), self.judged))
+    def _judged_by_name(self) -> Mapping[str, Mask]:
+        return self.layout.by_name(np.isin(np.arange(len(self.listed)), self.judged))
 
     def _figures(self) -> dict[str, text.StepFigures]:
         return {
@@ -456,7 +474,7 @@ class Certificate:
 
     @property
     def _risks(self) -> Array:
-        return np.concatenate(list(self.risk.values()))
+        return self._flat.risk
 
     @property
     def _judged_risks(self) -> Array:

@@ -50,6 +50,14 @@ class Figures(NamedTuple):
             entries.counts[chosen],
         )
 
+    @classmethod
+    def trivial(cls, entries: int) -> "Figures":
+        """Those of so many entries that have no samples. Each risk is 1."""
+        nothing = np.zeros(entries)
+        return cls(
+            np.ones(entries), np.full(entries, np.nan), nothing, nothing, nothing.astype(np.int64), 1.0
+        )
+
     def take(self, places: Indices) -> "Figures":
         """Those of some of the entries."""
         return Figures(
@@ -67,6 +75,16 @@ class Figures(NamedTuple):
         self.empirical[places] = figures.empirical
         self.overshoot[places] = figures.overshoot
         self.counts[places] = figures.counts
+
+
+@dataclass(frozen=True, eq=False)
+class LaterFigures:
+    """Figures that are proven, and known to be allowed, but are looked up only when they are read."""
+
+    look_up: Callable[[], Figures]
+
+    def __reduce__(self) -> tuple[type, Figures]:
+        return Figures, self.look_up()
 
 
 class Between(NamedTuple):

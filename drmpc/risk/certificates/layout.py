@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from drmpc._shared.types import Array, Indices, Mask
+from drmpc._shared.frozen import FrozenDict
+from drmpc._shared.types import Indices, Mask
 
 Number = TypeVar("Number", bound=np.generic)
 
@@ -49,22 +50,23 @@ class Layout:
         self.judged = np.flatnonzero(selection.judged[self.listed])
         self.first = np.flatnonzero(selection.first[self.listed])
         self.first_names: list[str] = []
-        self.steps: dict[str, Indices] = {}
+        listed_steps: dict[str, Indices] = {}
         self._places: dict[str, slice] = {}
         start = 0
         for name, labels in steps.items():
             low, high = np.searchsorted(self.listed, (start, start + len(labels))).tolist()
             if high > low:
                 self._places[name] = slice(low, high)
-                self.steps[name] = read_only_view(labels[self.listed[low:high] - start])
+                listed_steps[name] = read_only_view(labels[self.listed[low:high] - start])
             if selection.first[self.listed[low:high]].any():
                 self.first_names.append(name)
             start += len(labels)
+        self.steps = FrozenDict(listed_steps)
 
-    def by_name(self, figures: Array) -> dict[str, Array]:
-        """An array over the listed entries, cut into those of each constraint."""
+    def by_name(self, figures: NDArray[Number]) -> Mapping[str, NDArray[Number]]:
+        """An array over the listed entries, cut into those of each constraint. The result refuses edits."""
         figures = read_only_view(figures)
-        return {name: figures[place] for name, place in self._places.items()}
+        return FrozenDict({name: figures[place] for name, place in self._places.items()})
 
 
 def read_only_view(array: NDArray[Number]) -> NDArray[Number]:

@@ -91,6 +91,15 @@ def _moments(values: Array) -> Array:
     return out
 
 
+def _summary(values: Array) -> Summary:
+    mean, spread, violated, diverged = _moments(values)
+    top = values.max(axis=1)
+    for entry in np.flatnonzero(diverged):
+        row = values[entry]
+        top[entry] = row.max(where=row < DIVERGED, initial=mean[entry])
+    return Summary(mean, spread, top, values.min(axis=1), violated, diverged)
+
+
 class DrawCounts(NamedTuple):
     """How many independent draws the margins of a rollout are functions of.
 
@@ -137,12 +146,7 @@ class MarginTable:
     @cached_property
     def summary(self) -> Summary:
         """The mean, spread, extremes and violations of each entry."""
-        mean, spread, violated, diverged = _moments(self.values)
-        top = self.values.max(axis=1)
-        for entry in np.flatnonzero(diverged):
-            row = self.values[entry]
-            top[entry] = row.max(where=row < DIVERGED, initial=mean[entry])
-        return Summary(mean, spread, top, self.values.min(axis=1), violated, diverged)
+        return _summary(self.values)
 
     @cached_property
     def overshoot(self) -> Array:
@@ -163,6 +167,22 @@ class MarginTable:
         """
         table = replace(self, planned=planned, most_samples=most)
         vars(table)["summary"] = self.summary  # It takes three passes over the samples.
+        return table
+
+    def with_rows(self, chosen: Indices, values: Array) -> "MarginTable":
+        """The same table with other samples of some entries.
+
+        Args:
+            chosen: The entries.
+            values: Their margins, (entry, sample).
+        """
+        if np.array_equal(self.values[chosen], values):
+            return self
+        table = replace(self, values=self.values.copy())
+        table.values[chosen] = values
+        summary = np.array(self.summary)
+        summary[:, chosen] = _summary(values)
+        vars(table)["summary"] = Summary(*summary)
         return table
 
     def independent(self, stride: int) -> slice:

@@ -2,13 +2,15 @@
 
 A first table bounds every entry. Those that it leaves undecided are looked at again after n₁ < n₂ < … further
 samples, and these sizes are fixed beforehand. All looks at an entry hold together: a count has a share of δ for
-each, and a bet with a fixed stake holds at all times by Ville's inequality. So one may stop at will, and keep the
-least of the bounds.
+each, and a bet with a fixed stake holds at all times by Ville's inequality. So one may stop at will, by the clock
+too, and keep the least of the bounds.
 
 Nothing is stored but a count of violations, or the tally of a witness that was fitted on the first table.
 """
 
+import itertools
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +31,14 @@ from drmpc.risk.statistics.bounds import binomial_bound
 MOST_FITTED = 2_000  # A witness from more samples saves about 0.01 standard deviations of back-off.
 _HOPE = 0.6  # The truth may well lie under an estimate by this share of the bound's excess over it.
 _BINS = 4_096  # Of a witness's values. Spreading each over two bins adds next to nothing to their variance.
+
+
+HasTime = Callable[[float], bool]  # Whether so many seconds are left
+
+
+def unlimited(seconds: float) -> bool:
+    """The `HasTime` where there is no time limit."""
+    return True
 
 
 @dataclass(frozen=True)
@@ -240,6 +250,8 @@ def sequential_figures(
     looks: Looks,
     delta: float,
     joint: tuple[Indices, float] | None = None,
+    has_time: HasTime = unlimited,
+    seconds_each: float = 0.0,
 ) -> Figures:
     """The figures of some entries, each of which holds with probability 1 − `delta`.
 
@@ -252,6 +264,8 @@ def sequential_figures(
         looks: When to look again.
         delta: The probability with which a figure may be false.
         joint: The entries whose largest margin is bounded too, and the risk that decides that.
+        has_time: Whether so many seconds are left. A look that would take longer is given up, and ends the drawing.
+        seconds_each: What a sample is expected to take, until a chunk has shown it.
     """
     own = _Running(first, ambiguity, chosen, allowed, looks, delta)
     joined, allowed_joint = joint or (chosen[:0], 1.0)
@@ -264,20 +278,26 @@ def sequential_figures(
         )
 
     streams = [own] if largest is None else [own, largest]
-    number = 0
-    drawn = 0
-    for size in looks.sizes:
-        if not any(stream.tests for stream in streams):
+    chunks = (
+        (start, min(start + looks.chunk, size), size)
+        for drawn, size in itertools.pairwise((0, *looks.sizes))
+        for start in range(drawn, size, looks.chunk)
+    )
+    for number, (start, stop, size) in enumerate(chunks, start=1):
+        if not any(stream.tests for stream in streams) or not has_time((size - start) * seconds_each):
             break
-        for start in range(drawn, size, looks.chunk):
-            number += 1
-            chunk = more(number, min(looks.chunk, size - start))
-            own.add(chunk)
-            if largest is not None and largest.tests:
-                largest.add(chunk.largest(joined, units))
-        drawn = size
-        for stream in streams:
-            stream.look()
+        began = time.perf_counter()
+        chunk = more(number, stop - start)
+        own.add(chunk)
+        if largest is not None and largest.tests:
+            largest.add(chunk.largest(joined, units))
+        if 2 * (stop - start) >= min(looks.chunk, looks.sizes[0]):  # A small remainder is mostly overhead.
+            seconds_each = (time.perf_counter() - began) / (stop - start)
+        if stop == size:
+            for stream in streams:
+                stream.look()
+    # An unfinished look may have seen more violations than a bound allows.
+    np.maximum(own.figures.risk, own.figures.empirical, out=own.figures.risk)
     if joint is None:
         return own.figures
     return own.figures._replace(joint=0.0 if largest is None else float(largest.figures.risk[0]))

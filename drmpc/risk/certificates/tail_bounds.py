@@ -15,6 +15,7 @@ true quantile must pass, and that is one test.
 """
 
 import math
+import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ from drmpc._shared.types import Array, Indices
 from drmpc.risk.certificates.evidence import Figures
 from drmpc.risk.certificates.margin_table import Inflation, aim_above, far_clearance, is_counted
 from drmpc.risk.certificates.requirement import Requirement
-from drmpc.risk.certificates.sequential import MOST_FITTED, can_stream
+from drmpc.risk.certificates.sequential import MOST_FITTED, HasTime, can_stream, unlimited
 from drmpc.risk.losses.losses import Violation
 from drmpc.risk.losses.regions import Box, Polytope
 from drmpc.risk.sets.base import AmbiguitySet
@@ -222,6 +223,7 @@ class TailBounds:
     Attributes:
         floors: The risk that no level removes.
         least_delta: The least δ at which a quantile was tested.
+        quantiles: The q of each entry.
         needed: The least level at which the risk is allowed, or else is near the floor.
     """
 
@@ -232,7 +234,7 @@ class TailBounds:
         self._starts = np.cumsum([0, *(len(tail.ordered) for tail in tails)])
         for tail, start in zip(tails, self._starts, strict=False):
             tail.ordered = self._ordered[start : start + len(tail.ordered)]  # One copy will do.
-        self._quantiles = np.array([tail.quantile for tail in tails])
+        self.quantiles = np.array([tail.quantile for tail in tails])
         self._allowed = np.array([tail.task.allowed for tail in tails])
         self._bandwidths = np.array([tail.bandwidth for tail in tails])
         self._sizes = np.array([tail.size for tail in tails], np.int64)
@@ -242,18 +244,29 @@ class TailBounds:
 
         self.least_delta = _QUANTILE_SHARE * min(tail.task.delta for tail in tails)
         floors = np.array([tail.floor for tail in tails])
-        self.floors = np.minimum(floors, np.where(self._quantiles < np.inf, self._allowed, 1.0))
+        self.floors = np.minimum(floors, np.where(self.quantiles < np.inf, self._allowed, 1.0))
         self.needed = np.array([self._needed(entry) for entry in range(len(tails))])
+        began = time.thread_time()
+        tails[0].risk(LEVELS // 2)
+        self._seconds_each = time.thread_time() - began  # Of a bound of the band
 
-    def figures(self, limits: Array) -> Figures:
-        """Those of each entry's margin g − s, where `limits` has each s."""
+    def figures(self, limits: Array, has_time: HasTime = unlimited) -> Figures:
+        """Those of each entry's margin g − s, where `limits` has each s.
+
+        Once `has_time` says no, a bound that is not yet computed gives way to the best one at a lower level.
+        """
         rungs, empirical, overshoot = _look_up(self._levels, self._ordered, self._starts, limits)
         risk = self._band[np.arange(len(rungs)), rungs]
-        for entry in np.flatnonzero(np.isnan(risk)).tolist():
+        missing = np.flatnonzero(np.isnan(risk)).tolist()[::-1]
+        while missing and has_time(self._seconds_each):
+            entry = missing.pop()
             risk[entry] = self._risk(entry, rungs[entry])
+        if missing:
+            is_lower = np.arange(LEVELS + 1) < rungs[missing, None]
+            risk[missing] = np.fmin.reduce(self._band[missing], axis=1, where=is_lower, initial=1.0)
         risk = np.maximum(risk, empirical)
         # The quantile rests on more samples than `empirical` does, so it may well be under that share.
-        np.minimum(risk, self._allowed, out=risk, where=limits >= self._quantiles)
+        np.minimum(risk, self._allowed, out=risk, where=limits >= self.quantiles)
         empirical = np.minimum(empirical, risk)
         return Figures(risk, self._bandwidths, empirical, overshoot, self._sizes)
 
@@ -263,8 +276,8 @@ class TailBounds:
         return float(self._band[entry, rung])
 
     def _needed(self, entry: int) -> float:
-        if self._quantiles[entry] < np.inf:
-            return float(self._quantiles[entry])
+        if self.quantiles[entry] < np.inf:
+            return float(self.quantiles[entry])
         least = self._risk(entry, LEVELS - 1)
         aim = self._allowed[entry]
         if least > aim:

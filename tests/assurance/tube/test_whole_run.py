@@ -40,7 +40,7 @@ def test_a_run_that_has_left_the_tube_stays_counted_when_its_error_returns():
 
 def test_the_nominal_state_keeps_the_back_off_of_the_tubes_age():
     """With no disturbance the state is the nominal one, and with e⁺ = 0.9 e + w the error is normal."""
-    tube = dr.TubeMPC(WALK, NOISE, gain=[[-0.1]], steps=4, **ASKED)
+    tube = dr.TubeMPC(WALK, NOISE, gain=[[-0.1]], steps=4, confidence=0.999, **ASKED)
     spreads = SPREAD * np.sqrt(np.cumsum(0.81 ** np.arange(4)))
     x = np.zeros(1)
     plan = None
