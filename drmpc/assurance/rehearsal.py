@@ -148,7 +148,7 @@ def _timed_level(
     trial = partial(samples.by_rule, plan, backoff, adjustable, _CAUTION)
     _, memory = trial(None)
     search = 0.0
-    if sizes.is_sequential and isinstance(rule, QuantileBackoff):
+    if sizes.few is not None and isinstance(rule, QuantileBackoff):
         search = _SEARCH_FACTOR * _seconds(partial(samples.observe, plan, sizes.precise))
     return Level(certifier, is_full, share, _seconds(partial(trial, memory)), search, table, per_sample)
 

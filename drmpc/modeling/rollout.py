@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.jit import jit
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.modeling.adaptive import AdaptiveIntegrator
 from drmpc.modeling.dead_time import NO_TRANSIT
 from drmpc.modeling.draws import Draws
@@ -13,10 +14,11 @@ from drmpc.modeling.integrators import misfit
 from drmpc.modeling.model import LENIENCE
 from drmpc.modeling.policy import FunctionPolicy, Policy
 from drmpc.modeling.problem import ControlProblem
+from drmpc.modeling.read_only import read_only
 from drmpc.modeling.rollout_steps import SteppedRun, Stepper
 from drmpc.modeling.rollout_tape import PolicyScan
 
-_PROBES = np.arange(8)  # Besides the extreme samples, these are checked for discretisation error.
+_PROBES = 8  # Besides the extreme samples, so many are checked for discretisation error.
 _REFINEMENTS = (1, 2, 4, 8)  # Multiples of a plan's substeps. Beyond them, going step by step is cheaper.
 
 
@@ -222,14 +224,33 @@ class Rollout:
     def _doubtful_samples(self, final: Array) -> Indices:
         """The samples with the roughest steps, the most extreme draws and ends, and a few others."""
         draws = self.draws
-        per_step = draws.per_step[: self.policy.steps].reshape(-1, draws.count)
-        picked = []
-        for values in (final, draws.initial_state, per_step):
-            if len(values):
-                # NumPy copies a read-only array for each argmin or argmax, so it is copied once for both.
-                values = values if values.flags.writeable else values.copy()
-                picked += [values.argmin(axis=1), values.argmax(axis=1)]
-        return np.concatenate([*picked, _PROBES[: draws.count]])
+        is_doubtful = np.arange(draws.count) < _PROBES
+        for values in (final, draws.initial_state, draws.per_step[: self.policy.steps]):
+            _mark_extremes(
+                read_only(np.ascontiguousarray(values, float).reshape(-1, draws.count)), is_doubtful
+            )
+        return np.flatnonzero(is_doubtful)
+
+
+@jit
+def _mark_extremes(values: Array, is_extreme: Mask) -> None:
+    """Mark the columns at which a row of `values` is least or largest."""
+    for row in values:
+        least = 0
+        largest = 0
+        low = row[0]
+        high = row[0]
+        for sample in range(len(row)):
+            if low <= row[sample] <= high:
+                continue
+            if row[sample] < low:
+                least = sample
+                low = row[sample]
+            else:
+                largest = sample
+                high = row[sample]
+        is_extreme[least] = True
+        is_extreme[largest] = True
 
 
 def fill_parameters(target: Array, known: Array, draws: Draws) -> None:

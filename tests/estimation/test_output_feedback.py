@@ -75,9 +75,9 @@ def test_the_errors_that_tune_never_certify(monkeypatch):
     seen = []
     observe = Certifier.observe
 
-    def spy(self, plan, samples):
+    def spy(self, plan, samples, **options):
         seen.append(samples.draws.initial_state[0])
-        return observe(self, plan, samples)
+        return observe(self, plan, samples, **options)
 
     monkeypatch.setattr(Certifier, "observe", spy)
     safe = certified(tighten=True, samples=5000)

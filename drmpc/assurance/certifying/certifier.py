@@ -162,15 +162,20 @@ class Certifier:
         """Whether a calibration on the recorded rows is part of `planning_data`."""
         return self.all_rows.certifying_data in planning_data
 
-    def observe(self, plan: Plan, samples: SampleSet) -> Observation:
-        """The plan's margins on `samples`, which cover the steps of its `coverage`."""
-        return self.observe_within(plan, samples, self.fit_limits(plan))
+    def observe(self, plan: Plan, samples: SampleSet, *, keeps_rollout: bool = False) -> Observation:
+        """The plan's margins on `samples`, which cover the steps of its `coverage`.
+
+        Unless it `keeps_rollout` as it was, the rollout's margins may become those of the entries.
+        """
+        return self.observe_within(plan, samples, self.fit_limits(plan), keeps_rollout=keeps_rollout)
 
     def fit_limits(self, plan: Plan) -> Array | None:
         """The errors of a fit that `plan` pays for, if any."""
         return self._margins.fit_limits(plan, self.coverage(plan).steps)
 
-    def observe_within(self, plan: Plan, samples: SampleSet, fit_limits: Array | None) -> Observation:
+    def observe_within(
+        self, plan: Plan, samples: SampleSet, fit_limits: Array | None, *, keeps_rollout: bool = True
+    ) -> Observation:
         """`observe`, with these errors of a fit in place of the plan's own."""
         draws = samples.draws
         check_estimated(estimated_constants(plan), self.uncertainty, self.requirement.space)
@@ -184,7 +189,10 @@ class Certifier:
             rises = self._margins.fit_rises(plan, samples, rollout.margins, fit_limits)
         if draws.rows and any(use.rows and use not in plan.planning_data for use in ledger.data):
             raise ValueError(_LATE_ROWS)
-        entries = self._margins.read(plan, samples, rollout.margins, rollout.errors, rises=rises)
+        may_overwrite = not keeps_rollout and self._states is None and plan.replay is None
+        entries = self._margins.read(
+            plan, samples, rollout.margins, rollout.errors, rises=rises, may_overwrite=may_overwrite
+        )
         if self._states is not None:
             entries = self._states.entries(entries, plan, rollout, rises)
         return Observation(entries, rollout, self.coverage(plan))

@@ -86,12 +86,14 @@ class MarginReader:
         *,
         rises: Array | None = None,
         whole_steps: bool = False,
+        may_overwrite: bool = False,
     ) -> MarginTable:
         """One entry for each row and step of `margins`, (row, step, sample), which `plan` has on `samples`.
 
         The entries are upper bounds for the real plant: they include `errors`, as in `Rollout.errors`, and any
         `rises` from `fit_rises`. With `whole_steps` they are the largest within each step. For a set that moves the
-        draws, they are each sample's largest over its shifts.
+        draws, they are each sample's largest over its shifts. With `may_overwrite` the table takes over the memory of
+        `margins`, which spares as much time as a simple rollout takes.
         """
         problem = plan.problem
         steps = samples.draws.steps
@@ -102,15 +104,15 @@ class MarginReader:
             errors = np.maximum(errors, shifted_errors)
             if self._needs_lowest:
                 lowest = np.maximum(_by_entry(problem, ranges.lowest - errors), -DIVERGED)
-        values = _by_entry(problem, margins)
+        values = _by_entry(problem, margins if may_overwrite else margins.copy())
         draws = self.draw_counts(plan, samples, steps)
         if whole_steps:
             draws = over_whole_steps(problem, draws, self.draw_counts(plan, samples, steps + 1))
         if rises is not None:  # Where no draw reaches, a rise is only the integrator's noise.
-            values = values + np.where(draws.per_entry[:, None] > 0, rises.reshape(values.shape), 0.0)
+            values += np.where(draws.per_entry[:, None] > 0, rises.reshape(values.shape), 0.0)
         if errors.any():
             tolerances = np.repeat(round_off_tolerances(problem), steps)
-            values = _with_errors(values, errors.reshape(len(values), -1), draws.per_entry == 0, tolerances)
+            _add_errors(values, errors.reshape(len(values), -1), draws.per_entry == 0, tolerances)
         entries = MarginTable(
             values,
             ends=self._requirement.ends(dict.fromkeys(problem.rows, steps)),
@@ -128,7 +130,8 @@ class MarginReader:
         # A policy that draws its own random numbers, or a run that is lost in another row, moves them all the same.
         is_constant = is_negligible(summary.spread, np.repeat(problem.tolerances, steps))
         entries.certain[~is_constant | (summary.diverged > 0)] = False
-        return _without_round_off(entries, problem, steps)
+        _drop_round_off(entries, problem, steps)
+        return entries
 
     def draw_counts(self, plan: Plan, samples: SampleSet, steps: int) -> DrawCounts:
         """How many draws reach each margin of `plan` over so many steps."""
@@ -166,28 +169,30 @@ def _by_entry(problem: ControlProblem, margins: Array) -> Array:
     return np.ascontiguousarray(margins).reshape(-1, margins.shape[2])
 
 
-def _with_errors(values: Array, errors: Array, is_unreached: Mask, tolerances: Array) -> Array:
-    """`values` (entry, sample) plus their integration errors.
+def _add_errors(values: Array, errors: Array, is_unreached: Mask, tolerances: Array) -> None:
+    """Add their integration errors to `values`, (entry, sample).
 
     An entry that nothing uncertain reaches is one number, though each sample may be integrated differently. An
     error within the row's round-off tolerance is not added to it, or it would turn a risk of 0 into one of 1.
     """
-    paid = values + errors
-    for entry in np.flatnonzero(is_unreached):
-        error = errors[entry].max()
-        top = values[entry].max()
-        if top < np.inf and top - values[entry].min() <= error:
-            paid[entry] = top if error <= tolerances[entry] else top + error
-    return paid
+    unreached = np.flatnonzero(is_unreached)
+    if not len(unreached):
+        values += errors
+        return
+    error = errors[unreached].max(axis=1)
+    own = values[unreached]
+    top = own.max(axis=1)
+    is_one = (top < np.inf) & (top <= own.min(axis=1) + error)
+    values += errors
+    values[unreached[is_one]] = np.where(error <= tolerances[unreached], top, top + error)[is_one, None]
 
 
-def _without_round_off(entries: MarginTable, problem: ControlProblem, steps: int) -> MarginTable:
-    """The entries with 0 in place of the margins by which a solver ended a hair off an active limit."""
+def _drop_round_off(entries: MarginTable, problem: ControlProblem, steps: int) -> None:
+    """Put 0 in place of the margins by which a solver ended a hair off an active limit."""
     summary = entries.summary
     tolerances = np.repeat(round_off_tolerances(problem), steps)
     touching = np.flatnonzero(is_round_off(summary.top, summary.spread, tolerances))
-    if not len(touching):
-        return entries
-    values = entries.values[touching]
-    values[is_round_off(values, summary.spread[touching, None], tolerances[touching, None])] = 0.0
-    return entries.with_rows(touching, values)
+    if len(touching):
+        values = entries.values[touching]
+        values[is_round_off(values, summary.spread[touching, None], tolerances[touching, None])] = 0.0
+        entries.overwrite(touching, values)

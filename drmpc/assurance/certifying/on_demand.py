@@ -42,4 +42,6 @@ class Peaks:
         peaks, errors = peaks_and_errors(rollout, INSTANTS)
         limits = self.margins.fit_limits(self.plan, samples.draws.steps)
         rises = self.margins.fit_rises(self.plan, samples, peaks, limits, whole_steps=True)
-        return self.margins.read(self.plan, samples, peaks, errors, rises=rises, whole_steps=True)
+        return self.margins.read(
+            self.plan, samples, peaks, errors, rises=rises, whole_steps=True, may_overwrite=True
+        )

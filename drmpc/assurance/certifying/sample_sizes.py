@@ -12,6 +12,7 @@ from drmpc.risk.certificates.sequential import Looks, can_stream
 
 _USUAL = 5_000  # They place a risk of 5% within half a point.
 _FEW = 2_000  # For a tightened plan, whose entries are either far from their limits or need many more anyway
+_FEW_PART = 4  # Of a fixed number of samples, one in so many follows the quantiles.
 _PRECISE = 30_000  # Where the certificate can draw more, the error of these is most of the slack.
 _FIRST_SHARE = 0.5  # Of δ, for the first table
 _FIRST_SHARE_TIGHTENED = 0.1  # There it only has to decide the entries that are far away.
@@ -44,11 +45,12 @@ class SampleSizes:
 
     Attributes:
         usual: The samples of a rule's trials, and of the figures that are computed on first use.
-        first: Those of a certificate's first table, and of the default rule's trials.
-        precise: Those on which the default rule searches, if there are `looks`.
+        first: Those of a certificate's first table.
+        precise: Those on which the default rule searches, if there are `few`.
         looks: What follows the first table, if anything does.
         chunk: As many as stream through at once.
         expected_looks: The samples after the first table for which a time limit should leave room.
+        few: Those on which the default rule follows its quantiles from plan to plan, if it does.
     """
 
     usual: int
@@ -57,6 +59,7 @@ class SampleSizes:
     looks: Looks | None
     chunk: int
     expected_looks: int = 0
+    few: int | None = None
 
     @property
     def is_sequential(self) -> bool:
@@ -93,15 +96,16 @@ class SampleSizes:
         if samples is None and streams:
             looks = Looks(_growing(requirement), chunk, _FIRST_SHARE_TIGHTENED if tightened else _FIRST_SHARE)
             if tightened:
-                return cls(_USUAL, _FEW, precise, looks, chunk, looks.sizes[_USUAL_LOOKS - 1])
+                return cls(_USUAL, _FEW, precise, looks, chunk, looks.sizes[_USUAL_LOOKS - 1], _FEW)
             return cls(_USUAL, _USUAL, precise, looks, chunk)
         if samples is None:
             samples = min(max(_USUAL, showing), largest_table, most_samples(problem))
         checks.count("samples", samples, most=_MOST_STREAMED if streams else most_samples(problem))
         if streams and samples > largest_table:
             rest = samples - _USUAL
-            return cls(_USUAL, _USUAL, precise, Looks((rest,), chunk, first_share=0.0), chunk, rest)
-        return cls(samples, samples, samples, None, chunk)
+            return cls(_USUAL, _USUAL, precise, Looks((rest,), chunk, first_share=0.0), chunk, rest, _USUAL)
+        few = samples // _FEW_PART if streams and samples >= _USUAL else None
+        return cls(samples, samples, samples, None, chunk, few=few)
 
 
 def hurried_sizes(problem: ControlProblem, uncertainty: Uncertainty, sizes: SampleSizes) -> list[int]:

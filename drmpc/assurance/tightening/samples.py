@@ -136,8 +136,8 @@ class StepSamples:
         """What the `adjustable` entries need by the tuning samples, and what the rule returned with that."""
         began = time.perf_counter()
         sizes = self._certifier.sizes
-        is_tracked = self._is_default and sizes.is_sequential
-        entries, rollout, coverage = self.observe(plan, sizes.first if is_tracked else None)
+        is_tracked = self._is_default and sizes.few is not None
+        entries, rollout, coverage = self.observe(plan, sizes.few if is_tracked else None)
 
         @cache
         def many() -> MarginTable:
@@ -162,10 +162,11 @@ class StepSamples:
         holdout = certifier.holdout(plan.planning_data, tuning=self._needs_tuning(plan))
         self.planning_data = merged((*plan.planning_data, holdout.tuning_data), self.planning_data)
         if plan.draws is None or not self._rule.on_scenarios:
-            return certifier.observe(plan, with_state_error(plan, holdout.tuning(plan.step, steps, count)))
+            samples = with_state_error(plan, holdout.tuning(plan.step, steps, count))
+            return certifier.observe(plan, samples, keeps_rollout=not self._is_default)
         draws = replace(plan.draws, per_step=plan.draws.per_step[:steps])
         return certifier.observe(
-            plan, SampleSet(holdout.uncertainty, draws, strides=np.ones(steps, np.int64))
+            plan, SampleSet(holdout.uncertainty, draws, strides=np.ones(steps, np.int64)), keeps_rollout=True
         )
 
     def _needs_tuning(self, plan: Plan) -> bool:

@@ -7,6 +7,7 @@ changes its shape, which shows in the distance of a from the mean.
 Nothing here has to be right for a certificate to be true.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 
 _ANCHOR_SHARE = 0.03  # Of the samples lie beyond a. That is about where a risk of 5% puts the limit.
-_SAME_SHAPE = 0.06  # In standard deviations
+_SAME_SHAPE = 2.7  # In standard deviations, over the root of the samples: about one standard error of a
 _SAME_SIZE = (
     0.05  # The share by which the allowed risk may move, and the spread for a set with units of its own
 )
@@ -71,7 +72,9 @@ def tracked_shifts(
     unit = np.where(summary.spread > 0, summary.spread, np.nan)
     anchor[anchor == np.inf] = np.nan  # So many diverged.
     shape = (anchor - summary.mean) / unit
-    is_same = (np.abs(shape - known.shape) <= _SAME_SHAPE) & _is_near(allowed, known.allowed)
+    is_same = (np.abs(shape - known.shape) <= _SAME_SHAPE / math.sqrt(entries.values.shape[1])) & _is_near(
+        allowed, known.allowed
+    )
     if not requirement.ambiguity.scale_free:
         is_same &= _is_near(unit, known.spread)
     shifts = np.where(is_same, anchor + known.gap * unit, np.where(wanted, summary.top, -np.inf))

@@ -169,21 +169,16 @@ class MarginTable:
         vars(table)["summary"] = self.summary  # It takes three passes over the samples.
         return table
 
-    def with_rows(self, chosen: Indices, values: Array) -> "MarginTable":
-        """The same table with other samples of some entries.
+    def overwrite(self, chosen: Indices, values: Array) -> None:
+        """Change the samples of some entries, while the table is being made.
 
         Args:
             chosen: The entries.
             values: Their margins, (entry, sample).
         """
-        if np.array_equal(self.values[chosen], values):
-            return self
-        table = replace(self, values=self.values.copy())
-        table.values[chosen] = values
-        summary = np.array(self.summary)
-        summary[:, chosen] = _summary(values)
-        vars(table)["summary"] = Summary(*summary)
-        return table
+        self.values[chosen] = values
+        for whole, part in zip(self.summary, _summary(values), strict=True):
+            whole[chosen] = part
 
     def independent(self, stride: int) -> slice:
         """The columns of `values` that are independent of each other.
