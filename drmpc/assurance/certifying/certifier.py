@@ -36,6 +36,7 @@ from drmpc.risk.worst_case.radius import covering_radius
 # One controller needs two or three of each. A wrapper that switches, and trajectories that end, need more.
 _KEPT = 64
 _ATTEMPTS_PER_DEPTH = 1_000  # More than any certifier makes, so each depth has streams of its own.
+_LARGEST_REUSED = 32_000_000  # In bytes. Just under the most that glibc learns from.
 _LATE_ROWS = (
     "on some samples the policy asks a controller that plans with recorded rows, but not on its undisturbed path, "
     "so those rows could not be held out. Let the policy ask that controller on every call, or certify on a "
@@ -103,6 +104,7 @@ class Certifier:
         self.seed = seed
         self.sizes = SampleSizes.choose(problem, uncertainty, requirement, samples, tightened=tightened)
         self._states = StateSpace(problem, uncertainty, requirement) if requirement.space == "state" else None
+        _keep_freed_tables()
         check_profiles(problem, uncertainty)
         check_independent(uncertainty)
         self._margins = MarginReader(requirement, uncertainty)
@@ -362,3 +364,12 @@ def _looked_up(calibrated: CalibratedPlan, listed: Indices, hurry: Hurry | None)
     if calibrated.clears(listed):
         return LaterFigures(lambda: calibrated.figures().take(listed))
     return calibrated.figures().take(listed)
+
+
+def _keep_freed_tables() -> None:
+    """Let the memory of one table serve the next, since faulting it in anew can take as long as a rollout.
+
+    glibc hands freed memory back to the system once it exceeds twice the largest block that it has seen freed. So it
+    is shown a large one. That is never touched, and costs nothing under any allocator.
+    """
+    np.empty(_LARGEST_REUSED, np.uint8)

@@ -2,7 +2,7 @@
 
 The samples stay the same, so the error of the few does too. A quantile s from the many is kept as its gap to a
 plain quantile a of the few, in standard deviations: s = a + gap · σ. It is searched for again only when the margin
-changes its shape, which shows in the distance of a from the mean.
+changes its shape, which shows in the distance of a from the mean, and is near its limit.
 
 Nothing here has to be right for a certificate to be true.
 """
@@ -13,13 +13,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drmpc._shared.types import Array, Mask
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.assurance.tightening.quantile_rule import Quantiles, needed_shifts
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import Requirement
 
 _ANCHOR_SHARE = 0.03  # Of the samples lie beyond a. That is about where a risk of 5% puts the limit.
 _SAME_SHAPE = 2.7  # In standard deviations, over the root of the samples: about one standard error of a
+_FAR = 0.4  # A quantile so many standard deviations under its limit needs no precise value,
+_LIKE_SHAPE = 0.25  # as long as the shape has moved by no more than this.
+_NEIGHBOURS = 4  # In steps
 _SAME_SIZE = (
     0.05  # The share by which the allowed risk may move, and the spread for a set with units of its own
 )
@@ -72,13 +75,18 @@ def tracked_shifts(
     unit = np.where(summary.spread > 0, summary.spread, np.nan)
     anchor[anchor == np.inf] = np.nan  # So many diverged.
     shape = (anchor - summary.mean) / unit
-    is_same = (np.abs(shape - known.shape) <= _SAME_SHAPE / math.sqrt(entries.values.shape[1])) & _is_near(
-        allowed, known.allowed
-    )
+    # An entry that was never searched may borrow from a step near it, but only to learn that it is far from its limit.
+    source = _nearest_known(known.gap)
+    change = np.abs(shape - known.shape[source])
+    is_alike = _is_near(allowed, known.allowed[source])
     if not requirement.ambiguity.scale_free:
-        is_same &= _is_near(unit, known.spread)
-    shifts = np.where(is_same, anchor + known.gap * unit, np.where(wanted, summary.top, -np.inf))
-    searched = wanted & ~is_same & ~entries.certain
+        is_alike &= _is_near(unit, known.spread[source])
+    followed = anchor + known.gap[source] * unit
+    is_same = np.isfinite(known.gap) & (change <= _SAME_SHAPE / math.sqrt(entries.values.shape[1]))
+    is_far = (change <= _LIKE_SHAPE) & (followed < -_FAR * unit)
+    is_followed = is_alike & (is_same | is_far)
+    shifts = np.where(is_followed, followed, np.where(wanted, summary.top, -np.inf))
+    searched = wanted & ~is_followed & ~entries.certain
     if not searched.any():
         return shifts, known
 
@@ -93,6 +101,16 @@ def tracked_shifts(
         caution=caution,
         quantiles=quantiles,
     )
+
+
+def _nearest_known(gap: Array) -> Indices:
+    """For each entry, the nearest of its neighbours that has a `gap`, itself first; or else itself."""
+    own = np.arange(len(gap))
+    known = np.flatnonzero(np.isfinite(gap))
+    if not len(known):
+        return own
+    nearest = known[np.searchsorted((known[1:] + known[:-1]) / 2, own)]
+    return np.where(np.abs(nearest - own) <= _NEIGHBOURS, nearest, own)
 
 
 def _is_near(size: Array, known: Array) -> Mask:

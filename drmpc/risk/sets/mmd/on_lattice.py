@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from drmpc._shared.jit import jit
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 from drmpc.risk.kernels._evaluate import dot
 from drmpc.risk.search.consistency import checked_upper
 from drmpc.risk.sets.base import MarginBounds
@@ -100,22 +100,17 @@ def lattice_bounds(
         ends = ends - limits[:, None]
     if delta is None:
         fitting = margins.copy()
-        testing = fitting
+        tested = np.arange(margins.shape[1])
         slack = 0.0
     else:
-        fitting, testing = (margins.take(rows, axis=1) for rows in split(margins.shape[1]))
-        slack = fitting_slack(fitting.shape[1])
+        fitted, tested = split(margins.shape[1])
+        fitting = margins.take(fitted, axis=1)
+        slack = fitting_slack(len(fitted))
     fitting.sort(axis=1)
     shelf = shelf_for(ball.radius, slack)
+    margins = np.require(margins, float, "CW")  # Each other kind of array would be compiled for.
     risk, bandwidth, violated = _bounds(
-        KERNEL,
-        shelf,
-        ball,
-        fitting,
-        np.ascontiguousarray(testing),
-        np.array(ends, float),
-        slack,
-        delta or 0.0,
+        KERNEL, shelf, ball, fitting, margins, tested, np.array(ends, float), slack, delta or 0.0
     )
     return MarginBounds(checked_upper(risk, violated, scale=1.0), bandwidth)
 
@@ -126,30 +121,35 @@ def _bounds(
     shelf: Array,
     ball: LatticeBall,
     fitting: Array,
-    testing: Array,
+    margins: Array,
+    tested: Indices,
     ends: Array,
     slack: float,
     delta: float,
 ) -> tuple[Array, Array, Array]:
     """For each entry: the risk, the bandwidth, and the share of violations in the samples that it was tested on.
 
+    `fitting` has the sorted samples that choose the witness, and `tested` the columns of the `margins` that test it.
     With a `delta` of 0 the ball is around the samples themselves, and the witness is only averaged.
     """
     risk = np.full(len(fitting), np.nan)
     bandwidth = np.empty(len(fitting))
     violated = np.zeros(len(fitting))
+    testing = np.empty(len(tested))
     for entry in range(len(fitting)):
         table = _witness(kernel, shelf, ball, fitting[entry], ends[entry, 0], ends[entry, 1], slack)
         bandwidth[entry] = table.window.bandwidth
         if table.window.size == 0:
             continue
+        for i in range(len(tested)):
+            testing[i] = margins[entry, np.uintp(tested[i])]
         fitted = _tally(table, fitting[entry])
         if delta == 0:
             risk[entry] = min(dot(fitted.values, fitted.weights, len(fitted.values)) + table.price, 1.0)
         else:
-            tested = _tally(table, testing[entry])
-            risk[entry] = tested_bound(fitted, tested, tested.size, table.ceiling, table.price, delta)
-        violated[entry] = _share_between(testing[entry], max(ends[entry, 0], 0.0), ends[entry, 1])
+            tally = _tally(table, testing)
+            risk[entry] = tested_bound(fitted, tally, tally.size, table.ceiling, table.price, delta)
+        violated[entry] = _share_between(testing, max(ends[entry, 0], 0.0), ends[entry, 1])
     return risk, bandwidth, violated
 
 
