@@ -12,11 +12,11 @@ from benchmarks.plant_adversary.attack import attack
 from benchmarks.plant_adversary.cases import make_case
 
 
-def show_case(number, seed):
-    case = make_case(number, seed)
+def show_case(number, seed, timed):
+    case = make_case(number, seed, timed)
     print(case.labels, case.source, case.ball, sep="\n")
     print(f"horizon {case.horizon}, clock {case.clock}, max_risk {case.max_risk}, {case.samples} samples")
-    outcome = attack(number, seed, details=True)
+    outcome = attack(number, seed, details=True, timed=timed)
     print(*outcome.figures, *outcome.faults, sep="\n")
     if outcome.refusal:
         print(f"Refused: {outcome.refusal}")
@@ -47,13 +47,16 @@ def main():
     parser.add_argument(
         "--case", type=int, help="run only the case with this number, and show all its figures"
     )
+    parser.add_argument(
+        "--timed", action="store_true", help="give each CertifiedMPC a time limit of 0.5 to 20 ms"
+    )
     options = parser.parse_args()
     if options.cases < 1:
         parser.error("--cases must be at least 1")
     print(f"Testing {Path(dr.__file__).parent}", flush=True)
     if options.case is not None:
-        return int(bool(show_case(options.case, options.seed)))
-    jobs = (delayed(attack)(number, options.seed) for number in range(options.cases))
+        return int(bool(show_case(options.case, options.seed, options.timed)))
+    jobs = (delayed(attack)(number, options.seed, timed=options.timed) for number in range(options.cases))
     return int(bool(report(Parallel(options.workers)(jobs))))
 
 

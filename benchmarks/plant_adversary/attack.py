@@ -22,9 +22,9 @@ CHECKS = {
 }
 
 
-def attack(number, seed=0, details=False):
+def attack(number, seed=0, details=False, timed=False):
     """The outcome of a case. An exception is a fault, unless it is a refusal that the manual allows."""
-    case = make_case(number, seed)
+    case = make_case(number, seed, timed)
     outcome = Outcome(number, case.labels)
     start = time.process_time()
     try:

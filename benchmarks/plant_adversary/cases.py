@@ -133,6 +133,7 @@ if not FIRST_RELEASE:
     RECIPES |= LATER_RECIPES
 # The widest recipe takes every third turn.
 TURNS = (*RECIPES, *["anything"] * (len(RECIPES) // 2 - 1))
+TIME_LIMITS = (5e-4, 2e-2)  # In seconds: from no samples at all to as many as without a limit
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class Case:
     forecast: np.ndarray  # The known part of the disturbance, by step.
     cap: float | None  # The limit on u + x / 2, with x in units of its own limit.
     seed: int
+    time_limit: float | None = None
 
     @property
     def may_refuse(self):
@@ -205,7 +207,7 @@ def make_ball(rng, labels, plant):
     return Ball(kind, rng.uniform(0.003, 0.025), space)
 
 
-def make_case(number, seed=0):
+def make_case(number, seed=0, timed=False):
     rng = np.random.default_rng([seed, number])
     recipe = TURNS[number % len(TURNS)]
     labels = {"recipe": recipe} | {name: pick(rng, choices) for name, choices in RECIPES[recipe].items()}
@@ -229,4 +231,5 @@ def make_case(number, seed=0):
         forecast=forecast,
         cap=None if labels["limits"] == "state" else cap,
         seed=int(rng.integers(2**31)),
+        time_limit=float(np.exp(rng.uniform(*np.log(TIME_LIMITS)))) if timed else None,
     )

@@ -168,6 +168,8 @@ def make_controller(case, uncertainty):
         asked["space"] = case.ball.space
     if labels["scope"] != "default":
         asked["scope"] = labels["scope"]
+    if case.time_limit:
+        asked["time_limit"] = case.time_limit
     return dr.CertifiedMPC(controller, uncertainty, tighten=tighten, **asked)
 
 

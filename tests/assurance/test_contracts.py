@@ -53,7 +53,7 @@ def test_each_attempt_pays_its_share_of_the_confidence():
     draws = []
 
     def mild_when_tuning(rng, count):
-        draws.append(rng.normal(0, SPREAD, count) * (1.0 if draws else 0.8))
+        draws.append(rng.normal(0, SPREAD, count) * (1.0 if len(draws) >= 2 else 0.8))  # Two sets tune.
         return draws[-1]
 
     def delta(plan):

@@ -80,7 +80,7 @@ def test_the_errors_that_tune_never_certify(monkeypatch):
         return observe(self, plan, samples, **options)
 
     monkeypatch.setattr(Certifier, "observe", spy)
-    safe = certified(tighten=True, samples=5000)
+    safe = certified(tighten=True, samples=4000)
     first = safe.plan([0, 0], covariance=P)
     tuning = seen[0]
     certifying = seen[-1]

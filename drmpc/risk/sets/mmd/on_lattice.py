@@ -108,7 +108,7 @@ def lattice_bounds(
         slack = fitting_slack(len(fitted))
     fitting.sort(axis=1)
     shelf = shelf_for(ball.radius, slack)
-    margins = np.require(margins, float, "CW")  # Each other kind of array would be compiled for.
+    margins = np.require(margins, float, ["C", "W"])  # Each other kind of array would be compiled for.
     risk, bandwidth, violated = _bounds(
         KERNEL, shelf, ball, fitting, margins, tested, np.array(ends, float), slack, delta or 0.0
     )
