@@ -268,3 +268,11 @@ def test_files_past_a_limit_are_refused(tmp_path, monkeypatch):
     for name in ("log.csv.GZ", "log.parquet", "log.xlsx"):
         with pytest.raises(ValueError, match="limit of 100"):
             dr.read_log(tmp_path / name)
+
+
+def test_a_tag_in_another_spelling_is_named_and_not_mixed_in():
+    log = dr.read_log(
+        {"time": [0, 1, 2], "tag": ["T", "t", "T"], "value": [135, 7, 136]}, columns=["T"], interval=1
+    )
+    np.testing.assert_array_equal(log["T"], [135, np.nan, 136])
+    assert any("not read: 't'" in note for note in log.attrs["notes"])

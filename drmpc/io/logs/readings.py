@@ -88,6 +88,10 @@ def read_rows(
     _check_time_options(table, clock, options)
 
     notes = [*table.notes, *reader.gaps.notes]
+    if tags is not None and (others := tags.look_alikes(names or ())):
+        notes.append(
+            f"These tags count as others, and are not read: {listed(others)}. If they are not, spell them alike."
+        )
     if clock is not None:
         notes += clock.notes
     elif run is None and options.time is None and not table.is_clean:

@@ -40,6 +40,13 @@ class Tags(NamedTuple):
             raise ValueError(f"{self.label}, among its tags: {unknown_name(name, self.names[:NAMES_SHOWN])}")
         return np.flatnonzero(np.isin(self.codes, found))
 
+    def look_alikes(self, asked: Sequence[str]) -> list[str]:
+        """The tags that are not read, and differ from an `asked` one only in letter case or a final full stop."""
+        read = {place for name in asked for place in matches(name, self.names)}
+        spellings = {folded(name).rstrip(".") for name in asked}
+        unread = (name for place, name in enumerate(self.names) if place not in read)
+        return [name for name in unread if folded(name).rstrip(".") in spellings]
+
 
 def find_tags(table: Table, asked: Sequence[str], options: Options) -> Tags | None:
     """The tags, if the table has such columns and no column of its own for any of the `asked` names."""
