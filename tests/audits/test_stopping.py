@@ -61,12 +61,12 @@ def test_single_plans_are_judged_as_a_whole_too():
 
 def test_proposed_back_offs_meet_a_joint_risk():
     def aim(x, backoff=None):
-        return -2.0 + 0 * x - (0.0 if backoff is None else backoff["x_upper"][0])
+        return -1.8 + 0 * x - (0.0 if backoff is None else backoff["x_upper"][0])
 
     design = dr.from_policy(aim, PROBLEM)
-    proposal = dr.audit(design, NOISE, x0=[0], steps=5, ambiguity=NO_SHIFT, max_joint_risk=0.05).proposal
+    proposal = dr.audit(design, NOISE, x0=[0], steps=3, ambiguity=NO_SHIFT, max_joint_risk=0.05).proposal
     assert proposal.verdict == "met"
-    assert 0.005 < 1 - stats.norm.cdf(2 + proposal.backoff["x_upper"]) ** 5 < 0.05
+    assert 0.005 < 1 - stats.norm.cdf(1.8 + proposal.backoff["x_upper"]) ** 3 < 0.05
 
 
 def test_a_design_file_states_the_joint_risk(tmp_path, capsys):

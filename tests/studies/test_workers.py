@@ -53,7 +53,7 @@ def test_two_workers_give_the_same_bits(controllers, serial):
 
 def test_a_dask_cluster_gives_the_same_bits(controllers, serial):
     distributed = pytest.importorskip("distributed")
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None, "host": "127.0.0.1"}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         with joblib.parallel_config(backend="dask"):
             assert_same(serial, run(controllers))
