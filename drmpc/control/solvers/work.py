@@ -18,11 +18,12 @@ _ITERATIONS = 12  # Of the interior-point method, for one QP.
 _ITERATION = 60_000  # Its calls from Python.
 _ROW = 15  # Each row at each step, in one iteration.
 
-# The condensed QP in N decisions: N³ for its factors, and the sensitivity of each variable and row at each step to
-# each decision. A nonlinear plant needs these anew for each QP, which takes a product with each step's Jacobian.
-_FACTOR = 0.45
-_SENSITIVITY = 2.0
-_SENSITIVITY_PRODUCT = 1.0
+# The condensed QP in N decisions: N³, and the sensitivity of each variable and row at each step to each decision.
+_FACTOR = 0.12
+_SENSITIVITY = 3.0
+# A nonlinear plant needs new factors for each QP, and new sensitivities from products with each step's Jacobian.
+_NEW_FACTOR = 0.2
+_SENSITIVITY_PRODUCT = 0.35
 _MOST_SENSITIVITIES = 2_000_000  # They are kept in several forms, and grow with the square of the horizon.
 
 
@@ -51,5 +52,5 @@ def prefers_riccati(stages: Stages) -> bool:
     condensing = _FACTOR * decisions**3 + _SENSITIVITY * sensitivities
     if riccati < condensing or sensitivities > _MOST_SENSITIVITIES:
         return True
-    renewing = _SENSITIVITY_PRODUCT * decisions * stages.horizon * slopes
+    renewing = _NEW_FACTOR * decisions**3 + _SENSITIVITY_PRODUCT * decisions * stages.horizon * slopes
     return riccati < condensing + renewing and not stages.is_linear_quadratic

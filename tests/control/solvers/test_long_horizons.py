@@ -8,6 +8,10 @@ from scipy import linalg, stats
 
 import drmpc as dr
 from drmpc.control.solvers import work
+from drmpc.control.solvers.nonlinear import sqp
+from drmpc.control.solvers.nonlinear.adjoint_hessian import adjoint_hessian
+from drmpc.control.solvers.nonlinear.workspace import Workspace
+from models import van_der_pol
 from tests.control.reference import assert_optimal
 
 CELLS = 6
@@ -101,6 +105,28 @@ def test_a_horizon_that_is_too_long_to_condense_gives_the_infinite_horizon_cost(
     plan = dr.ScenarioMPC(problem, errors, policy="feedback").plan(x)
     spread = push @ push + (transition @ push) @ cost_to_go @ (transition @ push)
     assert_allclose(plan.cost, x @ cost_to_go @ x + spread)
+
+
+def test_the_hessian_in_reverse_mode_is_that_of_differenced_jacobians(monkeypatch):
+    problem = van_der_pol.problem(horizon=4).replace(
+        constraints={"ring": lambda v: v.position**2 + 0.01 * v.velocity**2 <= 2},
+        terminal_cost=lambda v: (v.position - 3) ** 4 + ca.sin(v.velocity),
+    )
+    pairs = []
+
+    def compared(iterate, step):
+        found = adjoint_hessian(iterate, step)
+        expected = Workspace.of(iterate.task).exact_hessian(iterate, step)
+        pairs.append((found.entries, expected.entries, len(step.keys)))
+        return found
+
+    monkeypatch.setattr(sqp, "LEAST_VARIABLES", 0)
+    monkeypatch.setattr(sqp, "adjoint_hessian", compared)
+    mpc = dr.ScenarioMPC(problem, van_der_pol.uncertainty(), scenarios=2, solver="sqp")
+    assert_optimal(mpc, mpc.plan([1.0, 0.5]))
+    assert any(actives for _, _, actives in pairs)
+    for found, expected, _ in pairs:
+        assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
 
 
 def test_too_many_states_for_the_horizon_are_refused():

@@ -18,6 +18,7 @@ from drmpc.control.solvers.compiled.outcomes import CAUSES, FAILED_IN_PYTHON, NO
 from drmpc.control.solvers.compiled.run import RECENT, Run
 from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
+from drmpc.control.solvers.nonlinear.adjoint_hessian import LEAST_VARIABLES, adjoint_hessian
 from drmpc.control.solvers.nonlinear.condensed import CondensedSteps
 from drmpc.control.solvers.nonlinear.kinks.lifted import Lifted
 from drmpc.control.solvers.nonlinear.kinks.node import LiftedNode
@@ -60,6 +61,7 @@ class SQP:
     def __init__(self, workspace: Workspace) -> None:
         task = workspace.task
         stages = task.stages
+        is_small = len(stages.involved) < LEAST_VARIABLES
         self._workspace = workspace
         self._step = workspace.new_proposal()
         self._search = LineSearch(
@@ -70,7 +72,7 @@ class SQP:
             step=self._step,
             search=self._search,
             propose_lifted=self._propose_lifted,
-            differentiate=self._differentiate_first,
+            differentiate=self._differentiate_first if is_small else self._differentiate_in_reverse,
             search_line=bound(search_line, self._search),
             crosses_kink=self._crosses_kink,
             straddles_kink=self._straddles_kink,
@@ -195,6 +197,12 @@ class SQP:
         """The exact Hessian takes much memory, which most problems never need."""
         self._run.differentiate = bound(differentiate, self._workspace.new_curvature(self._step))
         return self._run.differentiate(argument)
+
+    def _differentiate_in_reverse(self, _: int) -> int:
+        workspace = self._workspace
+        hessian = adjoint_hessian(workspace.iterate(self._step.origin), workspace.step(self._step))
+        workspace.put_hessian(hessian, self._step)
+        return 0
 
     def _crosses_kink(self, _: int) -> int:
         origin = self._workspace.iterate(self._step.origin)

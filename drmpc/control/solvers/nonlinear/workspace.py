@@ -169,6 +169,14 @@ class Workspace:
         proposal.may_keep = False
         proposal.mixture[:] = 1.0 if step.mixture is None else step.mixture
 
+    def put_hessian(self, hessian: Hessian, proposal: Proposal) -> None:
+        """Make it the proposal's exact Hessian."""
+        pattern = Sparse(hessian.pattern, self.task.stages.m)
+        proposal.exact_entries = hessian.entries
+        proposal.exact_pattern.starts = pattern.starts
+        proposal.exact_pattern.entries = pattern.entries
+        proposal.exact_pattern.columns = pattern.columns
+
     def _evaluate(self, measures: int) -> int:
         nodes = self.nodes
         subject = nodes.subject
