@@ -239,7 +239,7 @@ def test_a_backtest_is_stored_resumed_and_sent_to_workers(tmp_path):
     study = fit.backtest(controllers, log, x0=[0.5], out=tmp_path, max_risk=0.05)
     loaded = dr.load(tmp_path)
     assert str(loaded) == str(study)
-    assert loaded["mpc"].step_times.equals(log.index[KEPT[:260]])
+    assert list(loaded["mpc"].step_times) == list(log.index[KEPT[:260]])
     assert np.array_equal(
         fit.backtest(controllers, log, x0=[0.5], out=tmp_path)["mpc"].times, study["mpc"].times
     )
