@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count, finite_array, number, unknown_name
+from drmpc._shared.frozen import unchecked
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.control.controller import BaseController
 from drmpc.control.deadline import deadline_after
@@ -372,30 +373,31 @@ class ScenarioMPC(BaseController):
             states = np.full((problem.horizon + 1, nx), np.nan)
             policy = None
             message = explain(task, solution)
-        return Plan(
-            problem=problem,
-            x=task.x[:nx],
-            in_transit=task.x[nx:],
-            status=solution.status,
-            policy=policy,
-            step=step,
-            last_input=task.last_input,
-            parameters=task.known,
-            backoff={name: task.backoff[row] for row, name in enumerate(problem.rows)},
-            states=states[:, :nx],
-            cost=solution.cost,
-            message=message,
-            margins=solution.margins,
-            scope=self._policy.scope,
-            substeps=solution.substeps,
-            support=tuple(solution.multiplier_sums.nonzero()[0].tolist()),
-            discarded=task.discarded,
-            iterations=iterations,
-            solver=solution.solver,
-            planning_data=declare(self.planning_data),
-            draws=task.draws,
-            warm_start=warm,
-        )
+        fields = {
+            "problem": problem,
+            "x": task.x[:nx],
+            "in_transit": task.x[nx:],
+            "status": solution.status,
+            "policy": policy,
+            "step": step,
+            "last_input": task.last_input,
+            "parameters": task.known,
+            "backoff": {name: task.backoff[row] for row, name in enumerate(problem.rows)},
+            "states": states[:, :nx],
+            "cost": solution.cost,
+            "message": message,
+            "margins": solution.margins,
+            "scope": self._policy.scope,
+            "substeps": solution.substeps,
+            "support": tuple(solution.multiplier_sums.nonzero()[0].tolist()),
+            "discarded": task.discarded,
+            "iterations": iterations,
+            "solver": solution.solver,
+            "planning_data": declare(self.planning_data),
+            "draws": task.draws,
+            "warm_start": warm,
+        }
+        return unchecked(Plan, fields)
 
     @np.errstate(all="ignore")  # The scenarios may have run away.
     def _as_recovery(

@@ -135,6 +135,8 @@ class Layout(Frozen, Mapping[str, slice]):
 
     def flatten(self, argument: str, value: object, *, default: Array | None = None) -> Array:
         """A new flat, finite vector from an array or a mapping by name. `default` fills omitted names."""
+        if type(value) is np.ndarray and value.shape == (self.size,):  # As at each step of a loop
+            return finite_array(argument, value).copy()
         value = self.in_order(argument, value)
         if not isinstance(value, Mapping):
             flat = finite_array(argument, value)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import drmpc as dr
-from drmpc.control.solvers.compiled.condensing import of_all, of_mean
+from drmpc.control.solvers.compiled.condensing import by_columns, by_scenarios
+from drmpc.control.solvers.compiled.nodes import COST_HESSIAN, MEAN_COST_HESSIAN
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.nonlinear.condensed import CondensedSteps
 from drmpc.control.solvers.nonlinear.workspace import Workspace
@@ -28,8 +29,12 @@ def cost(inputs, gains):
 
 
 @pytest.mark.parametrize("blocks", [None, [1, 3, 1, 1, 1, 1, 1, 2, 2]])
-@pytest.mark.parametrize(("condense", "gains"), [(of_all, GAINS), (of_mean, GAINS.mean(keepdims=True))])
-def test_the_hessian_is_that_of_all_scenarios_or_of_their_mean(blocks, condense, gains):
+@pytest.mark.parametrize(
+    ("condense", "kind"),
+    [(by_columns, COST_HESSIAN), (by_scenarios, COST_HESSIAN), (by_scenarios, MEAN_COST_HESSIAN)],
+)
+def test_the_hessian_is_that_of_all_scenarios_or_of_their_mean(blocks, condense, kind):
+    gains = GAINS if kind == COST_HESSIAN else GAINS.mean(keepdims=True)
     model = dr.Model.discrete(
         lambda v: {"x": A @ v.x + v.gain * (B @ v.u)},
         states={"x": 2},
@@ -47,11 +52,11 @@ def test_the_hessian_is_that_of_all_scenarios_or_of_their_mean(blocks, condense,
     data = (np.zeros(2), np.zeros(2), problem.parameters_at(0), mpc.draws(), np.array(mpc.weights))
     task = Task(Stages.of(problem, SHARED), SHARED, *data, problem.backoff_array(None), None)
     workspace = Workspace.of(task)
-    step = workspace.new_proposal()
-    step.origin = workspace.new_point()
+    step = workspace.new_proposal(task.count)
+    step.origin = workspace.new_point(workspace.size)
     workspace.put_iterate(Iterate.at(task, task.constant_guess(np.zeros(2)), 1), step.origin)
     steps = CondensedSteps(workspace, step)
-    condense(steps.condensing, 0)
+    condense(steps.condensing, kind)
 
     size = 2 * len(problem.blocks)
     moves = np.eye(size).reshape(size, -1, 2)[:, problem.block_of_step]

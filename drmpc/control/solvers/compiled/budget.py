@@ -13,6 +13,7 @@ from drmpc.control.solvers.compiled.measure import LARGEST
 from drmpc.control.solvers.compiled.nodes import (
     COST_HESSIAN,
     KEPT_HESSIAN,
+    evaluate_near,
 )
 from drmpc.control.solvers.compiled.run import (
     FEASIBLE_IN_BUDGET,
@@ -26,7 +27,7 @@ from drmpc.control.solvers.compiled.run import (
     simulated,
 )
 from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
-from drmpc.control.solvers.compiled.trajectories import copy_nodes
+from drmpc.control.solvers.compiled.trajectories import copy_nodes, simulate
 
 _MOST_CORRECTIONS = 3
 _ROOM_PER_MISS = 2.0
@@ -74,7 +75,9 @@ def lands_inside(run: Run, was_cut: bool) -> bool:
     corrections = 0
     while True:
         move(step, 1.0, run.aim)
-        true = simulated(run, run.aim)
+        true = run.spare
+        simulate(nodes.scenarios, run.aim, nodes.substeps, true.point)
+        evaluate_near(nodes, true, origin)
         if meets_constraints(run, true, ROUND_OFF, 0.0):
             if true.cost > origin.cost and (was_cut or meets_constraints(run, origin, ROUND_OFF, 0.0)):
                 break

@@ -6,13 +6,12 @@ from drmpc._shared.jit import helper, jit_bare
 from drmpc._shared.lanes import LANES, load, spread, store
 from drmpc._shared.structs import Hook, Matrix, Struct, Vector, call
 from drmpc.control.solvers.compiled.active_set import INFEASIBLE, OPTIMAL
-from drmpc.control.solvers.compiled.condensing import Condensing
+from drmpc.control.solvers.compiled.condensing import Condensing, is_of_all
 from drmpc.control.solvers.compiled.dense import dot
 from drmpc.control.solvers.compiled.measure import SCALE
 from drmpc.control.solvers.compiled.nodes import (
     EXACT_HESSIAN,
     KEPT_HESSIAN,
-    MEAN_HESSIAN,
     Nodes,
     Proposal,
     fill_row_gradient,
@@ -50,8 +49,8 @@ class Condensed(Struct):
     step: Proposal
     qp: ScreenedQP
     condensing: Condensing
-    of_mean: Hook
-    of_all: Hook
+    by_scenarios: Hook
+    by_columns: Hook  # Only if it is centred.
     is_too_unstable: Hook
     convexify: Hook  # Changes the QP's cost so that it is convex.
     is_centred: bool  # A gain acts on held inputs.
@@ -162,8 +161,8 @@ def _fill_gradient(condensed: Condensed, is_exact: bool) -> None:
 def _factorise(condensed: Condensed, kind: int) -> int:
     qp = condensed.qp
     nodes = condensed.nodes
-    is_mean = kind <= MEAN_HESSIAN or nodes.scenarios.count == 1
-    call(condensed.of_mean if is_mean else condensed.of_all, kind == EXACT_HESSIAN)
+    is_coupled = condensed.is_centred and is_of_all(kind)
+    call(condensed.by_columns if is_coupled else condensed.by_scenarios, kind)
     first = 0.0
     middle = 0.0
     for c in range(nodes.m - nodes.n):

@@ -1,27 +1,37 @@
 """The Hessian by the decisions d, from the Hessians at the nodes. Only its lower triangle is filled.
 
-`of_mean` takes the scenarios' mean Jacobians, so it is exact for one scenario and for a linear plant. Otherwise its
-error is of second order in the scenarios' spread. That changes how fast the steps converge, but not to what.
+That of the mean scenario takes the mean Jacobians, so it is exact for a linear plant. Otherwise its error
+is of second order in the scenarios' spread. That changes how fast the steps converge, but not to what.
 """
 
 from drmpc._shared.jit import helper, helper_inline, jit_bare
 from drmpc._shared.lanes import PANEL, Lanes, fma, load_panel, spread_panel, store
 from drmpc._shared.structs import Cube, Matrix, Struct, Vector
 from drmpc._shared.types import Array
-from drmpc.control.solvers.compiled.nodes import Nodes, Proposal
+from drmpc.control.solvers.compiled.nodes import (
+    COST_HESSIAN,
+    EXACT_HESSIAN,
+    MEAN_EXACT_HESSIAN,
+    Nodes,
+    Proposal,
+)
 from drmpc.control.solvers.compiled.passes import backward, bend, forward
 from drmpc.control.solvers.compiled.sparse import Sparse
 from drmpc.control.solvers.compiled.trajectories import is_held, mean_at
 
+_MEAN = -1  # As a scenario
+
 
 class Condensing(Struct):
-    """Its two functions fill `hessian` at the step's origin, from the Lagrangian's Hessian if they are given 1."""
+    """Its two functions fill `hessian` at the step's origin, and are given the kind of Hessian."""
 
     nodes: Nodes
     step: Proposal
+    mean: Proposal  # It has the mean scenario's exact Hessian.
     hessian: Matrix
     weights: Vector  # Of the scenarios' Hessians
-    # The mean scenario's nonzeros, (step, nonzero)
+    ones: Vector
+    # One scenario's nonzeros, (step, nonzero)
     dynamics: Matrix
     curvatures: Matrix
     sensitivities: Cube  # Of each step's w to a panel of decisions, (step, m, PANEL)
@@ -42,30 +52,53 @@ def _add_product(
 
 
 @helper
-def _fill_means(matrix: Sparse, values: Array, weights: Array, means: Array) -> None:
+def _fill_nonzeros(matrix: Sparse, values: Array, weights: Array, scenario: int, nonzeros: Array) -> None:
+    """Fill those of each step: one scenario's times its weight, or for `_MEAN` the weighted sum of all."""
+    count = values.shape[1] // len(nonzeros)
     for index in range(matrix.starts[-1]):
         entry = int(matrix.entries[index])
-        if len(weights) == 1:
-            for step in range(len(means)):
-                means[step, entry] = values[entry, step] * weights[0]
+        if scenario == _MEAN:
+            for step in range(len(nonzeros)):
+                nonzeros[step, entry] = mean_at(values, entry, step, weights)
         else:
-            for step in range(len(means)):
-                means[step, entry] = mean_at(values, entry, step, weights)
+            for step in range(len(nonzeros)):
+                nonzeros[step, entry] = values[entry, step * count + scenario] * weights[scenario]
 
 
 @jit_bare
-def of_mean(condensing: Condensing, is_exact: int) -> int:
-    """A forward and a backward pass along the mean scenario, for a panel of columns at a time."""
+def by_scenarios(condensing: Condensing, kind: int) -> int:
+    """The sum of each scenario's Hessian, or that of their mean."""
+    nodes = condensing.nodes
+    values = condensing.step.origin.values
+    exact = condensing.mean if kind == MEAN_EXACT_HESSIAN else condensing.step
+    pattern = exact.exact_pattern if kind > COST_HESSIAN else nodes.hessian
+    entries = exact.exact_entries if kind > COST_HESSIAN else values
+    weights = exact.mixture if kind == MEAN_EXACT_HESSIAN else condensing.weights
+    for row in range(len(condensing.hessian)):
+        for column in range(0, row + 1, PANEL):
+            store(condensing.hessian, (row, column), spread_panel(0.0))
+    count = nodes.scenarios.count
+    takes_mean = count > 1 and not is_of_all(kind)
+    for scenario in range(_MEAN if takes_mean else 0, 0 if takes_mean else count):
+        shares = nodes.scenarios.weights if takes_mean else condensing.ones
+        _fill_nonzeros(nodes.dynamics, values, shares, scenario, condensing.dynamics)
+        _fill_nonzeros(pattern, entries, weights, scenario, condensing.curvatures)
+        _add_scenario(condensing, pattern)
+    return 0
+
+
+@helper_inline
+def is_of_all(kind: int) -> bool:
+    return kind in (COST_HESSIAN, EXACT_HESSIAN)
+
+
+@helper
+def _add_scenario(condensing: Condensing, pattern: Sparse) -> None:
+    """A forward and a backward pass along one scenario, for a panel of columns at a time."""
     nodes = condensing.nodes
     scenarios = nodes.scenarios
-    values = condensing.step.origin.values
-    pattern = condensing.step.exact_pattern if is_exact else nodes.hessian
-    entries = condensing.step.exact_entries if is_exact else values
     dynamics = condensing.dynamics
     curvatures = condensing.curvatures
-    _fill_means(nodes.dynamics, values, scenarios.weights, dynamics)
-    _fill_means(pattern, entries, condensing.weights, curvatures)
-
     hessian = condensing.hessian
     moved = condensing.sensitivities
     costates = condensing.costates
@@ -84,7 +117,6 @@ def of_mean(condensing: Condensing, is_exact: int) -> int:
                     sums = fma(gains[step, c, j], load_panel(moved, (step, j, 0)), sums)
                 store(moved, (step, n + c, 0), sums)
                 decision = scenarios.block_of_step[step] * nu + c
-                store(hessian, (decision, column), spread_panel(0.0))
                 if column <= decision < column + PANEL:
                     moved[step, n + c, decision - column] += 1.0
             for i in range(n):
@@ -107,17 +139,16 @@ def of_mean(condensing: Condensing, is_exact: int) -> int:
                         (here, j, 0),
                         fma(gains[step, c, j], pull, load_panel(costates, (here, j, 0))),
                     )
-    return 0
 
 
 @jit_bare
-def of_all(condensing: Condensing, is_exact: int) -> int:
-    """A forward and a backward pass through all scenarios, for one column at a time. It uses up the step's `change`."""
+def by_columns(condensing: Condensing, kind: int) -> int:
+    """For scenarios that a centred gain couples: two passes through all, for each column. It uses up the `change`."""
     nodes = condensing.nodes
     step = condensing.step
     values = step.origin.values
-    pattern = step.exact_pattern if is_exact else nodes.hessian
-    entries = step.exact_entries if is_exact else values
+    pattern = step.exact_pattern if kind == EXACT_HESSIAN else nodes.hessian
+    entries = step.exact_entries if kind == EXACT_HESSIAN else values
     hessian = condensing.hessian
     size = len(hessian)
     for column in range(size - 1, -1, -1):

@@ -71,6 +71,16 @@ def converged(run: Run, size: float, state_move: float) -> bool:
             return True
         # A lifted step's gaps are small beside its units, which 0 is not.
         return solves_all and run.is_lifted and _settle_on_simulation(run)
+    return _leaves_little(run, size) and meets_constraints(run, iterate, _GAP_TOLERANCE, 0.0)
+
+
+@helper
+def _leaves_little(run: Run, size: float) -> bool:
     rate = min(size / run.last_size, _SLOWEST_RATE) if 0 < run.last_size < math.inf else _FIRST_RATE
-    remainder = size * max(rate / (1 - rate), _LEAST_REMAINDER)
-    return remainder <= _STEP_TOLERANCE and meets_constraints(run, iterate, _GAP_TOLERANCE, 0.0)
+    return size * max(rate / (1 - rate), _LEAST_REMAINDER) <= _STEP_TOLERANCE
+
+
+@helper
+def may_converge(run: Run, size: float, state_move: float) -> bool:
+    """Whether a step of this size is likely to be the last."""
+    return not run.step.remaining and state_move < _FAR_MOVE and _leaves_little(run, size)

@@ -4,11 +4,19 @@ import math
 
 from drmpc._shared.jit import helper, jit_bare
 from drmpc._shared.lanes import LANES, if_above, larger, largest, load, spread, store
-from drmpc._shared.structs import Integers, Matrix, Struct
+from drmpc._shared.structs import Hook, Integers, Matrix, Struct, call
 from drmpc._shared.types import Array
-from drmpc.control.solvers.compiled.nodes import Nodes, Point, Proposal, evaluate, fill_row_gradient
+from drmpc.control.solvers.compiled.nodes import (
+    UNMEASURED,
+    Nodes,
+    Point,
+    Proposal,
+    evaluate,
+    fill_row_gradient,
+    scenarios_in,
+)
 from drmpc.control.solvers.compiled.sparse import add_product
-from drmpc.control.solvers.compiled.trajectories import copy_nodes
+from drmpc.control.solvers.compiled.trajectories import copy_nodes, mean_at
 
 DIFFERENCE = 1e-6  # Relative to a variable's scale.
 
@@ -31,7 +39,7 @@ class Curvature(Struct):
 @helper
 def _fill_gradient(nodes: Nodes, step: Proposal, values: Array, gradient: Array) -> None:
     fill_row_gradient(nodes, step, values, gradient)
-    count = nodes.scenarios.count
+    count = scenarios_in(nodes, values)
     end = values.shape[1] - count
     for i in range(nodes.m):
         for at in range(0, end, LANES):
@@ -58,7 +66,7 @@ def differentiate(curvature: Curvature, _: int) -> int:
         distance = curvature.difference * (origin.size[j] if origin.size[j] else 1.0)
         for at in range(0, end, LANES):
             store(point, (j, at), load(point, (j, at), end - at) + distance, end - at)
-        evaluate(nodes, curvature.probe, 0)
+        evaluate(nodes, curvature.probe, UNMEASURED)
         copy_nodes(origin.point, j, 0, point, j, 0, end)
         _fill_gradient(nodes, step, curvature.probe.values, curvature.gradient)
         for row in range(size):
@@ -87,3 +95,35 @@ def differentiate(curvature: Curvature, _: int) -> int:
         row += is_involved
         pattern.starts[i + 1] = nonzeros
     return 0
+
+
+class MeanCurvature(Struct):
+    """It fills the exact Hessian of `mean`: that along the scenarios' mean, with the sums of their multipliers."""
+
+    nodes: Nodes
+    step: Proposal
+    mean: Proposal  # Of one scenario
+    differentiate: Hook
+
+
+@jit_bare
+def differentiate_mean(curvature: MeanCurvature, _: int) -> int:
+    nodes = curvature.nodes
+    step = curvature.step
+    mean = curvature.mean
+    count = nodes.scenarios.count
+    point = mean.origin.point
+    for at in range(point.shape[1]):
+        for row in range(len(point) - 1):
+            point[row, at] = mean_at(step.origin.point, row, at, nodes.scenarios.weights)
+        point[-1, at] = 1.0  # Its weight
+        for i in range(nodes.n):
+            mean.costate[i, at] = mean_at(step.costate, i, at, step.mixture)
+    for i in range(nodes.m):
+        mean.origin.size[i] = step.origin.size[i]
+    mean.actives = step.actives
+    for index in range(step.actives):
+        mean.keys[index] = step.keys[index] // count
+        mean.multipliers[index] = step.multipliers[index]
+    evaluate(nodes, mean.origin, UNMEASURED)
+    return call(curvature.differentiate, 0)

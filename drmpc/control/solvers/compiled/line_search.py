@@ -6,7 +6,7 @@ from drmpc._shared.jit import helper, helper_inline, jit_bare
 from drmpc._shared.lanes import LANES, fma, load, spread, store, total
 from drmpc._shared.structs import Hook, Matrix, Struct, call
 from drmpc.control.solvers.compiled.measure import LARGEST, SCALE, TOTAL
-from drmpc.control.solvers.compiled.nodes import Nodes, Point, Proposal, evaluate
+from drmpc.control.solvers.compiled.nodes import WHOLE, Nodes, Point, Proposal, evaluate, evaluate_near
 from drmpc.control.solvers.compiled.trajectories import mean_at
 
 _SHORTEST = 1e-4
@@ -36,6 +36,7 @@ class LineSearch(Struct):
     step: Proposal
     trial: Point
     length: float  # The share of the step that led to `trial`, or 0 if none was accepted.
+    may_end: bool  # The run is likely to end at `trial`, which then gets no derivatives.
     takes_sums: bool  # Whether infeasibility is a sum over the nodes, and else the largest.
     fill_costate: Hook
     entries: int
@@ -156,7 +157,10 @@ def search_line(search: LineSearch, is_trusted: int) -> int:
     length = 1.0
     while length >= _SHORTEST:
         move(search.step, length, search.trial.point)
-        evaluate(search.nodes, search.trial, 1)
+        if search.may_end:
+            evaluate_near(search.nodes, search.trial, search.step.origin)
+        else:
+            evaluate(search.nodes, search.trial, WHOLE)
         if abs(search.trial.cost) < math.inf and (
             is_trusted or (_restores(search, length) if search.step.remaining else _improves(search, length))
         ):

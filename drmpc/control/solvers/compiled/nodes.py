@@ -2,17 +2,20 @@
 
 import math
 
-from drmpc._shared.jit import helper_inline, jit_bare
+from drmpc._shared.jit import helper, helper_inline, jit_bare
 from drmpc._shared.lanes import LANES, fma, load, spread, store, total
 from drmpc._shared.structs import Cube, Hook, Integers, IntegerTable, Matrix, Struct, Vector, call
 from drmpc._shared.types import Array
-from drmpc.control.solvers.compiled.measure import measure
+from drmpc.control.solvers.compiled.measure import SCALE, measure
 from drmpc.control.solvers.compiled.sparse import Sparse
 from drmpc.control.solvers.compiled.trajectories import Scenarios, copy_nodes
 from drmpc.modeling.expressions.native.runner import FIRST_INPUT, Runner
 
-# What a step's Hessian is. The first three are the cost's, and the first two cost no more for many scenarios.
-KEPT_HESSIAN, MEAN_HESSIAN, COST_HESSIAN, EXACT_HESSIAN = range(4)
+# What a step's Hessian is: that of the step before, the cost's, or the Lagrangian's. Those of the mean scenario
+# cost no more for many scenarios.
+KEPT_HESSIAN, MEAN_COST_HESSIAN, COST_HESSIAN, MEAN_EXACT_HESSIAN, EXACT_HESSIAN = range(5)
+# What an evaluation gives: values and derivatives, those and all other fields of a point, or all but derivatives.
+UNMEASURED, WHOLE, WITHOUT_SLOPES = range(3)
 
 
 class Point(Struct):
@@ -51,10 +54,11 @@ class Nodes(Struct):
     has_roots: bool
     has_mixtures: bool
     tape: Runner
+    value_tape: Runner
     two_steps: Cube  # Scratch for a pass, (2, m, scenario), with the scenarios padded to whole vectors
     # These work on the `subject`.
     subject: Point
-    evaluate: Hook  # Fills its values, and if given 1 its other fields too.
+    evaluate: Hook  # It is given what to find.
     evaluate_in_python: Hook  # The same, with secants for missing derivatives, and on mixtures.
 
 
@@ -80,23 +84,43 @@ class Proposal(Struct):
 
 
 @helper_inline
-def evaluate(nodes: Nodes, subject: Point, measures: int) -> None:
+def evaluate(nodes: Nodes, subject: Point, wanted: int) -> None:
     nodes.subject = subject
-    call(nodes.evaluate, measures)
+    call(nodes.evaluate, wanted)
+
+
+@helper
+def evaluate_near(nodes: Nodes, subject: Point, near: Point) -> None:
+    """Evaluate a point from which no step will start. It needs no derivatives, and takes its scales from `near`."""
+    evaluate(nodes, subject, WITHOUT_SLOPES)
+    for i in range(subject.summary.shape[1]):
+        own = subject.summary[SCALE, i] if i < nodes.n else 0.0
+        subject.summary[SCALE, i] = max(own, near.summary[SCALE, i])
+    for i in range(nodes.n):
+        subject.size[i] = subject.summary[SCALE, i]
+
+
+@helper_inline
+def scenarios_in(nodes: Nodes, array: Array) -> int:
+    """An (entry, node) array has all of them, or their mean alone."""
+    return array.shape[1] // (nodes.scenarios.horizon + 1)
 
 
 @jit_bare
-def evaluate_subject(nodes: Nodes, measures: int) -> int:
+def evaluate_subject(nodes: Nodes, wanted: int) -> int:
     """The hook `evaluate`. The last step has the terminal cost, which the tape gives last, in place of the stage's."""
     subject = nodes.subject
     point = subject.point
     values = subject.values
-    tape = nodes.tape
+    has_slopes = wanted != WITHOUT_SLOPES
+    tape = nodes.tape if has_slopes else nodes.value_tape
+    cost_entries = nodes.cost_entries if has_slopes else 1
+    entries = len(values) - cost_entries if has_slopes else nodes.cost_row + 1
     work = tape.work
     tape.substeps = nodes.substeps
-    count = nodes.scenarios.count
+    count = scenarios_in(nodes, values)
     last = point.shape[1] - count
-    terminal = tape.first_result + len(values) - nodes.cost_entries
+    terminal = tape.first_result + entries
     health = spread(0.0)
     for first in range(0, point.shape[1], tape.block):
         samples = min(tape.block, point.shape[1] - first)
@@ -105,23 +129,23 @@ def evaluate_subject(nodes: Nodes, measures: int) -> int:
                 store(work, (FIRST_INPUT + row, s), load(point, (row, first + s), samples - s))
         call(tape.run, samples)
         staged = max(last - first, 0)
-        for row in range(nodes.cost_entries if staged < samples else 0):
+        for row in range(cost_entries if staged < samples else 0):
             stage = tape.first_result + nodes.cost_row + row
             copy_nodes(work, terminal + row, staged, work, stage, staged, samples - staged)
-        for row in range(len(values) - nodes.cost_entries):
+        for row in range(entries):
             for s in range(0, samples, LANES):
                 results = load(work, (tape.first_result + row, s), samples - s)
                 store(values, (row, first + s), results, samples - s)
                 health = fma(0.0, results, health) if nodes.has_roots else health
-    if (measures and nodes.has_mixtures) or not abs(total(health)) < math.inf:
-        return call(nodes.evaluate_in_python, measures)
-    if measures:
+    if (wanted != UNMEASURED and nodes.has_mixtures) or not abs(total(health)) < math.inf:
+        return call(nodes.evaluate_in_python, wanted)
+    if wanted != UNMEASURED:
         subject.cost = measure(
             values,
             point,
             nodes.shift,
-            nodes.dynamics_pattern,
-            nodes.rows_pattern,
+            nodes.dynamics_pattern[: len(nodes.dynamics_pattern) * has_slopes],
+            nodes.rows_pattern[: len(nodes.rows_pattern) * has_slopes],
             nodes.penalties,
             nodes.input_floor,
             nodes.input_reach,
@@ -137,7 +161,7 @@ def evaluate_subject(nodes: Nodes, measures: int) -> int:
 @jit_bare
 def fill_row_gradient(nodes: Nodes, step: Proposal, values: Array, gradient: Array) -> None:
     """Fill `gradient` with that of cost + multipliers × rows at each node."""
-    count = nodes.scenarios.count
+    count = scenarios_in(nodes, values)
     for s in range(0, count, LANES):
         weights = load(step.mixture, s, count - s)
         for i in range(nodes.m):

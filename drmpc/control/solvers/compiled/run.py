@@ -5,6 +5,7 @@ from drmpc._shared.structs import Cube, Hook, Matrix, Struct, Vector
 from drmpc.control.solvers.compiled.line_search import LineSearch
 from drmpc.control.solvers.compiled.measure import is_feasible
 from drmpc.control.solvers.compiled.nodes import (
+    WHOLE,
     Nodes,
     Point,
     Proposal,
@@ -41,6 +42,7 @@ class Run(Struct):
     propose: Hook  # It is given the kind of Hessian.
     propose_lifted: Hook  # It is given 1 if the last step's costate may give the dynamics their curvature.
     differentiate: Hook
+    differentiate_mean: Hook
     search_line: Hook
     crosses_kink: Hook
     straddles_kink: Hook
@@ -52,6 +54,7 @@ class Run(Struct):
     has_cost: bool
     has_epigraph: bool
     refines: bool
+    has_mean: bool  # Whether the mean scenario's exact Hessian may stand for that of all.
     # Of this run
     expects_curvature: bool
     deadline: float  # In nanoseconds
@@ -68,6 +71,7 @@ class Run(Struct):
     error: float  # A bound on the discretisation's
     # What it goes on from
     hessian: int  # The kind for the next step, unless that is curved.
+    mean_steps: int  # Those that took the mean scenario's exact Hessian. -1 until it is needed.
     drift: float  # How far the iterate has moved since the Hessian was made.
     last_size: float
     largest_input: float  # That any step has led to.
@@ -87,7 +91,7 @@ def meets_constraints(run: Run, point: Point, gaps: float, round_off: float) -> 
 def simulated(run: Run, w: Matrix) -> Point:
     """The spare point, at the trajectories that the policy in `w` really gives."""
     simulate(run.nodes.scenarios, w, run.nodes.substeps, run.spare.point)
-    evaluate(run.nodes, run.spare, 1)
+    evaluate(run.nodes, run.spare, WHOLE)
     return run.spare
 
 

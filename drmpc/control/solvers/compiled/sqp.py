@@ -19,14 +19,16 @@ from drmpc.control.solvers.compiled.budget import (
     now,
     out_of_budget,
 )
-from drmpc.control.solvers.compiled.convergence import converged
+from drmpc.control.solvers.compiled.convergence import converged, may_converge
 from drmpc.control.solvers.compiled.line_search import ensure_costate, infeasibility
 from drmpc.control.solvers.compiled.measure import extent
 from drmpc.control.solvers.compiled.nodes import (
     COST_HESSIAN,
     EXACT_HESSIAN,
     KEPT_HESSIAN,
-    MEAN_HESSIAN,
+    MEAN_COST_HESSIAN,
+    MEAN_EXACT_HESSIAN,
+    WHOLE,
     evaluate,
 )
 from drmpc.control.solvers.compiled.outcomes import PROPOSED
@@ -56,6 +58,7 @@ _CHECKS = (5, 20)  # The iterations at which slow progress has the discretisatio
 _UNJUDGED_STEP = 1e-6  # Round-off would have the line search judge it at random.
 _SLOW_RATE = 0.4  # Above this the exact Hessian takes over.
 _SLOW_RATE_IF_EXPECTED = 0.1  # The same, if the solve before needed it.
+_SLOW_RATE_FOR_MEAN = 0.05  # Above this that of the mean scenario does, which costs less than a step.
 # A Hessian is kept while the inputs and states have moved by less than these shares since it was made.
 _KEEPS_HESSIAN = 0.5
 _KEEPS_EXACT_HESSIAN = 0.02
@@ -96,19 +99,21 @@ def _lift(run: Run) -> None:
 @helper
 def _propose(run: Run) -> int:
     step = run.step
-    is_curved = run.curved and run.has_step and not step.remaining
+    has_multipliers = run.has_step and not step.remaining
+    is_curved = run.curved and has_multipliers
     step.origin = run.iterate
     if not run.is_lifted:
         failure = NO_STEP
         if run.hessian == KEPT_HESSIAN:
             failure = call(run.propose, KEPT_HESSIAN)
-        elif is_curved:
+        elif is_curved or (run.mean_steps >= 0 and has_multipliers):
             step.has_costate &= run.nodes.scenarios.has_recourse
             ensure_costate(run.search)
-            call(run.differentiate, 0)
-            failure = call(run.propose, EXACT_HESSIAN)
+            call(run.differentiate if is_curved else run.differentiate_mean, 0)
+            failure = call(run.propose, EXACT_HESSIAN if is_curved else MEAN_EXACT_HESSIAN)
+            run.mean_steps += not is_curved
         if failure:  # Far from a solution the exact Hessian can be too indefinite. The cost's own is safer.
-            failure = call(run.propose, COST_HESSIAN if run.curved else max(run.hessian, MEAN_HESSIAN))
+            failure = call(run.propose, COST_HESSIAN if run.curved else max(run.hessian, MEAN_COST_HESSIAN))
         if not run.has_epigraph or (not failure and not call(run.crosses_kink, 0)):
             return failure
         _lift(run)
@@ -135,17 +140,28 @@ def _adapt(run: Run, size: float, state_move: float) -> None:
     """Choose the next step's Hessian and damping from how this one went."""
     step = run.step
     length = run.search.length
-    slow_rate = _SLOW_RATE_IF_EXPECTED if run.expects_curvature else _SLOW_RATE
-    is_slow = not step.remaining and size > slow_rate * run.last_size
-    if is_slow and run.hessian != KEPT_HESSIAN:
-        run.curved = not run.is_linear_quadratic
+    rate = 0.0 if step.remaining or not size else size / run.last_size
+    if run.has_mean and not (run.curved or run.expects_curvature) and run.mean_steps < 0 and length == 1:
+        is_slow = rate > _SLOW_RATE_FOR_MEAN
+        run.mean_steps += is_slow
+    else:
+        is_slow = rate > (_SLOW_RATE_IF_EXPECTED if run.expects_curvature else _SLOW_RATE)
+        is_newtons_first = (
+            run.mean_steps == 1 and length == 1
+        )  # It makes up for all the short steps before it.
+        if is_slow and run.hessian != KEPT_HESSIAN and not is_newtons_first:
+            run.curved = not run.is_linear_quadratic
     run.drift = max(size, state_move) + (run.drift if run.hessian == KEPT_HESSIAN else 0.0)
     if length < 1 or run.hessian == COST_HESSIAN:
         run.hessian = COST_HESSIAN
     else:
-        most_drift = _KEEPS_EXACT_HESSIAN if run.curved else 0.0 if run.expects_curvature else _KEEPS_HESSIAN
+        most_drift = _KEEPS_HESSIAN
+        if run.curved or run.mean_steps >= 0:
+            most_drift = _KEEPS_EXACT_HESSIAN
+        elif run.expects_curvature:
+            most_drift = 0.0
         may_keep = step.may_keep and run.drift < most_drift and not is_slow and not step.remaining
-        run.hessian = KEPT_HESSIAN if may_keep else MEAN_HESSIAN
+        run.hessian = KEPT_HESSIAN if may_keep else MEAN_COST_HESSIAN
     if length < _SHORT:
         step.damping = max(_GROWTH_AFTER_SHORT * step.damping, _DAMPING_AFTER_SHORT)
     elif length == 1:
@@ -159,8 +175,9 @@ def _take(run: Run) -> int:
     nodes = run.nodes
     step = run.step
     search = run.search
-    is_unjudged = largest_move(run, nodes.n, run.iterate.input_size, nodes.m) < _UNJUDGED_STEP
-    call(run.search_line, is_trusted(run) or is_unjudged)
+    size = largest_move(run, nodes.n, run.iterate.input_size, nodes.m)
+    search.may_end = may_converge(run, size, largest_move(run, 0, run.iterate.size, nodes.n))
+    call(run.search_line, is_trusted(run) or size < _UNJUDGED_STEP)
     length = search.length
     if length:
         run.iterate = search.trial
@@ -231,6 +248,8 @@ def _iterate(run: Run) -> int:
         outcome = _take(run)
         if outcome != GOES_ON:
             return outcome
+        if run.search.may_end:
+            evaluate(run.nodes, run.iterate, WHOLE)
     return NO_CONVERGENCE
 
 
@@ -252,8 +271,9 @@ def solve(run: Run, w: Matrix, substeps: int) -> int:
     run.has_step = run.went_back = run.curved = run.is_lifted = False
     run.step.damping = run.largest_input = 0.0
     run.last_size = run.error = math.inf
-    run.hessian = MEAN_HESSIAN
-    evaluate(nodes, run.iterate, 1)
+    run.hessian = MEAN_COST_HESSIAN
+    run.mean_steps = -1
+    evaluate(nodes, run.iterate, WHOLE)
     outcome = _iterate(run) if abs(run.iterate.cost) < math.inf else START_NOT_FINITE
     if run.refines and outcome <= FEASIBLE_IN_BUDGET:
         run.error = error_bound(nodes.scenarios, run.iterate.point, run.iterate.values, substeps)

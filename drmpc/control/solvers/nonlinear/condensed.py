@@ -38,8 +38,10 @@ class CondensedSteps:
         self.condensing = condensing.Condensing(
             nodes=workspace.nodes,
             step=step,
+            mean=step,
             hessian=self.qp.hessian,
             weights=np.ones(task.count),
+            ones=np.ones(task.count),
             dynamics=np.zeros((steps, stages.width)),
             curvatures=np.zeros((steps, max(stages.width, len(stages.involved) ** 2))),
             sensitivities=aligned_zeros(steps, stages.m, PANEL),
@@ -51,8 +53,7 @@ class CondensedSteps:
             step=step,
             qp=self.qp,
             condensing=self.condensing,
-            of_mean=bound(condensing.of_mean, self.condensing),
-            of_all=bound(condensing.of_all, self.condensing),
+            by_scenarios=bound(condensing.by_scenarios, self.condensing),
             is_too_unstable=self._is_too_unstable,
             convexify=self._convexify,
             is_centred=self.blocking.holds and task.gain is not None,
@@ -63,6 +64,8 @@ class CondensedSteps:
             near=np.zeros(rows),
             scratch=aligned_zeros(2 * stages.m + 1, LANES),
         )
+        if self.compiled.is_centred:
+            self.compiled.by_columns = bound(condensing.by_columns, self.condensing)
         self.qp.members = task.count
         self.qp.tolerances = stages.tolerances
         self.qp.softness = stages.softness

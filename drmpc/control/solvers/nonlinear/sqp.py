@@ -11,7 +11,7 @@ from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import RAN_OUT, Budget
 from drmpc.control.solvers.compiled import run as ends
 from drmpc.control.solvers.compiled import sqp as loop
-from drmpc.control.solvers.compiled.curvature import differentiate
+from drmpc.control.solvers.compiled.curvature import differentiate, differentiate_mean
 from drmpc.control.solvers.compiled.line_search import LineSearch, search_line
 from drmpc.control.solvers.compiled.nodes import COST_HESSIAN, EXACT_HESSIAN
 from drmpc.control.solvers.compiled.outcomes import CAUSES, FAILED_IN_PYTHON, NO_ROOM, PROPOSED, QPFailure
@@ -32,6 +32,7 @@ from drmpc.control.solvers.task import Task
 NO_BOTTOM = "the cost falls without end; bound the inputs or give them a cost"
 _NAME = "sqp"
 _NANOSECONDS = 1e9
+_NEAR_ITERATIONS = 10  # After a longer run, the next tries the mean scenario's curvature again.
 _FORESEEN_STEPS = 4  # The first elastic step foresaw the end if it came within so many steps, and this share.
 _FORESEEN_SHARE = 0.5
 _OUTCOMES = {
@@ -63,7 +64,7 @@ class SQP:
         stages = task.stages
         is_small = len(stages.involved) < LEAST_VARIABLES
         self._workspace = workspace
-        self._step = workspace.new_proposal()
+        self._step = workspace.new_proposal(task.count)
         self._search = LineSearch(
             nodes=workspace.nodes, step=self._step, filter=np.zeros((loop.MAX_ITERATIONS, 2))
         )
@@ -87,9 +88,9 @@ class SQP:
             moves=np.zeros(stages.m),
             recent=np.zeros((RECENT + 1, stages.m, workspace.size)),
         )
-        self._run.iterate = workspace.new_point()
-        self._run.spare = workspace.new_point()
-        self._search.trial = workspace.new_point()
+        self._run.iterate = workspace.new_point(workspace.size)
+        self._run.spare = workspace.new_point(workspace.size)
+        self._search.trial = workspace.new_point(workspace.size)
         self._condensed: CondensedSteps | None = None
         if task.policy.has_recourse:
             self._run.propose = self._propose_on_tree
@@ -97,6 +98,12 @@ class SQP:
             self._condensed = (CondensedSteps if task.mixtures is None else Minimax)(workspace, self._step)
             self._run.propose = self._condensed.propose
             self._search.fill_costate = self._condensed.fill_costate
+            has_curvature = stages.is_smooth and not stages.is_linear_quadratic
+            self._run.has_mean = has_curvature and task.count > 1 and task.mixtures is None
+            if self._run.has_mean:
+                curvature = workspace.new_mean_curvature(self._step)
+                self._condensed.condensing.mean = curvature.mean
+                self._run.differentiate_mean = bound(differentiate_mean, curvature)
 
     @staticmethod
     def of(task: Task) -> "SQP":
@@ -144,8 +151,9 @@ class SQP:
         run = self._run
         step = self._workspace.step(self._step) if run.has_step else None
         iterate = self._workspace.iterate(run.iterate)
+        curved = run.curved and (run.iterations <= _NEAR_ITERATIONS or not run.has_mean)
         return iterate.solution(
-            status, _NAME, step, message, curved=run.curved, conclusive=conclusive, error=run.error
+            status, _NAME, step, message, curved=curved, conclusive=conclusive, error=run.error
         )
 
     def _is_convex(self) -> bool:

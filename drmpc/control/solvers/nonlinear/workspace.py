@@ -8,9 +8,17 @@ from drmpc._shared.lanes import LANES, aligned_zeros
 from drmpc._shared.per_thread import PerThread
 from drmpc._shared.structs import bound
 from drmpc._shared.types import Array
-from drmpc.control.solvers.compiled.curvature import DIFFERENCE, Curvature, differentiate
-from drmpc.control.solvers.compiled.nodes import Nodes, Point, Proposal, evaluate_subject, fill_row_gradient
+from drmpc.control.solvers.compiled.curvature import DIFFERENCE, Curvature, MeanCurvature, differentiate
+from drmpc.control.solvers.compiled.nodes import (
+    UNMEASURED,
+    Nodes,
+    Point,
+    Proposal,
+    evaluate_subject,
+    fill_row_gradient,
+)
 from drmpc.control.solvers.compiled.sparse import Sparse
+from drmpc.control.solvers.compiled.trajectories import Scenarios
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.expressions.native.runner import Runner
@@ -49,11 +57,13 @@ class Workspace:
             has_roots=stages.has_roots,
             has_mixtures=task.mixtures is not None,
             tape=Runner(tape),
+            value_tape=Runner(stages.value_tape),
             two_steps=aligned_zeros(2, stages.m, task.count + -task.count % LANES),
             evaluate_in_python=self._evaluate,
         )
         self.nodes.evaluate = bound(evaluate_subject, self.nodes)
         self.users: dict[type, object] = {}  # What is built on it, by its class.
+        self._scenarios: Scenarios | None = None
         self._shifted: tuple[object, ...] = ()
         self._load(task)
 
@@ -79,7 +89,9 @@ class Workspace:
         stages = task.stages
         nodes = self.nodes
         self.task = task
-        nodes.scenarios = task.compiled()
+        scenarios = task.compiled()
+        if scenarios is not self._scenarios:
+            nodes.scenarios = self._scenarios = scenarios
         shifted = (stages, task.backoff.tobytes(), task.discarded)
         if shifted != self._shifted:
             if shifted[:1] != self._shifted[:1]:
@@ -89,33 +101,35 @@ class Workspace:
             nodes.shift[:] = task.node_shift()
             self._shifted = shifted
 
-    def new_point(self) -> Point:
+    def new_point(self, nodes: int) -> Point:
         stages = self.task.stages
         return Point(
-            point=aligned_zeros(self.nodes.tape.inputs, self.size),
-            values=aligned_zeros(stages.width, self.size),
+            point=aligned_zeros(self.nodes.tape.inputs, nodes),
+            values=aligned_zeros(stages.width, nodes),
             summary=np.zeros((3, stages.rows.stop)),
             size=np.zeros(stages.m),
             input_size=np.zeros(stages.nu),
         )
 
-    def new_proposal(self) -> Proposal:
+    def new_proposal(self, count: int) -> Proposal:
+        """For `count` scenarios: all, or their mean alone."""
         stages = self.task.stages
+        nodes = (stages.horizon + 1) * count
         return Proposal(
             room=np.zeros(len(stages.names)),
             exact_pattern=Sparse(np.empty((0, 3), np.int64), stages.m),
-            change=aligned_zeros(stages.m, self.size),
+            change=aligned_zeros(stages.m, nodes),
             keys=np.zeros(self.nodes.shift.size, np.int64),
             multipliers=np.zeros(self.nodes.shift.size),
-            costate=aligned_zeros(stages.m, self.size),
-            mixture=np.ones(self.task.count),
+            costate=aligned_zeros(stages.m, nodes),
+            mixture=np.ones(count),
         )
 
     def new_curvature(self, step: Proposal) -> Curvature:
         """It gives the `step` the memory for its exact Hessian."""
         involved = self.task.stages.involved
         nonzeros = len(involved) ** 2
-        step.exact_entries = aligned_zeros(nonzeros, self.size)
+        step.exact_entries = aligned_zeros(nonzeros, step.change.shape[1])
         step.exact_pattern.entries = np.zeros(nonzeros, np.uint64)
         step.exact_pattern.columns = np.zeros(nonzeros, np.uint64)
         return Curvature(
@@ -123,10 +137,16 @@ class Workspace:
             step=step,
             difference=DIFFERENCE,
             involved=involved,
-            probe=self.new_point(),
+            probe=self.new_point(step.change.shape[1]),
             base=np.zeros(step.change.shape),
             gradient=np.zeros(step.change.shape),
         )
+
+    def new_mean_curvature(self, step: Proposal) -> MeanCurvature:
+        mean = self.new_proposal(1)
+        mean.origin = self.new_point(mean.change.shape[1])
+        hook = bound(differentiate, self.new_curvature(mean))
+        return MeanCurvature(nodes=self.nodes, step=step, mean=mean, differentiate=hook)
 
     def iterate(self, point: Point) -> Iterate:
         """A view, which is valid until the point changes."""
@@ -177,19 +197,20 @@ class Workspace:
         proposal.exact_pattern.entries = pattern.entries
         proposal.exact_pattern.columns = pattern.columns
 
-    def _evaluate(self, measures: int) -> int:
+    def _evaluate(self, wanted: int) -> int:
         nodes = self.nodes
         subject = nodes.subject
-        if measures:
+        if wanted != UNMEASURED:
             self.put_iterate(Iterate(self.task, subject.point, nodes.shift, nodes.substeps), subject)
         else:
-            subject.values[:] = self.task.stages.evaluate(subject.point, self.task.count, nodes.substeps)
+            count = subject.point.shape[1] // (self.task.stages.horizon + 1)
+            subject.values[:] = self.task.stages.evaluate(subject.point, count, nodes.substeps)
         return 0
 
     @cached_property
     def _curvature(self) -> Curvature:
-        step = self.new_proposal()
-        step.origin = self.new_point()
+        step = self.new_proposal(self.task.count)
+        step.origin = self.new_point(self.size)
         return self.new_curvature(step)
 
     def exact_hessian(self, iterate: Iterate, step: Step, difference: float = DIFFERENCE) -> Hessian:
