@@ -8,7 +8,7 @@ import numpy as np
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.smoothness import KINKS, applies
 from drmpc.modeling.dynamics import has_no_jumps
-from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.expressions.tape import Program, Tape, nonzeros
 
 
 class Expressions(NamedTuple):
@@ -99,10 +99,6 @@ def linear_quadratic(node: Expressions, entries: list[int]) -> Matrices | None:
     if applies(KINKS, ca.vertcat(*node.costs), variables):
         return None
     return Matrices(*(ca.evalf(matrix).full() for matrix in matrices))
-
-
-def nonzeros(matrix: ca.SX) -> ca.SX:
-    return ca.sparsity_cast(matrix, ca.Sparsity.dense(matrix.nnz(), 1))
 
 
 def pattern_of(sparsity: ca.Sparsity, first: int) -> Indices:

@@ -10,7 +10,7 @@ class Segment(NamedTuple):
 
     function: ca.Function
     first_row: int | None  # Where its result overwrites the memory. None for the tape's outputs.
-    turns: int  # 0 stands for the number of substeps.
+    turns: int  # 0 stands for the number of substeps, and -1 for one fewer.
 
 
 def unrolled(segments: list[Segment], inputs: ca.SX, substeps: int) -> ca.SX:
@@ -20,6 +20,6 @@ def unrolled(segments: list[Segment], inputs: ca.SX, substeps: int) -> ca.SX:
     memory = ca.vertcat(1 / substeps, inputs, ca.SX.zeros(loop_rows))
     for function, first_row, turns in loops:
         assert first_row is not None
-        for _ in range(turns or substeps):
+        for _ in range(turns if turns > 0 else substeps + turns):
             memory[first_row : first_row + function.numel_out(0)] = function(memory)
     return ca.densify(outputs.function(memory))

@@ -73,7 +73,9 @@ class Program:
         length = sum(ca.n_nodes(self.loops[index].update) for index in varying)
         width = max(_LONGEST_SENSITIVITIES // max(length, 1), _LEAST_COLUMNS)
         if not varying or width >= size:
-            return self._product(expression, variables, ca.SX.eye(size))
+            jacobian = self._product(expression, variables, ca.SX.eye(size))
+            self.loops = [_peeled(loop) if loop.count == SUBSTEPS else loop for loop in self.loops]
+            return jacobian
         seeds = ca.SX.sym("seeds", size, width)
         columns = self._product(expression, variables, seeds)
         jacobian = ca.SX.sym("jacobian", expression.numel(), size + -size % width)
@@ -82,22 +84,45 @@ class Program:
 
     def _product(self, expression: ca.SX, variables: ca.SX, seeds: ca.SX) -> ca.SX:
         """The Jacobian times `seeds` in forward mode. Each loop's symbols join the variables, with their own seeds."""
-        size = seeds.size2()
         for index, loop in enumerate(self.loops):
             varying = loop.varying
             if not varying:
                 continue
             start = ca.jacobian(loop.start[:varying], variables) @ seeds
-            tangent = ca.SX.sym("tangent", varying, size)
-            variables = ca.vertcat(variables, loop.symbols[:varying])
+            own = loop.symbols[:varying]
+            pattern = _reached(loop.update[:varying], variables, seeds.sparsity(), own, start.sparsity())
+            tangent = ca.SX.sym("tangent", pattern)
+            variables = ca.vertcat(variables, own)
             seeds = ca.vertcat(seeds, tangent)
+            update = ca.jtimes(loop.update[:varying], variables, seeds)
             self.loops[index] = replace(
                 loop,
-                symbols=ca.veccat(loop.symbols, tangent),
-                start=ca.veccat(loop.start, start),
-                update=ca.veccat(loop.update, ca.jtimes(loop.update[:varying], variables, seeds)),
+                symbols=ca.vertcat(loop.symbols, nonzeros(tangent)),
+                start=ca.vertcat(loop.start, nonzeros(ca.project(start, pattern))),
+                update=ca.vertcat(loop.update, nonzeros(ca.project(update, pattern))),
             )
         return ca.jacobian(expression, variables) @ seeds
+
+
+def _peeled(loop: _Loop) -> _Loop:
+    """The loop with its first turn as its start. Most sensitivities begin as 0 or 1, which makes that turn shorter."""
+    return replace(loop, start=ca.substitute(loop.update, loop.symbols, loop.start), count=loop.count - 1)
+
+
+def _reached(
+    update: ca.SX, variables: ca.SX, seeds: ca.Sparsity, own: ca.SX, start: ca.Sparsity
+) -> ca.Sparsity:
+    """Where the sensitivities of a loop's `own` symbols can differ from 0, after any number of updates."""
+    pattern = start + ca.mtimes(ca.jacobian_sparsity(update, variables), seeds)
+    feedback = ca.jacobian_sparsity(update, own)
+    while (wider := pattern + ca.mtimes(feedback, pattern)).nnz() > pattern.nnz():
+        pattern = wider
+    return pattern
+
+
+def nonzeros(matrix: ca.SX) -> ca.SX:
+    """They come as a column."""
+    return ca.sparsity_cast(matrix, ca.Sparsity.dense(matrix.nnz(), 1))
 
 
 class Tape:

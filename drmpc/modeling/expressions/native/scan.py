@@ -16,7 +16,7 @@ from drmpc._shared.types import Array, Indices
 
 # Where an input comes from: one value per step, one per sample, or one per step and sample.
 PER_STEP, PER_SAMPLE, PER_BOTH = range(3)
-# The columns of `Routine.segments`. No turns stand for the substeps, and the row 0 for the tape's outputs.
+# The columns of `Routine.segments`. Turns are as in `Segment`, and the row 0 stands for the tape's outputs.
 FIRST_PART, END_PART, TURNS, FIRST_ROW, RESULTS = range(5)
 
 DOUBLE_BYTES = 8
@@ -85,7 +85,8 @@ def run_segments(routine: Routine, work: Array, substeps: int, count: uintp) -> 
     segments = routine.segments
     start = int(np.int64(work.ctypes.data))
     for segment in range(len(segments)):
-        for _ in range(segments[segment, TURNS] or substeps):
+        turns = segments[segment, TURNS]
+        for _ in range(turns if turns > 0 else substeps + turns):
             for part in range(segments[segment, FIRST_PART], segments[segment, END_PART]):
                 for lane in range(0, np.int64(count), routine.width):
                     _call_part(routine.addresses[part], start + lane * DOUBLE_BYTES)

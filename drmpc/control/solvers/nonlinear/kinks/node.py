@@ -10,7 +10,7 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Mask
-from drmpc.control.solvers.derivatives import nonzeros, pattern_of
+from drmpc.control.solvers.derivatives import pattern_of
 from drmpc.control.solvers.epigraph import Epigraph, Height, epigraph
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.secants import fill_with_secants
@@ -18,7 +18,7 @@ from drmpc.control.solvers.smoothness import KINKS, applies
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling.dynamics import has_no_jumps
 from drmpc.modeling.expressions.symbols import concatenated, depends
-from drmpc.modeling.expressions.tape import Tape
+from drmpc.modeling.expressions.tape import Tape, nonzeros
 
 
 class Linearisation(NamedTuple):
