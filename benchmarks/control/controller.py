@@ -17,12 +17,6 @@ import numpy as np
 from benchmarks.control import do_mpc_peer
 from benchmarks.plants import KINDS, PLANTS, closed_loop, design, header, line, timed
 
-TARGETS = {
-    ("nonlinear", "shared"): {10: 15, 50: 50, 200: 100},
-    ("nonlinear", "recourse"): {10: 8, 50: 30, 200: 50},
-    ("linear", "shared"): {10: 100, 50: 500, 200: 3000},
-    ("linear", "recourse"): {10: 8, 50: 15, 200: 25},
-}
 TAIL_EPISODES = 10
 HEADER = (
     "plant | policy | scenarios | ours ms | alone ms | alone 99th | do-mpc ms | tuned ms | speed-up | "
@@ -63,7 +57,7 @@ def main():
     parser.add_argument(
         "--policies", nargs="+", default=["shared", "recourse"], choices=["shared", "recourse"]
     )
-    parser.add_argument("--scenarios", nargs="+", type=int, default=[10, 50, 200])
+    parser.add_argument("--scenarios", nargs="+", type=int, default=[10, 50])
     parser.add_argument("--steps", type=int, default=20, help="warm steps of the closed loop")
     options = parser.parse_args()
     header(*HEADER.split(" | "))
@@ -90,8 +84,7 @@ def main():
             default, tuned = np.exp(np.log(ratios).mean(axis=0))
             summaries.append(
                 f"{kind} {policy}, {scenarios} scenarios, geometric mean of {len(ratios)} plants: "
-                f"{default:,.0f}× "
-                f"(target {TARGETS[kind, policy].get(scenarios, '-')}), {tuned:,.0f}× over tuned"
+                f"{default:,.0f}×, {tuned:,.0f}× over tuned"
             )
     print("", *summaries, sep="\n")
 
