@@ -83,6 +83,31 @@ def certified_mpc_state_space(samples=500, horizon=2):
     return partial(safe.plan, start(2))
 
 
+@case
+def certified_mpc_calibrated(horizon=15, constraints=2):
+    problem = plant.problem(horizon=horizon, constraints=constraints, linear=True)
+    return lambda: two_plans(tightened(problem))
+
+
+@case
+def certified_mpc_shift_set(horizon=15, states=4):
+    problem = plant.problem(states, horizon)
+    return lambda: two_plans(tightened(problem, ambiguity=dr.ShiftSet(mean=0.3, spread=1.2)), states)
+
+
+@case
+def certified_mpc_prepare(milliseconds=5):
+    problem = plant.problem()
+    return lambda: tightened(problem, time_limit=milliseconds / 1e3).prepare(start())
+
+
+@case
+def adaptive_mpc(steps=100, constraints=2):
+    problem = plant.problem(constraints=constraints)
+    adaptive = dr.AdaptiveMPC(dr.ScenarioMPC(problem), max_risk=0.05)
+    return partial(dr.simulate, adaptive, draughts(), x0=start(), steps=steps, episodes=1, progress=False)
+
+
 def _rule(rule, scenarios=20, horizon=5):
     mpc = dr.ScenarioMPC(plant.problem(horizon=horizon), draughts(), scenarios=scenarios)
     return lambda: two_plans(dr.CertifiedMPC(mpc, draughts(), **ASKED, tighten=rule))
@@ -234,6 +259,20 @@ def minimize_worst_case(decisions=2):
         targets = np.linspace(0.5, 1.5, decisions)
         dr.minimize_worst_case(
             lambda d: cp.norm1(orders - d[0] * targets), normal(200), BALL, support=dr.Box(-5, 5)
+        )
+
+    return call
+
+
+@case
+def chance_constraint(samples=200):
+    import cvxpy as cp
+
+    def call():
+        order = cp.Variable()
+        enough = dr.ChanceConstraint(lambda d: d[0] - order, risk=0.3)
+        dr.minimize_worst_case(
+            lambda d: cp.abs(order - d[0]), normal(samples), BALL, support=dr.Box(-6, 6), constraints=[enough]
         )
 
     return call

@@ -275,6 +275,9 @@ class CertifiedMPC(BaseController):
                     rule,
                     self.time_limit,
                 )
+                self.plan(
+                    x, parameters=parameters, backoff=backoff, covariance=covariance
+                )  # Loads what is left
         return plan
 
     def _on_estimate(

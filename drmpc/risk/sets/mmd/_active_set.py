@@ -4,7 +4,7 @@
 
 On a fixed set of atoms the optimum minimises ½ αᵀKα − αᵀ(b + t l) for the t that meets ε, and both are in
 closed form. The method steps towards that point, drops an atom whose weight reaches zero, and adds the
-candidate with the best reduced cost. While the atoms cannot reach the ball t is 0, which makes it Wolfe's
+candidates with the best reduced costs. While the atoms cannot reach the ball t is 0, which makes it Wolfe's
 minimum-norm method. The dual function is f = (Σ α_i φ(z_i) − μ̂) / t.
 
 The atoms' block of K + c 11ᵀ is kept as its Cholesky factor L. Adding c 11ᵀ changes nothing on the simplex, and
@@ -31,6 +31,8 @@ _BARRED_LOSS = -1e3  # Stands for −inf, whose product with t = 0 would be NaN.
 # An atom can enter and leave several times. These limits stop a cycle that round-off may cause.
 _TURNS_PER_ATOM = 30
 _SPARE_TURNS = 200
+# Finding the costs of all candidates takes far longer than entering one. So for every so many atoms, one more enters.
+_ATOMS_PER_ENTRY = 64
 
 # The rows of `solved`: three right-hand sides, then work space for rotations
 _ONES, _EMBEDDING, _LOSS, _COSINE, _SINE = range(5)
@@ -182,8 +184,12 @@ def _entering(
     tolerance: float,
     barrier: Array,
     cost: Array,
+    most: int,
 ) -> int:
-    """The candidate with the least cost Kα − b − t l, or −1 if none is under the atoms' by t · `tolerance`."""
+    """Put the candidates with the least costs Kα − b − t l after the atoms, `most` at most, and count them.
+
+    None is taken unless its cost is under the atoms' by t · `tolerance`.
+    """
     far = len(data.start)
     for j in range(far + 1):
         cost[j] = -data.embedding[j] - step * max(data.loss[j], _BARRED_LOSS)
@@ -193,13 +199,19 @@ def _entering(
         if atoms[i] == far:
             cost[far] += weights[i] * data.far_norm
         level += weights[i] * cost[atoms[i]]
-    best = -1
-    least = level - max(tolerance * step, _COST_ROUNDING * data.sample_norm)
-    for j in range(far + 1):
-        if cost[j] + barrier[j] < least:
-            best = j
-            least = cost[j]
-    return best
+    enough = level - max(tolerance * step, _COST_ROUNDING * data.sample_norm)
+    for entered in range(most):
+        best = -1
+        least = enough
+        for j in range(far + 1):
+            if cost[j] + barrier[j] < least:
+                best = j
+                least = cost[j]
+        if best < 0:
+            return entered
+        atoms[size + entered] = best
+        cost[best] = np.inf
+    return most
 
 
 @jit
@@ -242,6 +254,8 @@ def solve(
 
     size = factored
     step = 0.0
+    entering = 0
+    waiting = 0
     for turn in range(factored, seeds + _TURNS_PER_ATOM * capacity + _SPARE_TURNS):
         seeding = turn < seeds
         new = atoms[turn] if seeding else atoms[size]
@@ -254,24 +268,34 @@ def solve(
             total += weights[size]
             barrier[new] = np.inf
             size += 1
-        if turn < seeds - 1:
+        waiting -= 1
+        if turn < seeds - 1 or waiting > 0:
             continue
         for i in range(size):
             weights[i] /= total
         total = 1.0
 
+        older = size - entering
         while True:
             step = _aim(data.sample_norm, radius, size, factor, solved, target)
             leaving = _first_to_vanish(weights, target, size)
             if leaving < 0:
                 break
-            if atoms[leaving] != new or seeding:  # One that leaves at once came in by rounding.
+            if (
+                atoms[leaving] != new or entering != 1
+            ):  # One that enters alone and leaves at once came by rounding.
                 barrier[atoms[leaving]] = 0.0
             _remove(leaving, atoms, weights, size, factor, solved)
             size -= 1
+            older -= leaving < older
 
-        best = _entering(data, atoms, weights, size, step, tolerance, barrier, cost)
-        if best < 0 or size == capacity:
+        most = (
+            1 if entering and size == older else 1 + size // _ATOMS_PER_ENTRY
+        )  # If all have left, rounding rules.
+        entering = _entering(
+            data, atoms, weights, size, step, tolerance, barrier, cost, min(most, capacity - size)
+        )
+        if entering == 0:
             break
-        atoms[size] = best
+        waiting = entering
     return size, step

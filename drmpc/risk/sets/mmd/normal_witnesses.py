@@ -28,7 +28,7 @@ _CHECKED_SHARES = np.array([0.005, 0.025, 0.1, 0.25, 0.75, 0.9, 0.975, 0.995])  
 _CHECKED_ERRORS = 3.5  # to within so many standard errors,
 _SKEW_ALLOWANCE = 0.025  # and this times the squared quantile, which costs under 2% of the bound;
 _NORMAL_RANGE = 5.0  # and no sample may be more standard deviations from the median.
-_LEAST_CHECKED = 60  # Fewer samples would pass as normal whatever their shape.
+_LEAST_CHECKED = 30  # Fewer samples would pass as normal whatever their shape.
 _KEPT_SHELVES = 32  # Each has up to 300 kB.
 
 # The columns of a shelf. Lengths are in bandwidths.

@@ -52,6 +52,9 @@ _LEAST_GAP_FACTOR = 0.1
 
 _MOST_PROVEN = 6  # In more dimensions branch and bound ends with nothing to show.
 _SOLVER_SHARE = 0.03  # Of the gap, left to the finite solver
+_UNPROVEN_SHARE = (
+    1.0  # And where only the attained value is of use, which errs by far less than the dual function
+)
 _RETRY_GAPS = 10  # A bracket of more gaps than this is tried again without the far atom.
 _CEILING_TOLERANCE = 0.1  # A witness's ceiling only limits a bet, so a rough one will do.
 _NO_MASS = 1e-12  # The far atom's weight is round-off under this.
@@ -150,13 +153,15 @@ def solve_continuous(
     tolerance = gap * (peak.value - loss(ball.centre.points).min())
     bound_on_fine = error <= _CHEAP_ERROR * radius and len(samples.points) > _WORTHWHILE * len(fine.points)
 
+    solver_gap = gap * (_UNPROVEN_SHARE if samples.dimension > _MOST_PROVEN else _SOLVER_SHARE)
+
     # The far atom stands in for the many atoms that a large support needs. On a bounded one they can do better.
     clouds = [far_cloud(kernel, ball.centre, loss, support, peak)]
     if clouds[0] is not None and support.bounded:
         clouds.append(None)
     for cloud in clouds:
         far = NO_FAR_ATOM if cloud is None else FarAtom(cloud.loss)
-        program = KernelProgram(ball, loss, _SOLVER_SHARE * gap, far)
+        program = KernelProgram(ball, loss, solver_gap, far)
         answer = exchange(program, loss, support, tolerance, peak.point[None], prove)
         assert answer is not None  # This program's solver always answers.
         if isinstance(answer.dual, Expansion) and answer.offset < np.inf:
