@@ -141,7 +141,7 @@ def _place(
         if source < 0:
             continue
         g = known[entry]
-        if np.isnan(g[_SPREAD]):
+        if np.isnan(g[_QUANTILE]):
             margin = margins[source].max() - g[_GIVEN]
             if is_round_off(margin, 0.0, g[_ROUND_OFF]):
                 margin = 0.0
