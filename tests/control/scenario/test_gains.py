@@ -76,7 +76,12 @@ def test_rollouts_and_certificates_replay_each_gain_at_its_step(samples):
     assert_allclose(plan.rollout(draws, steps=3).inputs, rollout.inputs[:3])
 
     judge = dr.CertifiedMPC(
-        feedback(plan.problem), NOISE, ambiguity=dr.KLBall(1e-9), max_risk=0.5, samples=samples
+        feedback(plan.problem),
+        NOISE,
+        ambiguity=dr.KLBall(1e-9),
+        max_risk=0.5,
+        samples=samples,
+        confidence=0.999,
     )
     slack = judge.certify(plan).risk["wall"] - risks
     assert max(risks) > 0.02
