@@ -22,8 +22,11 @@ from drmpc.modeling.rollout_tape import PolicyScan
 from drmpc.modeling.step_gains import step_gains
 from drmpc.modeling.zonotope import Zonotope
 
-_BATCH_VALUES = 50_000  # Samples times variables, for generators that stay near the processor's cache
-_LEAST_BATCH = 2048  # With fewer samples, Python's overhead shows.
+_BATCH_VALUES = (
+    200_000  # Of all generators in a batch of samples, so that they stay near the processor's cache
+)
+_LEAST_BATCH = 256  # With fewer samples, Python's overhead shows.
+_MOST_BATCH = 8192
 _MEMORY = 24  # Generators for each variable. Older ones join a remainder, so that long runs stay quick.
 _MOST_DOUBLINGS = 6  # Of the planned substeps. The error that is then left is added to the margins.
 _MOST_DOUBLINGS_AT_JUMPS = 3  # There each one only halves the error.
@@ -68,9 +71,10 @@ def enclose(
     rows = len(problem.rows)
     shape = (rows, policy.steps, ranges.centre.count)
     bounds = MarginRanges(np.empty(shape), np.empty(shape))
-    per_batch = max(_BATCH_VALUES // (scan.carried.stop + len(ranges.centre.per_step_index)), _LEAST_BATCH)
-    for start in range(0, ranges.centre.count, per_batch):
-        batch = slice(start, start + per_batch)
+    batch = slice(0, 0)
+    per_batch = _LEAST_BATCH
+    while batch.stop < ranges.centre.count:
+        batch = slice(batch.stop, batch.stop + per_batch)
         centre = ranges.centre.select(batch)
         stretch = ranges.stretch.select(batch)
         zonotope = _first_zonotope(scan, DrawRanges(centre, stretch, ranges.drift))
@@ -92,6 +96,8 @@ def enclose(
             high = np.fmin(linear.centre[size:] + reach, linear.high).reshape(-1, rows, centre.count)
             bounds.lowest[:, index, batch] = np.where(is_lost, -np.inf, low.min(axis=0))
             bounds.highest[:, index, batch] = np.where(is_lost, np.inf, high.max(axis=0))
+        per_sample = max(zonotope.own[:, :, 0].size, 1)  # A linear plant has few, and so takes large batches.
+        per_batch = min(max(_BATCH_VALUES // per_sample, _LEAST_BATCH), _MOST_BATCH)
     return bounds
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from drmpc._shared.jit import jit
 from drmpc._shared.types import Array
 
 
@@ -88,7 +89,7 @@ class Zonotope:
             return Zonotope(
                 centre, np.tensordot(matrix, self.own, axes=1), matrix @ self.common, self.lasting
             )
-        own = np.einsum("ijn,jgn->ign", slopes, self._all_own().own)
+        own = _product(slopes, np.ascontiguousarray(self._all_own().own))
         return Zonotope(centre, own, np.zeros((len(centre), 0)), self.lasting)
 
     def with_remainder(self, remainder: Array, most: int | None = None) -> "Zonotope":
@@ -112,6 +113,28 @@ class Zonotope:
             return self
         common = np.broadcast_to(self.common[:, :, None], (*self.common.shape, self.own.shape[2]))
         return replace(self, own=np.concatenate([self.own, common], axis=1), common=self.common[:, :0])
+
+
+@jit
+def _product(slopes: Array, generators: Array) -> Array:
+    """Each sample's `slopes`, (result, variable, sample), times its `generators`. Most slopes of a plant are 0."""
+    results, variables, samples = slopes.shape
+    is_used = np.zeros((results, variables), np.bool_)
+    for result in range(results):
+        for variable in range(variables):
+            for sample in range(samples):
+                is_used[result, variable] |= slopes[result, variable, sample] != 0
+    image = np.zeros((results, generators.shape[1], samples))
+    for generator in range(generators.shape[1]):
+        for result in range(results):
+            total = image[result, generator]
+            for variable in range(variables):
+                if is_used[result, variable]:
+                    slope = slopes[result, variable]
+                    length = generators[variable, generator]
+                    for sample in range(samples):
+                        total[sample] += slope[sample] * length[sample]
+    return image
 
 
 def _along_axes(lengths: Array) -> Array:
