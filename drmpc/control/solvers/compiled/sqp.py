@@ -1,8 +1,5 @@
 """Sequential quadratic programming with multiple shooting and a filter line search.
 
-It uses the cost's Hessian until steps stop halving, and then the Lagrangian's. While steps are short and whole, the
-Hessian of the step before is kept.
-
 Where costs or rows have convex kinks, a QP on their present pieces is a relaxation. Its step stands as long as it
 reaches no other piece. From the first that does, or that a kink holds up, the run is lifted: the heights join the QP.
 """
@@ -20,6 +17,7 @@ from drmpc.control.solvers.compiled.budget import (
     out_of_budget,
 )
 from drmpc.control.solvers.compiled.convergence import converged, may_converge
+from drmpc.control.solvers.compiled.hessian_choice import choose_hessian, has_changed
 from drmpc.control.solvers.compiled.line_search import ensure_costate, infeasibility
 from drmpc.control.solvers.compiled.measure import extent
 from drmpc.control.solvers.compiled.nodes import (
@@ -56,12 +54,6 @@ MAX_ITERATIONS = 150
 _CHECKS = (5, 20)  # The iterations at which slow progress has the discretisation checked.
 
 _UNJUDGED_STEP = 1e-6  # Round-off would have the line search judge it at random.
-_SLOW_RATE = 0.4  # Above this the exact Hessian takes over.
-_SLOW_RATE_IF_EXPECTED = 0.1  # The same, if the solve before needed it.
-_SLOW_RATE_FOR_MEAN = 0.05  # Above this that of the mean scenario does, which costs less than a step.
-# A Hessian is kept while the inputs and states have moved by less than these shares since it was made.
-_KEEPS_HESSIAN = 0.5
-_KEEPS_EXACT_HESSIAN = 0.02
 
 # Damping adds curvature to the QP, relative to its gradient, as in Levenberg and Marquardt's method.
 _SHORT = 0.3  # After a step cut below this share, the next is damped.
@@ -72,11 +64,10 @@ _GROWTH_AFTER_REJECTED = 100
 _DECAY_AFTER_FULL = 8
 _STALLED_IF_SHORT = 1e5  # With more damping than this, the run gives up.
 _STALLED_IF_REJECTED = 1e3
-_STALLED_AT_KINK = (
-    1e2  # Sooner where the problem is not smooth, since the run would zigzag across a kink for good.
-)
+_STALLED_AT_KINK = 1e2  # Sooner, since the run would zigzag across a kink for good.
 _KINK_DAMPING = 0.1  # Steps that are small only under more than this show no optimum.
 
+_MOST_DOUBTS = 3  # An optimum on the very edge of a piece changes sides with each step.
 _SETTLED = 0.01  # An elastic step that changes the violation by less than this share has found the least.
 
 
@@ -101,6 +92,8 @@ def _propose(run: Run) -> int:
     step = run.step
     has_multipliers = run.has_step and not step.remaining
     is_curved = run.curved and has_multipliers
+    if run.hessian == KEPT_HESSIAN and has_changed(run.nodes, step.origin, run.iterate):
+        run.hessian = MEAN_COST_HESSIAN
     step.origin = run.iterate
     if not run.is_lifted:
         failure = NO_STEP
@@ -136,32 +129,21 @@ def _at_rest(run: Run) -> int:
 
 
 @helper
+def _is_on_new_piece(run: Run) -> bool:
+    """Whether a last, short step has left a stiff piece, such as that of max(a, 0)², so that the next may be long."""
+    if run.is_smooth or run.is_lifted or run.doubts == _MOST_DOUBTS:
+        return False
+    is_new = has_changed(run.nodes, run.step.origin, run.iterate)
+    run.doubts += is_new
+    return is_new
+
+
+@helper
 def _adapt(run: Run, size: float, state_move: float) -> None:
     """Choose the next step's Hessian and damping from how this one went."""
     step = run.step
     length = run.search.length
-    rate = 0.0 if step.remaining or not size else size / run.last_size
-    if run.has_mean and not (run.curved or run.expects_curvature) and run.mean_steps < 0 and length == 1:
-        is_slow = rate > _SLOW_RATE_FOR_MEAN
-        run.mean_steps += is_slow
-    else:
-        is_slow = rate > (_SLOW_RATE_IF_EXPECTED if run.expects_curvature else _SLOW_RATE)
-        is_newtons_first = (
-            run.mean_steps == 1 and length == 1
-        )  # It makes up for all the short steps before it.
-        if is_slow and run.hessian != KEPT_HESSIAN and not is_newtons_first:
-            run.curved = not run.is_linear_quadratic
-    run.drift = max(size, state_move) + (run.drift if run.hessian == KEPT_HESSIAN else 0.0)
-    if length < 1 or run.hessian == COST_HESSIAN:
-        run.hessian = COST_HESSIAN
-    else:
-        most_drift = _KEEPS_HESSIAN
-        if run.curved or run.mean_steps >= 0:
-            most_drift = _KEEPS_EXACT_HESSIAN
-        elif run.expects_curvature:
-            most_drift = 0.0
-        may_keep = step.may_keep and run.drift < most_drift and not is_slow and not step.remaining
-        run.hessian = KEPT_HESSIAN if may_keep else MEAN_COST_HESSIAN
+    choose_hessian(run, size, state_move)
     if length < _SHORT:
         step.damping = max(_GROWTH_AFTER_SHORT * step.damping, _DAMPING_AFTER_SHORT)
     elif length == 1:
@@ -176,7 +158,9 @@ def _take(run: Run) -> int:
     step = run.step
     search = run.search
     size = largest_move(run, nodes.n, run.iterate.input_size, nodes.m)
-    search.may_end = may_converge(run, size, largest_move(run, 0, run.iterate.size, nodes.n))
+    search.may_end = run.is_smooth and may_converge(
+        run, size, largest_move(run, 0, run.iterate.size, nodes.n)
+    )
     call(run.search_line, is_trusted(run) or size < _UNJUDGED_STEP)
     length = search.length
     if length:
@@ -201,7 +185,7 @@ def _take(run: Run) -> int:
     run.kept += 1
     size = largest_move(run, nodes.n, run.iterate.input_size, nodes.m)
     state_move = largest_move(run, 0, run.iterate.size, nodes.n)
-    if not step.remaining and converged(run, size, state_move):
+    if not step.remaining and converged(run, size, state_move) and not _is_on_new_piece(run):
         return _at_rest(run)
     _adapt(run, size, state_move)
     return GOES_ON
@@ -267,7 +251,7 @@ def solve(run: Run, w: Matrix, substeps: int) -> int:
     keep(run, RECENT)
     clear_room(run)
     run.search.takes_sums = nodes.scenarios.has_recourse
-    run.search.entries = run.iterations = run.elastic_steps = run.kept = 0
+    run.search.entries = run.iterations = run.elastic_steps = run.kept = run.doubts = 0
     run.has_step = run.went_back = run.curved = run.is_lifted = False
     run.step.damping = run.largest_input = 0.0
     run.last_size = run.error = math.inf

@@ -56,7 +56,7 @@ class CondensedSteps:
             by_scenarios=bound(condensing.by_scenarios, self.condensing),
             is_too_unstable=self._is_too_unstable,
             convexify=self._convexify,
-            is_centred=self.blocking.holds and task.gain is not None,
+            is_centred=self.blocking.holds and task.policy.has_gain,
             gradient=np.zeros(self.blocking.decisions),
             seed=seed,
             rows=aligned_zeros(rows, workspace.size),
