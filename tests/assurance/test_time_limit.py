@@ -142,6 +142,13 @@ def test_the_time_that_recorded_rows_take_has_no_say_in_a_plan_and_their_sizes_d
     assert slow.delta == pytest.approx(0.05 / 2 / 6)  # 4,000 down to 100
 
 
+def test_trajectories_are_split_unless_an_inner_controller_has_used_them_all(clock):
+    rows = dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, SPREAD, (2000, 8))})
+    asked = {"uncertainty": rows, "ambiguity": POINT}
+    assert certified(**asked, time_limit=1.0).plan([0.5]).certificate.samples == 1000
+    assert certified(certified(**asked), **asked, time_limit=1.0).plan([0.5]).certificate.samples == 2000
+
+
 def test_a_clock_that_stops_on_lucky_samples_does_not_bias_a_bound():
     rng = np.random.default_rng(0)
     truth = stats.norm.sf(1.5)

@@ -33,7 +33,8 @@ class Calibrator:
 
     Args:
         certifier: Whose plans are calibrated.
-        is_hurried: Whether steps have a time limit. Recorded rows that need ever new calibrations are then split.
+        is_hurried: Whether steps have a time limit. Recorded rows that need ever new calibrations are then split,
+            unless a plan rests on them all already.
     """
 
     def __init__(self, certifier: Certifier, *, is_hurried: bool = False) -> None:
@@ -46,8 +47,7 @@ class Calibrator:
             self._has_profile[problem.model.parameters[name]] = True
         fit_error = certifier.uncertainty.fit_error
         self._is_fitted = self._is_recorded and fit_error is not None
-        if is_hurried and (self._is_fitted or certifier.uncertainty.trajectories):
-            self._is_possible = False
+        self._may_take_rows = not (is_hurried and (self._is_fitted or certifier.uncertainty.trajectories))
         is_added = (
             np.zeros(problem.model.nx, bool) if fit_error is None else fit_error.is_added(problem.model)
         )
@@ -62,7 +62,7 @@ class Calibrator:
     @property
     def may_use_rows(self) -> bool:
         """Whether recorded rows would calibrate the first step of a plan."""
-        if not self._is_possible or not self._is_recorded:
+        if not (self._is_possible and self._is_recorded and self._may_take_rows):
             return False
         problem = self._certifier.problem
         varying = self._within_a_step if self._is_fitted else self._between_steps(self._has_profile)
@@ -85,7 +85,7 @@ class Calibrator:
             return None
         data = plan.planning_data + (() if other is None else other.planning_data)
         are_rows_spent = self._is_recorded and (certifier.rests_on_all_rows(data) or _took_all_rows(other))
-        if self._is_recorded and not (may_use_rows or are_rows_spent):
+        if self._is_recorded and not ((may_use_rows and self._may_take_rows) or are_rows_spent):
             return None
         coverage = certifier.coverage(plan)
         subject = self._subject(plan, coverage, other, are_rows_spent)
