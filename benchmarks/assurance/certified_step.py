@@ -21,8 +21,8 @@ from benchmarks.plants import header, line, timed
 
 FIXED = {"samples": 5000}
 STEPS = 30
-PEER_SECONDS = 10.0  # A loop beside do-mpc ends once that has taken so long,
-LEAST_PEER_STEPS = 4  # but not before so many warm steps.
+PEER_SECONDS = 3.0  # A loop beside do-mpc ends once that has taken so long,
+LEAST_PEER_STEPS = 3  # but not before so many warm steps.
 
 
 def milliseconds(seconds):
@@ -130,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=["fixed", "default", "linear"])
     parser.add_argument("--plants", nargs="+")
-    parser.add_argument("--episodes", type=int, default=2)
+    parser.add_argument("--episodes", type=int, default=1)
     parser.add_argument("--before", default=os.path.dirname(dr.__path__[0]), help="by default this one")
     options = parser.parse_args()
     if "fixed" in options.tables:

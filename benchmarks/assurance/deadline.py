@@ -1,6 +1,6 @@
 """Certified steps under a time limit, by the wall clock.
 
-    python -m benchmarks.assurance.deadline [--plants NAME ...] [--limits MILLISECONDS ...] [--episodes 4]
+    python -m benchmarks.assurance.deadline [--plants NAME ...] [--limits MILLISECONDS ...] [--episodes 3]
 
 Every step of each closed loop counts, the first one too. A step is late if it takes over 1.5 times the limit. On a busy
 machine the system suspends some steps, so those that it left alone are also counted apart. It needs Linux for that.
@@ -45,7 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plants", nargs="+", default=[*designs.NONLINEAR, *designs.LINEAR, "unicycle"])
     parser.add_argument("--limits", nargs="+", type=float, default=[2, 5, 10, 20, 50])
-    parser.add_argument("--episodes", type=int, default=4)
+    parser.add_argument("--episodes", type=int, default=3)
     options = parser.parse_args()
     header(
         "plant",
