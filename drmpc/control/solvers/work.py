@@ -1,7 +1,7 @@
 """Estimates of the time that each way of solving a QP takes, by which the faster one is chosen.
 
-They were fitted on one processor, to `benchmarks/control/long_horizons.py --crossover`. Only their ratios matter, and
-they depend on sizes alone, so a problem is solved the same way on every machine. All are in nanoseconds.
+They were fitted on one processor, and `python -m benchmarks.control.long_horizons crossover` checks them. They depend
+on sizes alone, so a problem is solved the same way on every machine. All are in nanoseconds.
 """
 
 from drmpc.control.solvers.stages import Stages
