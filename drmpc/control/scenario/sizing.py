@@ -1,22 +1,18 @@
 """How many scenarios a controller takes, and whether they fit into memory."""
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import count
 from drmpc.control.solvers.policies import PolicyKind
 from drmpc.control.solvers.stages import Stages
+from drmpc.control.solvers.work import prefers_riccati
 from drmpc.modeling import ControlProblem, Uncertainty
 from drmpc.modeling.recorded import SCENARIO
 from drmpc.risk.statistics.classical import scenario_count
 
 DEFAULT_SCENARIOS = 20
 MAX_NODE_VALUES = 250_000_000  # 2 GB
-_SQUARES_PER_NODE = (
-    5  # Matrices in its variables: the Jacobians of three iterates, and a Hessian with its factors.
-)
 
 
 def given_count(uncertainty: Uncertainty | None, scenarios: int | None, weights: ArrayLike | None) -> int:
@@ -65,17 +61,20 @@ def drawn_entries(problem: ControlProblem, uncertainty: Uncertainty | None) -> t
 def check_memory(stages: Stages, policy: PolicyKind, scenarios: int) -> None:
     """Refuse a program whose nodes would not fit."""
     budget = MAX_NODE_VALUES // (stages.horizon + 1)
-    if _SQUARES_PER_NODE * stages.m**2 > budget:
-        raise ValueError(
-            f"states + inputs is limited to {math.isqrt(budget // _SQUARES_PER_NODE):,} at this horizon, "
-            f"got {stages.m:,}; use a shorter horizon or a reduced model"
-        )
-    if scenarios == 1:
+    # Three iterates, whose Jacobians may be dense, and a Hessian with its factors.
+    squares = 3 * len(stages.involved) ** 2 + 2 * stages.m**2
+    if scenarios == 1 and squares <= budget:
         return
-    if not policy.has_recourse and stages.is_linear_quadratic:
+    is_affine = not policy.has_recourse and stages.is_linear_quadratic
+    if squares > budget and (not is_affine or prefers_riccati(stages)):
+        raise ValueError(
+            f"the horizon is limited to {max(MAX_NODE_VALUES // squares - 1, 0):,} for {stages.m:,} states and "
+            f"inputs, got {stages.horizon:,}; use a shorter horizon or a reduced model"
+        )
+    if is_affine:
         per_node = stages.m + len(stages.names) + 2 * stages.problem.model.np  # One simulation and its data.
     else:
-        per_node = 3 * stages.width + 2 * stages.m**2  # Three iterates, and a Hessian with its factors.
+        per_node = 3 * stages.width + 2 * stages.m**2
     most = budget // per_node
     if scenarios > most:
         raise ValueError(f"scenarios is limited to {most:,} for a problem of this size, got {scenarios:,}")

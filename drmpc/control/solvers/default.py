@@ -32,7 +32,6 @@ from drmpc.control.solvers.refinement import refined_from_guess
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
-MAX_DECISIONS = 2_000  # The condensed QP is dense in them.
 _SAME_VIOLATION = 0.1  # Relative. Two starts whose least violations are this close found the same one.
 _CHEAPER = 1e-6  # Relative. A second optimum that gains less than this is the same one.
 _NEARBY = 1e-2  # Relative, in gaps, violations and cost.
@@ -52,7 +51,7 @@ class SqpSolver:
             return None
         decisions = Blocking.of(structure.stages.problem).decisions
         return (
-            f"horizon × inputs is limited to {MAX_DECISIONS:,}, got {decisions:,}; "
+            f"horizon × inputs is limited to {work.MAX_DECISIONS:,}, got {decisions:,}; "
             "with ControlProblem(blocks=), each block counts as one step. There is no such limit for continuous "
             "inputs and a cost that is not robust, with one scenario or with additive noise on a linear plant"
         )
@@ -62,8 +61,7 @@ class SqpSolver:
         self._structure = structure
         self._mean = MeanProgram(structure)
         self._fallback: IpoptFallback | None = None
-        is_long = not _may_condense(structure) or work.prefers_riccati(stages)
-        self._riccati_first = is_long and self._mean.applies
+        self._riccati_first = work.prefers_riccati(stages) and self._mean.applies
         _ = stages.on_tree() if self._riccati_first else self._linear  # The first plan need not build these.
 
     @symbolic_property
@@ -160,7 +158,7 @@ class AutoSolver(SqpSolver):
 
 
 def _may_condense(structure: Structure) -> bool:
-    return Blocking.of(structure.stages.problem).decisions <= MAX_DECISIONS
+    return Blocking.of(structure.stages.problem).decisions <= work.MAX_DECISIONS
 
 
 def _may_descend(task: Task, solution: Solution) -> bool:

@@ -24,6 +24,7 @@ _SENSITIVITY = 3.0
 # A nonlinear plant needs new factors for each QP, and new sensitivities from products with each step's Jacobian.
 _NEW_FACTOR = 0.2
 _SENSITIVITY_PRODUCT = 0.35
+MAX_DECISIONS = 2_000  # It is dense in them.
 _MOST_SENSITIVITIES = 2_000_000  # They are kept in several forms, and grow with the square of the horizon.
 
 
@@ -43,14 +44,16 @@ def sparse_recursion(stages: Stages, count: int, products_in_rows: int, slopes: 
 def prefers_riccati(stages: Stages) -> bool:
     """Whether a QP on one scenario is better solved by the interior-point method than condensed."""
     rows = stages.own_rows + 2 * stages.nu
-    slopes = stages.n * stages.m
+    involved = len(stages.involved)
+    passing = stages.m - involved  # An input in transit has one slope, and condensing skips it.
+    slopes = (involved - stages.nu) * involved + passing
     recursion = min(dense_recursion(stages, 1), sparse_recursion(stages, 1, rows, slopes))
     riccati = _ITERATIONS * (_ITERATION + stages.horizon * (recursion + _ROW * rows))
 
     decisions = len(stages.problem.blocks) * stages.nu
-    sensitivities = decisions * stages.horizon * (stages.m + stages.own_rows)
+    sensitivities = decisions * stages.horizon * (involved + stages.own_rows)
     condensing = _FACTOR * decisions**3 + _SENSITIVITY * sensitivities
-    if riccati < condensing or sensitivities > _MOST_SENSITIVITIES:
+    if riccati < condensing or decisions > MAX_DECISIONS or sensitivities > _MOST_SENSITIVITIES:
         return True
     renewing = _NEW_FACTOR * decisions**3 + _SENSITIVITY_PRODUCT * decisions * stages.horizon * slopes
     return riccati < condensing + renewing and not stages.is_linear_quadratic

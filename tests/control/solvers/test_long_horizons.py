@@ -129,7 +129,13 @@ def test_the_hessian_in_reverse_mode_is_that_of_differenced_jacobians(monkeypatc
         assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
 
 
+def test_a_long_dead_time_is_still_condensed():
+    model = dr.Model.linear(0.9, 0.1, delay={"u": 150})
+    problem = dr.ControlProblem(model, 300, stage_cost=lambda v: (v.x - 1) ** 2 + v.u**2)
+    assert dr.ScenarioMPC(problem).plan([0.0]).solver == "qp"
+
+
 def test_too_many_states_for_the_horizon_are_refused():
     problem = dr.ControlProblem(dr.Model.linear(np.eye(223), np.ones((223, 1))), 1000)
-    with pytest.raises(ValueError, match="limited to 223 at this horizon, got 224"):
+    with pytest.raises(ValueError, match="horizon is limited to 995 for 224 states and inputs"):
         dr.ScenarioMPC(problem)
