@@ -8,8 +8,10 @@ from drmpc._shared.structs import Hook, Matrix, Struct, Vector, call
 from drmpc.control.solvers.compiled.active_set import INFEASIBLE, OPTIMAL
 from drmpc.control.solvers.compiled.condensing import Condensing, is_of_all
 from drmpc.control.solvers.compiled.dense import dot
+from drmpc.control.solvers.compiled.likeness import are_alike
 from drmpc.control.solvers.compiled.measure import SCALE
 from drmpc.control.solvers.compiled.nodes import (
+    COST_HESSIAN,
     EXACT_HESSIAN,
     KEPT_HESSIAN,
     Nodes,
@@ -161,6 +163,8 @@ def _fill_gradient(condensed: Condensed, is_exact: bool) -> None:
 def _factorise(condensed: Condensed, kind: int) -> int:
     qp = condensed.qp
     nodes = condensed.nodes
+    if not is_of_all(kind) and not are_alike(nodes, condensed.step.origin, condensed.condensing.ones):
+        kind = COST_HESSIAN
     is_coupled = condensed.is_centred and is_of_all(kind)
     call(condensed.by_columns if is_coupled else condensed.by_scenarios, kind)
     first = 0.0
