@@ -475,7 +475,7 @@ for _name, _refusal in {
     "margins in all": lambda: partial(
         dr.certify, dict.fromkeys("abc", _huge(10**6, 70)), BALL, max_risk=0.05
     ),
-    "rollouts": lambda: partial(tightened, plant.problem(), samples=10**8),
+    "rollouts": lambda: partial(tightened, plant.problem(), samples=10**12),
     "tube": lambda: partial(dr.TubeMPC, plant.problem(linear=True), draughts(), **ASKED, steps=10**6),
     "samples of kernel DRO": _refuse_minimize,
     "steps": lambda: partial(_study, 1, 10**7 + 1),
