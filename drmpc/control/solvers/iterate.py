@@ -1,7 +1,7 @@
 """An evaluated guess, and the step from it that a subproblem proposes."""
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,13 @@ from drmpc.control.solvers.compiled.measure import (
     LARGEST,
     SCALE,
     TOTAL,
-    fill_multiplier_sums,
+    fill_outcome,
     is_feasible,
     measure,
 )
 from drmpc.control.solvers.compiled.nodes import Point
 from drmpc.control.solvers.solution import (
+    NO_KEYS,
     NO_MULTIPLIERS,
     USABLE,
     Culprit,
@@ -182,44 +183,16 @@ class Iterate:
         solver: str,
         step: Step | None = None,
         message: str = "",
-        *,
-        curved: bool = False,
-        conclusive: bool = False,
-        error: float = math.inf,
     ) -> Solution:
         """This iterate as an outcome. The multipliers of `step` tell which scenarios and rows matter."""
-        task = self.task
-        stages = task.stages
-        cost = math.nan
-        margins = None
-        culprit = None
-        sums = NO_MULTIPLIERS
-        multipliers = NO_MULTIPLIERS
-        if status in USABLE:
-            cost = self.cost
-            margins = task.worst_margins(self.values[stages.rows])
-            if step is not None and len(step.keys):
-                sums = np.zeros(task.count)
-                scale = self.summary[SCALE, stages.n : stages.n + stages.own_rows]
-                fill_multiplier_sums(step.keys, step.multipliers, scale, self.shift.shape[1], sums)
-                multipliers = step_multipliers(stages, step.keys, task.count, step.multipliers)
-        else:
-            culprit = self._culprit(step)
-        w = self.w.copy()
+        if status not in USABLE:
+            return Solution(
+                status, solver, self.w.copy(), self.substeps, culprit=self._culprit(step), message=message
+            )
+        keys, multipliers = (NO_KEYS, NO_MULTIPLIERS) if step is None else (step.keys, step.multipliers)
+        w, margins, sums, by_step = outcome_arrays(self.task, self, keys, multipliers, len(keys))
         return Solution(
-            status,
-            solver,
-            w,
-            self.substeps,
-            cost,
-            margins,
-            sums,
-            culprit,
-            message,
-            conclusive,
-            error,
-            curved,
-            multipliers,
+            status, solver, w, self.substeps, self.cost, margins, sums, message=message, multipliers=by_step
         )
 
     def _culprit(self, step: Step | None) -> Culprit | None:
@@ -242,3 +215,33 @@ class Iterate:
             key = int(keys[most_to_blame(violation[keys], apart, rows < stages.own_rows)])
         row, node = divmod(key, nodes)
         return Culprit(row, node // count, node % count, float(excess[row, node]))
+
+
+def outcome_arrays(
+    task: Task, end: Iterate | Point, keys: Indices, multipliers: Array, actives: int
+) -> tuple[Array, Array, Array, Array]:
+    """The `w`, `margins`, `multiplier_sums` and `multipliers` of a usable `Solution`.
+
+    Args:
+        task: What was solved.
+        end: The last iterate.
+        keys: Those of the step that led to it, and maybe more.
+        multipliers: The same.
+        actives: How many of them are the step's.
+    """
+    stages = task.stages
+    count = task.count
+    w = np.empty((stages.m, stages.horizon + 1, count))
+    margins = np.empty(task.backoff.shape)
+    sums = np.zeros(count)
+    kept = _kept(count, task.discarded)
+    evaluated = (end.point, end.values, end.summary, stages.n)
+    fill_outcome(*evaluated, stages.offsets, kept, keys, multipliers, actives, w, margins, sums)
+    if not stages.bound_rows:
+        return w, margins, sums, NO_MULTIPLIERS
+    return w, margins, sums, step_multipliers(stages, keys[:actives], count, multipliers[:actives])
+
+
+@lru_cache(maxsize=16)
+def _kept(count: int, discarded: tuple[int, ...]) -> Indices:
+    return np.delete(np.arange(count), discarded)

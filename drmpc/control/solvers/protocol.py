@@ -54,7 +54,9 @@ class Start(NamedTuple):
         """`w` as a guess for this task, (m, H + 1, count)."""
         if self.w is None or self.conforms:
             return self.w
-        return task.conform(self.w.repeat(task.count // self.w.shape[2], axis=2))
+        return task.conform(
+            self.w.copy() if self.w.shape[2] == task.count else self.w.repeat(task.count, axis=2)
+        )
 
 
 class Solver(Protocol):

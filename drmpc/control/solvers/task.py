@@ -10,14 +10,13 @@ With w = (ξ, u) at each step k and scenario s, as `stages` lays it out:
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from drmpc._shared.per_thread import PerThread
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array
 from drmpc.control.solvers.blocking import Blocking
-from drmpc.control.solvers.compiled.measure import fill_margins
 from drmpc.control.solvers.compiled.trajectories import Scenarios, conform, fill_means, simulate
 from drmpc.control.solvers.mixtures import Mixtures
 from drmpc.control.solvers.policies import PolicyKind
@@ -103,12 +102,6 @@ class Task:
         for scenario in self.discarded:
             shift[: self.stages.own_rows, scenario :: self.count] = -np.inf
         return shift
-
-    def worst_margins(self, rows: Array) -> Array:
-        """The problem's (row, H) worst margins, from the rows' values at every node."""
-        margins = np.empty(self.backoff.shape)
-        fill_margins(rows, self.stages.offsets, _kept(self.count, self.discarded), margins)
-        return margins
 
     def mean_policy(self, w: Array) -> tuple[Array, Policy]:
         """The mean states of a `Solution.w`, (H + 1, nx), and its policy, whose inputs lie within their bounds."""
@@ -241,8 +234,3 @@ class _Loaded:
         self._data = data
         self._gain = gain
         return scenarios
-
-
-@lru_cache(maxsize=16)
-def _kept(count: int, discarded: tuple[int, ...]) -> Indices:
-    return np.delete(np.arange(count), discarded)

@@ -139,23 +139,38 @@ def is_feasible(cost: float, summary: Array, tolerances: Array, gaps: float, rou
 
 
 @jit_bare
-def fill_margins(rows: Array, offsets: Indices, kept: Indices, margins: Array) -> None:
-    """Fill the problem's (row, H) worst `margins` among the `kept` scenarios, from its `rows` (row, node)."""
-    count = rows.shape[1] // (margins.shape[1] + 1)
+def fill_outcome(
+    point: Array,
+    values: Array,
+    summary: Array,
+    n: int,
+    offsets: Indices,
+    kept: Indices,
+    keys: Indices,
+    multipliers: Array,
+    actives: int,
+    w: Array,
+    margins: Array,
+    sums: Array,
+) -> None:
+    """Fill the `w`, `margins` and zeroed `multiplier_sums` of a `Solution`, from an iterate and the step to it.
+
+    Margins are the worst among the `kept` scenarios. Only the first `actives` of `keys` and `multipliers` count.
+    """
+    count = len(sums)
+    for i in range(len(w)):
+        for step in range(w.shape[1]):
+            for s in range(0, count, LANES):
+                store(w, (i, step, s), load(point, (i, step * count + s), count - s), count - s)
     for row in range(len(margins)):
         for entry in range(margins.shape[1]):
             first = (entry + offsets[row]) * count
             worst = -math.inf
             for scenario in kept:
-                margin = rows[row, first + scenario]
+                margin = values[n + row, first + scenario]
                 worst = margin if margin > worst or margin != margin else worst
             margins[row, entry] = worst
-
-
-@jit_bare
-def fill_multiplier_sums(keys: Indices, multipliers: Array, scale: Array, nodes: int, sums: Array) -> None:
-    """Add to each scenario's entry of `sums` the multipliers of the rows that have a `scale`, times that scale."""
-    for index in range(len(keys)):
-        row = keys[index] // nodes
-        if row < len(scale):
-            sums[keys[index] % len(sums)] += multipliers[index] * scale[row]
+    for index in range(actives):
+        row = keys[index] // values.shape[1]
+        if row < len(margins):
+            sums[keys[index] % count] += multipliers[index] * summary[SCALE, n + row]

@@ -17,7 +17,7 @@ from drmpc.control.solvers.compiled.nodes import COST_HESSIAN, EXACT_HESSIAN
 from drmpc.control.solvers.compiled.outcomes import CAUSES, FAILED_IN_PYTHON, NO_ROOM, PROPOSED, QPFailure
 from drmpc.control.solvers.compiled.run import RECENT, Run
 from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
-from drmpc.control.solvers.iterate import Hessian, Iterate, Step
+from drmpc.control.solvers.iterate import Hessian, Iterate, Step, outcome_arrays
 from drmpc.control.solvers.nonlinear.adjoint_hessian import LEAST_VARIABLES, adjoint_hessian
 from drmpc.control.solvers.nonlinear.condensed import CondensedSteps
 from drmpc.control.solvers.nonlinear.kinks.lifted import Lifted
@@ -26,7 +26,7 @@ from drmpc.control.solvers.nonlinear.minimax import Minimax
 from drmpc.control.solvers.nonlinear.recourse import Recourse
 from drmpc.control.solvers.nonlinear.workspace import Workspace
 from drmpc.control.solvers.refinement import ROUGH
-from drmpc.control.solvers.solution import Solution
+from drmpc.control.solvers.solution import USABLE, Solution
 from drmpc.control.solvers.task import Task
 
 NO_BOTTOM = "the cost falls without end; bound the inputs or give them a cost"
@@ -149,12 +149,19 @@ class SQP:
 
     def _end(self, status: Status, message: str = "", *, conclusive: bool = False) -> Solution:
         run = self._run
-        step = self._workspace.step(self._step) if run.has_step else None
-        iterate = self._workspace.iterate(run.iterate)
+        step = self._step
+        workspace = self._workspace
+        end = run.iterate
         curved = run.curved and (run.iterations <= _NEAR_ITERATIONS or not run.has_mean)
-        return iterate.solution(
-            status, _NAME, step, message, curved=curved, conclusive=conclusive, error=run.error
-        )
+        if status not in USABLE:
+            failed = workspace.iterate(end).solution(
+                status, _NAME, workspace.step(step) if run.has_step else None, message
+            )
+            return failed._replace(curved=curved, conclusive=conclusive)
+        actives = step.actives if run.has_step else 0
+        w, margins, sums, by_step = outcome_arrays(workspace.task, end, step.keys, step.multipliers, actives)
+        found = (w, workspace.nodes.substeps, end.cost, margins, sums)
+        return Solution(status, _NAME, *found, None, message, conclusive, run.error, curved, by_step)
 
     def _is_convex(self) -> bool:
         return self._lifted is not None and self._lifted.is_convex
