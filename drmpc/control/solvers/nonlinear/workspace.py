@@ -23,6 +23,9 @@ from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.expressions.native.runner import Runner
 
+_LARGE = (
+    2_000_000  # Values. Only the newest workspace with more is kept, so a sweep over scenarios piles none up.
+)
 _KINK_CHANGE = 0.5  # Over half the difference, curvature stays. That of a kink doubles or vanishes.
 
 
@@ -81,6 +84,7 @@ class Workspace:
         )
         workspace = own.kept.get(key)
         if workspace is None:
+            own.kept = {key: other for key, other in own.kept.items() if other.size * stages.width < _LARGE}
             return own.keep(key, Workspace(task))
         workspace._load(task)
         return workspace
