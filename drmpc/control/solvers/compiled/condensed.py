@@ -106,7 +106,7 @@ def gather(condensed: Condensed, first: int) -> int:
 @jit_bare
 def fill_costate(condensed: Condensed, _: int) -> int:
     step = condensed.step
-    fill_row_gradient(condensed.nodes, step, step.origin.values, step.costate)
+    fill_row_gradient(condensed.nodes, step, step.origin.values, 1.0, step.costate)
     backward(condensed.nodes, step.origin.values, 0, step.costate, condensed.gradient)
     return 0
 

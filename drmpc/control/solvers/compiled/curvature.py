@@ -1,4 +1,7 @@
-"""The Lagrangian's Hessian at each node, by differences of exact gradients, which needs no second-order tape."""
+"""The Lagrangian's Hessian at each node, by differences of exact gradients, which needs no second-order tape.
+
+The cost's own part is exact. A difference could cross the edge of a steep penalty, and take it for curvature.
+"""
 
 import math
 
@@ -38,7 +41,7 @@ class Curvature(Struct):
 
 @helper
 def _fill_gradient(nodes: Nodes, step: Proposal, values: Array, gradient: Array) -> None:
-    fill_row_gradient(nodes, step, values, gradient)
+    fill_row_gradient(nodes, step, values, 0.0, gradient)
     count = scenarios_in(nodes, values)
     end = values.shape[1] - count
     for i in range(nodes.m):
@@ -46,6 +49,34 @@ def _fill_gradient(nodes: Nodes, step: Proposal, values: Array, gradient: Array)
             sums = load(gradient, (i, at), end - at)
             sums = add_product(sums, nodes.dynamics_t, i, values, at, step.costate, at + count, end - at)
             store(gradient, (i, at), sums, end - at)
+
+
+@helper
+def _place(involved: Integers, variable: int) -> int:
+    place = 0
+    while place < len(involved) - 1 and involved[place] != variable:
+        place += 1
+    return place
+
+
+@helper
+def _add_cost(nodes: Nodes, step: Proposal, involved: Integers) -> None:
+    values = step.origin.values
+    hessian = nodes.hessian
+    count = scenarios_in(nodes, values)
+    for row in range(len(involved)):
+        for index in range(hessian.starts[involved[row]], hessian.starts[involved[row] + 1]):
+            target = row * len(involved) + _place(involved, int(hessian.columns[index]))
+            for s in range(0, count, LANES):
+                left = count - s
+                for at in range(s, values.shape[1], count):
+                    own = load(step.mixture, s, left) * load(values, (hessian.entries[index], at), left)
+                    store(
+                        step.exact_entries,
+                        (target, at),
+                        load(step.exact_entries, (target, at), left) + own,
+                        left,
+                    )
 
 
 @jit_bare
@@ -75,6 +106,7 @@ def differentiate(curvature: Curvature, _: int) -> int:
                 slope = (moved - load(curvature.base, (involved[row], at), end - at)) * (1 / distance)
                 store(entries, (column * size + row, at), slope, end - at)
 
+    _add_cost(nodes, step, involved)
     pattern = step.exact_pattern
     nonzeros = 0
     row = 0

@@ -159,11 +159,13 @@ def evaluate_subject(nodes: Nodes, wanted: int) -> int:
 
 
 @jit_bare
-def fill_row_gradient(nodes: Nodes, step: Proposal, values: Array, gradient: Array) -> None:
-    """Fill `gradient` with that of cost + multipliers × rows at each node."""
+def fill_row_gradient(
+    nodes: Nodes, step: Proposal, values: Array, cost_share: float, gradient: Array
+) -> None:
+    """Fill `gradient` with that of `cost_share` × cost + multipliers × rows at each node."""
     count = scenarios_in(nodes, values)
     for s in range(0, count, LANES):
-        weights = load(step.mixture, s, count - s)
+        weights = cost_share * load(step.mixture, s, count - s)
         for i in range(nodes.m):
             for at in range(s, values.shape[1], count):
                 store(

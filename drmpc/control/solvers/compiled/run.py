@@ -73,7 +73,7 @@ class Run(Struct):
     hessian: int  # The kind for the next step, unless that is curved.
     mean_steps: int  # Those that took the mean scenario's exact Hessian. -1 until it is needed.
     drift: float  # How far the iterate has moved since the Hessian was made.
-    doubts: int  # How often a new piece has kept it from ending.
+    doubts: int  # How often a new piece or damping has kept it from ending.
     last_size: float
     largest_input: float  # That any step has led to.
     moves: Vector  # Each variable's largest in the last step.

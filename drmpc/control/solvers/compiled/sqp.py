@@ -47,7 +47,7 @@ from drmpc.control.solvers.compiled.run import (
     is_trusted,
     largest_move,
 )
-from drmpc.control.solvers.compiled.tolerances import UNBOUNDED
+from drmpc.control.solvers.compiled.tolerances import PROXIMAL, UNBOUNDED
 from drmpc.control.solvers.compiled.trajectories import copy_nodes, error_bound
 
 MAX_ITERATIONS = 150
@@ -117,6 +117,12 @@ def _propose(run: Run) -> int:
 @helper
 def _at_rest(run: Run) -> int:
     """The outcome once the steps have died out, unless the heights may take the run further."""
+    if PROXIMAL < run.step.damping <= _KINK_DAMPING and run.doubts < _MOST_DOUBTS:
+        run.doubts += 1  # Beside a steep slope, even a little damping stops the other inputs.
+        run.step.damping = 0.0
+        run.last_size = math.inf
+        run.hessian = COST_HESSIAN
+        return GOES_ON
     may_straddle = run.curved and not run.is_smooth and not run.is_lifted
     if may_straddle:
         ensure_costate(run.search)

@@ -239,6 +239,6 @@ class Workspace:
         change[: -stages.nu, :, first] = 0.0
         change[:, : -stages.nu, first] = 0.0
         gradient: Array = np.empty(step.change.shape)
-        fill_row_gradient(self.nodes, self._curvature.step, iterate.values, gradient)
+        fill_row_gradient(self.nodes, self._curvature.step, iterate.values, 1.0, gradient)
         slope = np.abs(gradient * iterate.size[:, None]).max()
         return bool((change > _KINK_CHANGE * np.abs(wide) + slope).any())
