@@ -62,7 +62,9 @@ class Mmd:
             if kind == "polynomial":
                 total += weight * (1 + a @ b.T) ** size
             else:
-                total += weight * RADIAL[kind](cdist((a - b[0]) / size, (b - b[0]) / size))
+                # Scaling the points first would blur those that lie 1e14 bandwidths away.
+                distances = cdist(a, b, "seuclidean", V=np.broadcast_to(size, a.shape[1]) ** 2)
+                total += weight * RADIAL[kind](distances)
         return total
 
     @property
