@@ -6,6 +6,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import drmpc as dr
+from benchmarks.control.nonlinear_problems import outcomes
 
 
 def planned(effect, cost, start):
@@ -32,3 +33,9 @@ def test_a_step_into_saturation_goes_on_to_the_optimum(steepness):
 
     best = minimize_scalar(lambda u: (effect(u, np) - 2.2) ** 2, bounds=(1, 2), options={"xatol": 1e-9}).x
     assert planned(effect, lambda x: (x - 2.2) ** 2, 1.0) == pytest.approx(best, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 197])
+def test_ipopt_finds_no_cheaper_plan_along_a_random_nonlinear_loop(seed):
+    """In 197 a scenario lies nearer to the edge of a steep penalty than a finite difference is long."""
+    assert set(outcomes(seed)) <= {"SOLVED", "INFEASIBLE"}
