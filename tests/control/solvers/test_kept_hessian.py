@@ -35,7 +35,10 @@ def test_a_step_into_saturation_goes_on_to_the_optimum(steepness):
     assert planned(effect, lambda x: (x - 2.2) ** 2, 1.0) == pytest.approx(best, abs=1e-4)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 197])
+@pytest.mark.parametrize("seed", [0, 1, 197, 318])
 def test_ipopt_finds_no_cheaper_plan_along_a_random_nonlinear_loop(seed):
-    """In 197 a scenario lies nearer to the edge of a steep penalty than a finite difference is long."""
+    """In 197 a scenario lies nearer to the edge of a steep penalty than a finite difference is long.
+
+    In 318 such a penalty is a million times steeper than the rest of the cost.
+    """
     assert set(outcomes(seed)) <= {"SOLVED", "INFEASIBLE"}

@@ -27,6 +27,10 @@ from drmpc.control.solvers.task import Task
 
 _PROXIMAL = 1e-12  # Curvature that keeps a variable without any cost from drifting off.
 _MOST_RESCALING = 1e3  # Inputs that end further than this factor from their units lack digits.
+_MOST_CURVATURE = (
+    1e3  # In the cost's unit, curvature counts for at most so many times the cost and its slopes,
+)
+_LEAST_COUNTED = 1e-5  # and for at least this share of itself.
 _STATIONARY = 1e-10  # A step that promises less than this share of the cost's scale is the QP's round-off.
 _NEGATIVE = -1e-12  # Relative to the cost's unit. Curvature above this is round-off.
 
@@ -100,7 +104,13 @@ class Lifted:
         blocks = blocks.transpose(2, 0, 1) * np.outer(unit, unit)
 
         penalties = (self.stages.penalties[:, 0] * units.outputs[node.rows])[~self.stages.hard]
-        size = (np.abs(slopes * weights[node.costs.start]).sum() + np.abs(blocks).sum()) / nodes
+        slope = np.abs(slopes * weights[node.costs.start]).sum()
+        curvature = np.abs(blocks).sum()
+        # A steep penalty that is only touched would make all the rest of the cost the QP's round-off.
+        counted = np.clip(
+            _MOST_CURVATURE * (slope + abs(iterate.cost)), _LEAST_COUNTED * curvature, curvature
+        )
+        size = (slope + counted) / nodes
         cost_unit = float(size or penalties.sum() / self.task.count or 1.0)
         if not np.isfinite(cost_unit):
             raise QPFailure("the derivatives are not finite")
