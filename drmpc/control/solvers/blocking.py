@@ -29,11 +29,11 @@ class Blocking:
     """
 
     def __init__(self, problem: ControlProblem) -> None:
-        self._lengths = np.array(problem.blocks)
+        lengths = np.array(problem.blocks)
         self.of_step = problem.block_of_step.copy()
-        self.starts = np.cumsum(self._lengths) - self._lengths
+        self.starts = np.cumsum(lengths) - lengths
         self.first_of_step = self.starts[self.of_step]
-        self.is_held = self._lengths[self.of_step] > 1
+        self.is_held = lengths[self.of_step] > 1
         self.continues = np.append(self.first_of_step < np.arange(problem.horizon), False)
         self.holds = len(self.starts) < problem.horizon
         self.decisions = len(self.starts) * problem.model.nu
@@ -42,11 +42,6 @@ class Blocking:
     def of(problem: ControlProblem) -> "Blocking":
         """The blocks of `problem`, shared by all of its controllers."""
         return problem.compiled("blocking", lambda: Blocking(problem))
-
-    def averaged(self, inputs: Array) -> Array:
-        """Inputs (nu, H, scenario), each replaced by the mean of its block."""
-        means = np.add.reduceat(inputs, self.starts, axis=1) / self._lengths[:, None]
-        return means[:, self.of_step]
 
     def held(self, inputs: Array) -> Array:
         """A new (H, nu) array, in which each step has the first of its block's `inputs`."""

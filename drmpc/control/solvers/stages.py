@@ -12,7 +12,7 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from drmpc._shared.types import Array, Indices, Mask
+from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.derivatives import (
     Derivatives,
     Expressions,
@@ -44,9 +44,6 @@ class RowKinds(NamedTuple):
 
     steps: int
     penalties: Array  # (row × steps,), and infinite for a hard row.
-    tolerances: Array  # (row,)
-    softness: Array  # (row,): its share of a violation that cannot be avoided.
-    group_hard: Mask  # (row × steps,)
     any_soft: bool
 
 
@@ -116,6 +113,7 @@ class Stages:
         self.offsets = np.concatenate([problem.offsets, np.zeros(extra, dtype=int)])
         bound_tolerances = [_BOUND_TOLERANCE * abs(bound.limit) for bound in self._bounds]
         self.tolerances = np.concatenate([problem.tolerances, bound_tolerances])
+        # Each row's share of a violation that cannot be avoided.
         self.softness = np.append(np.ones(self.own_rows), np.full(extra, _BOUND_SOFTNESS))
         penalties = np.concatenate([problem.penalties, np.full(extra, np.inf)])
         self._set_penalties(penalties[:, None].repeat(steps, axis=1))
@@ -134,14 +132,7 @@ class Stages:
         steps = self.horizon + 1
         self.penalties = penalties
         self.hard = np.isinf(penalties[:, 0])
-        self.kinds = RowKinds(
-            steps,
-            penalties.ravel(),
-            self.tolerances,
-            self.softness,
-            self.hard.repeat(steps),
-            not self.hard.all(),
-        )
+        self.kinds = RowKinds(steps, penalties.ravel(), any_soft=not self.hard.all())
 
     @staticmethod
     def of(problem: ControlProblem, policy: PolicyKind, *, has_cost: bool = True) -> "Stages":
