@@ -98,7 +98,12 @@ def helper_inline(function: Function) -> Function:
     return _as_helper(function, forceinline=True)
 
 
-def _as_helper(function: Any, *, forceinline: bool) -> Any:
+def helper_allocating(function: Function) -> Function:
+    """As `helper`, for one that makes or returns arrays. Only `jit` code and others of its kind can call it."""
+    return _as_helper(function, forceinline=False, allocates=True)
+
+
+def _as_helper(function: Any, *, forceinline: bool, allocates: bool = False) -> Any:
     """Python goes on seeing the plain function."""
     if numba.config.DISABLE_JIT:
         return function
@@ -109,7 +114,7 @@ def _as_helper(function: Any, *, forceinline: bool) -> Any:
         error_model="numpy",
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
-        _nrt=False,
+        _nrt=allocates,
     )
     # Else Numba would compile a copy for each constant that a caller passes.
     resolve = compiled.get_call_template

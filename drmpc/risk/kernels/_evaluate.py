@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from drmpc._shared.jit import jit, jit_inline
+from drmpc._shared.jit import helper, jit, jit_inline
 from drmpc._shared.types import Array
 
 WEIGHT, RATE, LINEAR, SQUARE, AXES = range(5)
@@ -74,7 +74,7 @@ def fill_row(table: Array, point: Array, columns: Array, row: Array, squared: Ar
                 row[i] += weight * matern(rate, linear, square, math.sqrt(squared[i]))
 
 
-@jit
+@helper
 def dot(a: Array, b: Array, size: int) -> float:
     """Σ a[i] b[i] over i < size.
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import helper, jit
 from drmpc._shared.types import Array
 from drmpc.risk.losses.samples import weighted_only
 
@@ -21,7 +21,7 @@ _SECANT_TURNS = 8  # After so many, every other step is a bisection, which is su
 _BOTH_MIDDLES = (0.5 - 1e-12, 0.5 + 1e-12)  # Quantiles that differ where the median falls between two values
 
 
-@jit
+@helper
 def _pairs_within(ordered: Array, cumulative: Array, distance: float) -> tuple[float, float, float]:
     """The weight of the pairs at most `distance` apart, the largest such distance, and the next one."""
     weight = 0.0
@@ -38,13 +38,13 @@ def _pairs_within(ordered: Array, cumulative: Array, distance: float) -> tuple[f
     return weight, below, above
 
 
-@jit
+@helper
 def half_tolerance(count: int) -> float:
     """How near to half the pairs the median must be: exactly, unless there are too many for that to matter."""
     return _EXACT if count <= _MOST_EXACT else _NEAR_ENOUGH
 
 
-@jit
+@helper
 def line_bandwidth(ordered: Array, cumulative: Array, tolerance: float) -> float:
     """The bandwidth of sorted points on the line, or 0 if all are equal, without listing their pairs.
 
@@ -81,6 +81,9 @@ def line_bandwidth(ordered: Array, cumulative: Array, tolerance: float) -> float
     return low / math.sqrt(2)
 
 
+_compiled_line_bandwidth = jit(line_bandwidth)  # For Python to call
+
+
 def median_bandwidth(points: Array, weights: Array) -> float:
     """The bandwidth of (n, d) points; in several dimensions, of at most 3,000 of them."""
     points, weights = weighted_only(points, weights)
@@ -88,7 +91,7 @@ def median_bandwidth(points: Array, weights: Array) -> float:
     if points.shape[1] == 1:
         order = np.argsort(points[:, 0])
         cumulative = np.append(0.0, np.cumsum(weights[order]))
-        return line_bandwidth(points[order, 0], cumulative, half_tolerance(len(order)))
+        return _compiled_line_bandwidth(points[order, 0], cumulative, half_tolerance(len(order)))
     return _median_distance(points, weights) / math.sqrt(2)
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import helper, jit
 from drmpc._shared.types import Array
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.statistics.bounds import betting_bound, choose_stake
@@ -149,7 +149,7 @@ class FittedWitness:
             delta: The probability with which the bound may fail.
             planned: The number of samples at which the bound is to be sharpest, chosen before seeing them.
         """
-        return tested_bound(self.fitted, tested, planned, self.ceiling, self.price, delta)
+        return _compiled_bound(self.fitted, tested, planned, self.ceiling, self.price, delta)
 
     def test(self, points: Array, delta: float) -> float:
         """The worst probability in the set around the source of one batch.
@@ -168,7 +168,7 @@ def _tally(function: Callable[[Array], Array], points: Array) -> Tally:
     return Tally(values, np.full(len(points), 1 / len(points)), len(points))
 
 
-@jit
+@helper
 def tested_bound(
     fitted: Tally, tested: Tally, planned: int, ceiling: float, price: float, delta: float
 ) -> float:
@@ -178,3 +178,6 @@ def tested_bound(
     stake = choose_stake(fitted.values, fitted.weights, fitted.size, planned, ceiling, delta)
     mean = betting_bound(tested.values, tested.weights, tested.size, stake, delta)
     return min(mean + price, 1.0)
+
+
+_compiled_bound = jit(tested_bound)  # For Python to call

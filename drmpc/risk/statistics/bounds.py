@@ -16,7 +16,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from drmpc._shared.jit import jit, jit_inline
+from drmpc._shared.jit import helper
 from drmpc._shared.types import Array, Indices
 
 _SPLIT_SEED = 20200414
@@ -67,7 +67,7 @@ def binomial_bound(violations: ArrayLike, count: int | Indices, delta: float) ->
     )
 
 
-@jit
+@helper
 def choose_stake(
     values: Array, weights: Array, fitted: int, tested: int, ceiling: float, delta: float
 ) -> float:
@@ -85,7 +85,7 @@ def choose_stake(
     return min(normal_stake / (1 + _STAKE_DAMPING * normal_stake * ceiling), _BOLDEST_STAKE / ceiling)
 
 
-@jit
+@helper
 def betting_bound(values: Array, weights: Array, count: int, stake: float, delta: float) -> float:
     """An upper bound on the mean of a variable in [0, 1/stake), from `count` independent values.
 
@@ -125,7 +125,7 @@ def mixed_betting_lower_bound(values: Array, weights: Array, count: int, delta: 
     return refuted
 
 
-@jit_inline
+@helper
 def _growth(values: Array, weights: Array, stake: float, mean: float) -> tuple[float, float]:
     """log W(mean) for each sample, and its derivative by the mean."""
     growth = 0.0

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import helper, helper_allocating, jit
 from drmpc._shared.types import Array, Indices
 from drmpc.risk.kernels._evaluate import dot, fill_row
 
@@ -41,11 +41,10 @@ _ROWS = 5
 
 
 class Candidates(NamedTuple):
-    """The program's data. Row j of K is rows[start[j]:][:N]; where start[j] < 0 it is made on demand."""
+    """The program's data. Row j of K is rows[start[j]:][:N]. Where start[j] < 0 it is made on demand."""
 
     rows: Array
     start: Indices
-    table: Array
     columns: Array  # (d, N)
     embedding: Array  # b, (N + 1,)
     loss: Array  # l, (N + 1,); −inf bars a candidate
@@ -53,7 +52,7 @@ class Candidates(NamedTuple):
     far_norm: float  # The far atom's entry of K
 
 
-@jit
+@helper
 def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, size: int, out: Array) -> None:
     """Add Σ weights[i] · (row atoms[i] of K) to `out`."""
     count = len(start)
@@ -65,7 +64,7 @@ def combine_rows(rows: Array, start: Indices, atoms: Indices, weights: Array, si
                 out[j] += weight * row[j]
 
 
-@jit
+@helper
 def _extend_sides(data: Candidates, atom: int, place: int, factor: Array, solved: Array) -> None:
     """One step of forward substitution, for the `atom` whose row of the factor is number `place`."""
     line = factor[place]
@@ -76,7 +75,7 @@ def _extend_sides(data: Candidates, atom: int, place: int, factor: Array, solved
         solved[side, place] = (solved[side, place] - dot(line, solved[side], place)) / line[place]
 
 
-@jit
+@helper
 def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: Array) -> float:
     """Extend the Cholesky factor of K + c 11ᵀ by atoms[size]. Returns its pivot as a share of its diagonal."""
     new = atoms[size]
@@ -92,7 +91,7 @@ def _append(data: Candidates, atoms: Indices, size: int, factor: Array, solved: 
     return pivot / diagonal
 
 
-@jit
+@helper
 def _remove(leaving: int, atoms: Indices, weights: Array, size: int, factor: Array, solved: Array) -> None:
     """Delete an atom, and restore the factor by Givens rotations."""
     cosine = solved[_COSINE]
@@ -118,7 +117,7 @@ def _remove(leaving: int, atoms: Indices, weights: Array, size: int, factor: Arr
             weights[i] = weights[i + 1]
 
 
-@jit
+@helper
 def _aim(norm: float, radius: float, size: int, factor: Array, solved: Array, target: Array) -> float:
     """Set `target` to the best weights on the atoms, of either sign. Returns t.
 
@@ -150,7 +149,7 @@ def _aim(norm: float, radius: float, size: int, factor: Array, solved: Array, ta
     return step
 
 
-@jit
+@helper
 def _first_to_vanish(weights: Array, target: Array, size: int) -> int:
     """Move `weights` towards `target` until one is 0. Returns its place, or −1 on arrival."""
     share = 1.0
@@ -164,17 +163,17 @@ def _first_to_vanish(weights: Array, target: Array, size: int) -> int:
     return leaving
 
 
-@jit
-def _make_row(data: Candidates, candidate: int, place: int, work: Array) -> None:
+@helper_allocating
+def _make_row(data: Candidates, table: Array, candidate: int, place: int, work: Array) -> None:
     """Compute the candidate's row of K, and keep it as row number `place` of `data.rows`."""
     point = np.empty(len(data.columns))
     for axis in range(len(point)):
         point[axis] = data.columns[axis, candidate]
     data.start[candidate] = place * len(data.start)
-    fill_row(data.table, point, data.columns, data.rows[data.start[candidate] :], work)
+    fill_row(table, point, data.columns, data.rows[data.start[candidate] :], work)
 
 
-@jit
+@helper
 def _entering(
     data: Candidates,
     atoms: Indices,
@@ -214,9 +213,10 @@ def _entering(
     return most
 
 
-@jit
-def solve(
+@helper_allocating
+def optimise(
     data: Candidates,
+    table: Array | None,
     radius: float,
     tolerance: float,
     atoms: Indices,
@@ -232,6 +232,7 @@ def solve(
     number. Returns that number and t. Callers check the answer: nothing here is taken on trust.
 
     `factor` is square, of that length. It may hold L for the first `factored` seeds, which are not all of them.
+    `table` is the kernel's, for rows that are made on demand. With None, no code for that is compiled.
     """
     count = len(data.start)
     capacity = len(atoms)
@@ -259,8 +260,8 @@ def solve(
     for turn in range(factored, seeds + _TURNS_PER_ATOM * capacity + _SPARE_TURNS):
         seeding = turn < seeds
         new = atoms[turn] if seeding else atoms[size]
-        if new < count and data.start[new] < 0:
-            _make_row(data, new, rows_made, cost)
+        if table is not None and new < count and data.start[new] < 0:
+            _make_row(data, table, new, rows_made, cost)
             rows_made += 1
         atoms[size] = new
         weights[size] = weights[turn] if seeding else 0.0
@@ -281,17 +282,15 @@ def solve(
             leaving = _first_to_vanish(weights, target, size)
             if leaving < 0:
                 break
-            if (
-                atoms[leaving] != new or entering != 1
-            ):  # One that enters alone and leaves at once came by rounding.
+            # One that enters alone and leaves at once came by rounding, and stays barred.
+            if atoms[leaving] != new or entering != 1:
                 barrier[atoms[leaving]] = 0.0
             _remove(leaving, atoms, weights, size, factor, solved)
             size -= 1
             older -= leaving < older
 
-        most = (
-            1 if entering and size == older else 1 + size // _ATOMS_PER_ENTRY
-        )  # If all have left, rounding rules.
+        # If all that entered have left again, rounding decides, and they are tried one at a time.
+        most = 1 if entering and size == older else 1 + size // _ATOMS_PER_ENTRY
         entering = _entering(
             data, atoms, weights, size, step, tolerance, barrier, cost, min(most, capacity - size)
         )
@@ -299,3 +298,6 @@ def solve(
             break
         waiting = entering
     return size, step
+
+
+solve = jit(optimise)  # For Python to call

@@ -88,7 +88,7 @@ class FiniteProgram:
         self, ball: Ball, points: Array, embedding: Array, start: Atoms, far: FarAtom = NO_FAR_ATOM
     ) -> None:
         self._far_loss = far.loss
-        self._candidates = _candidates(ball, points, embedding, far)
+        self._candidates, self._table = _candidates(ball, points, embedding, far)
         inside = ball.radius**2 * (1 - _INSIDE_SHARE) - _INSIDE_ROUNDINGS * ROUNDING * ball.norm
         self._radius = math.sqrt(max(inside, _LEAST_SQUARED_RADIUS * ball.norm))
 
@@ -112,6 +112,7 @@ class FiniteProgram:
         self._candidates.loss[:] = (np.append(losses, self._far_loss) - least) / span
         size, step = _active_set.solve(
             self._candidates,
+            self._table,
             self._radius,
             gap,
             self._chosen,
@@ -129,8 +130,10 @@ class FiniteProgram:
         return Atoms(self._chosen[:size].copy(), weights / weights.sum(), span / (step or self._radius))
 
 
-def _candidates(ball: Ball, points: Array, embedding: Array, far: FarAtom) -> _active_set.Candidates:
-    """The solver's data, with the losses still to be filled in."""
+def _candidates(
+    ball: Ball, points: Array, embedding: Array, far: FarAtom
+) -> tuple[_active_set.Candidates, Array]:
+    """The solver's data, with the losses still to be filled in, and the kernel's table."""
     count = len(points)
     table = ball.kernel.table(points.shape[1])
     if table is None:  # The solver cannot evaluate such a kernel, so it gets every row.
@@ -140,13 +143,13 @@ def _candidates(ball: Ball, points: Array, embedding: Array, far: FarAtom) -> _a
     else:
         rows = np.empty(count * count)
         start = np.full(count, -1)
-    return _active_set.Candidates(
+    candidates = _active_set.Candidates(
         rows=rows,
         start=start,
-        table=table,
         columns=_evaluate.by_axis(points),
         embedding=np.append(embedding, 0.0),
         loss=np.empty(count + 1),
         sample_norm=ball.norm,
         far_norm=far.norm,
     )
+    return candidates, table

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import helper, helper_allocating
 from drmpc._shared.types import Array, Indices
-from drmpc.risk.kernels._evaluate import AXES, dot
+from drmpc.risk.kernels._evaluate import dot
 from drmpc.risk.kernels.bandwidth import half_tolerance, line_bandwidth
-from drmpc.risk.sets.mmd._active_set import Candidates, combine_rows, solve
+from drmpc.risk.sets.mmd._active_set import Candidates, combine_rows, optimise
 
 PER_BANDWIDTH = 16
 SPACING = 1 / PER_BANDWIDTH
@@ -73,7 +73,7 @@ class Table(NamedTuple):
     ceiling: float
 
 
-@jit
+@helper_allocating
 def histogram(samples: Array, window: Window, first: float, last: float) -> Array:
     """Linear binning. Samples outside nodes `first` to `last` go to one more bin, past the window."""
     weights = np.zeros(window.size + 1)
@@ -91,7 +91,7 @@ def histogram(samples: Array, window: Window, first: float, last: float) -> Arra
     return weights
 
 
-@jit
+@helper_allocating
 def _median_bandwidth(ordered: Array, exact: bool) -> float:
     count = len(ordered)
     # Thinning could miss the few samples that differ from the rest.
@@ -105,7 +105,7 @@ def _median_bandwidth(ordered: Array, exact: bool) -> float:
     return line_bandwidth(points, cumulative, half_tolerance(count) if exact else _THINNED_TOLERANCE)
 
 
-@jit
+@helper_allocating
 def window_around(ball: LatticeBall, ordered: Array, lower: float, upper: float, slack: float) -> Window:
     """The nodes that span the bulk of the `ordered` margins, whose support is [lower, upper]."""
     bandwidth = ball.bandwidth or ball.scale * _median_bandwidth(ordered, slack == 0)
@@ -135,7 +135,7 @@ def window_around(ball: LatticeBall, ordered: Array, lower: float, upper: float,
     return Window(offset * spacing, bandwidth, size, -offset, first, last)
 
 
-@jit
+@helper_allocating
 def fit_table(kernel: Array, ordered: Array, window: Window, radius: float, slack: float) -> Table:
     """f is the embedding of the worst distribution on the nodes, less that of the samples."""
     size = window.size
@@ -154,9 +154,9 @@ def fit_table(kernel: Array, ordered: Array, window: Window, radius: float, slac
     weights = np.empty(_MOST_ATOMS)
     seeds = _seed(embedding, loss, window.limit, atoms, weights)
     norm = dot(embedding, centre, size)
-    program = Candidates(kernel, rows, np.empty((0, AXES)), np.empty((0, 0)), embedding, loss, norm, 0.0)
+    program = Candidates(kernel, rows, np.empty((0, 0)), embedding, loss, norm, 0.0)
     factor = np.empty((_MOST_ATOMS, _MOST_ATOMS))
-    used, _ = solve(program, radius + slack, _GAP, atoms, weights, seeds, _FIRST_STEP, factor, 0)
+    used, _ = optimise(program, None, radius + slack, _GAP, atoms, weights, seeds, _FIRST_STEP, factor, 0)
 
     values = np.empty(size)
     coefficients = np.empty(size)
@@ -170,21 +170,22 @@ def fit_table(kernel: Array, ordered: Array, window: Window, radius: float, slac
     return _majorant(kernel, window, values, coefficients, radius)
 
 
-@jit
+@helper_allocating
 def _losses(window: Window) -> Array:
     """At each node, and last for the far atom, which stands for all beyond the window. −inf bars a place."""
-    loss = np.full(window.size + 1, -np.inf)
+    loss = np.empty(window.size + 1)
     for j in range(window.size):
-        if window.first <= j <= window.last:
-            loss[j] = j >= window.limit
+        loss[j] = j >= window.limit if window.first <= j <= window.last else -np.inf
     if window.last > window.size - 2:
         loss[window.size] = 1.0
     elif window.first < 1:
         loss[window.size] = 0.0
+    else:
+        loss[window.size] = -np.inf
     return loss
 
 
-@jit
+@helper
 def _seed(embedding: Array, loss: Array, limit: float, atoms: Indices, weights: Array) -> int:
     """A first guess at the atoms: the limit, the far atom, and evenly spaced nodes where the mass is."""
     far = len(loss) - 1
@@ -206,7 +207,7 @@ def _seed(embedding: Array, loss: Array, limit: float, atoms: Indices, weights: 
     return seeds
 
 
-@jit
+@helper
 def _beyond(kernel: Array, coefficients: Array) -> tuple[float, float]:
     """Lower and upper bounds on f from the second node, and the last but one, outwards."""
     below = 0.0
@@ -219,7 +220,7 @@ def _beyond(kernel: Array, coefficients: Array) -> tuple[float, float]:
     return below, above
 
 
-@jit
+@helper_allocating
 def _majorant(kernel: Array, window: Window, values: Array, coefficients: Array, radius: float) -> Table:
     """A table that lies above F; the constant 1 if f proves nothing.
 
@@ -258,7 +259,8 @@ def _majorant(kernel: Array, window: Window, values: Array, coefficients: Array,
     low -= _ROUNDING
     high -= _ROUNDING
     if not _LEAST_JUMP < high - low < np.inf:
-        table.fill(1.0)
+        for j in range(size + 1):
+            table[j] = 1.0
         return Table(window, table, 0.0, 1.0)
     ceiling = 1.0
     for j in range(size + 1):

@@ -12,13 +12,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import helper, helper_allocating
 from drmpc._shared.types import Array
 from drmpc.risk.sets.mmd.lattice import SPACING, LatticeBall, Table, Window, fit_table, window_around
 
-_NORMAL = np.array(
-    [NormalDist().inv_cdf((rank + 0.5) / 1000) for rank in range(1000)]
-)  # Stands for its samples
+_QUANTILES = 1000  # They stand for the samples of a normal distribution.
+_NORMAL = np.array([NormalDist().inv_cdf((rank + 0.5) / _QUANTILES) for rank in range(_QUANTILES)])
 _NORMAL_BANDWIDTH = NormalDist().inv_cdf(0.75)  # The median one, in standard deviations
 _DISTANCE_STEP = 2  # In nodes, from one witness to the next
 _NEAREST = -48  # In nodes from the median up to the limit. Here 98% violate.
@@ -46,7 +45,7 @@ def _shelf(radius: float, slack: float, thread: int) -> Array:
     return np.zeros((_DISTANCES, _VALUES + _NORMAL_NODES))
 
 
-@jit
+@helper
 def looks_normal(ordered: Array, bandwidth: float) -> bool:
     """Whether the samples fit a normal distribution with their median and their median `bandwidth`."""
     spread = bandwidth / _NORMAL_BANDWIDTH
@@ -57,7 +56,7 @@ def looks_normal(ordered: Array, bandwidth: float) -> bool:
     for share in _CHECKED_SHARES:
         rank = int(share * count)
         exact_share = (rank + 0.5) / count
-        expected = _NORMAL[int(exact_share * len(_NORMAL))]
+        expected = _NORMAL[int(exact_share * _QUANTILES)]
         density = math.exp(-0.5 * expected**2) / math.sqrt(2 * math.pi)
         standard_error = math.sqrt(exact_share * (1 - exact_share) / count) / density
         tolerance = _CHECKED_ERRORS * standard_error + _SKEW_ALLOWANCE * expected**2
@@ -66,17 +65,19 @@ def looks_normal(ordered: Array, bandwidth: float) -> bool:
     return True
 
 
-@jit
+@helper_allocating
 def normal_table(
     kernel: Array, shelf: Array, radius: float, median: float, bandwidth: float, slack: float
 ) -> Table:
     """The witness for normal margins with this `median` and `bandwidth`, on the whole line."""
     spacing = bandwidth * SPACING
-    place = int(min(max(np.rint((-median / spacing - _NEAREST) / _DISTANCE_STEP), 0), _DISTANCES - 1))
+    place = int(min(max(np.rint((-median / spacing - _NEAREST) / _DISTANCE_STEP), 0.0), _DISTANCES - 1.0))
     distance = _NEAREST + _DISTANCE_STEP * place
     row = shelf[place]
     if row[_SIZE] == 0:
-        normal = _NORMAL / _NORMAL_BANDWIDTH - distance * SPACING
+        normal = np.empty(_QUANTILES)
+        for i in range(_QUANTILES):
+            normal[i] = _NORMAL[i] / _NORMAL_BANDWIDTH - distance * SPACING
         window = window_around(LatticeBall(radius, 1.0, 1.0), normal, -np.inf, np.inf, slack)
         table = fit_table(kernel, normal, window, radius, slack)
         row[_SIZE] = window.size

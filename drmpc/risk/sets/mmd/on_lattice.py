@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import helper, helper_allocating, jit
 from drmpc._shared.types import Array, Indices
 from drmpc.risk.kernels._evaluate import dot
 from drmpc.risk.search.consistency import checked_upper
@@ -51,16 +51,14 @@ class _TabulatedFunction(BinnedFunction):
         return (margins - self.limit - window.origin) * (PER_BANDWIDTH / window.bandwidth)
 
     def tally(self, points: Array) -> Tally:
-        return _tally(self.table, points[:, 0] - self.limit)
+        return _compiled_tally(self.table, points[:, 0] - self.limit)
 
 
 def lattice_witness(
     ball: LatticeBall, margins: Array, limit: float, lower: float, upper: float, slack: float
 ) -> tuple[Witness, float] | None:
     """A witness for P(margin > limit) on the support [lower, upper], and its bandwidth; None if they do not suit."""
-    ordered = np.sort(margins - limit)
-    shelf = shelf_for(ball.radius, slack)
-    table = _witness(KERNEL, shelf, ball, ordered, float(lower - limit), float(upper - limit), float(slack))
+    table = _fitted_table(ball, np.sort(margins - limit), lower - limit, upper - limit, slack)
     if table.window.size == 0:
         return None
     witness = Witness(_TabulatedFunction(table, limit), table.price, lambda: table.ceiling)
@@ -80,15 +78,18 @@ def interval_witness(ball: LatticeBall, intervals: Array, limit: float, ends: Ar
     reach = (REACH - 1) * SPACING * ball.bandwidth
     ordered = np.clip(ordered, median - reach, median + reach)
     lower = ends[0] - limit if ends[0] - limit <= low.min() else -np.inf
-    window = window_around(ball, ordered, float(lower), float(ends[1] - limit), float(slack))
-    if window.size == 0:
+    for_one_point = ball._replace(radius=ball.radius / _POINTS_PER_INTERVAL)
+    table = _fitted_table(for_one_point, ordered, lower, ends[1] - limit, slack / _POINTS_PER_INTERVAL)
+    if table.window.size == 0:
         return Witness.constant(1.0)
-    table = fit_table(
-        KERNEL, ordered, window, ball.radius / _POINTS_PER_INTERVAL, slack / _POINTS_PER_INTERVAL
-    )
     return Witness(
         _TabulatedFunction(table, limit).largest, _POINTS_PER_INTERVAL * table.price, lambda: table.ceiling
     )
+
+
+def _fitted_table(ball: LatticeBall, ordered: Array, lower: float, upper: float, slack: float) -> Table:
+    shelf = shelf_for(ball.radius, slack)
+    return _compiled_table(KERNEL, shelf, ball, ordered, float(lower), float(upper), float(slack))
 
 
 def lattice_bounds(
@@ -132,14 +133,16 @@ def _bounds(
     `fitting` has the sorted samples that choose the witness, and `tested` the columns of the `margins` that test it.
     With a `delta` of 0 the ball is around the samples themselves, and the witness is only averaged.
     """
-    risk = np.full(len(fitting), np.nan)
+    risk = np.empty(len(fitting))
     bandwidth = np.empty(len(fitting))
-    violated = np.zeros(len(fitting))
+    violated = np.empty(len(fitting))
     testing = np.empty(len(tested))
     for entry in range(len(fitting)):
-        table = _witness(kernel, shelf, ball, fitting[entry], ends[entry, 0], ends[entry, 1], slack)
+        table = _table(kernel, shelf, ball, fitting[entry], ends[entry, 0], ends[entry, 1], slack)
         bandwidth[entry] = table.window.bandwidth
         if table.window.size == 0:
+            risk[entry] = np.nan
+            violated[entry] = 0.0
             continue
         for i in range(len(tested)):
             testing[i] = margins[entry, np.uintp(tested[i])]
@@ -153,8 +156,8 @@ def _bounds(
     return risk, bandwidth, violated
 
 
-@jit
-def _witness(
+@helper_allocating
+def _table(
     kernel: Array, shelf: Array, ball: LatticeBall, ordered: Array, lower: float, upper: float, slack: float
 ) -> Table:
     """For the `ordered` margins, whose support is [lower, upper]. Its window has no nodes if they do not suit."""
@@ -167,7 +170,7 @@ def _witness(
     return fit_table(kernel, ordered, window, ball.radius, slack)
 
 
-@jit
+@helper
 def _share_between(samples: Array, lower: float, upper: float) -> float:
     inside = 0
     for i in range(len(samples)):
@@ -175,8 +178,13 @@ def _share_between(samples: Array, lower: float, upper: float) -> float:
     return inside / len(samples)
 
 
-@jit
+@helper_allocating
 def _tally(table: Table, samples: Array) -> Tally:
     """The logarithm is concave, so betting on the binned values is the cautious side."""
     weights = histogram(samples, table.window, 0.0, table.window.size - 1.0)
     return Tally(table.values, weights, len(samples))
+
+
+# For Python to call
+_compiled_table = jit(_table)
+_compiled_tally = jit(_tally)

@@ -33,7 +33,7 @@ def test_a_working_set_gives_the_answer_of_the_whole_program(monkeypatch):
 
 def test_cvxpy_takes_over_when_the_gap_is_not_closed(monkeypatch):
     monkeypatch.setattr(
-        _active_set, "solve", lambda data, radius, gap, atoms, weights, seeds, *rest: (seeds, 1.0)
+        _active_set, "solve", lambda data, table, radius, gap, atoms, weights, seeds, *rest: (seeds, 1.0)
     )
     margins = moment_programs.normal_quantiles(100) - 2.5
     worst = dr.worst_case_probability(margins, dr.MMDBall(0.05, dr.GaussianKernel(0.7)), support=margins)
