@@ -4,6 +4,7 @@ import numpy as np
 
 from drmpc.control.plan import Status
 from drmpc.control.scenario.not_finite import not_finite
+from drmpc.control.solvers.growth import amplification
 from drmpc.control.solvers.solution import Culprit, Solution
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.lqr import linearise
@@ -78,4 +79,4 @@ def _growth(task: Task) -> float:
     if not np.isfinite(transition).all():
         return 0.0
     with np.errstate(over="ignore"):
-        return float(np.abs(np.linalg.eigvals(transition)).max() ** task.stages.horizon)
+        return float(np.power(amplification(transition), task.stages.horizon))

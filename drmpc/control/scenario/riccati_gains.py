@@ -15,7 +15,8 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array
+from drmpc.control.solvers.derivatives import dense_matrices
 from drmpc.control.solvers.gains import finite
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.task import Task
@@ -51,11 +52,11 @@ class LinearisedScenarios:
         average = values.mean(axis=2)
         acting = np.r_[:nx, stages.n : stages.m]
         patterns = stages.patterns
-        hessians = _matrices(values.sum(axis=2), patterns.hessian, stages.m, stages.m)
+        hessians = dense_matrices(values.sum(axis=2), patterns.hessian, stages.m, stages.m)
         self._nx = nx
         self._moving = np.flatnonzero(~stages.problem.model.integer_mask)
-        self._dynamics = _matrices(average, patterns.dynamics, stages.n, stages.m)[:-1, :nx][..., acting]
-        self._slopes = _matrices(average, patterns.rows, len(stages.names), stages.m)[..., acting]
+        self._dynamics = dense_matrices(average, patterns.dynamics, stages.n, stages.m)[:-1, :nx][..., acting]
+        self._slopes = dense_matrices(average, patterns.rows, len(stages.names), stages.m)[..., acting]
         self._hessians = without_negative_curvature(hessians[:, acting][..., acting])
 
         # What each scenario's draws add to the next state and to the rows, step by step.
@@ -123,11 +124,3 @@ def _at_mean(task: Task, mean: Array, substeps: int) -> Iterate:
     draws = task.draws.select(slice(count))
     some = replace(task, draws=draws, weights=np.full(count, 1 / count), discarded=(), mixtures=None)
     return Iterate.at(some, mean[:, :, None].repeat(count, axis=2), substeps)
-
-
-def _matrices(entries: Array, pattern: Indices, rows: int, columns: int) -> Array:
-    """Each step's matrix, (H + 1, rows, columns), from the `entries` (entry, H + 1) of a pattern."""
-    entry, row, column = pattern.T
-    matrices = np.zeros((entries.shape[1], rows, columns))
-    matrices[:, row, column] = entries[entry].T
-    return matrices

@@ -105,5 +105,16 @@ def pattern_of(sparsity: ca.Sparsity, first: int) -> Indices:
     return np.column_stack([first + np.arange(sparsity.nnz()), *sparsity.get_triplet()]).astype(np.int64)
 
 
+def dense_matrices(entries: Array, pattern: Indices, rows: int, columns: int) -> Array:
+    """The matrix at each node, (node, rows, columns), from the `entries` (entry, node) of a pattern.
+
+    The `entries` of a single node, (entry,), give one matrix.
+    """
+    entry, row, column = pattern.T
+    matrices = np.zeros((*entries.shape[1:], rows, columns))
+    matrices[..., row, column] = entries[entry].T
+    return matrices
+
+
 def _transposed(pattern: Indices) -> Indices:
     return np.ascontiguousarray(pattern[:, [0, 2, 1]])

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from drmpc._shared.types import Array, Indices
+from drmpc._shared.types import Array
+from drmpc.control.solvers.derivatives import dense_matrices
 from drmpc.control.solvers.growth import amplification
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.task import Task
@@ -24,9 +25,9 @@ def input_gains(here: Iterate) -> tuple[Array, Array]:
     """
     stages = here.task.stages
     n = stages.n
-    dynamics = _matrix(here.values[:, 0], stages.patterns.dynamics, (n, stages.m))
+    dynamics = dense_matrices(finite(here.values[:, 0]), stages.patterns.dynamics, n, stages.m)
     steepest = np.take_along_axis(here.values, np.abs(here.values).argmax(axis=1)[:, None], axis=1)[:, 0]
-    slopes = _matrix(steepest, stages.patterns.rows, (len(stages.names), stages.m))
+    slopes = dense_matrices(finite(steepest), stages.patterns.rows, len(stages.names), stages.m)
     transition = dynamics[:, :n] / max(amplification(dynamics[:, :n]), 1.0)
     response = dynamics[:, n:]
     row_gains = np.abs(slopes[:, n:])
@@ -56,13 +57,6 @@ def faint_inputs(here: Iterate, size: Array, least: float) -> list[tuple[int, fl
         if 0 < effect < least:
             faint.append((free, effect))
     return faint
-
-
-def _matrix(values: Array, pattern: Indices, shape: tuple[int, int]) -> Array:
-    entry, row, column = pattern.T
-    matrix = np.zeros(shape)
-    matrix[row, column] = finite(values[entry])
-    return matrix
 
 
 def finite(values: Array) -> Array:

@@ -56,17 +56,13 @@ class MeanProgram:
             return False
         return structure.scenarios == 1 or self._matrices() is not None
 
-    def _data_entries(self) -> list[int]:
-        """Where the drawn parameters lie in a node's data, which has the parameters twice."""
-        drawn = self._structure.drawn
-        return [*drawn, *(entry + self._structure.stages.problem.model.np for entry in drawn)]
-
     def _matrices(self) -> Matrices | None:
         """The tree's derivatives by w and the drawn parameters, if they are constant."""
         stages = self._structure.stages
         tree = Stages.of(stages.problem, RECOURSE, has_cost=stages.has_cost)
-        key = ("matrices with draws", stages.has_cost, self._structure.drawn)
-        return stages.problem.compiled(key, lambda: tree.constant_matrices(self._data_entries()))
+        drawn = self._structure.drawn
+        key = ("matrices with draws", stages.has_cost, drawn)
+        return stages.problem.compiled(key, lambda: tree.constant_matrices(stages.data_entries(drawn)))
 
     def solve(self, task: Task, start: Start, solver: TreeSolver) -> Solution:
         """The solution of `task`, with the scenarios' mean for its w."""
@@ -91,7 +87,7 @@ class MeanProgram:
         assert matrices is not None
         dynamics, slopes, stage, terminal = map(_for_products, matrices)
         gains = None if task.gain is None else step_gains(task.gain, stages.horizon)
-        entries = self._data_entries()
+        entries = stages.data_entries(self._structure.drawn)
         discarded = list(task.discarded)
 
         worst = np.empty((len(matrices.rows), stages.horizon + 1))

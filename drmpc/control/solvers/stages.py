@@ -7,6 +7,7 @@ Arrays are (entry, node), and node k × count + s is step k of scenario s.
 
 import copy
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import casadi as ca
@@ -39,14 +40,6 @@ INPUT_FLOOR = 1e-6  # A share of an input's range. A smaller value counts as res
 _INPUT_REACH = 1e5  # In floors. An input that is near 0 now may still have to move by this much.
 
 
-class RowKinds(NamedTuple):
-    """What a QP must know of its rows. A group is one row at one step."""
-
-    steps: int
-    penalties: Array  # (row × steps,), and infinite for a hard row.
-    any_soft: bool
-
-
 class _Bound(NamedTuple):
     """The row sign × (u[entry] - limit) <= 0."""
 
@@ -68,7 +61,7 @@ class Stages:
         has_cost: False if the problem's costs are left out, so that only the penalties remain.
         own_rows: The number of the problem's own rows, which come before those bounds.
         names: Each row's name. `offsets`, `tolerances`, `softness` and `hard` have the same order.
-        penalties: (row, H + 1), the cost of a unit of violation. Infinite for a hard row.
+        penalties: (row, H + 1), the cost of a unit of violation. Infinite for a hard row. A QP takes `flat_penalties`.
         input_scales: (4, nu): the inputs' two bounds unless those are rows, `input_floor` and `input_reach`.
         rows: Where the rows lie in an evaluated node, and likewise `cost` and `gradient`.
         entries: Where entry j of each of the problem's rows lies in a flattened (row, H + 1) array.
@@ -129,10 +122,9 @@ class Stages:
         self.beyond_control = np.flatnonzero(problem.enforced & ~problem.controllable)
 
     def _set_penalties(self, penalties: Array) -> None:
-        steps = self.horizon + 1
         self.penalties = penalties
+        self.flat_penalties = penalties.ravel()
         self.hard = np.isinf(penalties[:, 0])
-        self.kinds = RowKinds(steps, penalties.ravel(), any_soft=not self.hard.all())
 
     @staticmethod
     def of(problem: ControlProblem, policy: PolicyKind, *, has_cost: bool = True) -> "Stages":
@@ -198,7 +190,7 @@ class Stages:
         return Tape([node.w, node.data], ca.vertcat(node.following, node.rows, *node.costs), node.program)
 
     @symbolic_property
-    def _derivatives(self) -> Derivatives:
+    def derivatives(self) -> Derivatives:
         model = self.problem.model
         entries = np.arange(self.m)
         acting = model.dead_time.acting(entries[model.nx : self.nx], entries[self.n :])
@@ -206,16 +198,16 @@ class Stages:
 
     @symbolic_property
     def patterns(self) -> Patterns:
-        return self._derivatives.patterns
+        return self.derivatives.patterns
 
     @property
     def width(self) -> int:
         """The numbers that one evaluated node takes."""
-        return self._derivatives.tape.size
+        return self.derivatives.tape.size
 
     def evaluate(self, point: Array, count: int, substeps: int) -> Array:
         """Values and derivatives at every node. The last step has the terminal cost in place of the stage's."""
-        tape, _, stage, terminal = self._derivatives
+        tape, _, stage, terminal = self.derivatives
         values = tape.evaluate(point, substeps)
         if self.has_roots and not math.isfinite(np.vdot(values, values)):
             self._mend_derivatives(values, point, substeps)
@@ -223,11 +215,16 @@ class Stages:
         return values
 
     def _mend_derivatives(self, values: Array, point: Array, substeps: int) -> None:
-        derivatives = self._derivatives
+        derivatives = self.derivatives
         fill_with_secants(values, derivatives.tape, point, substeps, derivatives.slopes(self.n, self.m))
         for cost in (derivatives.stage, derivatives.terminal):
             hessian = values[cost][1 + self.m :]
             hessian[~np.isfinite(hessian)] = 0.0
+
+    def data_entries(self, parameters: Iterable[int]) -> list[int]:
+        """Where these entries of the parameter vector lie in a node's data, which has the parameters twice."""
+        leaving = list(parameters)
+        return leaving + [entry + self.problem.model.np for entry in leaving]
 
     @symbolic
     def constant_matrices(self, entries: list[int]) -> Matrices | None:

@@ -8,9 +8,13 @@ from scipy import linalg, stats
 
 import drmpc as dr
 from drmpc.control.solvers import work
+from drmpc.control.solvers.iterate import Iterate, Step
 from drmpc.control.solvers.nonlinear import sqp
 from drmpc.control.solvers.nonlinear.adjoint_hessian import adjoint_hessian
 from drmpc.control.solvers.nonlinear.workspace import Workspace
+from drmpc.control.solvers.policies import SHARED
+from drmpc.control.solvers.stages import Stages
+from drmpc.control.solvers.task import Task
 from models import van_der_pol
 from tests.control.reference import assert_optimal
 
@@ -105,6 +109,21 @@ def test_a_horizon_that_is_too_long_to_condense_gives_the_infinite_horizon_cost(
     plan = dr.ScenarioMPC(problem, errors, policy="feedback").plan(x)
     spread = push @ push + (transition @ push) @ cost_to_go @ (transition @ push)
     assert_allclose(plan.cost, x @ cost_to_go @ x + spread)
+
+
+def test_the_hessian_in_reverse_mode_takes_no_nearby_penalty_for_curvature():
+    model = dr.Model.discrete(lambda v: {"x": v.x + ca.sin(v.u)}, states=["x"], inputs=["u"])
+    problem = dr.ControlProblem(
+        model, 2, stage_cost=lambda v: v.u**2 + 1e9 * ca.fmax(v.x - 1, 0) ** 2, terminal_cost=lambda v: v.x**2
+    )
+    draws = dr.ScenarioMPC(problem).draws()
+    data = (np.array([1 - 1e-8]), np.zeros(1), problem.parameters_at(0), draws, np.ones(1))
+    task = Task(Stages.of(problem, SHARED), SHARED, *data, problem.backoff_array(None), None)
+    iterate = Iterate.at(task, task.constant_guess(np.zeros(1)), 1)
+    step = Step(np.zeros((2, 3)), np.empty(0, int), np.empty(0), 0.0, costate=np.zeros((2, 3)))
+    by_state, _, _, by_input = adjoint_hessian(iterate, step).entries
+    assert by_state.tolist() == [0, 0, 2]
+    assert by_input.tolist() == [2, 2, 0]
 
 
 def test_the_hessian_in_reverse_mode_is_that_of_differenced_jacobians(monkeypatch):

@@ -64,7 +64,8 @@ class AffineMap:
         self.blocking = Blocking.of(stages.problem)
         with SYMBOLIC_LOCK:
             self.profiled = _profiled(stages)
-            matrices = stages.constant_matrices(self._profile_entries()) if len(self.profiled) else None
+            entries = stages.data_entries(self.profiled.tolist())
+            matrices = stages.constant_matrices(entries) if len(self.profiled) else None
             if matrices is None:
                 self.profiled = self.profiled[:0]
                 matrices = stages.matrices
@@ -82,17 +83,14 @@ class AffineMap:
         self._slopes: Slopes | None = None
         self._offsets: Offsets | None = None
 
-    def _profile_entries(self) -> list[int]:
-        """Where `profiled` lie in a node's data, which has the parameters twice."""
-        return [*self.profiled.tolist(), *(self.profiled + self.stages.problem.model.np).tolist()]
-
     def _closed_loop_tape(self) -> Tape:
         """(ξ, gain and reference, data) -> next ξ, w, rows, and each cost with its gradient, where v = 0."""
         stages = self.stages
         node = stages.expressions()
         gain = ca.SX.sym("gain", stages.nu, stages.nx)
         reference = ca.SX.sym("reference", stages.nx)
-        variables = ca.vertcat(node.w, *(node.data[entry] for entry in self._profile_entries()))
+        profiles = (node.data[entry] for entry in stages.data_entries(self.profiled.tolist()))
+        variables = ca.vertcat(node.w, *profiles)
         costs = [ca.vertcat(cost, ca.gradient(cost, variables)) for cost in node.costs]
         outputs = ca.vertcat(node.following, node.w, node.rows, *costs)
         inputs = gain @ (node.w[: stages.nx] - reference) if stages.bound_rows else ca.SX.zeros(stages.nu)

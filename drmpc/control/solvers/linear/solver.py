@@ -73,8 +73,8 @@ class LinearSolver:
             program.has_factor = False
             program._hessian_of = slopes
         qp = program.qp
-        if qp.penalties is not stages.kinds.penalties:
-            qp.penalties = stages.kinds.penalties
+        if qp.penalties is not stages.flat_penalties:
+            qp.penalties = stages.flat_penalties
         qp.actives = 0
         return program
 
@@ -83,7 +83,7 @@ def _new_qp(stages: Stages, decisions: int) -> AffineQP:
     qp = ScreenedQP(decisions, *stages.shift.shape)
     program = AffineQP(qp=qp, present=np.zeros(stages.shift.size), _hessian_of=None)
     qp.members = 1
-    qp.penalties = stages.kinds.penalties
+    qp.penalties = stages.flat_penalties
     qp.tolerances = stages.tolerances
     qp.softness = stages.softness
     qp.worst = bound(affine.fill_worst, program)
@@ -97,7 +97,7 @@ class _CondensedQP:
     def __init__(self, solver: LinearSolver, task: Task, guess: Array | None) -> None:
         stages = task.stages
         self.stages = stages
-        self.kinds = stages.kinds
+        self.steps = stages.horizon + 1
         self.map = solver.map
         self.slopes = self.map.slopes(task.gain)
         if self.slopes.growth > MAX_GROWTH:
@@ -214,11 +214,11 @@ class _CondensedQP:
         keys = np.sort(keys[self.present[keys] > 0])
         if not len(keys) or not self._violates(self._excess()):
             raise QPFailure(NO_ROOM)
-        rows = keys // self.kinds.steps
+        rows = keys // self.steps
         violation = self.present[keys] / self.scale[rows]
         apart = self.offsets.apart[keys] / self.scale[rows]
         key = int(keys[most_to_blame(violation, apart, rows < self.stages.own_rows)])
-        row, step = divmod(key, self.kinds.steps)
+        row, step = divmod(key, self.steps)
         culprit = Culprit(row, step, int(self.offsets.scenario[key]), float(self.present[key]))
         return Solution(Status.INFEASIBLE, _NAME, self._nodes(), culprit=culprit, conclusive=True)
 
@@ -257,6 +257,6 @@ class _CondensedQP:
         return float(np.vdot(stages.penalties[~stages.hard], excess[~stages.hard]))
 
     def _multiplier_sums(self, keys: Indices, multipliers: Array) -> Array:
-        rows = keys // self.kinds.steps
+        rows = keys // self.steps
         scaled = multipliers * self.scale[rows] * (rows < self.stages.own_rows)
         return np.bincount(self.offsets.scenario[keys], scaled).astype(float, copy=False)

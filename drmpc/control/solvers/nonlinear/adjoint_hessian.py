@@ -2,6 +2,7 @@
 
 `compiled.curvature` takes differences of whole Jacobians, which is m² passes through the model. Here the gradient
 comes from one pass in reverse mode, so its differences take m. The price is a tape for each number of substeps.
+As there, the cost's own part is exact.
 """
 
 import casadi as ca
@@ -29,40 +30,41 @@ def adjoint_hessian(iterate: Iterate, step: Step) -> Hessian:
     stacked = np.concatenate([iterate.point, _weights(iterate, step)])
     base = tape.evaluate(stacked)
     columns = np.empty((size, *base.shape))
-    for column, j in zip(columns, involved.tolist(), strict=True):
+    for slopes, j in zip(columns, involved.tolist(), strict=True):
         distance = DIFFERENCE * (iterate.size[j] or 1.0)
         stacked[j] += distance
-        column[:] = (tape.evaluate(stacked) - base) * (0.5 / distance)
+        slopes[:] = (tape.evaluate(stacked) - base) * (0.5 / distance)
         stacked[j] = iterate.point[j]
     entries = (columns + columns.transpose(1, 0, 2)).reshape(size * size, -1)
+    entry, row, column = stages.patterns.hessian.T
+    places = np.searchsorted(involved, row) * size + np.searchsorted(involved, column)
+    mixture = 1.0 if step.mixture is None else np.tile(step.mixture, stages.horizon + 1)
+    entries[places] += mixture * iterate.values[entry]
     entries[~np.isfinite(entries)] = 0.0
     used = np.flatnonzero(entries.any(axis=1))
     return Hessian(entries, np.column_stack([used, involved[used // size], involved[used % size]]))
 
 
 def _weights(iterate: Iterate, step: Step) -> Array:
-    """What the Lagrangian multiplies each result of `Stages.value_tape` by, at each node."""
+    """What the Lagrangian multiplies the next ξ and the rows by, at each node."""
     assert step.costate is not None
     stages = iterate.task.stages
     count = iterate.task.count
-    weights = np.zeros((stages.cost + 2, iterate.point.shape[1]))
+    weights = np.zeros((stages.cost, iterate.point.shape[1]))
     weights[: stages.n, :-count] = step.costate[: stages.n, count:]
     weights[stages.rows].flat[step.keys] = step.multipliers
-    mixture = np.ones(count) if step.mixture is None else step.mixture
-    weights[stages.cost, :-count] = np.tile(mixture, stages.horizon)
-    weights[stages.cost + 1, -count:] = mixture
     return weights
 
 
 def _gradient_tape(stages: Stages, substeps: int) -> Tape:
-    """(w, data, weights) -> the Lagrangian's gradient by the involved variables."""
+    """(w, data, weights) -> the gradient of the Lagrangian without its cost, by the involved variables."""
 
     @symbolic
     def build() -> Tape:
         values = stages.value_tape.function(substeps)
         w, data = values.sx_in()
-        weights = ca.SX.sym("weights", values.numel_out(0))
-        gradient = ca.gradient(ca.dot(weights, values(w, data)), w)
+        weights = ca.SX.sym("weights", stages.cost)
+        gradient = ca.gradient(ca.dot(weights, values(w, data)[: stages.cost]), w)
         return Tape([w, data, weights], gradient[stages.involved.tolist()])
 
     key = ("gradient tapes", stages.bound_rows, stages.has_cost)

@@ -11,6 +11,7 @@ from drmpc.control.solvers.compiled import condensed, condensing
 from drmpc.control.solvers.compiled.nodes import Proposal
 from drmpc.control.solvers.compiled.screened import ScreenedQP
 from drmpc.control.solvers.compiled.tolerances import MAX_GROWTH
+from drmpc.control.solvers.derivatives import dense_matrices
 from drmpc.control.solvers.growth import amplification
 from drmpc.control.solvers.nonlinear.convexify import convexify
 from drmpc.control.solvers.nonlinear.workspace import Workspace
@@ -80,7 +81,7 @@ class CondensedSteps:
         stages = self.workspace.task.stages
         self.compiled.has_last = False
         if stages is not self._priced:
-            self.qp.penalties = stages.kinds.penalties
+            self.qp.penalties = stages.flat_penalties
             self._priced = stages
 
     def _is_too_unstable(self, _: int) -> int:
@@ -88,9 +89,8 @@ class CondensedSteps:
         task = self.workspace.task
         stages = task.stages
         gains = self.workspace.nodes.scenarios.gains
-        entry, row, column = stages.patterns.dynamics.T
-        steps = np.zeros((stages.horizon, stages.n, stages.m))
-        steps[:, row, column] = self.step.origin.values[entry, : -task.count : task.count].T
+        values = self.step.origin.values[:, : -task.count : task.count]
+        steps = dense_matrices(values, stages.patterns.dynamics, stages.n, stages.m)
         steps[:, :, : gains.shape[2]] += steps[:, :, stages.n :] @ self.blocking.on_mean(gains)
         return amplification(functools.reduce(np.matmul, steps[::-1, :, : stages.n])) > MAX_GROWTH
 

@@ -12,6 +12,7 @@ from drmpc._shared.types import Array
 from drmpc.control.solvers._node_loops import accumulate
 from drmpc.control.solvers.compiled.outcomes import QPFailure
 from drmpc.control.solvers.compiled.tolerances import INSIDE, ROUND_OFF
+from drmpc.control.solvers.derivatives import dense_matrices
 from drmpc.control.solvers.gains import faint_inputs
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
 from drmpc.control.solvers.nonlinear.convexify import without_negative_curvature
@@ -68,7 +69,7 @@ class Recourse:
             tightening += room[:, None]
         rows = np.where(iterate.shift > -np.inf, values[stages.rows] + iterate.shift + tightening, -scale)
         price = _HARD_PRICE * unit * nodes / scale / stages.softness[:, None]
-        if stages.kinds.any_soft:
+        if not stages.hard.all():
             weights = np.maximum(iterate.point[-1], _LEAST_WEIGHT / self.count)
             price = np.where(
                 stages.hard[:, None], price, stages.penalties.repeat(self.count, axis=1) * weights
@@ -122,9 +123,8 @@ class Recourse:
         self.multipliers = None  # They are of another cost.
         if step.remaining:
             return step
-        for _ in range(
-            _PRICES_TRIED
-        ):  # The rows can be met, so a step that violates them has priced them too low.
+        # The rows can be met, so a step that violates them has priced them too low.
+        for _ in range(_PRICES_TRIED):
             step = self._run(iterate, qp, qp.safe_start(), _PATIENT)
             if not step.remaining:
                 return step
@@ -178,8 +178,7 @@ def _convex(hessian: Hessian, size: Array) -> Hessian:
     entries, pattern = hessian
     m = len(size)
     units = size * size[:, None]
-    blocks = np.zeros((entries.shape[1], m, m))
-    blocks[:, pattern[:, 1], pattern[:, 2]] = entries[pattern[:, 0]].T
+    blocks = dense_matrices(entries, pattern, m, m)
     blocks = without_negative_curvature(blocks * units)[0] / units
     index = np.arange(m * m)
     return Hessian(blocks.reshape(-1, m * m).T.copy(), np.column_stack([index, index // m, index % m]))

@@ -39,7 +39,7 @@ class Workspace:
     def __init__(self, task: Task) -> None:
         stages = task.stages
         patterns = stages.patterns
-        tape, _, stage, _ = stages._derivatives
+        tape, _, stage, _ = stages.derivatives
         rows = len(stages.names)
         self.size = (stages.horizon + 1) * task.count
         self.nodes = Nodes(
