@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from drmpc._shared.types import Array
 
 _EXAMPLE_PERCENT = 5  # For the hint, when the given value is no percentage either
+_FEW = 32  # Up to so many numbers, as in a state, Python adds them up faster than NumPy tests them.
 
 
 def as_array(name: str, value: object) -> Array:
@@ -31,7 +32,9 @@ def as_array(name: str, value: object) -> Array:
 def finite_array(name: str, value: object) -> Array:
     """`value` as an array of finite floats."""
     array = as_array(name, value)
-    if np.count_nonzero(np.isfinite(array)) < array.size:  # For a few entries that is quicker than `all`.
+    if array.ndim == 1 and len(array) <= _FEW and math.isfinite(sum(array.tolist())):
+        return array
+    if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, got {_first_not_finite(array)}")
     return array
 

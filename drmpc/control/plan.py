@@ -334,7 +334,9 @@ def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:
         raise ValueError("previous is a plan for another model")
     if previous.applied_input is not None:
         return previous.step + 1, previous.applied_input
-    return previous.step + 1, previous.u if previous.solved else previous.last_input
+    if previous.policy is None or previous.status not in _WITH_INPUTS:
+        return previous.step + 1, previous.last_input
+    return previous.step + 1, previous.policy.inputs[0].copy()
 
 
 def transit_after(problem: ControlProblem, previous: Plan | None) -> Array:

@@ -161,6 +161,7 @@ class ControlProblem(Frozen):
             for name, value in model.parameters.flat_profiles("profiles", profiles).items()
         )
         self.imported_profiles: frozenset[str] = frozenset()
+        self._nominal_steps = np.tile(model.nominal, (self.horizon + 1, 1))
 
         self.input_lower, self.input_upper = _input_bounds(model, input_bounds)
         self._set_history(initial_input, past_inputs)
@@ -302,11 +303,10 @@ class ControlProblem(Frozen):
             ValueError: If an override has an unknown name or is too short, or a value is not finite.
         """
         model = self.model
-        length = self.horizon + 1 if length is None else length
-        known = np.empty((length, model.np))
-        known[:] = model.nominal
+        known = self._nominal_steps.copy() if length is None else model.nominal[None].repeat(length, axis=0)
         if not self.profiles and overrides is None:
             return known
+        length = len(known)
         steps = np.arange(step, step + length)
         overrides = {} if overrides is None else _named("parameters", overrides, model.parameters)
         for name, profile in self.profiles.items():
@@ -364,12 +364,14 @@ class ControlProblem(Frozen):
             ValueError: If a name is unknown, a shape does not fit, or a value is not finite.
         """
         array = np.zeros(self.enforced.shape)
+        if backoff is None:
+            return array
         if isinstance(backoff, Mapping):
             self._check_row_names("backoff", backoff)
             for index, name in self._names_for_rows(backoff).items():
                 argument = f"backoff[{name!r}]"
                 array[index] = spread(argument, finite_array(argument, backoff[name]), self.horizon)
-        elif backoff is not None:
+        else:
             given = finite_array("backoff", backoff)
             if given.shape != array.shape:
                 raise ValueError(f"backoff must have shape (row, horizon) = {array.shape}, got {given.shape}")

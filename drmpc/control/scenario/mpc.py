@@ -382,7 +382,7 @@ class ScenarioMPC(BaseController):
             "step": step,
             "last_input": task.last_input,
             "parameters": task.known,
-            "backoff": {name: task.backoff[row] for row, name in enumerate(problem.rows)},
+            "backoff": dict(zip(problem.rows, task.backoff, strict=False)),
             "states": states[:, :nx],
             "cost": solution.cost,
             "message": message,

@@ -9,7 +9,7 @@ from drmpc.control.plan import Status
 from drmpc.control.scenario.robust import Cuts
 from drmpc.control.solvers.compiled.trajectories import shift_mean
 from drmpc.control.solvers.policies import PolicyKind
-from drmpc.control.solvers.solution import Solution, mean_weights
+from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 
@@ -49,7 +49,7 @@ class WarmStart(NamedTuple):
         if self.w is None:
             return None
         w = np.empty(self.w.shape)
-        shift_mean(self.w.reshape(len(w), -1), mean_weights(w, weights), w.reshape(len(w), -1))
+        shift_mean(np.ascontiguousarray(self.w), weights, w)
         return w
 
     def shifted_multipliers(self) -> Array | None:

@@ -13,11 +13,11 @@ good as the optimum, step 5 follows at once.
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers import work
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.infeasibility import confirmed
 from drmpc.control.solvers.iterate import Iterate
@@ -28,7 +28,7 @@ from drmpc.control.solvers.nonlinear.descent import descend
 from drmpc.control.solvers.nonlinear.ipopt import IpoptFallback
 from drmpc.control.solvers.nonlinear.sqp import NO_BOTTOM, SQP
 from drmpc.control.solvers.protocol import Start, Structure
-from drmpc.control.solvers.refinement import refined_from_guess
+from drmpc.control.solvers.refinement import refined_after, stable_substeps
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
@@ -49,7 +49,7 @@ class SqpSolver:
             return None
         if MeanProgram(structure).applies and not structure.stages.problem.model.integer:
             return None
-        decisions = Blocking.of(structure.stages.problem).decisions
+        decisions = structure.stages.blocking.decisions
         return (
             f"horizon × inputs is limited to {work.MAX_DECISIONS:,}, got {decisions:,}; "
             "with ControlProblem(blocks=), each block counts as one step. There is no such limit for continuous "
@@ -70,14 +70,16 @@ class SqpSolver:
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         solution = self._solve(task, start, budget)
+        if solution.status is Status.SOLVED:
+            return solution
         if solution.status is Status.INFEASIBLE:
             solution = confirmed(
                 solution, task, budget, lambda other, first: self._solve(other, first, budget)
             )
         if not _may_descend(task, solution):
             return solution
-        starts = [solution.w, *_starts(task, start.guess(task), solution.substeps)]
-        return descend(task, starts, budget) or solution
+        starts = [solution.w, start.guess(task), *_cold_guesses(task, solution.substeps)]
+        return descend(task, [w for w in starts if w is not None], budget) or solution
 
     def _solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         if self._riccati_first:
@@ -91,7 +93,10 @@ class SqpSolver:
         return self._solve_nonlinear(task, start, budget)
 
     def _solve_nonlinear(self, task: Task, start: Start, budget: Budget) -> Solution:
-        solution, is_final = self._multistart(task, start.guess(task), start, budget)
+        warm = None if start.w is None else _run(task, start, budget)
+        if warm is not None and warm.usable:
+            return warm
+        solution, is_final = self._multistart(task, warm, start, budget)
         if is_final:
             return solution
         broke_down = solution.status is Status.FAILED
@@ -107,18 +112,20 @@ class SqpSolver:
         return solution
 
     def _multistart(
-        self, task: Task, guess: Array | None, start: Start, budget: Budget
+        self, task: Task, warm: Solution | None, start: Start, budget: Budget
     ) -> tuple[Solution, bool]:
-        """The most telling outcome of SQP from each start, and whether no other method need be tried."""
+        """The most telling outcome of SQP from each start, and whether no other method need be tried.
 
-        def run(w: Array, substeps: int) -> Solution:
-            return SQP.of(task).run(w, substeps, budget, start.curved)
-
+        `warm` is the outcome from the start's own w, if it has one.
+        """
+        colds = (
+            _run(task, _cold_start(task, w, start.substeps, start.curved), budget)
+            for w in _cold_guesses(task, start.substeps)
+        )
         best: Solution | None = None
-        for w in _starts(task, guess, start.substeps):
-            solution = refined_from_guess(task, w, start.substeps, run, cold=w is not guess)
+        for solution in colds if warm is None else chain([warm], colds):
             solution = _settled_nearby(task, solution, budget) or solution
-            if solution.usable and guess is None and best is None and start.may_restart:
+            if solution.usable and warm is None and best is None and start.may_restart:
                 return self._cheaper_of_two(task, solution, budget), True
             if solution.usable or solution.conclusive or not budget.allows():
                 return solution, True
@@ -137,13 +144,14 @@ class SqpSolver:
         if budget.limited or first.conclusive or task.stages.is_convex_quadratic:
             return first
 
-        def run(w: Array, substeps: int) -> Solution:
+        def attempt(start: Start) -> Solution:
             share = budget.at_most(_SECOND_START_ITERATIONS)
-            solution = SQP.of(task).run(w, substeps, share, first.curved)
+            solution = SQP.of(task).run(start, share)
             budget.used = share.used
             return solution
 
-        second = refined_from_guess(task, task.off_centre(first.substeps), first.substeps, run, cold=True)
+        start = _cold_start(task, task.off_centre(first.substeps), first.substeps, first.curved)
+        second = refined_after(attempt(start), task, start, attempt)
         is_cheaper = second.usable and second.cost < first.cost - _CHEAPER * abs(first.cost)
         return second if is_cheaper and second.status in (Status.SOLVED, first.status) else first
 
@@ -158,7 +166,7 @@ class AutoSolver(SqpSolver):
 
 
 def _may_condense(structure: Structure) -> bool:
-    return Blocking.of(structure.stages.problem).decisions <= work.MAX_DECISIONS
+    return structure.stages.blocking.decisions <= work.MAX_DECISIONS
 
 
 def _may_descend(task: Task, solution: Solution) -> bool:
@@ -179,9 +187,20 @@ def _settled_nearby(task: Task, solution: Solution, budget: Budget) -> Solution 
     return found if found is not None and found.cost <= end.cost + _NEARBY * abs(end.cost) else None
 
 
-def _starts(task: Task, guess: Array | None, substeps: int) -> Iterator[Array]:
-    if guess is not None:
-        yield guess
+def _run(task: Task, start: Start, budget: Budget) -> Solution:
+    """SQP from one start, with as many substeps as its solution needs."""
+
+    def attempt(start: Start) -> Solution:
+        return SQP.of(task).run(start, budget)
+
+    return refined_after(attempt(start), task, start, attempt)
+
+
+def _cold_start(task: Task, w: Array, substeps: int, curved: bool) -> Start:
+    return Start(w, stable_substeps(task, w, substeps), curved, conforms=True)
+
+
+def _cold_guesses(task: Task, substeps: int) -> Iterator[Array]:
     yield task.constant_guess(task.last_input)
     yield task.off_centre(substeps)
 

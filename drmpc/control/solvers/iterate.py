@@ -1,7 +1,7 @@
 """An evaluated guess, and the step from it that a subproblem proposes."""
 
 import math
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -190,7 +190,12 @@ class Iterate:
                 status, solver, self.w.copy(), self.substeps, culprit=self._culprit(step), message=message
             )
         keys, multipliers = (NO_KEYS, NO_MULTIPLIERS) if step is None else (step.keys, step.multipliers)
-        w, margins, sums, by_step = outcome_arrays(self.task, self, keys, multipliers, len(keys))
+        task = self.task
+        stages = task.stages
+        w, margins, sums = task.new_outcome()
+        evaluated = (self.point, self.values, self.summary, stages.n)
+        fill_outcome(*evaluated, stages.offsets, task.kept(), keys, multipliers, w, margins, sums)
+        by_step = step_multipliers(stages, keys, task.count, multipliers)
         return Solution(
             status, solver, w, self.substeps, self.cost, margins, sums, message=message, multipliers=by_step
         )
@@ -215,33 +220,3 @@ class Iterate:
             key = int(keys[most_to_blame(violation[keys], apart, rows < stages.own_rows)])
         row, node = divmod(key, nodes)
         return Culprit(row, node // count, node % count, float(excess[row, node]))
-
-
-def outcome_arrays(
-    task: Task, end: Iterate | Point, keys: Indices, multipliers: Array, actives: int
-) -> tuple[Array, Array, Array, Array]:
-    """The `w`, `margins`, `multiplier_sums` and `multipliers` of a usable `Solution`.
-
-    Args:
-        task: What was solved.
-        end: The last iterate.
-        keys: Those of the step that led to it, and maybe more.
-        multipliers: The same.
-        actives: How many of them are the step's.
-    """
-    stages = task.stages
-    count = task.count
-    w = np.empty((stages.m, stages.horizon + 1, count))
-    margins = np.empty(task.backoff.shape)
-    sums = np.zeros(count)
-    kept = _kept(count, task.discarded)
-    evaluated = (end.point, end.values, end.summary, stages.n)
-    fill_outcome(*evaluated, stages.offsets, kept, keys, multipliers, actives, w, margins, sums)
-    if not stages.bound_rows:
-        return w, margins, sums, NO_MULTIPLIERS
-    return w, margins, sums, step_multipliers(stages, keys[:actives], count, multipliers[:actives])
-
-
-@lru_cache(maxsize=16)
-def _kept(count: int, discarded: tuple[int, ...]) -> Indices:
-    return np.delete(np.arange(count), discarded)

@@ -7,6 +7,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers.iterate import Iterate
+from drmpc.control.solvers.protocol import Start
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.integrators import MAX_SUBSTEPS
@@ -23,39 +24,47 @@ def refined(
     task: Task, w: Array, substeps: int, solve: Callable[[Iterate], Solution], *, cold: bool
 ) -> Solution:
     """What `solve` gives from the guess `w`, with at least `substeps`. A `cold` guess is no earlier solution."""
-    return refined_from_guess(task, w, substeps, lambda *guess: solve(Iterate.at(task, *guess)), cold=cold)
+    start = Start(w, stable_substeps(task, w, substeps) if cold else substeps, conforms=True)
+
+    def attempt(start: Start) -> Solution:
+        assert start.w is not None
+        return solve(Iterate.at(task, start.w, start.substeps))
+
+    return refined_after(attempt(start), task, start, attempt)
 
 
-def refined_from_guess(
-    task: Task, w: Array, substeps: int, solve: Callable[[Array, int], Solution], *, cold: bool
-) -> Solution:
-    """As `refined`, for a `solve(w, substeps)` that evaluates its guess itself."""
+def stable_substeps(task: Task, w: Array, substeps: int) -> int:
+    """A cold guess only has to be integrated stably. The result decides how many substeps accuracy takes."""
     model = task.stages.problem.model
     if not model.refines:
-        return solve(w, substeps)
-    if cold:
-        # A guess only has to be integrated stably. The result decides how many substeps accuracy takes.
-        substeps = enough_substeps(task, w, substeps, ROUGH * model.accuracy) or substeps
+        return substeps
+    return enough_substeps(task, w, substeps, ROUGH * model.accuracy) or substeps
+
+
+def refined_after(
+    solution: Solution, task: Task, start: Start, attempt: Callable[[Start], Solution]
+) -> Solution:
+    """The `solution` that `attempt` gave from `start`, or if its substeps were too few, that of further attempts."""
+    model = task.stages.problem.model
     failures = 0
-    while True:
-        solution = solve(w, substeps)
-        if solution.error <= model.accuracy:
-            return solution
+    while model.refines and not solution.error <= model.accuracy:
         if not solution.usable:
             failures += solution.status is Status.FAILED
             if solution.status is Status.OUT_OF_BUDGET or failures > _MAX_FAILURES:
-                return solution
-        error = task.discretisation_error(solution.w, substeps)
+                break
+        error = task.discretisation_error(solution.w, start.substeps)
         allowed = model.accuracy if solution.usable else ROUGH * model.accuracy
         if error <= allowed:
             return solution._replace(error=error)
-        finer = enough_substeps(task, solution.w, 2 * substeps, model.accuracy)
+        finer = enough_substeps(task, solution.w, 2 * start.substeps, model.accuracy)
         if finer is None:
             message = solution.message if solution.status is Status.FAILED else _TOO_ROUGH
-            return Solution(Status.FAILED, solution.solver, solution.w, substeps, message=message)
+            return Solution(Status.FAILED, solution.solver, solution.w, start.substeps, message=message)
         if solution.usable:
-            w = solution.w
-        substeps = finer
+            start = start._replace(w=solution.w, conforms=True)
+        start = start._replace(substeps=finer)
+        solution = attempt(start)
+    return solution
 
 
 def enough_substeps(task: Task, w: Array, substeps: int, accuracy: float) -> int | None:

@@ -10,7 +10,6 @@ from drmpc.control.plan import Status
 from drmpc.control.solvers.stages import Stages
 
 USABLE = (Status.SOLVED, Status.FEASIBLE)
-_ALONE = np.ones(1)
 NO_KEYS = np.empty(0, dtype=np.int64)
 NO_MULTIPLIERS = np.empty(0)
 # Blame is a violation relative to the largest, which is at most 1, plus these two.
@@ -95,8 +94,3 @@ def most_to_blame(violation: Array, apart: Array, own: Mask) -> int:
 def scenario_mean(w: Array, weights: Array) -> Array:
     """The mean of a `Solution.w`, (m, H + 1)."""
     return w @ weights if w.shape[2] > 1 else w[:, :, 0]
-
-
-def mean_weights(w: Array, weights: Array) -> Array:
-    """The weights of the scenarios that a `Solution.w` has."""
-    return weights if w.shape[2] > 1 else _ALONE

@@ -8,12 +8,14 @@ Arrays are (entry, node), and node k × count + s is step k of scenario s.
 import copy
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
+from drmpc._shared.per_thread import PerThread
 from drmpc._shared.types import Array, Indices
+from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.derivatives import (
     Derivatives,
     Expressions,
@@ -57,8 +59,10 @@ class Stages:
         n: The size of ξ.
         m: The size of w.
         involved: Its entries but the inputs in transit that only pass on, which no equation, row or cost reads.
+        blocking: The move blocks.
         bound_rows: Whether the input bounds are rows too, as they are where inputs differ by scenario.
         has_cost: False if the problem's costs are left out, so that only the penalties remain.
+        working_memory: What the SQP keeps for each shape of task. Priced copies share it.
         own_rows: The number of the problem's own rows, which come before those bounds.
         names: Each row's name. `offsets`, `tolerances`, `softness` and `hard` have the same order.
         penalties: (row, H + 1), the cost of a unit of violation. Infinite for a hard row. A QP takes `flat_penalties`.
@@ -78,8 +82,10 @@ class Stages:
         self.n = self.nx + (model.nu if problem.uses_previous else 0)
         self.m = self.n + model.nu
         self.involved = _involved(problem, self.m)
+        self.blocking = Blocking.of(problem)
         self.bound_rows = bound_rows
         self.has_cost = has_cost
+        self.working_memory: PerThread[Any] = PerThread()
         self._bounds = _input_bounds(problem) if bound_rows else []
         self._set_rows()
         self.rows = slice(self.n, self.n + len(self.names))

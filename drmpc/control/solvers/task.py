@@ -15,12 +15,10 @@ from functools import cached_property
 import numpy as np
 
 from drmpc._shared.per_thread import PerThread
-from drmpc._shared.types import Array
-from drmpc.control.solvers.blocking import Blocking
+from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.compiled.trajectories import Scenarios, conform, fill_means, simulate
 from drmpc.control.solvers.mixtures import Mixtures
 from drmpc.control.solvers.policies import PolicyKind
-from drmpc.control.solvers.solution import mean_weights
 from drmpc.control.solvers.stages import Stages
 from drmpc.modeling import Draws, Policy
 from drmpc.modeling.expressions.native.runner import Runner
@@ -84,10 +82,22 @@ class Task:
 
     def compiled(self) -> Scenarios:
         """The scenarios as compiled code takes them. They are this thread's, and valid until another task's call."""
-        own: PerThread[_Loaded] = self.stages.problem.compiled("scenarios", PerThread)
+        own: PerThread[ScenarioLoader] = self.stages.problem.compiled("scenarios", PerThread)
         key = (len(self.weights), self.policy.has_recourse)
-        loaded = own.kept.get(key) or own.keep(key, _Loaded(self))
-        return loaded.scenarios if loaded.task is self else loaded.load(self)
+        loader = own.kept.get(key) or own.keep(key, ScenarioLoader(self))
+        return loader.load(self)
+
+    def kept(self) -> Indices:
+        """The scenarios that are not discarded."""
+        is_kept = np.ones(self.count, dtype=bool)
+        is_kept[list(self.discarded)] = False
+        return np.flatnonzero(is_kept)
+
+    def new_outcome(self) -> tuple[Array, Array, Array]:
+        """Arrays for the `w`, `margins` and `multiplier_sums` of a `Solution`. The last one is 0."""
+        stages = self.stages
+        count = len(self.weights)
+        return np.empty((stages.m, stages.horizon + 1, count)), np.empty(self.backoff.shape), np.zeros(count)
 
     def step_shift(self) -> Array:
         """What is added to the rows, (row, H + 1): the back-off, or -inf where a row does not hold."""
@@ -108,14 +118,12 @@ class Task:
         stages = self.stages
         states = np.empty((stages.horizon + 1, stages.nx))
         inputs = np.empty((stages.horizon, stages.nu))
-        # Within a block the solver's inputs agree only to round-off, so the first counts.
-        first_of_step = Blocking.of(stages.problem).first_of_step
-        bounds = (stages.problem.input_lower, stages.problem.input_upper)
-        fill_means(
-            w.reshape(len(w), -1), mean_weights(w, self.weights), first_of_step, *bounds, states, inputs
-        )
-        if stages.problem.model.integer:  # A mean of equal numbers has round-off.
-            inputs = rounded(inputs, stages.problem.model.integer_mask)
+        problem = stages.problem
+        first_of_step = stages.blocking.first_of_step
+        w = np.ascontiguousarray(w)
+        fill_means(w, self.weights, first_of_step, problem.input_lower, problem.input_upper, states, inputs)
+        if problem.model.integer:  # A mean of equal numbers has round-off.
+            inputs = rounded(inputs, problem.model.integer_mask)
         return states, Policy(inputs) if self.gain is None else Policy(inputs, self.gain.copy(), states)
 
     def first_states(self) -> Array:
@@ -184,14 +192,14 @@ class Task:
         return float(misfit(nodes[: model.nx], coarse, fine, along=1, noise=noise).max())
 
 
-class _Loaded:
+class ScenarioLoader:
     """`Scenarios`, into which only that is copied which differs from the task before."""
 
     def __init__(self, task: Task) -> None:
         stages = task.stages
         problem = stages.problem
         model = problem.model
-        blocking = Blocking.of(problem)
+        blocking = stages.blocking
         entries = np.arange(stages.m)
         inputs = entries[stages.n :]
         in_transit = entries[model.nx : stages.nx]
@@ -212,25 +220,22 @@ class _Loaded:
             step=Runner(model.step_tape),
             spans=np.zeros((3, model.nx)),
         )
-        self.task: Task | None = None
         self._data: tuple[object, ...] = ()
         self._gain: object = ()
 
     def load(self, task: Task) -> Scenarios:
+        """The `scenarios`, with the data of a task of the first one's shape."""
         scenarios = self.scenarios
-        stages = task.stages
-        # The task that is kept keeps its draws alive, so no others have their id.
-        data = (id(task.draws), task.known.tobytes(), task.weights.tobytes(), task.mixtures is None)
+        # Draws are equal only if they are the same object.
+        data = (task.draws, task.known.tobytes(), task.weights.tobytes(), task.mixtures is None)
         if data != self._data:
             scenarios.data = task.node_data.reshape(len(task.node_data), -1)
             scenarios.weights[:] = task.weights
             scenarios.errors[:] = task.draws.initial_state
+            self._data = data
         gain = None if task.gain is None else task.gain.tobytes()
         if gain != self._gain:
-            scenarios.gains = step_gains(
-                np.empty((stages.nu, 0)) if task.gain is None else task.gain, stages.horizon
-            )
-        self.task = task
-        self._data = data
-        self._gain = gain
+            matrix = np.empty((task.stages.nu, 0)) if task.gain is None else task.gain
+            scenarios.gains = step_gains(matrix, task.stages.horizon)
+            self._gain = gain
         return scenarios

@@ -51,7 +51,7 @@ def test_the_hessian_is_that_of_all_scenarios_or_of_their_mean(blocks, condense,
     mpc = dr.ScenarioMPC(problem, dr.Uncertainty(constant={"gain": GAINS}), scenarios=len(GAINS))
     data = (np.zeros(2), np.zeros(2), problem.parameters_at(0), mpc.draws(), np.array(mpc.weights))
     task = Task(Stages.of(problem, SHARED), SHARED, *data, problem.backoff_array(None), None)
-    workspace = Workspace.of(task)
+    workspace = Workspace(task)
     step = workspace.new_proposal(task.count)
     step.origin = workspace.new_point(workspace.size)
     workspace.put_iterate(Iterate.at(task, task.constant_guess(np.zeros(2)), 1), step.origin)

@@ -135,7 +135,7 @@ def test_the_hessian_in_reverse_mode_is_that_of_differenced_jacobians(monkeypatc
 
     def compared(iterate, step):
         found = adjoint_hessian(iterate, step)
-        expected = Workspace.of(iterate.task).exact_hessian(iterate, step)
+        expected = Workspace(iterate.task).exact_hessian(iterate, step)
         pairs.append((found.entries, expected.entries, len(step.keys)))
         return found
 

@@ -148,14 +148,13 @@ def fill_outcome(
     kept: Indices,
     keys: Indices,
     multipliers: Array,
-    actives: int,
     w: Array,
     margins: Array,
     sums: Array,
 ) -> None:
     """Fill the `w`, `margins` and zeroed `multiplier_sums` of a `Solution`, from an iterate and the step to it.
 
-    Margins are the worst among the `kept` scenarios. Only the first `actives` of `keys` and `multipliers` count.
+    Margins are the worst among the `kept` scenarios. `multipliers` may be longer than `keys`.
     """
     count = len(sums)
     for i in range(len(w)):
@@ -170,7 +169,7 @@ def fill_outcome(
                 margin = values[n + row, first + scenario]
                 worst = margin if margin > worst or margin != margin else worst
             margins[row, entry] = worst
-    for index in range(actives):
+    for index in range(len(keys)):
         row = keys[index] // values.shape[1]
         if row < len(margins):
             sums[keys[index] % count] += multipliers[index] * summary[SCALE, n + row]

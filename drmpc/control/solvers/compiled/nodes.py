@@ -37,6 +37,8 @@ class Nodes(Struct):
     m: int
     substeps: int
     shift: Matrix  # (row, node)
+    offsets: Integers
+    kept: Integers  # The scenarios that are not discarded
     cost_row: int  # Of `values`. The cost's gradient follows it.
     cost_entries: int  # The cost, its gradient and its Hessian
     dynamics: Sparse

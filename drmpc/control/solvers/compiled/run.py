@@ -13,7 +13,7 @@ from drmpc.control.solvers.compiled.nodes import (
 )
 from drmpc.control.solvers.compiled.trajectories import simulate
 
-(  # How a run ends.
+(  # How a run ends. The first three give a plan.
     SOLVED,
     AT_KINK,
     FEASIBLE_IN_BUDGET,
@@ -68,7 +68,6 @@ class Run(Struct):
     elastic_steps: int
     first_shortfall: float  # What the first of them expected to leave.
     violation: float  # What the last of them started from.
-    error: float  # A bound on the discretisation's
     # What it goes on from
     hessian: int  # The kind for the next step, unless that is curved.
     mean_steps: int  # Those that took the mean scenario's exact Hessian. -1 until it is needed.

@@ -7,7 +7,8 @@ reaches no other piece. From the first that does, or that a kink holds up, the r
 import math
 
 from drmpc._shared.jit import helper, helper_inline, jit_bare
-from drmpc._shared.structs import Matrix, call
+from drmpc._shared.structs import call
+from drmpc._shared.types import Array
 from drmpc.control.solvers.compiled.budget import (
     clear_room,
     keep,
@@ -19,7 +20,7 @@ from drmpc.control.solvers.compiled.budget import (
 from drmpc.control.solvers.compiled.convergence import converged, may_converge
 from drmpc.control.solvers.compiled.hessian_choice import choose_hessian, has_changed
 from drmpc.control.solvers.compiled.line_search import ensure_costate, infeasibility
-from drmpc.control.solvers.compiled.measure import extent
+from drmpc.control.solvers.compiled.measure import extent, fill_outcome
 from drmpc.control.solvers.compiled.nodes import (
     COST_HESSIAN,
     EXACT_HESSIAN,
@@ -48,10 +49,12 @@ from drmpc.control.solvers.compiled.run import (
     largest_move,
 )
 from drmpc.control.solvers.compiled.tolerances import PROXIMAL, UNBOUNDED
-from drmpc.control.solvers.compiled.trajectories import copy_nodes, error_bound
+from drmpc.control.solvers.compiled.trajectories import conform, copy_nodes, error_bound
 
 MAX_ITERATIONS = 150
 _CHECKS = (5, 20)  # The iterations at which slow progress has the discretisation checked.
+_NEAR_ITERATIONS = 10  # After a longer run, the next tries the mean scenario's curvature again.
+_NANOSECONDS = 1e9
 
 _UNJUDGED_STEP = 1e-6  # Round-off would have the line search judge it at random.
 
@@ -243,28 +246,85 @@ def _iterate(run: Run) -> int:
     return NO_CONVERGENCE
 
 
-@jit_bare
-def solve(run: Run, w: Matrix, substeps: int) -> int:
-    """Run from `w`, (m, node), and return how it ended."""
-    nodes = run.nodes
-    data = nodes.scenarios.data
-    nodes.substeps = substeps
+@helper
+def _take_guess(run: Run, guess: Array) -> None:
+    """Give each point the nodes' data, and the iterate this w."""
+    data = run.nodes.scenarios.data
+    variables, nodes = guess.shape
     for point in (run.iterate, run.spare, run.search.trial):
         for row in range(len(data)):
-            copy_nodes(data, row, 0, point.point, nodes.m + row, 0, w.shape[1])
-    for i in range(nodes.m):
-        copy_nodes(w, i, 0, run.iterate.point, i, 0, w.shape[1])
+            copy_nodes(data, row, 0, point.point, variables + row, 0, nodes)
+    for i in range(variables):
+        copy_nodes(guess, i, 0, run.iterate.point, i, 0, nodes)
+
+
+@helper
+def _begin(run: Run) -> None:
     keep(run, RECENT)
     clear_room(run)
-    run.search.takes_sums = nodes.scenarios.has_recourse
+    run.search.takes_sums = run.nodes.scenarios.has_recourse
     run.search.entries = run.iterations = run.elastic_steps = run.kept = run.doubts = 0
     run.has_step = run.went_back = run.curved = run.is_lifted = False
     run.step.damping = run.largest_input = 0.0
-    run.last_size = run.error = math.inf
+    run.last_size = math.inf
     run.hessian = MEAN_COST_HESSIAN
     run.mean_steps = -1
-    evaluate(nodes, run.iterate, WHOLE)
+    evaluate(run.nodes, run.iterate, WHOLE)
+
+
+@jit_bare
+def solve(
+    run: Run,
+    guess: Array,
+    conforms: bool,
+    x: Array,
+    last_input: Array,
+    substeps: int,
+    expects_curvature: bool,
+    deadline: float,
+    most_iterations: float,
+    w: Array,
+    margins: Array,
+    sums: Array,
+) -> tuple[int, int, float, float, bool]:
+    """Run from a `guess`, (m, node). The arguments before `w` are those of the task, start and budget.
+
+    If it ends with a plan, `w`, `margins` and the zeroed `sums` are filled as in `fill_outcome`.
+
+    Returns:
+        How it ended, its iterations, and the `cost`, `error` and `curved` of a `Solution`.
+    """
+    nodes = run.nodes
+    step = run.step
+    nodes.substeps = substeps
+    run.expects_curvature = expects_curvature
+    run.deadline = deadline * _NANOSECONDS
+    run.most_iterations = most_iterations
+    _take_guess(run, guess)
+    if not conforms:
+        conform(nodes.scenarios, x, last_input, run.iterate.point)
+    _begin(run)
     outcome = _iterate(run) if abs(run.iterate.cost) < math.inf else START_NOT_FINITE
-    if run.refines and outcome <= FEASIBLE_IN_BUDGET:
-        run.error = error_bound(nodes.scenarios, run.iterate.point, run.iterate.values, substeps)
-    return outcome
+
+    end = run.iterate
+    error = math.inf
+    if outcome <= FEASIBLE_IN_BUDGET:
+        actives = step.actives if run.has_step else 0
+        keys = step.keys[:actives]
+        fill_outcome(
+            end.point,
+            end.values,
+            end.summary,
+            nodes.n,
+            nodes.offsets,
+            nodes.kept,
+            keys,
+            step.multipliers,
+            w,
+            margins,
+            sums,
+        )
+        if run.refines:
+            error = error_bound(nodes.scenarios, end.point, end.values, substeps)
+    curved = run.curved and (run.iterations <= _NEAR_ITERATIONS or not run.has_mean)
+    return outcome, run.iterations, end.cost, error, curved

@@ -57,33 +57,43 @@ def copy_nodes(
         store(target, (target_row, target_at + s), load(source, (row, at + s), count - s), count - s)
 
 
+@helper_inline
+def _mean_of(w: Array, row: int, step: int, weights: Array) -> float:
+    """`mean_at` for a `Solution.w`, which may be the mean already."""
+    return w[row, step, 0] if w.shape[2] == 1 else mean_at(w[row], step, 0, weights)
+
+
 @jit_bare
 def shift_mean(w: Array, weights: Array, shifted: Array) -> None:
-    """Fill `shifted` with w one step on. The mean moves up, while the spread belongs to the distance from now."""
-    count = len(weights)
-    last = w.shape[1] // count - 1
-    for i in range(len(w)):
-        following = mean_at(w, i, 0, weights)
-        for step in range(last + 1):
+    """Fill `shifted` with a `Solution.w` one step on.
+
+    The mean moves up, while the spread around it belongs to the distance from now.
+    """
+    variables, steps, count = w.shape
+    for i in range(variables):
+        following = _mean_of(w, i, 0, weights)
+        for step in range(steps):
             here = following
-            following = mean_at(w, i, min(step + 1, last), weights)
+            following = _mean_of(w, i, min(step + 1, steps - 1), weights)
             for s in range(0, count, LANES):
-                moved = load(w, (i, step * count + s), count - s) + (following - here)
-                store(shifted, (i, step * count + s), moved, count - s)
+                store(shifted, (i, step, s), load(w, (i, step, s), count - s) + (following - here), count - s)
 
 
 @jit_bare
 def fill_means(
     w: Array, weights: Array, first_of_step: Indices, lower: Array, upper: Array, states: Array, inputs: Array
 ) -> None:
-    """Fill the mean `states` (H + 1, nx), and the `inputs` (H, nu) of each block's first step, within their bounds."""
+    """Fill the mean `states` (H + 1, nx) of a `Solution.w`, and its `inputs` (H, nu), within their bounds.
+
+    Within a block the solver's inputs agree only to round-off, so the first counts.
+    """
     for step in range(len(states)):
         for i in range(states.shape[1]):
-            states[step, i] = mean_at(w, i, step, weights)
+            states[step, i] = _mean_of(w, i, step, weights)
     nu = inputs.shape[1]
     for step in range(len(inputs)):
         for c in range(nu):
-            mean = mean_at(w, len(w) - nu + c, first_of_step[step], weights)
+            mean = _mean_of(w, len(w) - nu + c, first_of_step[step], weights)
             inputs[step, c] = min(max(mean, lower[c]), upper[c])
 
 

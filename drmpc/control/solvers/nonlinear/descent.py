@@ -78,8 +78,8 @@ class _Descent:
     def __init__(self, task: Task, starts: list[Array], substeps: int) -> None:
         self._task = task
         self._substeps = substeps
-        self._lifted = Lifted(task) if task.stages.has_epigraph else None
         self._smooth = SQP.of(task)
+        self._lifted = Lifted(self._smooth.workspace) if task.stages.has_epigraph else None
         trials = [self._simulated(w) for w in starts]
         self._scale = trials[-1].iterate.scale[task.stages.n :]
         self._first = min(trials, key=self._rank)

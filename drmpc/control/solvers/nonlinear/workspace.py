@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from drmpc._shared.lanes import LANES, aligned_zeros
-from drmpc._shared.per_thread import PerThread
 from drmpc._shared.structs import bound
 from drmpc._shared.types import Array
 from drmpc.control.solvers.compiled.curvature import DIFFERENCE, Curvature, MeanCurvature, differentiate
@@ -18,14 +17,11 @@ from drmpc.control.solvers.compiled.nodes import (
     fill_row_gradient,
 )
 from drmpc.control.solvers.compiled.sparse import Sparse
-from drmpc.control.solvers.compiled.trajectories import Scenarios
 from drmpc.control.solvers.iterate import Hessian, Iterate, Step
-from drmpc.control.solvers.task import Task
+from drmpc.control.solvers.stages import Stages
+from drmpc.control.solvers.task import ScenarioLoader, Task
 from drmpc.modeling.expressions.native.runner import Runner
 
-_LARGE = (
-    2_000_000  # Values. Only the newest workspace with more is kept, so a sweep over scenarios piles none up.
-)
 _KINK_CHANGE = 0.5  # Over half the difference, curvature stays. That of a kink doubles or vanishes.
 
 
@@ -33,7 +29,7 @@ class Workspace:
     """The memory in which one thread solves tasks of one shape. What it held before has no say in a result.
 
     Attributes:
-        task: The one that it was last got for.
+        task: The one that it holds.
     """
 
     def __init__(self, task: Task) -> None:
@@ -46,6 +42,7 @@ class Workspace:
             n=stages.n,
             m=stages.m,
             shift=aligned_zeros(rows, self.size),
+            offsets=stages.offsets,
             cost_row=stages.cost,
             cost_entries=stage.stop - stage.start,
             dynamics=Sparse(patterns.dynamics, stages.n),
@@ -65,45 +62,30 @@ class Workspace:
             evaluate_in_python=self._evaluate,
         )
         self.nodes.evaluate = bound(evaluate_subject, self.nodes)
-        self.users: dict[type, object] = {}  # What is built on it, by its class.
-        self._scenarios: Scenarios | None = None
-        self._shifted: tuple[object, ...] = ()
-        self._load(task)
+        self._loader = ScenarioLoader(task)
+        self.nodes.scenarios = self._loader.scenarios
+        self._stages: Stages | None = None
+        self._shifted: tuple[bytes, tuple[int, ...]] | None = None
+        self.load(task)
 
-    @staticmethod
-    def of(task: Task) -> "Workspace":
-        """This thread's, with the task's data in it."""
-        stages = task.stages
-        own: PerThread[Workspace] = stages.problem.compiled("workspaces", PerThread)
-        key = (
-            stages.bound_rows,
-            stages.has_cost,
-            task.count,
-            task.policy.has_recourse,
-            task.mixtures is None,
-        )
-        workspace = own.kept.get(key)
-        if workspace is None:
-            own.kept = {key: other for key, other in own.kept.items() if other.size * stages.width < _LARGE}
-            return own.keep(key, Workspace(task))
-        workspace._load(task)
-        return workspace
-
-    def _load(self, task: Task) -> None:
-        stages = task.stages
-        nodes = self.nodes
+    def load(self, task: Task) -> None:
+        """Take the data of another task of the same shape. Only what differs from the last is copied."""
         self.task = task
-        scenarios = task.compiled()
-        if scenarios is not self._scenarios:
-            nodes.scenarios = self._scenarios = scenarios
-        shifted = (stages, task.backoff.tobytes(), task.discarded)
-        if shifted != self._shifted:
-            if shifted[:1] != self._shifted[:1]:
-                nodes.penalties = stages.penalties
-                nodes.input_floor = stages.input_floor
-                nodes.input_reach = stages.input_reach
-            nodes.shift[:] = task.node_shift()
-            self._shifted = shifted
+        self._loader.load(task)
+        stages = task.stages
+        shifted = (task.backoff.tobytes(), task.discarded)
+        if stages is self._stages and shifted == self._shifted:
+            return
+        nodes = self.nodes
+        if stages is not self._stages:
+            nodes.penalties = stages.penalties
+            nodes.input_floor = stages.input_floor
+            nodes.input_reach = stages.input_reach
+        if self._shifted is None or task.discarded != self._shifted[1]:
+            nodes.kept = task.kept()
+        nodes.shift[:] = task.node_shift()
+        self._stages = stages
+        self._shifted = shifted
 
     def new_point(self, nodes: int) -> Point:
         stages = self.task.stages

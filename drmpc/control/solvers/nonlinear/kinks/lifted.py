@@ -23,7 +23,6 @@ from drmpc.control.solvers.nonlinear.kinks.sparse_qp import Entries, SparseSolut
 from drmpc.control.solvers.nonlinear.kinks.units import Units, units_at
 from drmpc.control.solvers.nonlinear.workspace import Workspace
 from drmpc.control.solvers.solution import NO_KEYS, NO_MULTIPLIERS
-from drmpc.control.solvers.task import Task
 
 _PROXIMAL = 1e-12  # Curvature that keeps a variable without any cost from drifting off.
 _MOST_RESCALING = 1e3  # Inputs that end further than this factor from their units lack digits.
@@ -47,7 +46,9 @@ class _Model(NamedTuple):
 class Lifted:
     """It belongs to one run of the SQP."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, workspace: Workspace) -> None:
+        task = workspace.task
+        self._workspace = workspace
         self.task = task
         self.stages = task.stages
         self.node = LiftedNode.of(task.stages)
@@ -99,7 +100,7 @@ class Lifted:
             of_dynamics = curved._replace(
                 keys=NO_KEYS, multipliers=NO_MULTIPLIERS, mixture=np.zeros(self.task.count)
             )
-            entries, pattern = Workspace.of(self.task).exact_hessian(iterate, of_dynamics)
+            entries, pattern = self._workspace.exact_hessian(iterate, of_dynamics)
             blocks[pattern[:, 1], pattern[:, 2]] += entries[pattern[:, 0]]
         blocks = blocks.transpose(2, 0, 1) * np.outer(unit, unit)
 
