@@ -1,5 +1,6 @@
 """What `benchmarks/scaling.py` times. A case takes its sizes, by default the usual ones, and returns the call."""
 
+import os
 import subprocess
 import sys
 from functools import partial
@@ -398,9 +399,13 @@ def _design_file(episodes=500, steps=20):
 
 
 def _command(*arguments):
-    return partial(
-        subprocess.run, [sys.executable, "-m", "drmpc", *arguments], check=True, capture_output=True
-    )
+    """The first run leaves bytecode, as pip does. Without it, most of the time goes into compiling the libraries."""
+    environment = os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(Path.cwd() / "bytecode"),
+    }
+    command = [sys.executable, "-m", "drmpc", *arguments]
+    return partial(subprocess.run, command, env=environment, check=True, capture_output=True)
 
 
 @case

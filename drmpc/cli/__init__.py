@@ -1,5 +1,6 @@
 """The command line: parses, calls the public API, sets the exit code."""
 
+import gc
 import os
 from collections.abc import Sequence
 
@@ -30,6 +31,9 @@ app.command(report)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. Setting DRMPC_TRACEBACK shows an error's traceback."""
+    if arguments is None:
+        # The process is ours, and what the imports made lives to its end. Each full collection would walk it again.
+        gc.freeze()
     try:
         return int(app(arguments, exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
