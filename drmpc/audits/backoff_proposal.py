@@ -15,8 +15,8 @@ import numpy as np
 
 from drmpc._shared.text import percent, round_down, round_up
 from drmpc._shared.types import Array, Json
+from drmpc.assurance.backed_off import BackedOff
 from drmpc.assurance.tightening.quantile_rule import needed_shifts
-from drmpc.audits.backed_off import BackedOff
 from drmpc.audits.evidence import Judged, any_step, each_step
 from drmpc.audits.trials import Trials
 from drmpc.control import BaseController, Controller, verdict

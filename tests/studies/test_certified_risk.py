@@ -126,7 +126,7 @@ def test_certificates_that_cannot_be_told_of_a_state_error_are_refused():
 
 
 def test_a_back_off_of_an_audit_hands_the_error_on():
-    from drmpc.audits.backed_off import BackedOff
+    from drmpc.assurance.backed_off import BackedOff
 
     safe = certified(aiming_at(0.8))
     kalman = dr.ExtendedKalmanFilter(integrator(), noise(), {"x": 0.5})
