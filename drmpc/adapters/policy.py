@@ -144,11 +144,12 @@ class PolicyController(BaseController):
                 self._caller.check_no_memory(self.function, x, u, extras)
         return _with_path(plan, nominal, ledger.data)
 
-    def start_episodes(self, count: int) -> Callable[[Array, int], Array]:
+    def start_episodes(self, count: int, backoff: Values | None = None) -> Callable[[Array, int], Array]:
         """Runs side by side, without plans.
 
         Args:
             count: How many. Each has its own memory.
+            backoff: As in `plan`, for every step.
 
         Returns:
             A function from the states (nx, count) and the step to the inputs (nu, count). Call it once for
@@ -156,12 +157,12 @@ class PolicyController(BaseController):
         """
         caller = self._caller
         policies = [self._build() if self.factory else self.function for _ in range(count)]
-        no_backoff = self.problem.backoff_array(None)
+        by_row = self.problem.backoff_array(backoff)
 
         def act(x: Array, step: int) -> Array:
             extras = {}
             if caller.wanted:
-                extras = caller.extras(step, self.problem.parameters_at(step, 1)[0], no_backoff)
+                extras = caller.extras(step, self.problem.parameters_at(step, 1)[0], by_row)
             u = caller.inputs(policies, x, extras)
             if not self.factory:
                 caller.check_no_memory(self.function, x[:, 0], u[:, 0], extras)

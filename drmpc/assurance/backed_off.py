@@ -51,9 +51,8 @@ class BackedOff(Wrapping):
         plan = self.controller.plan(x, previous=previous, parameters=parameters, backoff=total)
         if not self._tuned_on:
             return plan
-        if (
-            previous is None and plan.certificate is not None
-        ):  # Later steps learn of the rows from `previous`.
+        # Later steps learn of the rows from `previous`.
+        if previous is None and plan.certificate is not None:
             plan = replace(plan, certificate=plan.certificate.with_notes(_NOT_HELD_OUT))
         return replace(plan, planning_data=declare(merged(plan.planning_data, self._tuned_on)))
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from drmpc._shared.checks import count, known_names
 from drmpc._shared.types import Array, Json
-from drmpc.adapters.policy import PolicyController
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.certifying.requirement import by_row
 from drmpc.audits import backoff_proposal, operating_range, weak_spots, weak_start
@@ -27,6 +26,7 @@ from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet, check_for_episodes
 from drmpc.studies.conditions import Conditions, LoopOptions, RunOptions
 from drmpc.studies.plant import Plant
+from drmpc.studies.policies import plain_policy
 
 MAX_STATES = 100_000
 _RANK_OF_NO_PLAN = (np.inf, 0.0)  # Weaker than any certificate
@@ -232,7 +232,7 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
     study, certificate = trials.run_until_decided(design)
     simulation = study["design"]
     # A plain policy has no notes on its steps, and its plans for one episode cost more than all its episodes.
-    if not isinstance(design, PolicyController):
+    if plain_policy(design) is None:
         certificate = certificate.with_notes(*episode_notes(study.replay("design").plans))
     failed = int(simulation.failed.sum())
     may_hold = certificate.holds or is_undecided(certificate)

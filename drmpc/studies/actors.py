@@ -8,7 +8,6 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.adapters.dompc.followed import assumed_names, check_assumed
-from drmpc.adapters.policy import PolicyController
 from drmpc.control import Plan, Status
 from drmpc.control.account import Account
 from drmpc.control.planning_data import declare
@@ -19,6 +18,7 @@ from drmpc.studies.certificate_log import CertificateLog
 from drmpc.studies.conditions import FailureRule
 from drmpc.studies.handover import Handover
 from drmpc.studies.observer import Told
+from drmpc.studies.policies import PlainPolicy, plain_policy
 
 _SOLVED = STATUSES.index(Status.SOLVED.value)
 _FAILED = STATUSES.index(Status.FAILED.value)
@@ -74,9 +74,8 @@ class Planner:
         self.statuses = np.zeros((count, steps), np.int8)
         self.times = np.full((count, steps), np.nan)
         # A policy's episodes must be the same with and without plans.
-        self.substeps: Indices | None = (
-            None if isinstance(controller, PolicyController) else np.ones((count, steps), int)
-        )
+        self._is_policy = plain_policy(controller) is not None
+        self.substeps: Indices | None = None if self._is_policy else np.ones((count, steps), int)
         self.certificates: CertificateLog | None = None
         self.accounts: Array | None = None
 
@@ -151,7 +150,7 @@ class Planner:
             )
         if self._rule == "stop":
             return np.full(problem.model.nu, np.nan)
-        if self._rule == "hold" or last is None or last.policy is None:
+        if self._rule == "hold" or self._is_policy or last is None or last.policy is None:
             return failed.last_input
         age = failed.step - last.step
         if age >= len(last.inputs):
@@ -163,11 +162,11 @@ class Planner:
 class BatchActor:
     """An `Actor` that runs a plain policy on all episodes at once, and makes no plans."""
 
-    def __init__(self, controller: PolicyController, rule: FailureRule, count: int, clock: Indices) -> None:
-        problem = controller.problem
+    def __init__(self, policy: PlainPolicy, rule: FailureRule, count: int, clock: Indices) -> None:
+        problem = policy.controller.problem
         steps = len(clock)
         self._clock = clock
-        self._policy = controller.start_episodes(count)
+        self._policy = policy.controller.start_episodes(count, policy.backoff)
         self._stops = rule == "stop"
         self._count = count
         self._x = np.zeros((problem.model.nx, count))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.adapters.policy import PolicyController
 from drmpc.control import BaseController, Plan
 from drmpc.control.planning_data import Ledger, PlanningData, declare
 from drmpc.results.records import PlanFacts, Records
@@ -20,6 +19,7 @@ from drmpc.studies.forgiven import Steps, drop_discretisation, drop_round_off
 from drmpc.studies.handover import ERROR_NOT_HANDED, NEEDS_EXACT_STATE, Handover
 from drmpc.studies.observer import Observer, Sensing, live_columns
 from drmpc.studies.plant import Plant, inputs_acting
+from drmpc.studies.policies import plain_policy
 
 
 class _Paths(NamedTuple):
@@ -119,9 +119,10 @@ class Loop:
     @property
     def is_plain_policy(self) -> bool:
         """Whether episodes can run without making plans."""
-        if not isinstance(self.controller, PolicyController):
+        policy = plain_policy(self.controller)
+        if policy is None:
             return False
-        reads_forecasts = bool(self.forecasts) and self.controller.reads_parameters
+        reads_forecasts = bool(self.forecasts) and policy.controller.reads_parameters
         return not (callable(self.on_failure) or self.sensing.estimates_constants or reads_forecasts)
 
     def has_state_error(self, records: Records) -> bool:
@@ -140,8 +141,9 @@ class Loop:
 
     def _actor(self, episodes: range, plans: list[Plan] | None) -> Actor:
         clock = self.sampler.clock
-        if isinstance(self.controller, PolicyController) and self.is_plain_policy and plans is None:
-            return BatchActor(self.controller, self.on_failure, len(episodes), clock)
+        policy = plain_policy(self.controller)
+        if policy is not None and self.is_plain_policy and plans is None:
+            return BatchActor(policy, self.on_failure, len(episodes), clock)
         handover = Handover(self.controller, self.forecasts, episodes)
         return Planner(handover, self.plant.problem, self.on_failure, episodes, clock, plans)
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from drmpc._shared.types import Mask
 from drmpc.adapters.pickling import pack, unpack
-from drmpc.adapters.policy import PolicyController
 from drmpc.results.records import Batch
 from drmpc.studies.loop import Loop
+from drmpc.studies.policies import plain_policy
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
@@ -62,15 +62,15 @@ class Schedule:
             yield name, range(first, first + before_a_gap)
 
     def _size(self, name: str) -> int:
-        controller = self._loops[name].controller
+        policy = plain_policy(self._loops[name].controller)
         limits = [_BATCH_STEPS // self._loops[name].sampler.steps]
-        if isinstance(controller, PolicyController) and controller.batched:
+        if policy is not None and policy.controller.batched:
             limits.append(_FIXED_BATCH)
         else:
             limits.append(self._paced_sizes[name])
             if self._workers > 1:  # Batches shrink towards the end, so that no worker waits for long.
                 limits.append(len(self._missing[name]) // (2 * self._workers))
-            if not isinstance(controller, PolicyController):
+            if policy is None:
                 limits.append(_BATCH_PLANS)
         return max(1, min(limits))
 

@@ -5,6 +5,7 @@ from scipy import stats
 from scipy.integrate import solve_ivp
 
 import drmpc as dr
+from drmpc.assurance.backed_off import BackedOff
 from models import van_der_pol
 from tests.studies.toys import Scripted, aiming_at, integrator, noise, tightened
 
@@ -239,3 +240,27 @@ def test_unlike_models_or_costs_are_not_compared_in_silence():
 def test_bad_input_is_named(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         dr.simulate(**{"controllers": aiming_at(0), "x0": [0], "steps": 2} | change)
+
+
+def test_a_failing_policy_holds_its_input_in_a_replay_too():
+    policy = dr.from_policy(lambda x: np.nan if x[0] > 1.5 else 1 - 0.2 * x[0], integrator())
+    kick = dr.Uncertainty(per_step={"w": [[1.0, 0.0]]})
+    study = dr.simulate(policy, kick, x0=[0], steps=2)
+    assert study["controller"].failed.tolist() == [[False, True]]
+    assert study["controller"].inputs.ravel().tolist() == [1, 1]
+    assert study.replay("controller").inputs.ravel().tolist() == [1, 1]
+
+
+def test_a_backed_off_policy_still_runs_in_batches():
+    widths = []
+
+    def aim(x, backoff):
+        widths.append(x.shape[1])
+        return 1 - backoff["top"][0] - 0.5 * x
+
+    policy = dr.from_policy(aim, integrator(), batched=True)
+    twice = BackedOff(BackedOff(policy, {"top": 0.25}), {"top": 0.5})
+    study = dr.simulate(twice, x0=[0], steps=2, episodes=30)
+    assert max(widths) == 30
+    assert (study["controller"].states[:, 1:] == 0.25).all()
+    assert (study.replay("controller").states[1:] == 0.25).all()
