@@ -11,7 +11,7 @@ from drmpc._shared.checks import count, known_names
 from drmpc._shared.types import Array, Json
 from drmpc.assurance.certified import CertifiedMPC
 from drmpc.assurance.certifying.requirement import by_row
-from drmpc.audits import backoff_proposal, operating_range, weak_spots, weak_start
+from drmpc.audits import backoff_proposal, between_instants, operating_range, weak_spots, weak_start
 from drmpc.audits.evidence import is_undecided
 from drmpc.audits.operating_range import OperatingRange
 from drmpc.audits.result import Audit
@@ -25,15 +25,12 @@ from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.risk.sets.base import AmbiguitySet, check_for_episodes
 from drmpc.studies.conditions import Conditions, LoopOptions, RunOptions
+from drmpc.studies.finishing import FIT_AS_IT_IS
 from drmpc.studies.plant import Plant
 from drmpc.studies.policies import plain_policy
 
 MAX_STATES = 100_000
 _RANK_OF_NO_PLAN = (np.inf, 0.0)  # Weaker than any certificate
-_FIT_AS_IT_IS = (
-    "This is the risk of the fitted model, whose mean and spread may be off the plant's. An audit of single plans "
-    "pays for that error."
-)
 
 
 class PlanOptions(TypedDict, total=False):
@@ -250,11 +247,12 @@ def _in_closed_loop(blank: Audit, design: BaseController, trials: Trials, propos
             "for that. Set the number of episodes for closer ones."
         )
     caveats = weak_start.caveats(design, simulation, trials, search=may_hold)
-    if conditions.uncertainty.fit_error is not None:
-        caveats.append(_FIT_AS_IT_IS)
+    if FIT_AS_IT_IS in certificate.notes:
+        caveats.append(FIT_AS_IT_IS)
+    caveats += between_instants.caveats(design, simulation, certificate, trials)
     proposal = None
     if propose and not certificate.holds and not simulation.failed.all():
-        proposal = backoff_proposal.propose(design, simulation, trials)
+        proposal = backoff_proposal.propose(design, simulation, certificate, trials)
         if proposal is None:
             notes.append("No back-offs are proposed, because none can get under the floor.")
     return replace(

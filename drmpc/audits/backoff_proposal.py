@@ -107,29 +107,38 @@ class Proposal:
         }
 
 
-def propose(controller: BaseController, audited: Simulation, trials: Trials) -> Proposal | None:
+def propose(
+    controller: BaseController, audited: Simulation, certificate: Certificate, trials: Trials
+) -> Proposal | None:
     """Search for back-offs on the audited episodes, and validate them. None if the allowed risk is under the floor.
 
-    The design's own `audited` run serves the search too, unless its size was open.
+    The design's own `audited` run and its `certificate` serve the search too, unless its size was open.
     """
-    first = audited if audited.looks == 1 else trials.run({BEFORE: controller}, trials.audited)[BEFORE]
-    if trials.judge(first).is_under_floor:
+    if audited.looks > 1:
+        audited, certificate = _tried(controller, trials)
+    if certificate.is_under_floor:
         return None
-    backoff, obstacle = _search(controller, first, trials)
+    backoff, obstacle = _search(controller, audited, certificate, trials)
     backed_off = BackedOff(controller, backoff, trials.audited_rows)
-    study = trials.run({BEFORE: controller, AFTER: backed_off}, trials.fresh)
-    after = trials.judge(study[AFTER])
+    study, certificates = trials.judge({BEFORE: controller, AFTER: backed_off}, trials.fresh)
+    after = certificates[AFTER]
     outcome = _outcome(after, int(study[AFTER].failed.sum()), obstacle)
     return Proposal(
         backoff=backoff,
         verdict=outcome,
-        before=trials.judge(study[BEFORE]),
+        before=certificates[BEFORE],
         after=after,
         cost=study.cost_difference(AFTER, BEFORE),
         study=study,
         controller=backed_off,
         code=controller.backoff_code(backoff) if outcome == verdict.MET else "",
     )
+
+
+def _tried(controller: BaseController, trials: Trials) -> tuple[Simulation, Certificate]:
+    """Its audited episodes, and their certificate."""
+    study, certificates = trials.judge({"tried": controller}, trials.audited)
+    return study["tried"], certificates["tried"]
 
 
 def _needs(certificate: Certificate) -> Array:
@@ -151,19 +160,20 @@ def _shifts(judged: Judged, requirement: Requirement) -> Array:
     return shifts
 
 
-def _search(controller: BaseController, first: Simulation, trials: Trials) -> tuple[dict[str, float], str]:
+def _search(
+    controller: BaseController, first: Simulation, first_certificate: Certificate, trials: Trials
+) -> tuple[dict[str, float], str]:
     """The back-offs, and the verdict to give should the fresh episodes fail with them."""
-    first_needs = _needs(trials.judge(first))
+    first_needs = _needs(first_certificate)
     needs = first_needs
     amounts = np.zeros(len(needs))
     gains = np.ones(len(needs))
     for _ in range(_ROUNDS):
         amounts = np.array([float(f"{amount:.{_DIGITS}g}") for amount in amounts + gains * needs])
         backoff = {name: amount for name, amount in zip(first.rows, amounts.tolist(), strict=True) if amount}
-        trial = trials.run({AFTER: BackedOff(controller, backoff)}, trials.audited)[AFTER]
+        trial, certificate = _tried(BackedOff(controller, backoff), trials)
         if trial.failed.sum() > first.failed.sum():
             return backoff, verdict.INFEASIBLE
-        certificate = trials.judge(trial)
         earlier_needs = needs
         needs = _needs(certificate)
         if certificate.holds and (needs <= _SETTLED * np.maximum(first_needs, amounts)).all():

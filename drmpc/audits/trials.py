@@ -1,12 +1,15 @@
 """The episodes of an audit. Recorded rows are split between the controller, the audit and the validation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from drmpc._shared.checks import count
+from drmpc.assurance.certifying.fit_allowance import FitAllowance
 from drmpc.assurance.holdout.dependence import check_independent
 from drmpc.assurance.holdout.rows import split_rows
+from drmpc.audits import fitted
 from drmpc.audits.evidence import is_refuted, is_undecided
 from drmpc.audits.sizes import Sizes
 from drmpc.control import BaseController
@@ -16,12 +19,20 @@ from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
 from drmpc.risk.certificates.requirement import Requirement
 from drmpc.studies.conditions import Conditions
+from drmpc.studies.plant import Plant
 from drmpc.studies.setup import assemble
 from drmpc.studies.simulate import growing_study, run_study
 from drmpc.studies.study import Study
 
 _LEAST_EPISODES = 2  # A confidence needs a spread.
 _FRESH_SEED = 1_000_003  # Added to the seed for the validation, so that no neighbouring seed shares its draws
+
+
+class Judgement(NamedTuple):
+    """Some episodes as they were drawn, and by controller their certificate."""
+
+    study: Study
+    certificates: dict[str, Certificate]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +64,39 @@ class Trials:
     def run(self, controllers: Mapping[str, BaseController], conditions: Conditions) -> Study:
         return run_study(controllers, conditions, workers=self.workers, progress=self.progress)
 
-    def judge(self, simulation: Simulation) -> Certificate:
+    def judge(self, controllers: Mapping[str, BaseController], conditions: Conditions) -> Judgement:
+        """Run the episodes of these `conditions`, and certify them."""
+        return next(self._judgements(controllers, conditions, [conditions.episodes]))
+
+    def _judgements(
+        self, controllers: Mapping[str, BaseController], conditions: Conditions, sizes: Sequence[int]
+    ) -> Iterator[Judgement]:
+        """One at each of the rising numbers of episodes. With a confidence, they pay for the error of a fit."""
+
+        def studies(met: Conditions) -> Iterator[Study]:
+            return growing_study(controllers, met, sizes, workers=self.workers, progress=self.progress)
+
+        error = conditions.uncertainty.fit_error
+        if error is None or self.requirement.delta is None:
+            for study in studies(conditions):
+                yield Judgement(study, {name: self._certify(study[name]) for name in study})
+            return
+
+        allowance = FitAllowance(error, self.requirement.delta)
+        plant = Plant(next(iter(controllers.values())).problem, conditions.problem, conditions.plant)
+        growing = [
+            [studies(replace(conditions, move=move)) for move in moves]
+            for moves in fitted.moves_of(allowance, plant, conditions)
+        ]
+        for study in studies(conditions):
+            moved = [[next(one) for one in of_name] for of_name in growing]
+            certificates = {}
+            for name in study:
+                runs = [[one[name] for one in of_name] for of_name in moved]
+                certificates[name] = self._certify(fitted.raised(study[name], runs, allowance.note))
+            yield Judgement(study, certificates)
+
+    def _certify(self, simulation: Simulation) -> Certificate:
         asked = self.requirement
         allowed = {name: asked.allowed[name] for name in simulation.rows}
         return simulation.certify(
@@ -65,12 +108,9 @@ class Trials:
 
     def run_until_decided(self, design: BaseController) -> tuple[Study, Certificate]:
         """The audit's own episodes of the controller "design", and their certificate."""
-        studies = growing_study(
-            {"design": design}, self.audited, self.sizes.looks, workers=self.workers, progress=self.progress
-        )
-        for study in studies:
+        for study, certificates in self._judgements({"design": design}, self.audited, self.sizes.looks):
             simulation = study["design"]
-            certificate = self.judge(simulation)
+            certificate = certificates["design"]
             if certificate.holds or simulation.failed.any() or is_refuted(certificate):
                 break
             # Short of a refutation, the shape of the margins decides, and few episodes show it poorly.

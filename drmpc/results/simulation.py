@@ -65,7 +65,7 @@ class Simulation:
         in_sample: Which episodes meet a recorded row that the controller planned or tightened with, (episode,).
             None if none does.
         dependence: Why the recorded rows cannot pass as independent samples, or "".
-        warnings: Lesser doubts about them, which a certificate repeats.
+        warnings: Lesser doubts about the draws, which a certificate repeats.
         withheld: For each of `rows` that has no `certified_risk` although the controller certifies, the reason.
         decided_rows: Those of `rows` with nothing uncertain between the input and their margin.
         late_rows: The constraints that `rows` leaves out although they are not terminal.

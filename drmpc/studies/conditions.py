@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from drmpc._shared.checks import count, probability, unknown_name
 from drmpc._shared.types import Array, Indices, Values
+from drmpc.assurance.certifying.fit_allowance import Move
 from drmpc.control import Plan
 from drmpc.estimation.ekf import Estimator
 from drmpc.modeling import ControlProblem, Model, Uncertainty
@@ -43,6 +44,7 @@ class Conditions:
     Attributes:
         rows: By kind of table, the only recorded rows of `uncertainty` that episodes may meet. By default all.
         log: In a backtest, the log that its one episode follows.
+        move: How the plant's innovations are off those of a fit. By default they are not.
     """
 
     uncertainty: Uncertainty
@@ -60,6 +62,7 @@ class Conditions:
     forecasts: Mapping[str, Forecast] = field(default_factory=dict)
     rows: Mapping[str, Indices] = field(default_factory=dict)
     log: ReplayedLog | None = None
+    move: Move | None = None
 
     def __post_init__(self) -> None:
         # As Python's own integers, which JSON can hold and which do not overflow

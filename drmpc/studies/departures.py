@@ -20,8 +20,7 @@ _SAME_STEP = 1e-6  # Of a state's largest value. It is far above the error of an
 def departures(loop: Loop, simulation: Simulation, rows: list[str]) -> list[str]:
     """The premises of the certificates of `rows` that the study's own steps are seen to break."""
     episodes = range(min(simulation.episodes, _COMPARED_STEPS // simulation.steps + 1))
-    known, _ = loop.sampler.known(loop.plant.problem, episodes)
-    p = loop.sampler.parameters(loop.sampler.take(episodes), known)
+    p = loop.sampler.met(loop.plant.problem, episodes)
     return [*_of_model(loop, simulation, episodes, p), *_of_draws(loop, set(rows), p)]
 
 

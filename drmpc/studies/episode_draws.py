@@ -48,6 +48,7 @@ class EpisodeSampler:
         # A controller's rows are looked up in the whole data: in a part, rounded values would match by chance.
         self._whole = conditions.uncertainty
         self._part = conditions.rows
+        self._move = conditions.move
         self._block_size = max(1, _BLOCK_STEPS // self.steps)
         self._orders = {kind: self._order(kind, total) for kind, total in self.uncertainty.row_counts.items()}
         self._latest_block: Cache[int, EpisodeDraws] = Cache(1)
@@ -86,8 +87,12 @@ class EpisodeSampler:
 
     def first_parameters(self, problem: ControlProblem) -> Array:
         """All parameters at the first step of the first episode, (np, 1)."""
-        known, _ = self.known(problem, range(1))
-        return self.parameters(self.take(range(1)), known)[:, 0]
+        return self.met(problem, range(1))[:, 0]
+
+    def met(self, problem: ControlProblem, episodes: range) -> Array:
+        """All parameters when each step of these episodes begins, (np, step, n)."""
+        known, _ = self.known(problem, episodes)
+        return self.parameters(self.take(episodes), known)
 
     def parameters(self, drawn: EpisodeDraws, known: Array) -> Array:
         """All parameters, (np, step, n), from the `known` ones."""
@@ -182,6 +187,8 @@ class EpisodeSampler:
         size = self._block_size
         rng = self._rng(_DRAWS, block)
         draws = self.uncertainty.draw(self.model, size, self.steps, rng, rows=self._rows(block, rng))
+        if self._move is not None:
+            draws = self._move.applied(self.model, draws)
         if self.sensor is None:
             noise = np.empty((self.steps, 0, size))
         else:

@@ -24,6 +24,10 @@ from drmpc.studies.loop import Loop
 from drmpc.studies.premises import decided_rows, withheld_rows
 
 _FEW_EPISODES = 10  # So few cannot bound a rate under 30%, however long they are.
+FIT_AS_IT_IS = (
+    "These episodes meet the fitted model as it is, whose mean and spread may be off the plant's. dr.audit with a "
+    "confidence pays for that error."
+)
 
 
 def simulations_of(
@@ -33,6 +37,7 @@ def simulations_of(
     log = conditions.log
     # Such episodes are worth seeing, though not certifying. A log keeps its order, and so its dependence.
     dependence = recorded_dependence(conditions.uncertainty) if log is None else ""
+    is_fitted = log is None and conditions.uncertainty.fit_error is not None
     classes = cost_classes(loops)
     simulations = {}
     for name, episodes in results.episodes.items():
@@ -48,6 +53,7 @@ def simulations_of(
             cost_class=classes[name],
             in_sample=in_sample if in_sample.any() else None,
             dependence=dependence,
+            warnings=[FIT_AS_IT_IS] if is_fitted else [],
             withheld=withheld_rows(loop, records, episodes.facts),
             decided_rows=decided_rows(loop, records),
             late_rows=loop.plant.late_rows,

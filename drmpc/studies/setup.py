@@ -148,6 +148,7 @@ def _with_pilot(loop: Loop, conditions: Conditions) -> Loop:
         conditions,
         uncertainty=controller.uncertainty,
         rows={},
+        move=None,
         x0=loop.sampler.starts[:, repeated].T,
         forecasts=forecasts,
         episodes=PILOT_EPISODES,

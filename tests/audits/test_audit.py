@@ -140,3 +140,20 @@ def test_a_frame_of_starts_is_read_by_name(options):
     starts = pd.DataFrame({"hour": [7, 8], "x": [0.1, 0.2]})
     audit = dr.audit(idle, NOISE, x0=starts, **ASKED, **options)
     assert {place["x0"]["x"] for place in audit.places} == {0.1, 0.2}
+
+
+@pytest.mark.parametrize(("speed", "is_said"), [(6.0, True), (2.0, False)])
+def test_a_limit_that_is_passed_between_the_instants_is_named(speed, is_said):
+    """The oscillator is back at 0 at every instant, and swings to speed / 2π in between."""
+    model = dr.Model.continuous(
+        lambda v: {"x": v.speed, "speed": -4 * np.pi**2 * v.x + v.u + v.w},
+        states=["x", "speed"],
+        inputs=["u"],
+        parameters={"w": 0.0},
+        dt=1.0,
+    )
+    limited = dr.ControlProblem(model, 1, state_bounds={"x": (None, 0.5)})
+    idle = dr.from_policy(lambda x: 0 * x[0], limited, batched=True)
+    audit = dr.audit(idle, NOISE, x0=[0, speed], steps=2, **ASKED)
+    assert audit.holds
+    assert ("between the sampling instants, 100% of 100 episodes violate" in audit.verdict) == is_said

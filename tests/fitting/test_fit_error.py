@@ -221,9 +221,3 @@ def test_a_varying_spread_calibrates_on_all_rows_at_each_state():
         by_hand = dr.CertifiedMPC(dr.ScenarioMPC(tank()), dr.Uncertainty(per_step={"rain": rain}), **asked)
         assert plan.certificate.samples == len(rain)
         assert plan.u[0] == pytest.approx(by_hand.plan([0.5]).u[0], abs=0.02 * rain.std())
-
-
-def test_an_audit_of_a_closed_loop_says_that_it_does_not_pay(fit):
-    controller = dr.from_policy(lambda x: 0.0, fit.problem)
-    found = dr.audit(controller, fit.uncertainty, ambiguity=dr.KLBall(0.0), max_risk=0.1, x0=[0, 0], steps=2)
-    assert "risk of the fitted model" in found.verdict

@@ -9,6 +9,7 @@ the limits. The narrower spread matters where disturbances offset each other.
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -26,6 +27,19 @@ _NOTE = (
     "each. The figures are proven for the margins so raised. That the plant is within those errors is an "
     "approximation: it takes the fit's form to be about right, and the plan's steps to err alike."
 )
+
+
+class Move(NamedTuple):
+    """One way in which the fit may be off: each innovation w of the parameter `name` is `stretch` · w + `shift`."""
+
+    name: str
+    stretch: float
+    shift: float
+
+    def applied(self, model: Model, draws: Draws) -> Draws:
+        is_named = np.equal(draws.per_step_index, model.parameters[self.name].start)[:, None]
+        moved = self.stretch * draws.per_step + self.shift
+        return replace(draws, per_step=np.where(is_named, moved, draws.per_step))
 
 
 class FitAllowance:
@@ -49,21 +63,30 @@ class FitAllowance:
 
     def limits(self, plan: Plan, steps: int) -> Array:
         """The largest m and s over the plan's first `steps`. A surprise may lead to a typical state, so no less."""
-        errors = self._error.along(plan.problem.model, plan.x, plan.parameters[:steps])
+        return self.limits_along(plan.problem.model, plan.x, plan.parameters[:steps])
+
+    def limits_along(self, model: Model, x: Array, parameters: Array) -> Array:
+        """Likewise from the state `x`, over the steps of the known `parameters`, (step, np)."""
+        errors = self._error.along(model, x, parameters)
         typical = self._error.typical
         ratios = np.divide(errors, typical, out=np.ones_like(errors), where=errors > typical)
         return np.asarray(self.typical * _RUNG ** np.ceil(np.log(ratios) / np.log(_RUNG) - _ROUND_OFF))
+
+    def moves(self, limits: Array) -> list[list[Move]]:
+        """For each disturbance, the ways in which both its errors are at these `limits`."""
+        return [
+            [Move(name, *way) for way in product((1 + spread, 1 / (1 + spread)), {mean, -mean})]
+            for name, (mean, spread) in zip(self._error.names, limits.T, strict=True)
+        ]
 
     def rises(
         self, limits: Array, model: Model, draws: Draws, margins: Array, replay: Callable[[Draws], Array]
     ) -> Array:
         """What is added to the `margins`, which `replay` gives for these `draws`."""
         rises = np.zeros_like(margins)
-        for name, (mean, spread) in zip(self._error.names, limits.T, strict=True):
-            is_named = np.equal(draws.per_step_index, model.parameters[name].start)[:, None]
+        for moves in self.moves(limits):
             highest = margins
-            for stretch, shift in product((1 + spread, 1 / (1 + spread)), {mean, -mean}):
-                moved = np.where(is_named, stretch * draws.per_step + shift, draws.per_step)
-                highest = np.maximum(highest, replay(replace(draws, per_step=moved)))
+            for move in moves:
+                highest = np.maximum(highest, replay(move.applied(model, draws)))
             rises += np.subtract(highest, margins, out=np.zeros_like(margins), where=np.isfinite(margins))
         return rises
