@@ -180,3 +180,14 @@ def test_limits_on_what_is_not_measured_are_refused(readings):
     with pytest.raises(ValueError, match="depends on an input"):
         dr.fit_disturbances(cascade(outputs, "net"), log | {"net": readings}, ["rain"], ["net"])
     assert dr.fit_disturbances(cascade(outputs, "double"), log, ["rain"], ["lower"]).added
+
+
+def test_many_disturbances_that_each_move_their_neighbours_are_recovered():
+    effects = np.eye(30) + 0.48 * (np.eye(30, k=1) + np.eye(30, k=-1))  # Its condition number is under 50.
+    w = noise((300, 30))
+    x = np.vstack([np.zeros(30), w[:-1] @ effects.T])
+    problem = dr.ControlProblem(dr.Model.linear(np.zeros((30, 30)), np.ones((30, 1)), effects), 1)
+    log = {"x": x, "u": np.zeros(300)}
+    fit = dr.fit_disturbances(problem, log, ["w"], memory=0, cycles=[], spread=[])
+    (stretch,) = fit.stretches(log)
+    assert np.corrcoef(stretch.innovations["w_15_innovation"], w[:-1, 15])[0, 1] == pytest.approx(1)

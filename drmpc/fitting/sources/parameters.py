@@ -14,9 +14,9 @@ from drmpc.modeling.expressions.tape import Program, Tape
 
 _NEWTON_STEPS = 20
 _CONVERGED = 1e-7  # Of a Newton step's effect, as a share of how far the states move in a step
-_DEPENDENT = 1e-10  # The least determinant of the disturbances' effects, each of length 1
+_DEPENDENT = 1e-10  # The least eigenvalue of the products of the disturbances' effects, each of length 1
 _MOST_UNSOLVED = 1e-4  # The share of the steps that may have no solution. A risk can be too low by as much.
-_CHUNK = 50_000  # Steps that are solved at once. It bounds the memory of the Jacobians.
+_CHUNK_VALUES = 200_000  # Of the Jacobians of the steps that are solved at once
 _PROBES = 200  # Steps at which the substeps are chosen
 # What the disturbances may leave unexplained: this share of their own change's effect adds 1% to a variance,
 _UNEXPLAINED = 0.1
@@ -71,8 +71,9 @@ class Parameters(Source):
         p[unknown] = np.nan
         misfits = np.full(x.shape, np.nan)
         effects = np.zeros((model.nx, len(unknown)))
-        for start in range(0, len(rows), _CHUNK):
-            part = rows[start : start + _CHUNK]
+        chunk = max(_CHUNK_VALUES // (model.nx * (1 + len(self._entries))), 1)
+        for start in range(0, len(rows), chunk):
+            part = rows[start : start + chunk]
             found, misfits[:, part], slopes = self._solve(points[:, part], x[:, part + 1], np.array(unknown))
             p[np.ix_(unknown, part)] = found
             effects += np.abs(slopes).sum(axis=0) / len(rows)
@@ -159,8 +160,9 @@ def _least_squares(slopes: Array, misfits: Array) -> Array:
     with np.errstate(all="ignore"):
         lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
         directions = (slopes / lengths).swapaxes(1, 2)
-        normal = directions @ directions.swapaxes(1, 2)
-        is_determined = np.linalg.det(np.nan_to_num(normal)) > _DEPENDENT
+        normal = np.nan_to_num(directions @ directions.swapaxes(1, 2))
+        is_new = np.append(True, (normal[1:] != normal[:-1]).any(axis=(1, 2)))  # A linear plant has only one.
+        is_determined = (np.linalg.eigvalsh(normal[is_new])[:, 0] > _DEPENDENT)[np.cumsum(is_new) - 1]
         normal[~is_determined] = np.eye(slopes.shape[2])
         change = np.linalg.solve(normal, directions @ misfits[:, :, None])[:, :, 0] / lengths[:, 0]
     return np.where(is_determined[:, None], change, np.nan)
