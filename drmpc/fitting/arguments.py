@@ -23,6 +23,9 @@ from drmpc.modeling.expressions.symbols import depends
 
 _PROFILE_STEPS = 200  # A profile that is constant for so long is taken for a constant.
 _NOISE_SAMPLES = 10_000
+# Each disturbance may follow the past of all, so the time grows with the square of their number.
+_MOST_DISTURBANCES = 50
+_MOST_STATED_LAGS = 2_000  # Of all together: about as many as the most disturbances have by default
 
 
 def listed(argument: str, value: object) -> list:
@@ -53,6 +56,31 @@ def read_names(problem: ControlProblem, names: object, measure: object) -> list[
                 f"parameter of its own and log it, or take it out with problem.replace(profiles=...)"
             )
     return found
+
+
+def check_size(
+    model: Model, names: Sequence[str], measure: Measure | Sequence[str] | None, memory: object
+) -> None:
+    """Refuse more disturbances than a fit can search the past of."""
+    fitted = len(labels_of(model, names)) if measure is None else _sensor(model, measure).layout.size
+    if memory is None:
+        if fitted > _MOST_DISTURBANCES:
+            raise ValueError(
+                f"{fitted:,} disturbances are more than the limit of {_MOST_DISTURBANCES} for which the log chooses "
+                "the memory. State a short one, such as memory=1"
+            )
+    elif fitted * count("memory", memory, least=0, most=MAX_SIZE) > _MOST_STATED_LAGS:
+        raise ValueError(
+            f"{fitted:,} disturbances with memory={memory} have more past values than the limit of "
+            f"{_MOST_STATED_LAGS:,}. State a shorter memory"
+        )
+
+
+def _sensor(model: Model, measure: Measure | Sequence[str]) -> Sensor:
+    """Names alone have no stated noise."""
+    return Sensor(
+        model, measure if isinstance(measure, Mapping) else dict.fromkeys(listed("measure", measure), 0.0)
+    )
 
 
 def _constant(problem: ControlProblem, name: str) -> Array | None:
@@ -110,9 +138,7 @@ def read_source(
             "measure= to fit them as logged, or drop those columns"
         )
     is_stated = isinstance(measure, Mapping)
-    sensor = Sensor(
-        model, measure if isinstance(measure, Mapping) else dict.fromkeys(listed("measure", measure), 0.0)
-    )
+    sensor = _sensor(model, measure)
     check_measured(problem, list(sensor.layout), names)
     noise = sensor.draw(_NOISE_SAMPLES, 1, 0)[0].std(axis=1) if is_stated else None
     unknown = np.full(model.nx, np.nan)

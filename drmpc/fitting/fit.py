@@ -74,7 +74,7 @@ def fit_disturbances(
         NotWhiteError: If the held-out innovations depend on each other. It is a `ValueError`.
         TypeError: If `problem` is no `ControlProblem`.
         ValueError: If the log lacks a column, is too short or has another step than the model, or the disturbances
-            cannot be told from it.
+            are past the size limit or cannot be told from it.
 
     Example:
         >>> tank = dr.Model.discrete(
@@ -100,6 +100,7 @@ def fit_disturbances(
             "this model has sampled states already. Fit all disturbances at once, on the plant's own problem"
         )
     names = arguments.read_names(problem, names, measure)
+    arguments.check_size(model, names, measure, memory)
     stated = None if known is None else arguments.listed("known", known)
     drivers = (
         []

@@ -131,6 +131,55 @@ def test_disturbances_keep_their_correlation_and_one_may_follow_another():
     assert np.corrcoef(draws)[0, 1] == pytest.approx(0.6, abs=0.06)
 
 
+def fit_many(w, **options):
+    problem = dr.ControlProblem(dr.Model.linear(0.5, 1, np.ones((1, w.shape[1]))), 2)
+    return dr.fit_disturbances(problem, {"w": w}, ["w"], **options)
+
+
+def test_among_many_disturbances_each_finds_what_it_follows():
+    truth = noise((6000, 12))
+    w = np.column_stack([remembered(one, 0.999) for one in truth.T])
+    w[:, 10] = truth[:, 10] + 0.3 * np.roll(
+        truth[:, 0], 8
+    )  # Two lags of the first, neither of which tells alone
+    w[:, 11] = 0.05 * truth[:, 11] + np.roll(w[:, 10], 2)
+    fit = fit_many(w)
+    for entry in range(12):
+        assert agreement(found(fit, {"w": w}, f"w_{entry}_innovation"), truth[:, entry]) > 0.995
+
+
+def test_a_short_log_with_more_candidates_than_rows_is_not_fitted_exactly():
+    w = noise((400, 20))
+    (stretch,) = fit_many(w, cycles=[], spread=[]).stretches({"w": w})
+    assert (
+        np.median([agreement(*pair) for pair in zip(stretch.innovations.values(), w.T, strict=True)]) > 0.99
+    )
+
+
+def test_couplings_that_are_each_too_weak_to_show_count_in_the_error_of_the_mean():
+    truth = noise((4000, 20))
+    coupling = np.random.default_rng(1).choice([-2, 2], (20, 20)) / np.sqrt(2000)
+    w = truth.copy()
+    for step in range(1, len(w)):
+        w[step] += coupling @ w[step - 1]
+    fit = fit_many(w, memory=1, cycles=[], spread=[])
+    (stretch,) = fit.stretches({"w": w})
+    agreements = np.array(
+        [agreement(*pair) for pair in zip(stretch.innovations.values(), truth.T, strict=True)]
+    )
+    deviations = [values.std() for values in stretch.innovations.values()]
+    stated = fit.uncertainty.fit_error.typical[0] / deviations
+    assert np.mean(stated**2) == pytest.approx(np.mean(1 - agreements**2), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("count", "memory", "message"), [(51, None, "limit of 50"), (30, 70, "limit of 2,000")]
+)
+def test_too_many_disturbances_are_refused(count, memory, message):
+    with pytest.raises(ValueError, match=message):
+        fit_many(noise((200, count)), memory=memory)
+
+
 @pytest.mark.parametrize("blank", [True, False])
 def test_no_innovation_spans_a_gap(blank):
     rain = remembered(noise(3000), 0.95)

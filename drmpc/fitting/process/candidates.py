@@ -1,17 +1,19 @@
 """The terms among which a fit chooses, each with the penalty that it must outweigh.
 
-A term enters if it raises twice the log-likelihood by its penalty. One of many alike, such as a long lag or a high
-harmonic, pays twice the logarithm of its number on top, so that few enter by chance however many are tried.
+A term enters if it raises twice the log-likelihood by its penalty. One of many alike, such as a long lag, a high
+harmonic or another disturbance, pays twice the logarithm of its number on top, so that few enter by chance however
+many are tried.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from drmpc._shared.types import Array
 from drmpc.fitting.process.periods import Period, harmonics
 from drmpc.fitting.process.signals import Kind, State
-from drmpc.fitting.process.terms import Change, Curve, Driver, Known, Outcome, Past, Term, Wave
+from drmpc.fitting.process.terms import Change, Curve, Driver, Known, Outcome, Past, Term, Wave, lag_of
 
 # What a spread can follow, besides known quantities
 TIME = "time"
@@ -69,6 +71,7 @@ class Candidates:
     longest: int
     rows: int
 
+    @cached_property
     def past(self) -> list[State]:
         """The lags and averages that any candidate reads."""
         lags = range(1, max(self.longest, 1) + 1)
@@ -80,22 +83,44 @@ class Candidates:
             state for label in self.labels for state in self._averages(label, Kind.AVERAGE, _AVERAGES)
         ]
 
-    def memory(self, label: str, *, short: bool = False) -> dict[Term, float]:
-        """The linear terms of the mean. A `short` memory is one that cannot take in a cycle."""
+    @cached_property
+    def remembered(self) -> list[State]:
+        """Those that a stated memory leaves to the mean."""
         stated = self.structure.memory
-        terms: dict[Term, float] = dict.fromkeys(self.known, PENALTY)
-        for state in self.past():
-            is_lag = state.kind is Kind.LAG
-            if stated is not None and (not is_lag or state.steps > stated):
-                continue
-            if short and is_lag and state.steps > _SHORT_MEMORY:
-                continue
-            is_stated = stated is not None and state.source == label
-            terms[Past(state)] = STATED if is_stated else _penalty(state.steps)
-        return terms
+        if stated is None:
+            return self.past
+        return [state for state in self.past if state.kind is Kind.LAG and state.steps <= stated]
 
-    def mean(self, label: str, signals: Mapping[str, Array], periods: Sequence[Period]) -> dict[Term, float]:
-        terms = self.memory(label) | _waves(periods, is_stated=self.structure.periods is not None)
+    def others(self, label: str) -> dict[Term, float]:
+        """The terms of the mean that read another disturbance."""
+        least = coupling_penalty(len(self.labels))
+        sources = set(self.labels) - {label}
+        return {
+            Past(state): _penalty(state.steps, least) for state in self.remembered if state.source in sources
+        }
+
+    def memory(self, label: str, listed: Mapping[Term, float], *, short: bool = False) -> dict[Term, float]:
+        """The linear terms of the mean, with those of the `others` that are `listed`.
+
+        A `short` memory is one that cannot take in a cycle.
+        """
+        sources = {label, *(one.label for one in self.known)}
+        terms: dict[Term, float] = dict.fromkeys(self.known, PENALTY)
+        for state in self.remembered:
+            if state.source in sources:
+                is_stated = self.structure.memory is not None and state.source == label
+                terms[Past(state)] = STATED if is_stated else _penalty(state.steps)
+        terms |= listed
+        return {term: one for term, one in terms.items() if not short or lag_of(term) <= _SHORT_MEMORY}
+
+    def mean(
+        self,
+        label: str,
+        listed: Mapping[Term, float],
+        signals: Mapping[str, Array],
+        periods: Sequence[Period],
+    ) -> dict[Term, float]:
+        terms = self.memory(label, listed) | waves(periods, is_stated=self.structure.periods is not None)
         curved: list[Known | Past] = list(self.known)
         if self.structure.memory is None:
             curved.append(Past(State(label, Kind.LAG, 1)))
@@ -108,7 +133,7 @@ class Candidates:
     ) -> dict[Term, float]:
         """The terms of the usual spread's logarithm."""
         is_stated = self.structure.spread is not None
-        terms = _waves(periods, is_stated=is_stated) if self._follows(TIME) else {}
+        terms = waves(periods, is_stated=is_stated) if self._follows(TIME) else {}
         for known in self.known:
             if self._follows(known.label):
                 terms |= _curves(known, signals, PENALTY, is_stated=is_stated)
@@ -150,11 +175,16 @@ class Candidates:
         return [State(label, kind, steps) for steps in lengths if _ROWS_PER_AVERAGE * steps <= self.rows]
 
 
+def coupling_penalty(disturbances: int) -> float:
+    """The penalty of another disturbance's last value, or `PENALTY` if there is none."""
+    return _penalty(max(disturbances - 1, 1))
+
+
 def _penalty(number: int, least: float = PENALTY) -> float:
     return least + 2 * math.log(number)
 
 
-def _waves(periods: Sequence[Period], *, is_stated: bool) -> dict[Term, float]:
+def waves(periods: Sequence[Period], *, is_stated: bool) -> dict[Term, float]:
     terms: dict[Term, float] = {}
     for period in periods:
         for harmonic in harmonics(period.steps):

@@ -16,23 +16,20 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.fitting.process.process import Correction, bend, unskewed
 from drmpc.fitting.process.regression import choose, least_squares
-from drmpc.fitting.process.terms import Sum, Term
+from drmpc.fitting.process.terms import Sum, Term, columns_of
 
 NO_CORRECTION = Correction(Sum(0.0, {}), Sum(0.0, {}), Sum(0.0, {}))
 TAIL = 3.0  # In mean absolute innovations: about where a risk of 1% begins
 _NEWTON_STEPS = 4
-_MOST_LOG_STRETCH = (
-    5.0  # Of either tail. Beyond this the steps have run away, as they do where values are tied.
-)
+# Of either tail. Beyond this the steps have run away, as they do where values are tied.
+_MOST_LOG_STRETCH = 5.0
 # Some term must gain this much more than its penalty, and more still if a linear plant would become nonlinear.
 _FURTHER_PENALTY = 5.0
 _FURTHER_PENALTY_IF_LINEAR = 18.0
-_FURTHER_PENALTY_OF_SKEW = (
-    6.0  # For each of its terms. Its score is noisy, so one that enters by chance does harm.
-)
-_LEAST_SKEW_SLOPE = (
-    1e-3  # Normal noise has 0.06. Values that are all of one size have none, and show no skew.
-)
+# For each of its terms. Its score is noisy, so one that enters by chance does harm.
+_FURTHER_PENALTY_OF_SKEW = 6.0
+# Normal noise has 0.06. Values that are all of one size have none, and show no skew.
+_LEAST_SKEW_SLOPE = 1e-3
 
 
 def fit_correction(
@@ -41,7 +38,7 @@ def fit_correction(
     """The correction from candidate `terms` with their penalties as in `choose`, or `NO_CORRECTION`."""
     if not terms:
         return NO_CORRECTION
-    columns = np.array([np.ones(len(z)), *(term.value(signals, np) for term in terms)])
+    columns = columns_of(terms, signals)
     penalties = np.array([-np.inf, *terms.values()])
     # A constant skew is the innovations' own.
     skew_penalties = np.array([np.inf, *terms.values()]) + _FURTHER_PENALTY_OF_SKEW

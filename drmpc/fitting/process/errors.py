@@ -19,21 +19,19 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.fitting.process.candidates import PENALTY
+from drmpc.fitting.process.candidates import PENALTY, coupling_penalty
 from drmpc.fitting.process.correction import TAIL, skew_step
 from drmpc.fitting.process.periods import Period
 from drmpc.fitting.process.process import Channel, Filtered, Process, bend, innovation_name
 from drmpc.fitting.process.regression import COLLINEAR, huber_scores
-from drmpc.fitting.process.signals import CLOCK, Kind, Series
-from drmpc.fitting.process.terms import Curve, Driver, Signals, Sum, Value, Wave
+from drmpc.fitting.process.signals import CLOCK, Kind, Series, State
+from drmpc.fitting.process.terms import Curve, Driver, Past, Signals, Sum, Value, Wave
 from drmpc.modeling.expressions.compiled import symbolic
 from drmpc.modeling.expressions.symbols import concatenated
 from drmpc.modeling.expressions.tape import Tape
 from drmpc.modeling.fit_error import FitError
 from drmpc.modeling.read_only import read_only
 
-# A term that is left out may have gained nearly its penalty. It then does the harm of so many fitted weights.
-_UNSEEN_TERMS = PENALTY
 _MOST_ROWS = 20_000  # They give the means over the rows to about 1%.
 _MEAN = 0
 _SPREAD = 1
@@ -62,6 +60,7 @@ def fit_error(
     process: Process, periods: Sequence[Period], series: Series, filtered: Filtered, rows: Indices
 ) -> FitError:
     """The errors of a process with these `periods` that was fitted to these `rows` of the `series`."""
+    missed = _missed_couplings(process, series, filtered, rows)
     if len(rows) > _MOST_ROWS:  # At random, since a stride could keep time with a cycle
         rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
     columns = {**series.known, **filtered.states, CLOCK: series.clock}
@@ -71,11 +70,14 @@ def fit_error(
     signals = {CLOCK: ca.SX(0), **states, **known}
     elapsed = signals[CLOCK] - logged[CLOCK].mean()
 
+    # A term that is left out may have gained nearly its penalty. It then does the harm of so many fitted weights.
+    unseen_terms = np.tile([coupling_penalty(len(process.channels)), PENALTY], (len(process.channels), 1))
+    unseen_terms[:, _MEAN] += missed
     typical = np.zeros((2, len(process.channels)))
     variances = ca.SX.zeros(*typical.shape)
     for place, (label, channel) in enumerate(process.channels.items()):
         of_scores = _score_variances(channel, filtered.innovations[label][rows]) / process.fitted_count
-        typical[:, place] = of_scores[[_MEAN, _SPREAD]] * _UNSEEN_TERMS
+        typical[:, place] = of_scores[[_MEAN, _SPREAD]] * unseen_terms[place]
         variances[:, place] = typical[:, place]
         on_log = _regressions(channel, logged, np)
         for fitted, here, of_score in zip(
@@ -92,6 +94,29 @@ def fit_error(
     tape = Tape([concatenated(states.values()), concatenated(known.values())], ca.cse(outputs))
     names = tuple(map(innovation_name, process.channels))
     return FitError(names, read_only(np.sqrt(typical)), tuple(states), tuple(known), tape)
+
+
+def _missed_couplings(process: Process, series: Series, filtered: Filtered, rows: Indices) -> Array:
+    """For each disturbance, the harm of leaving out the last values of others, in fitted weights.
+
+    Many can matter together while each is too weak to be chosen. It is what they would gain together, beyond chance.
+    """
+    labels = list(process.channels)
+    if len(labels) == 1:
+        return np.zeros(1)
+    rows = np.intersect1d(
+        rows, 1 + np.flatnonzero(np.isfinite(list(series.disturbances.values())).all(axis=0))
+    )
+    last = np.array([series.disturbances[label][rows - 1] for label in labels])
+    last -= last.mean(axis=1, keepdims=True)
+    basis = _whitening(last) @ last
+    missed = []
+    for label, channel in process.channels.items():
+        scores = huber_scores(filtered.innovations[label][rows])
+        gain = float(np.sum((basis @ scores) ** 2) / (scores @ scores))
+        left_out = sum(Past(State(other, Kind.LAG, 1)) not in channel.mean.weights for other in labels)
+        missed.append(max(gain - left_out, 0.0) * process.fitted_count / len(rows))
+    return np.array(missed)
 
 
 def _expected_states(process: Process, signals: Signals) -> ca.SX:

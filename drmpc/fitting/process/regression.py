@@ -1,11 +1,12 @@
 """Chooses the columns of a linear regression, and fits it."""
 
 import numpy as np
+import scipy
 
 from drmpc._shared.types import Array, Mask
 
 COLLINEAR = 1e-9  # A column of which the chosen ones leave this share of the variance adds only round-off.
-_ROUND_OFF = 1e-13  # Of a residual sum of squares, as a share of the target's
+ROUND_OFF = 1e-13  # Of a residual sum of squares, as a share of the target's
 _MOST_ROUNDS_PER_COLUMN = 4  # Each round lowers the criterion, so this only guards against round-off.
 _HUBER_CLIP = 1.7  # In mean absolute residuals. It loses 5% of the efficiency on normal noise.
 _HUBER_STEPS = 4
@@ -33,7 +34,7 @@ def choose(columns: Array, target: Array, penalties: Array, start: Mask | None =
 
 def _descend(table: Array, rows: int, penalties: Array, first: Mask) -> tuple[float, Mask]:
     """The criterion and the columns at which no single change helps. The target is last in the `table`."""
-    least_residual = max(_ROUND_OFF * table[-1, -1], np.finfo(float).tiny)
+    least_residual = max(ROUND_OFF * table[-1, -1], np.finfo(float).tiny)
     chosen = np.zeros(len(penalties), bool)
     for column in np.argsort(penalties, kind="stable"):
         if first[column] and table[column, column] > COLLINEAR:
@@ -60,7 +61,7 @@ def _sweep(table: Array, column: int) -> None:
     """The sweep operator on a table of products: it takes a column into the regression, or out again."""
     pivot = table[column, column]
     row = table[column].copy()
-    table -= np.outer(row, row) / pivot
+    scipy.linalg.blas.dger(-1 / pivot, row, row, a=table.T, overwrite_a=True)  # table -= row rowᵀ / pivot
     table[column] = table[:, column] = row / abs(pivot)
     table[column, column] = -1 / pivot
 

@@ -18,7 +18,7 @@ from drmpc._shared.types import Array, Mask
 from drmpc.fitting.process.process import Spread
 from drmpc.fitting.process.regression import choose, least_squares
 from drmpc.fitting.process.signals import State, running_average
-from drmpc.fitting.process.terms import Sum, Term
+from drmpc.fitting.process.terms import Sum, Term, columns_of
 
 # Of all size states together. The spread never falls under the rest, 3% of its usual value.
 _MOST_WEIGHT = 0.97
@@ -103,7 +103,7 @@ def fit_spread(
         sizes: Likewise, the candidate size states.
     """
     unit = np.abs(surprises).mean()
-    columns = np.array([np.ones(len(surprises)), *(term.value(signals, np) for term in terms)])
+    columns = columns_of(terms, signals)
     likelihood = _Likelihood(np.abs(surprises) / unit, columns, [state.steps for state in sizes])
     penalties = np.array([-np.inf, *terms.values(), *sizes.values()])
     is_alpha = np.arange(len(penalties)) >= len(columns)

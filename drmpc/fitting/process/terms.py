@@ -136,6 +136,16 @@ class Curve:
 Term: TypeAlias = Driver | Wave | Curve
 
 
+def columns_of(terms: Iterable[Term], signals: Mapping[str, Array]) -> Array:
+    """Those of a regression, (column, row): a constant, followed by the `terms`."""
+    return np.array([np.ones(len(signals[CLOCK])), *(term.value(signals, np) for term in terms)])
+
+
+def lag_of(term: Term) -> int:
+    """How many steps old a past value is, or 0 for any other term."""
+    return term.state.steps if isinstance(term, Past) and term.state.kind is Kind.LAG else 0
+
+
 def states_of(term: Term) -> list[State]:
     """The added states that a term reads."""
     if isinstance(term, Curve):
