@@ -493,6 +493,7 @@ for _name, _refusal in {
         states=10**6,
         **ASKED,
     ),
+    "disturbances": lambda: fit_disturbances(disturbances=51),
     "log file": lambda: partial(dr.certify_log, _huge_file(), "T <= 0", **ASKED),
     "log values": lambda: partial(dr.certify_log, {"T": _huge(10**5, 1000)}, "T <= 0", **ASKED),
     "log steps": lambda: partial(dr.certify_log, {"T": _huge(30, 100_001)}, "T <= 0", **ASKED),
