@@ -9,10 +9,11 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy import uint64
 from numpy.typing import NDArray
 
 from drmpc._shared.jit import jit, jit_inline
-from drmpc._shared.types import Array
+from drmpc._shared.types import Array, Indices
 
 _LAYERS = 256  # The lowest 8 bits choose one.
 _TAIL_START = 3.6541528853610088  # With it, that many layers close exactly at the top.
@@ -32,40 +33,66 @@ def _layer_widths() -> Array:
 
 
 _WIDTHS = _layer_widths()
+_HEIGHTS = np.exp(-(_WIDTHS**2) / 2)
 
 
 class BulkGenerator(np.random.Generator):
-    """A generator whose arrays of standard normal draws come faster. Its bit generator must give 64 bits at a time."""
+    """A generator on `np.random.SFC64`, whose arrays of standard normal draws come faster."""
 
     def standard_normal(self, size: Any = None, *options: Any, **named: Any) -> Any:
         if size is None or options or named:
             return super().standard_normal(size, *options, **named)
-        bits = self.bit_generator.random_raw(size)
-        _to_normal(bits.reshape(-1).view(np.int64), _WIDTHS, self)
-        return bits.view(np.float64)
+        draws = np.empty(size)
+        flat = draws.reshape(-1)
+        state = self.bit_generator.state
+        with np.errstate(over="ignore"):  # Words wrap around, which NumPy would report where Numba is off.
+            outer = _propose(state["state"]["state"], _WIDTHS, flat)
+        self.bit_generator.state = state
+        _settle(outer, _HEIGHTS, self, flat)
+        return draws
 
 
 @jit
-def _to_normal(bits: NDArray[np.int64], widths: Array, rng: np.random.Generator) -> None:
-    """Overwrite each word of `bits` with a normal draw."""
-    draws = bits.view(np.float64)
-    for i in range(len(bits)):
-        layer = np.uintp(bits[i] & (_LAYERS - 1))
-        x = ((bits[i] >> _SPARE_BITS) + 0.5) * _POSITION_UNIT * widths[layer]
-        inner = widths[layer + np.uintp(1)]
-        if abs(x) >= inner:
-            x = math.copysign(_tail(rng), x) if layer == 0 else _wedge(x, widths[layer], inner, rng)
+def _propose(state: NDArray[np.uint64], widths: Array, draws: Array) -> Indices:
+    """Fill `draws` with points in random layers, and advance the `state` of SFC64 by as many words.
+
+    Its step is written out, since a call to NumPy for each word takes longer than all the rest.
+
+    Returns:
+        For each point in the outer part of its layer, its place × `_LAYERS` + that layer.
+    """
+    a, b, c, counter = state
+    outer = np.empty(len(draws), np.int64)
+    found = 0
+    for i in range(len(draws)):
+        word = a + b + counter
+        counter += uint64(1)
+        a = b ^ (b >> uint64(11))
+        b = c + (c << uint64(3))
+        c = ((c << uint64(24)) | (c >> uint64(40))) + word
+
+        layer = word & uint64(_LAYERS - 1)
+        x = ((np.int64(word) >> _SPARE_BITS) + 0.5) * _POSITION_UNIT * widths[layer]
         draws[i] = x
+        outer[uint64(found)] = i * _LAYERS + np.int64(layer)
+        found += abs(x) >= widths[layer + uint64(1)]
+    state[0] = a
+    state[1] = b
+    state[2] = c
+    state[3] = counter
+    return outer[:found]
 
 
-@jit_inline
-def _wedge(x: float, outer: float, inner: float, rng: np.random.Generator) -> float:
-    """`x` if a point above it in its layer is under the density, and else a new draw."""
-    bottom = math.exp(-outer * outer / 2)
-    top = math.exp(-inner * inner / 2)
-    if bottom + rng.random() * (top - bottom) < math.exp(-x * x / 2):
-        return x
-    return rng.standard_normal()
+@jit
+def _settle(outer: Indices, heights: Array, rng: np.random.Generator, draws: Array) -> None:
+    """Keep each of the `outer` draws if a point above it in its layer is under the density, and else draw anew."""
+    for code in outer:
+        i, layer = divmod(code, _LAYERS)
+        x = draws[i]
+        if layer == 0:
+            draws[i] = math.copysign(_tail(rng), x)
+        elif heights[layer] + rng.random() * (heights[layer + 1] - heights[layer]) >= math.exp(-x * x / 2):
+            draws[i] = rng.standard_normal()
 
 
 @jit_inline

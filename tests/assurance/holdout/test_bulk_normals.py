@@ -26,3 +26,10 @@ def test_a_users_function_can_call_it_as_it_would_numpy():
     assert isinstance(generator().standard_normal(), float)
     assert generator().standard_normal(3, dtype=np.float32).dtype == np.float32
     assert generator().standard_normal(size=(2, 0)).shape == (2, 0)
+
+
+def test_the_draws_are_made_of_numpys_words_and_leave_the_generator_behind_them():
+    own = generator()
+    reference = np.random.SFC64(0)
+    assert np.array_equal(own.standard_normal(20) < 0, reference.random_raw(20).view(np.int64) < 0)
+    assert own.bit_generator.random_raw() == reference.random_raw()
