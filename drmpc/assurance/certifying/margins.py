@@ -1,11 +1,13 @@
 """Replays a plan on samples and hands its margins to the risk layer."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from drmpc._shared.cache import Cache
-from drmpc._shared.types import Array, Mask
+from drmpc._shared.jit import jit
+from drmpc._shared.types import Array, Indices, Mask
 from drmpc.assurance.certifying.draw_counts import count_draws, over_whole_steps
 from drmpc.assurance.certifying.fit_allowance import FitAllowance
 from drmpc.assurance.certifying.shifted_margins import ShiftedMargins
@@ -17,10 +19,27 @@ from drmpc.modeling.peaks import peak_margins
 from drmpc.modeling.round_off import is_negligible, is_round_off, round_off_tolerances
 from drmpc.risk.certificates.margin_table import DrawCounts, MarginTable
 from drmpc.risk.certificates.requirement import Requirement
+from drmpc.risk.certificates.summary import Summary, statistics
 from drmpc.risk.losses.samples import DIVERGED
 
 INSTANTS = 10  # Inside each step, for the risk between the sampling instants
-_KEPT_COUNTS = 64  # One for each length of rollout, which varies only where recorded trajectories end.
+_KEPT = 64  # One for each length of rollout, which varies only where recorded trajectories end.
+
+
+class _Limits(NamedTuple):
+    """For each entry: the ends of its stated support, its row's tolerance, and the part of that for round-off."""
+
+    ends: Array
+    tolerances: Array
+    round_off: Array
+
+    @classmethod
+    def of(cls, problem: ControlProblem, requirement: Requirement, steps: int) -> "_Limits":
+        return cls(
+            requirement.ends(dict.fromkeys(problem.rows, steps)),
+            np.repeat(problem.tolerances, steps),
+            np.repeat(round_off_tolerances(problem), steps),
+        )
 
 
 class MarginReader:
@@ -45,7 +64,8 @@ class MarginReader:
         self.allowance = None
         if uncertainty.fit_error is not None and requirement.delta is not None:
             self.allowance = FitAllowance(uncertainty.fit_error, requirement.delta)
-        self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT_COUNTS)
+        self._counts: Cache[tuple[object, ...], DrawCounts] = Cache(_KEPT)
+        self._limits: Cache[tuple[ControlProblem, int], _Limits] = Cache(_KEPT)
 
     def fit_limits(self, plan: Plan, steps: int) -> Array | None:
         """The errors of the fit that `plan` pays for over so many steps, if any."""
@@ -110,27 +130,24 @@ class MarginReader:
             draws = over_whole_steps(problem, draws, self.draw_counts(plan, samples, steps + 1))
         if rises is not None:  # Where no draw reaches, a rise is only the integrator's noise.
             values += np.where(draws.per_entry[:, None] > 0, rises.reshape(values.shape), 0.0)
+        limits = self._limits.get((problem, steps), lambda: _Limits.of(problem, self._requirement, steps))
+        is_unreached = draws.per_entry == 0
         if errors.any():
-            tolerances = np.repeat(round_off_tolerances(problem), steps)
-            _add_errors(values, errors.reshape(len(values), -1), draws.per_entry == 0, tolerances)
+            errors = np.ascontiguousarray(errors.reshape(len(values), -1))
+            _add_errors(values, errors, is_unreached, limits.round_off)
         entries = MarginTable(
             values,
-            ends=self._requirement.ends(dict.fromkeys(problem.rows, steps)),
-            strides=np.tile(samples.strides, len(problem.rows)),
-            certain=draws.per_entry == 0,
+            ends=limits.ends.copy(),
+            strides=np.concatenate([samples.strides] * len(problem.rows)),
+            certain=is_unreached,
             draws=draws,
             on_draws=self._requirement.space == "draws",
             most_samples=samples.most,
             lowest=lowest,
         )
-        # Rollouts outside a stated support refute it. A wider one keeps the bound true.
-        summary = entries.summary
-        entries.ends[summary.bottom < entries.ends[:, 0], 0] = -np.inf
-        entries.ends[(summary.top > entries.ends[:, 1]) | (summary.diverged > 0), 1] = np.inf
-        # A policy that draws its own random numbers, or a run that is lost in another row, moves them all the same.
-        is_constant = is_negligible(summary.spread, np.repeat(problem.tolerances, steps))
-        entries.certain[~is_constant | (summary.diverged > 0)] = False
-        _drop_round_off(entries, problem, steps)
+        touching = _reconcile(entries.summary, limits, entries.ends, entries.certain)
+        if touching.any():
+            _drop_round_off(entries, np.flatnonzero(touching), limits.round_off)
         return entries
 
     def draw_counts(self, plan: Plan, samples: SampleSet, steps: int) -> DrawCounts:
@@ -169,30 +186,53 @@ def _by_entry(problem: ControlProblem, margins: Array) -> Array:
     return np.ascontiguousarray(margins).reshape(-1, margins.shape[2])
 
 
+@jit
 def _add_errors(values: Array, errors: Array, is_unreached: Mask, tolerances: Array) -> None:
-    """Add their integration errors to `values`, (entry, sample).
+    """Add their integration errors to `values`, (entry, sample). The `errors` may have one column for all samples.
 
     An entry that nothing uncertain reaches is one number, though each sample may be integrated differently. An
     error within the row's round-off tolerance is not added to it, or it would turn a risk of 0 into one of 1.
     """
-    unreached = np.flatnonzero(is_unreached)
-    if not len(unreached):
-        values += errors
-        return
-    error = errors[unreached].max(axis=1)
-    own = values[unreached]
-    top = own.max(axis=1)
-    is_one = (top < np.inf) & (top <= own.min(axis=1) + error)
-    values += errors
-    values[unreached[is_one]] = np.where(error <= tolerances[unreached], top, top + error)[is_one, None]
+    for entry in range(len(values)):
+        margins = values[entry]
+        if is_unreached[entry]:
+            error = 0.0
+            for sample in range(errors.shape[1]):
+                error = max(error, errors[entry, sample])
+            _, _, top, bottom, _, diverged = statistics(margins)
+            if not diverged and top <= bottom + error:
+                margins.fill(top if error <= tolerances[entry] else top + error)
+                continue
+        if errors.shape[1] == 1:
+            error = errors[entry, 0]
+            for sample in range(len(margins)):
+                margins[sample] += error
+        else:
+            for sample in range(len(margins)):
+                margins[sample] += errors[entry, sample]
 
 
-def _drop_round_off(entries: MarginTable, problem: ControlProblem, steps: int) -> None:
-    """Put 0 in place of the margins by which a solver ended a hair off an active limit."""
-    summary = entries.summary
-    tolerances = np.repeat(round_off_tolerances(problem), steps)
-    touching = np.flatnonzero(is_round_off(summary.top, summary.spread, tolerances))
-    if len(touching):
-        values = entries.values[touching]
-        values[is_round_off(values, summary.spread[touching, None], tolerances[touching, None])] = 0.0
-        entries.overwrite(touching, values)
+@jit
+def _reconcile(summary: Summary, limits: _Limits, ends: Array, certain: Mask) -> Mask:
+    """Withdraw the `ends` and the `certain` marks that the samples refute. Returns whose top is round-off."""
+    is_touching = np.empty(len(certain), np.bool_)
+    for entry in range(len(certain)):
+        top = summary.top[entry]
+        spread = summary.spread[entry]
+        has_diverged = summary.diverged[entry] > 0
+        if summary.bottom[entry] < ends[entry, 0]:
+            ends[entry, 0] = -np.inf
+        if has_diverged or top > ends[entry, 1]:
+            ends[entry, 1] = np.inf
+        # A policy that draws its own random numbers, or a run that is lost in another row, moves them all the same.
+        if has_diverged or not is_negligible(spread, limits.tolerances[entry]):
+            certain[entry] = False
+        is_touching[entry] = is_round_off(top, spread, limits.round_off[entry])
+    return is_touching
+
+
+def _drop_round_off(entries: MarginTable, touching: Indices, tolerances: Array) -> None:
+    """Put 0 in place of the margins by which a solver ended a hair off an active limit, in the `touching` entries."""
+    values = entries.values[touching]
+    values[is_round_off(values, entries.summary.spread[touching, None], tolerances[touching, None])] = 0.0
+    entries.overwrite(touching, values)

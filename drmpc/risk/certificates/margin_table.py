@@ -1,16 +1,16 @@
 """Sampled margins as a flat list of entries, one for each constraint and step."""
 
-import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from drmpc._shared.jit import jit_sums
+from drmpc._shared.frozen import with_fields
 from drmpc._shared.types import Array, Indices, Mask
 from drmpc.risk.certificates.requirement import MOST_MARGINS
+from drmpc.risk.certificates.summary import Summary, summarise
 from drmpc.risk.losses.samples import DIVERGED
 from drmpc.risk.sets.base import AmbiguitySet, MarginBounds
 from drmpc.risk.statistics.bounds import binomial_bound, split
@@ -43,61 +43,6 @@ def is_counted(ambiguity: AmbiguitySet, on_draws: bool) -> bool:
     """Whether the set's `inflate` turns a count of violations into its bound."""
     applies = on_draws or ambiguity.counts_violations or ambiguity.is_point
     return applies and ambiguity.inflate(np.zeros(1)) is not None
-
-
-class Summary(NamedTuple):
-    """Statistics of each entry, over all its samples.
-
-    Attributes:
-        mean: The mean of the margins that did not diverge.
-        spread: Their standard deviation.
-        top: The largest of them.
-        bottom: The least margin.
-        violated: The share of samples above 0, with those that diverged.
-        diverged: The share of samples that diverged.
-    """
-
-    mean: Array
-    spread: Array
-    top: Array
-    bottom: Array
-    violated: Array
-    diverged: Array
-
-
-@jit_sums
-def _moments(values: Array) -> Array:
-    """The `mean`, `spread`, `violated` and `diverged` of a `Summary` as four rows, in one pass."""
-    count = values.shape[1]
-    out = np.empty((4, len(values)))
-    for entry in range(len(values)):
-        row = values[entry]
-        origin = row[0] if row[0] < DIVERGED else 0.0  # Makes the spread of equal values exactly 0.
-        total = 0.0
-        squares = 0.0
-        violated = 0.0
-        diverged = 0.0
-        for i in range(count):
-            offset = row[i] - origin if row[i] < DIVERGED else 0.0
-            total += offset
-            squares += offset * offset
-            violated += row[i] > 0
-            diverged += not row[i] < DIVERGED
-        kept = max(count - diverged, 1.0)
-        out[0, entry] = origin + total / kept
-        out[1, entry] = math.sqrt(max(squares / kept - (total / kept) ** 2, 0.0))
-        out[2, entry] = violated / count
-        out[3, entry] = diverged / count
-    return out
-
-
-def _summary(values: Array) -> Summary:
-    mean, spread, violated, diverged = _moments(values)
-    top = values.max(axis=1)
-    for entry in np.flatnonzero(diverged):
-        row = values[entry]
-        top[entry] = row.max(where=row < DIVERGED, initial=mean[entry])
-    return Summary(mean, spread, top, values.min(axis=1), violated, diverged)
 
 
 class DrawCounts(NamedTuple):
@@ -146,7 +91,7 @@ class MarginTable:
     @cached_property
     def summary(self) -> Summary:
         """The mean, spread, extremes and violations of each entry."""
-        return _summary(self.values)
+        return summarise(self.values)
 
     @cached_property
     def overshoot(self) -> Array:
@@ -165,9 +110,7 @@ class MarginTable:
             planned: As the attribute.
             most: As `most_samples`.
         """
-        table = replace(self, planned=planned, most_samples=most)
-        vars(table)["summary"] = self.summary  # It takes three passes over the samples.
-        return table
+        return with_fields(self, planned=planned, most_samples=most)  # What is cached stays true.
 
     def overwrite(self, chosen: Indices, values: Array) -> None:
         """Change the samples of some entries, while the table is being made.
@@ -177,7 +120,7 @@ class MarginTable:
             values: Their margins, (entry, sample).
         """
         self.values[chosen] = values
-        for whole, part in zip(self.summary, _summary(values), strict=True):
+        for whole, part in zip(self.summary, summarise(values), strict=True):
             whole[chosen] = part
 
     def independent(self, stride: int) -> slice:
@@ -331,8 +274,7 @@ class MarginTable:
         if delta is not None:
             fitting, _ = split(values.shape[1])
             values = values[:, fitting[:_UNIT_SAMPLES]]
-        _, spread, _, _ = _moments(np.ascontiguousarray(values))
-        return spread[chosen]
+        return summarise(values).spread[chosen]
 
     def largest(self, chosen: Indices, units: Array) -> "MarginTable":
         """A table of one entry, which is violated where any of some entries is: their largest margin.
