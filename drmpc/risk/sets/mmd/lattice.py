@@ -28,6 +28,8 @@ _FARTHEST = 1e9  # In bandwidths from the limit. Beyond it positions would lose 
 _IGNORED_SHARE = 0.1  # Of the radius: the share of samples that may be written off as violations
 _OUTWARDS = 1e-6  # In nodes. Rounding must not move an end of the support inwards.
 
+# A histogram goes through so many stretches in turn, since sorted samples would each wait for the same bin.
+_STRETCHES = 4
 _QUANTILES = 128  # Order statistics that stand for a large sample in the median bandwidth
 _THINNED_TOLERANCE = 3e-3  # Of the median of their distances
 
@@ -76,19 +78,30 @@ class Table(NamedTuple):
 @helper_allocating
 def histogram(samples: Array, window: Window, first: float, last: float) -> Array:
     """Linear binning. Samples outside nodes `first` to `last` go to one more bin, past the window."""
-    weights = np.zeros(window.size + 1)
-    share = 1 / len(samples)
+    count = len(samples)
     density = PER_BANDWIDTH / window.bandwidth
-    for i in range(len(samples)):
+    nodes = np.empty(count, np.uint32)
+    parts = np.empty(count)
+    for i in range(count):  # On its own, this loop vectorises.
         position = (samples[i] - window.origin) * density
-        if first <= position < last:
-            node = np.uint32(position)
-            part = (position - node) * share
-            weights[node] += share - part
-            weights[node + 1] += part
-        else:
-            weights[window.size] += share
-    return weights
+        position = position if (first <= position) & (position < last) else float(window.size)
+        nodes[i] = np.uint32(position)
+        parts[i] = position - nodes[i]
+
+    totals = np.zeros(window.size + 1)
+    passed_on = np.zeros(window.size + 1)  # To the next node
+    stretch = count // _STRETCHES + 1
+    for start in range(stretch):
+        for number in range(_STRETCHES):
+            sample = np.uintp(start + number * stretch)
+            if sample < np.uintp(count):
+                totals[nodes[sample]] += 1.0
+                passed_on[nodes[sample]] += parts[sample]
+    received = 0.0
+    for node in range(len(totals)):
+        totals[node] = (totals[node] - passed_on[node] + received) / count
+        received = passed_on[node]
+    return totals
 
 
 @helper_allocating

@@ -35,9 +35,12 @@ class _TabulatedFunction(BinnedFunction):
     limit: float
 
     def __call__(self, points: Array) -> Array:
-        beyond = self.table.values[-1]
-        nodes = np.arange(self.table.window.size)
-        return np.interp(self._positions(points[:, 0]), nodes, self.table.values[:-1], beyond, beyond)
+        values = self.table.values
+        positions = self._positions(points[:, 0])
+        is_inside = (positions >= 0) & (positions <= self.table.window.size - 1)
+        positions = np.where(is_inside, positions, 0.0)
+        nodes = positions.astype(np.int64)  # `np.interp` would search for each.
+        return np.where(is_inside, values[nodes] + (positions - nodes) * np.diff(values)[nodes], values[-1])
 
     def largest(self, intervals: Array) -> Array:
         """Its largest value on each (low, high) row, which it takes at an end or at a node."""
