@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from drmpc._shared.jit import jit
+from drmpc._shared.jit import jit_bare
 from drmpc._shared.types import Array, Indices, Mask
 from drmpc.modeling.adaptive import AdaptiveIntegrator
 from drmpc.modeling.dead_time import NO_TRANSIT
@@ -19,6 +19,7 @@ from drmpc.modeling.rollout_steps import SteppedRun, Stepper
 from drmpc.modeling.rollout_tape import PolicyScan
 
 _PROBES = 8  # Besides the extreme samples, so many are checked for discretisation error.
+_BLOCK = 32  # Samples that are searched for a new extreme at once, in vectors. Few blocks hold one.
 _REFINEMENTS = (1, 2, 4, 8)  # Multiples of a plan's substeps. Beyond them, going step by step is cheaper.
 
 
@@ -232,23 +233,27 @@ class Rollout:
         return np.flatnonzero(is_doubtful)
 
 
-@jit
+@jit_bare
 def _mark_extremes(values: Array, is_extreme: Mask) -> None:
     """Mark the columns at which a row of `values` is least or largest."""
-    for row in values:
+    for index in range(len(values)):
+        row = values[index]
         least = 0
         largest = 0
         low = row[0]
         high = row[0]
-        for sample in range(len(row)):
-            if low <= row[sample] <= high:
-                continue
-            if row[sample] < low:
-                least = sample
-                low = row[sample]
-            else:
-                largest = sample
-                high = row[sample]
+        for start in range(0, len(row), _BLOCK):
+            block = row[start : start + _BLOCK]
+            outside = 0
+            for sample in range(len(block)):
+                outside += (block[sample] < low) | (block[sample] > high)
+            for sample in range(len(block) if outside else 0):
+                if block[sample] < low:
+                    least = start + sample
+                    low = block[sample]
+                elif block[sample] > high:
+                    largest = start + sample
+                    high = block[sample]
         is_extreme[least] = True
         is_extreme[largest] = True
 
