@@ -30,10 +30,8 @@ def find_bands(problem: ControlProblem) -> Indices:
 
 def find_soft_bands(problem: ControlProblem) -> Indices:
     """The bands whose sides are soft, at the same price. In the others, the dearer side keeps its back-off."""
-    if np.isinf(problem.penalties).all():
-        return np.empty((0, 2), np.int64)
     if problem not in _soft_bands:
-        bands = find_bands(problem)
+        bands = np.empty((0, 2), np.int64) if np.isinf(problem.penalties).all() else find_bands(problem)
         first, second = problem.penalties[bands.T]
         _soft_bands[problem] = bands[np.isfinite(first) & np.isclose(first, second, atol=0)]
     return _soft_bands[problem]

@@ -74,6 +74,12 @@ class Subject(NamedTuple):
     fit_limits: Array | None = None
 
     @property
+    def key(self) -> tuple[object, ...]:
+        """Subjects of one certifier that share it share their calibration."""
+        arrays = (self.flags, self.gain, self.known, self.start, self.fit_limits)
+        return (self.coverage, self.column, *[None if part is None else part.tobytes() for part in arrays])
+
+    @property
     def holdout(self) -> Holdout:
         """Its samples. A calibration for one step takes no more of a long log than a certificate does."""
         return self.certifier.all_rows if self.start is None else self.certifier.holdout((), tuning=False)

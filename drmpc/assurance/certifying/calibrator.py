@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from drmpc._shared.cache import Cache
-from drmpc._shared.types import Array, Indices, Mask
+from drmpc._shared.types import Array, Indices
 from drmpc.assurance.certifying.additive import DRAWS, MIXED, PLAN, Varying, margin_flags
 from drmpc.assurance.certifying.calibrating import Subject, calibrate, can_calibrate, with_bounds_as_rows
 from drmpc.assurance.certifying.calibration import CalibratedPlan, Calibration
 from drmpc.assurance.certifying.certifier import Certifier
 from drmpc.assurance.certifying.coverage import Coverage
-from drmpc.assurance.certifying.forecasts import check_known_values
+from drmpc.assurance.certifying.forecasts import check_known_values, moved_parameters
 from drmpc.control import Plan
 from drmpc.risk.certificates.evidence import Between, Evidence
 from drmpc.risk.certificates.margin_table import MarginTable
@@ -65,8 +65,7 @@ class Calibrator:
         if not (self._is_possible and self._is_recorded and self._may_take_rows):
             return False
         problem = self._certifier.problem
-        varying = self._within_a_step if self._is_fitted else self._between_steps(self._has_profile)
-        flags = self._margin_flags(self._certifier, varying, problem.horizon, PLAN)
+        flags = self._margin_flags(self._certifier, None if self._is_fitted else (), problem.horizon, PLAN)
         return not (flags[np.arange(len(flags)), problem.lags] & MIXED).any()
 
     def place(
@@ -91,15 +90,7 @@ class Calibrator:
         subject = self._subject(plan, coverage, other, are_rows_spent)
         if subject is None:
             return None
-        key = (
-            coverage,
-            subject.column,
-            subject.flags.tobytes(),
-            *(
-                None if part is None else part.tobytes()
-                for part in (subject.gain, subject.known, subject.start, subject.fit_limits)
-            ),
-        )
+        key = subject.key
         kept = self._calibrations if subject.start is None else self._of_one_step
         if not (may_calibrate or are_rows_spent or key in kept):
             return None
@@ -134,10 +125,7 @@ class Calibrator:
         replayer = certifier
         if gain is not None and np.isfinite([problem.input_lower, problem.input_upper]).any():
             replayer = self._unbounded.get(None, lambda: with_bounds_as_rows(certifier))
-        varying = self._between_steps(
-            self._has_profile | (plan.parameters != problem.model.nominal).any(axis=0)
-        )
-        flags = self._margin_flags(replayer, varying, coverage.steps, later_inputs)
+        flags = self._margin_flags(replayer, moved_parameters(plan), coverage.steps, later_inputs)
         known = None
         start = None
         if (self._is_fitted or are_rows_spent) and (flags[coverage.listed] & MIXED).any():
@@ -145,20 +133,26 @@ class Calibrator:
             # sample. The rows had no say in it either.
             known = plan.parameters
             start = np.where(self._within_a_step.states, np.nan, plan.x) if self._is_fitted else None
-            flags = self._margin_flags(replayer, self._within_a_step, coverage.steps, later_inputs)
+            flags = self._margin_flags(replayer, None, coverage.steps, later_inputs)
         column = certifier.uncertainty.first_column(plan.step, coverage.steps)
         has_feedback = later_inputs != PLAN
         limits = certifier.fit_limits(plan)
         return Subject(certifier, replayer, coverage, flags, gain, has_feedback, column, known, start, limits)
 
-    def _between_steps(self, parameters: Mask) -> Varying:
-        return Varying(np.ones(self._certifier.problem.model.nx, bool), parameters)
+    def _margin_flags(
+        self, replayer: Certifier, moved: tuple[int, ...] | None, steps: int, later_inputs: int
+    ) -> Indices:
+        """For plans whose states, profiles and `moved` parameters differ; with None, for those of one step."""
 
-    def _margin_flags(self, replayer: Certifier, varying: Varying, steps: int, later_inputs: int) -> Indices:
-        return self._flags.get(
-            (replayer, np.concatenate(varying).tobytes(), steps, later_inputs),
-            lambda: margin_flags(replayer.problem, replayer.uncertainty, varying, steps, later_inputs),
-        )
+        def find() -> Indices:
+            varying = self._within_a_step
+            if moved is not None:
+                parameters = self._has_profile.copy()
+                parameters[list(moved)] = True
+                varying = Varying(np.ones(replayer.problem.model.nx, bool), parameters)
+            return margin_flags(replayer.problem, replayer.uncertainty, varying, steps, later_inputs)
+
+        return self._flags.get((replayer, moved, steps, later_inputs), find)
 
 
 def _took_all_rows(plan: Plan | None) -> bool:

@@ -14,6 +14,14 @@ def check_profiles(problem: ControlProblem, uncertainty: Uncertainty) -> None:
     check_not_drawn("the problem's profiles", own, uncertainty)
 
 
+def moved_parameters(plan: Plan) -> tuple[int, ...]:
+    """The entries of the parameters whose known values are not the nominal ones at every step of a plan."""
+    nominal = plan.problem.model.nominal
+    if plan.parameters.tobytes() == nominal.tobytes() * len(plan.parameters):  # The usual case, found faster
+        return ()
+    return tuple(np.flatnonzero((plan.parameters != nominal).any(axis=0)).tolist())
+
+
 def check_known_values(plan: Plan, uncertainty: Uncertainty, draws: Draws) -> None:
     """Refuse a plan that was made for other values of the drawn names than the model's nominal ones.
 
@@ -21,10 +29,9 @@ def check_known_values(plan: Plan, uncertainty: Uncertainty, draws: Draws) -> No
     only while the forecast lies among them.
     """
     model = plan.problem.model
-    drawn = list(draws.constant_index + draws.per_step_index)
-    known = plan.parameters[: draws.steps]
-    if (known[:, drawn] == model.nominal[drawn]).all():
+    if set(moved_parameters(plan)).isdisjoint(draws.constant_index + draws.per_step_index):
         return
+    known = plan.parameters[: draws.steps]
     for name in (*uncertainty.constant, *uncertainty.per_step):
         place = model.parameters[name]
         if name in estimated_constants(plan) or (known[:, place] == model.nominal[place]).all():
