@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -31,10 +32,11 @@ problem = dr.ControlProblem(model, 2, stage_cost=lambda v: (v.x - 2) ** 2, state
 noise = dr.Uncertainty(per_step={"w": lambda rng, count: rng.normal(0, 0.1, count)})
 safe = dr.CertifiedMPC(dr.ScenarioMPC(problem), noise, ambiguity=dr.MMDBall(0.01), max_risk=0.05, samples=100)
 plan = safe.plan([0.0])
-print(plan.u[0], plan.certificate.empirical["x_upper"][0])
+print(plan.u[0], plan.certificate.empirical["x_upper"][0], dr.LaplaceKernel(1.0)([0.0], [2.0]).item())
 """
     done = run(script, NUMBA_DISABLE_JIT="1")
     assert (done.returncode, done.stderr) == (0, "")
-    u, violating = map(float, done.stdout.split())
+    u, violating, kernel = map(float, done.stdout.split())
     assert u == pytest.approx(1)  # Right onto the limit, which half of the samples then pass
     assert violating == pytest.approx(0.5, abs=0.15)
+    assert kernel == pytest.approx(math.exp(-2))

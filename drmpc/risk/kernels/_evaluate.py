@@ -36,7 +36,8 @@ def decay(x: float) -> float:
     series = 0.0
     for coefficient in _TAYLOR:
         series = series * rest + coefficient
-    bits = np.int64((_EXPONENT_BIAS - np.int32(halvings)) << _MANTISSA_BITS)
+    exponent = _EXPONENT_BIAS - np.int64(np.int32(halvings))  # The step through 32 bits vectorises.
+    bits = np.int64(exponent << _MANTISSA_BITS)
     return series * bits.view(np.float64)
 
 
