@@ -23,6 +23,7 @@ _MODEL_ROUNDINGS = 4
 _CENTRES_PER_ROUNDING = 100
 _THIRD_MOMENT = 15  # ‖φ'''‖² for the Gaussian kernel at bandwidth 1: the sixth moment of a standard normal
 _GRADIENT_BOX = 1e-4  # The slope of a model on a box this small, in length scales, is the gradient.
+_MOST_FOR_TAYLOR_SLOPE = 6  # Dimensions. In more, Taylor's mixed terms would take most of a gradient's time.
 _NEGLIGIBLE = 1e-8  # Outside the window |f| is about this at most.
 
 
@@ -70,7 +71,8 @@ class Expansion(Dual):
     def descent(self, points: Array) -> Array:
         if self.kernel.table(len(self.scales)) is None:
             return super().descent(points)
-        return self._model(points, _GRADIENT_BOX * self.scales, taylor=True).slope
+        taylor = len(self.scales) <= _MOST_FOR_TAYLOR_SLOPE
+        return self._model(points, _GRADIENT_BOX * self.scales, taylor=taylor).slope
 
     def models(self) -> Sequence[LocalModel]:
         # Taylor's model sees that terms cancel, so it wins on small boxes. The termwise one wins on large ones.
@@ -96,9 +98,8 @@ class Expansion(Dual):
         return model
 
     def window(self) -> Box:
-        share = _NEGLIGIBLE / max(
-            self._size, _NEGLIGIBLE * math.e
-        )  # At most 1 / e, so that the reach is positive
+        # The share is at most 1 / e, so that the reach is positive.
+        share = _NEGLIGIBLE / max(self._size, _NEGLIGIBLE * math.e)
         return Box().around(self.centres, _evaluate.reach(self.table, share))
 
     def beyond(self, loss: Loss, slab: Box) -> float:
