@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from drmpc._shared.types import Array
 from drmpc.risk.kernels.kernels import Kernel
@@ -17,7 +16,7 @@ from drmpc.risk.search.conic import pivoted_factor
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.sets.mmd.ball import MMDBall
 from drmpc.risk.sets.polynomials import Monomials
-from drmpc.risk.sets.transport import best_moves
+from drmpc.risk.sets.transport import best_moves, best_targets, move_costs
 
 DualProgram = tuple[cp.Expression, list[cp.Constraint]]
 
@@ -178,10 +177,10 @@ class _Transport(DualForm):
 
     def extend(self, worst: Samples, loss: Callable[[Array], Array]) -> bool:
         super().extend(worst, loss)
-        costs = cdist(self.samples.points, self.points) ** self.order
-        gains = loss(self.points)
-        best = best_moves(gains[None], costs, self.samples.weights, self.budget)
-        at_price = (gains - float(self.price.value) * costs).argmax(axis=1)
+        costs = move_costs(self.samples.points, self.points[None], self.order)
+        gains = loss(self.points)[None]
+        best = best_moves(gains, costs, self.samples.weights, self.budget)
+        at_price = best_targets(gains, costs, float(self.price.value))
         known = len(self.moves)
         for targets in (best.near, best.far, at_price):
             self.moves.update(enumerate(targets.tolist()))

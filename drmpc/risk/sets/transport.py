@@ -1,5 +1,6 @@
 """Optimal transport from discrete distributions."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from drmpc._shared.types import Array, Indices
 from drmpc.risk.losses.samples import Samples
 
 MOST_PAIRS = 40_000_000  # A cost is stored for each pair of points: 320 MB a copy.
+_BLOCK_PAIRS = 50_000  # Temporary arrays hold no more, so that they stay in the processor's cache.
 _MOST_PRICES = 100  # The search ends after about ten, on a piecewise linear function.
 _ROUND_OFF = 1e-12
 _NO_PIVOT_LIMIT = 2**31 - 1  # At its own limit POT only warns, and returns a plan that is not optimal.
@@ -20,6 +22,7 @@ class Moves(NamedTuple):
     near: Indices
     far: Indices
     far_share: float
+    price: float  # λ, the gain from one more unit of the budget
 
 
 class _Choice(NamedTuple):
@@ -29,6 +32,35 @@ class _Choice(NamedTuple):
 
     def bound(self, price: float, budget: float) -> float:
         return self.gain + price * (budget - self.cost)
+
+
+def move_costs(points: Array, targets: Array, order: int, half: Array | None = None) -> Array:
+    """The (n, m) values of ‖move‖^order from (n, d) `points` to their (n or 1, m, d) `targets`.
+
+    With the (d,) half widths `half`, a move ends at the nearest point of the box around its target.
+    """
+    count, dimension = points.shape
+    targets = np.broadcast_to(targets, (count, *targets.shape[1:]))
+    costs = np.zeros(targets.shape[:2])
+    for rows in _row_blocks(costs):
+        for axis in range(dimension):
+            offsets = targets[rows, :, axis] - points[rows, axis, None]
+            if half is not None:
+                offsets = np.maximum(np.abs(offsets) - half[axis], 0)
+            costs[rows] += offsets**2
+    costs **= order / 2
+    return costs
+
+
+def _row_blocks(costs: Array) -> Iterator[slice]:
+    step = max(_BLOCK_PAIRS // costs.shape[1], 1)
+    return (slice(start, start + step) for start in range(0, len(costs), step))
+
+
+def best_targets(gains: Array, costs: Array, price: float) -> Indices:
+    """For each sample, the target with the largest gain less `price` · cost. The `gains` are (n or 1, m)."""
+    gains = np.broadcast_to(gains, costs.shape)
+    return np.concatenate([(gains[rows] - price * costs[rows]).argmax(axis=1) for rows in _row_blocks(costs)])
 
 
 def best_moves(gains: Array, costs: Array, weights: Array, budget: float) -> Moves:
@@ -46,14 +78,14 @@ def best_moves(gains: Array, costs: Array, weights: Array, budget: float) -> Mov
     def choice(targets: Indices) -> _Choice:
         return _Choice(targets, float(weights @ gains[rows, targets]), float(weights @ costs[rows, targets]))
 
-    far = choice(gains.argmax(axis=1))
+    far = choice(best_targets(gains, costs, 0.0))
     upper = far.gain
     if far.cost <= budget:
-        return Moves(upper, far.targets, far.targets, 0.0)
+        return Moves(upper, far.targets, far.targets, 0.0, 0.0)
     near = choice(costs.argmin(axis=1))
     for _ in range(_MOST_PRICES):
         price = max(far.gain - near.gain, 0.0) / (far.cost - near.cost)
-        best = choice((gains - price * costs).argmax(axis=1))
+        best = choice(best_targets(gains, costs, price))
         bound = best.bound(price, budget)
         upper = min(upper, bound)
         if bound <= near.bound(price, budget) + _ROUND_OFF * abs(bound):
@@ -62,7 +94,7 @@ def best_moves(gains: Array, costs: Array, weights: Array, budget: float) -> Mov
             far = best
         else:
             near = best
-    return Moves(upper, near.targets, far.targets, (budget - near.cost) / (far.cost - near.cost))
+    return Moves(upper, near.targets, far.targets, (budget - near.cost) / (far.cost - near.cost), price)
 
 
 def transport_distance(a: Samples, b: Samples, order: int) -> float:

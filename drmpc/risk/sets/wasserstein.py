@@ -8,20 +8,26 @@ from drmpc._shared.types import Array
 from drmpc.risk.kernels.kernels import GaussianKernel, Kernel
 from drmpc.risk.losses.losses import FunctionLoss, Loss, Violation
 from drmpc.risk.losses.regions import Box, Support
-from drmpc.risk.losses.samples import DIVERGED, Samples
+from drmpc.risk.losses.samples import DIVERGED, HUGE, TINY, Samples
 from drmpc.risk.search.loss_maximum import UNBOUNDED, find_peak
 from drmpc.risk.sets.base import Bracket, Form, RadiusBall, centre_only
 from drmpc.risk.sets.dual_forms import DualForms
-from drmpc.risk.sets.transport import MOST_PAIRS, best_moves, transport_distance
+from drmpc.risk.sets.transport import (
+    MOST_PAIRS,
+    Moves,
+    best_moves,
+    best_targets,
+    move_costs,
+    transport_distance,
+)
 from drmpc.risk.sets.witness import Witness
 
 _LEAST_CLEARANCE = 0.01  # In standard deviations; it keeps the limit off the largest sample at radius 0.
-_HUGE = 1e300  # Stands for an infinite cost in a quotient.
-_TINY = 1e-300
 _GRID_DIMENSIONS = 4  # Beyond this a grid is too coarse to beat the bound by the steepest slope.
 _MOST_CELLS = 20_000
 _CELL_OVERLAP = 8 * np.finfo(float).eps
 _LEAST_TARGETS = 8
+_MOST_PRICINGS = 8  # Each adds one target for every sample.
 _SLOPE_STEP = 1e-6  # Of a central difference, in standard deviations
 # Lengths of a move uphill, in radii, as (shortest, longest, most): fine near 1, and coarse for a trace of mass.
 _MOVES = ((1 / 16, 16, 65), (32, 1e6, 16))
@@ -126,7 +132,7 @@ class WassersteinBall(RadiusBall):
         costs, exits = exit_costs(samples.points)
         order = np.argsort(costs)
         affordable = int(np.count_nonzero(np.cumsum(samples.weights[order] * costs[order]) <= budget))
-        reach = min(float(costs[order[min(affordable, len(order) - 1)]]), _HUGE)
+        reach = min(float(costs[order[min(affordable, len(order) - 1)]]), HUGE)
         if budget == 0 or costs.min() == np.inf:
             witness = Witness(loss, 0.0, lambda: 1.0)
         elif affordable < len(order) and reach > 0:
@@ -146,20 +152,21 @@ class WassersteinBall(RadiusBall):
 
     def _move_to(self, samples: Samples, loss: Loss, targets: Array) -> Bracket:
         """The exact worst case if each sample can go only to its `targets`, (n or 1, m, d)."""
+        moves = self._best_moves(samples, loss, targets)
+        rows = np.arange(len(samples.points)) % len(targets)
+        near = Samples(targets[rows, moves.near], samples.weights)
+        far = Samples(targets[rows, moves.far], samples.weights)
+        return Bracket(moves.upper, near.mixed(far, moves.far_share).merged(), self)
+
+    def _best_moves(self, samples: Samples, loss: Loss, targets: Array) -> Moves:
         if len(samples.points) * targets.shape[1] > MOST_PAIRS:
             raise ValueError(
                 f"a WassersteinBall is limited to {MOST_PAIRS:,} pairs of a sample and a support point, got "
                 f"{len(samples.points):,} samples and {targets.shape[1]:,} points; use fewer, or a dr.Box"
             )
         gains = loss(targets.reshape(-1, samples.dimension)).reshape(targets.shape[:2])
-        squared = np.zeros((len(samples.points), targets.shape[1]))
-        for axis in range(samples.dimension):
-            squared += (targets[:, :, axis] - samples.points[:, axis, None]) ** 2
-        moves = best_moves(gains, squared ** (self.order / 2), samples.weights, self._budget)
-        rows = np.arange(len(samples.points)) % len(targets)
-        near = Samples(targets[rows, moves.near], samples.weights)
-        far = Samples(targets[rows, moves.far], samples.weights)
-        return Bracket(moves.upper, near.mixed(far, moves.far_share).merged(), self)
+        costs = move_costs(samples.points, targets, self.order)
+        return best_moves(gains, costs, samples.weights, self._budget)
 
     def _solve_function(self, samples: Samples, loss: FunctionLoss, support: Box) -> Bracket:
         """The least of three bounds: the peak of the loss, its steepest slope, and moves between grid cells."""
@@ -169,17 +176,32 @@ class WassersteinBall(RadiusBall):
 
         # Targets for each sample, such that the few arrays of all their coordinates fit into memory
         room = max(MOST_PAIRS // (4 * samples.points.size), _LEAST_TARGETS)
-        shared = peak.point[None]
+        targets = [self._uphill_targets(samples, loss, support, room)]
+        targets.append(np.broadcast_to(peak.point, (len(samples.points), 1, samples.dimension)))
         if support.bounded and samples.dimension <= _GRID_DIMENSIONS:
             centres, half = _grid(support, min(room, _MOST_CELLS))
             upper = min(upper, self._bound_on_cells(samples, loss, centres, half))
-            shared = np.concatenate([shared, centres])
-        own = self._uphill_targets(samples, loss, support, room)
-        targets = np.concatenate([own, np.broadcast_to(shared, (len(own), *shared.shape))], axis=1)
+            targets.append(self._best_of(centres, samples, loss, np.hstack(targets)))
 
         note = "" if upper < np.inf else peak.note(loss)
-        distribution = self._move_to(samples, loss, targets).distribution
+        distribution = self._move_to(samples, loss, np.hstack(targets)).distribution
         return Bracket(float(upper), distribution, self, note=_NO_SLOPE if note == UNBOUNDED else note)
+
+    def _best_of(self, shared: Array, samples: Samples, loss: Loss, own: Array) -> Array:
+        """(n, k, d): those of the (m, d) `shared` points that each sample may prefer to its `own` targets.
+
+        These are the best at the price of a move that the targets so far give, until that finds no new one.
+        """
+        gains = loss(shared)[None]
+        costs = move_costs(samples.points, shared[None], self.order)
+        chosen = np.empty((len(own), 0), np.int64)
+        for _ in range(_MOST_PRICINGS):
+            price = self._best_moves(samples, loss, np.hstack([own, shared[chosen]])).price
+            best = best_targets(gains, costs, price)[:, None]
+            if (chosen == best).any(axis=1).all():
+                break
+            chosen = np.hstack([chosen, best])
+        return shared[chosen]
 
     def _bound_on_cells(self, samples: Samples, loss: FunctionLoss, centres: Array, half: Array) -> float:
         """A move to a cell gains the most that the loss can be there, and costs the way to its nearest point."""
@@ -190,11 +212,8 @@ class WassersteinBall(RadiusBall):
             gains = _highest_on_cells(loss, centres, half)
         if not np.isfinite(gains).all():
             return np.inf
-        squared = np.zeros((len(samples.points), len(centres)))
-        for axis in range(samples.dimension):
-            offsets = np.abs(centres[:, axis] - samples.points[:, axis, None])
-            squared += np.maximum(offsets - half[axis], 0) ** 2
-        return best_moves(gains[None], squared ** (self.order / 2), samples.weights, self._budget).upper
+        costs = move_costs(samples.points, centres[None], self.order, half)
+        return best_moves(gains[None], costs, samples.weights, self._budget).upper
 
     def _uphill_targets(self, samples: Samples, loss: Loss, support: Box, room: int) -> Array:
         """(n, m, d) points along each sample's direction of steepest ascent."""
@@ -204,7 +223,7 @@ class WassersteinBall(RadiusBall):
             for step in _SLOPE_STEP * np.diag(samples.scales)
         ]
         uphill = np.stack(rises, axis=1) / samples.scales
-        uphill /= np.linalg.norm(uphill, axis=1, keepdims=True) + _TINY
+        uphill /= np.linalg.norm(uphill, axis=1, keepdims=True) + TINY
         ranges = [np.geomspace(shortest, longest, min(room // 2, most)) for shortest, longest, most in _MOVES]
         lengths = self.radius * np.concatenate([[0, 1], *ranges])
         return support.clip(points[:, None] + lengths[:, None] * uphill[:, None])
