@@ -172,3 +172,11 @@ def test_the_monitor_allows_the_set_and_sees_what_lies_beyond():
 def test_what_cannot_be_proven_is_refused_by_name(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("violation", "farthest"), [(1e-17, -1.0), (0.5, -1e30)])
+def test_rounding_loses_no_violation_where_nothing_moves(violation, farthest):
+    margins = np.repeat([violation, -1.0, farthest], [20, 70, 10])
+    margins = np.random.default_rng(0).permutation(margins * np.linspace(1, 2, 100))
+    certificate = dr.certify({"a": margins}, dr.ShiftSet(outliers=0.01), max_risk=0.5, confidence=None)
+    assert certificate.risk["a"][0] == pytest.approx(0.21)

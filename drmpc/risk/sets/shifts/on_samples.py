@@ -40,11 +40,15 @@ class Moves:
         self, points: Array, least: Array | float = 0.0, most: Array | None = None
     ) -> tuple[Array, Array]:
         """The (n, d) lower and upper ends for s from `least` to `most`, which is by default the largest."""
-        narrow = least * (points - self.centre)
-        wide = (self.spread if most is None else most) * (points - self.centre)
-        low = self.centre + np.minimum(narrow, wide) - self.drift
-        high = self.centre + np.maximum(narrow, wide) + self.drift
+        narrow = self._stretched(points, least)
+        wide = self._stretched(points, self.spread if most is None else most)
+        low = np.minimum(narrow, wide) - self.drift
+        high = np.maximum(narrow, wide) + self.drift
         return self.support.clip(low), self.support.clip(high)
+
+    def _stretched(self, points: Array, spread: Array | float) -> Array:
+        """c + s (x − c), in a form that gives exactly x at s = 1. Else rounding could lose a violation."""
+        return spread * points + (1 - spread) * self.centre
 
     def highest(
         self, loss: Loss, points: Array, least: Array | float = 0.0, most: Array | None = None
@@ -57,7 +61,7 @@ class Moves:
     def attack(self, loss: Loss, points: Array, spread: Array) -> Array:
         """The points at this s, (d,), each drifted uphill along one axis after the other."""
         score = loss.region.margin if isinstance(loss, Violation) else loss
-        moved = self.support.clip(self.centre + spread * (points - self.centre))
+        moved = self.support.clip(self._stretched(points, spread))
         for axis, ends in itertools.product(range(points.shape[1]), self.boxes(points, spread, spread)):
             trial = moved.copy()
             trial[:, axis] = ends[:, axis]
