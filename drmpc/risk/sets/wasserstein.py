@@ -77,7 +77,14 @@ class WassersteinBall(RadiusBall):
 
     def distance(self, reference: Samples, shifted: Samples) -> float:
         length = transport_distance(reference, shifted, self.order)
-        return length / float(np.linalg.norm(reference.spread)) if self.relative else length
+        if not self.relative:
+            return length
+        if not reference.spread.any():
+            raise ValueError(
+                "a relative radius counts standard deviations, but the reference samples, or a resample of them, "
+                "are all equal; leave out relative=True"
+            )
+        return length / float(np.linalg.norm(reference.spread))
 
     def enclosing_ball(self, samples: Samples) -> tuple[Kernel, float]:
         kernel = GaussianKernel("per_axis").fit(samples)

@@ -21,3 +21,8 @@ def test_large_samples_of_unequal_size_are_taken():
     direction = np.array([0.6, 0.8])
     found = dr.covering_radius(np.outer(a, direction), np.outer(b, direction), dr.WassersteinBall(0))
     assert found == pytest.approx(stats.wasserstein_distance(a, b))
+
+
+def test_a_relative_distance_needs_a_spread():
+    with pytest.raises(ValueError, match="all equal"):
+        dr.covering_radius([1.0, 1.0], [2.0, 3.0], dr.WassersteinBall(0, relative=True))
