@@ -15,10 +15,8 @@ from drmpc.risk.losses.samples import Samples
 # From a (d,) point, given as numbers or as a cvxpy parameter, to a scalar expression in the variables
 ExpressionOfPoint: TypeAlias = Callable[[Array | cp.Parameter], cp.Expression]
 
-_TRIAL_VALUES = (
-    0.5,
-    1.5,
-)  # For the variables: clear of 0, where a fault could hide, and in most atoms' domains
+# For the variables: clear of 0, where a fault could hide, and in most atoms' domains
+_TRIAL_VALUES = (0.5, 1.5)
 # The round-off allowed between the batched form and the function
 _RELATIVE_ERROR = 1e-9
 _ABSOLUTE_ERROR = 1e-12

@@ -123,9 +123,8 @@ def _checked_decision(program: "Program", problem: WorstCaseProblem, points: Arr
 
 def _look(program: "Program", problem: WorstCaseProblem, points: Array) -> dict[int, float]:
     """The risk of each chance constraint that has a confidence, by its index."""
-    domain = (
-        problem.box
-    )  # The whole space for a list of points, which need not hold all outcomes of the source.
+    # For a list of points it is the whole space, since the list need not hold all outcomes of the source.
+    domain = problem.box
     return {
         index: held_out.risk_bound(program.margins[index], domain, points, chance.confidence)
         for index, chance in enumerate(program.chances)

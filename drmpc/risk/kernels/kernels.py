@@ -17,9 +17,8 @@ from drmpc.risk.losses.samples import Samples, read_points, thinned
 
 _BLOCK = 2_000_000  # Most kernel values held at once
 _DIAGONAL_BLOCK = 64  # Points whose whole matrix is computed to get its diagonal
-_NO_SPREAD = (
-    1e-6  # The bandwidth where the samples agree, as a share of their size. It tells all points apart.
-)
+# The bandwidth where the samples agree, as a share of their size. It tells all points apart.
+_NO_SPREAD = 1e-6
 _MOST_DEGREE = 12
 _MOST_PROBES = 100  # Samples on which a user's kernel is checked
 _ROUND_OFF = 1e-9  # What that check lets pass, as a share of the largest kernel value

@@ -140,6 +140,15 @@ def weighted_only(points: Array, weights: Array) -> Samples:
     return Samples(points[kept], weights[kept])
 
 
+def without_diverged(samples: Samples) -> Samples | None:
+    """The distribution given that no entry has diverged, or None if all samples have."""
+    kept = (np.abs(samples.points) < DIVERGED).all(axis=1) & (samples.weights > 0)
+    if kept.all():
+        return samples
+    weights = samples.weights[kept]
+    return Samples(samples.points[kept], weights / weights.sum()) if kept.any() else None
+
+
 def difference(first: Samples, second: Samples) -> Samples:
     """The signed measure `first` − `second`, with each point once."""
     points = np.concatenate([first.points, second.points])

@@ -27,9 +27,8 @@ from drmpc.risk.sets.witness import Witness
 
 _MOST_ANCHORS = 500  # More samples are replaced by a few that have the same moments,
 _SPARE_ANCHORS = 200  # and about so many others.
-_RAY_LENGTHS = np.geomspace(
-    0.5, 0.3 * WINDOW, 24
-)  # Of points that are always offered, in standard deviations
+# Of points that are always offered, in standard deviations
+_RAY_LENGTHS = np.geomspace(0.5, 0.3 * WINDOW, 24)
 _ORDINARY = 10  # The loss's range is measured within so many standard deviations.
 _LIFT = 1e-8  # Added to the leading coefficient, which the solver leaves near 0 with either sign.
 

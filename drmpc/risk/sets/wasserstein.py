@@ -8,7 +8,7 @@ from drmpc._shared.types import Array
 from drmpc.risk.kernels.kernels import GaussianKernel, Kernel
 from drmpc.risk.losses.losses import FunctionLoss, Loss, Violation
 from drmpc.risk.losses.regions import Box, Support
-from drmpc.risk.losses.samples import DIVERGED, HUGE, TINY, Samples
+from drmpc.risk.losses.samples import HUGE, TINY, Samples, without_diverged
 from drmpc.risk.search.loss_maximum import UNBOUNDED, find_peak
 from drmpc.risk.sets.base import Bracket, Form, RadiusBall, centre_only
 from drmpc.risk.sets.dual_forms import DualForms
@@ -69,7 +69,9 @@ class WassersteinBall(RadiusBall):
     def fit(self, samples: Samples) -> "WassersteinBall":
         if not self.relative:
             return self
-        return replace(self, radius=self.radius * _finite_spread(samples), relative=False)
+        finite = without_diverged(samples)
+        spread = 0.0 if finite is None else float(np.linalg.norm(finite.spread))
+        return replace(self, radius=self.radius * spread, relative=False)
 
     def clearance(self, spread: Array, risk: Array) -> Array:
         radius = self.radius * spread if self.relative else self.radius
@@ -234,15 +236,6 @@ class WassersteinBall(RadiusBall):
         ranges = [np.geomspace(shortest, longest, min(room // 2, most)) for shortest, longest, most in _MOVES]
         lengths = self.radius * np.concatenate([[0, 1], *ranges])
         return support.clip(points[:, None] + lengths[:, None] * uphill[:, None])
-
-
-def _finite_spread(samples: Samples) -> float:
-    """The norm of the standard deviations, without the samples that diverged."""
-    finite = (np.abs(samples.points) < DIVERGED).all(axis=1) & (samples.weights > 0)
-    if not finite.any():
-        return 0.0
-    weights = samples.weights[finite]
-    return float(np.linalg.norm(Samples(samples.points[finite], weights / weights.sum()).spread))
 
 
 def _grid(box: Box, most: int) -> tuple[Array, Array]:

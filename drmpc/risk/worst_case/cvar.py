@@ -15,7 +15,7 @@ from drmpc.risk.losses.losses import FunctionLoss
 from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet, Bracket
-from drmpc.risk.worst_case.levels import LevelSearch
+from drmpc.risk.worst_case.levels import LevelSearch, share_of_low
 from drmpc.risk.worst_case.problem import WorstCaseProblem
 from drmpc.risk.worst_case.result import WorstCase
 
@@ -122,7 +122,5 @@ def _search(problem: WorstCaseProblem, risk: float) -> Bracket:
 
 def _mixture(low: _Trial, high: _Trial, risk: float) -> Samples:
     """The mixture of the two distributions whose tail has the mass `risk`."""
-    share = 0.0
-    if low.mass_above > high.mass_above:
-        share = float(np.clip((risk - high.mass_above) / (low.mass_above - high.mass_above), 0, 1))
+    share = share_of_low(risk, low.mass_above, high.mass_above)
     return high.bracket.distribution.mixed(low.bracket.distribution, share).merged()

@@ -10,6 +10,13 @@ from drmpc.risk.losses.samples import TINY, Samples
 _PATIENCE = 3  # If so many trials have not halved the interval, the next one does.
 
 
+def share_of_low(risk: float, low_mass: float, high_mass: float) -> float:
+    """The weight of the lower level's worst case in the mixture of two whose tail has the mass `risk`."""
+    if low_mass <= high_mass:
+        return 0.0
+    return float(np.clip((risk - high_mass) / (low_mass - high_mass), 0, 1))
+
+
 class LevelSearch:
     """An interval with more than the mass `risk` above `low`, and at most that above `high`.
 

@@ -10,14 +10,12 @@ from drmpc._shared import checks
 from drmpc._shared.types import Array
 from drmpc.risk.losses.losses import FunctionLoss, FunctionRegion, Loss, Violation
 from drmpc.risk.losses.regions import Box, Polytope, Region
-from drmpc.risk.losses.samples import Samples
+from drmpc.risk.losses.samples import HUGE, Samples
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.worst_case.problem import WorstCaseProblem
 from drmpc.risk.worst_case.result import WorstCase
 
 SafeSet = Box | Region | Callable[[Array], ArrayLike]
-
-_OVERFLOW = 1e300  # A `FunctionLoss` clips infinite values to this.
 
 
 def worst_case_probability(
@@ -103,7 +101,8 @@ def worst_case_expectation(
     problem = WorstCaseProblem.read(samples, ambiguity, support, weights)
     function = FunctionLoss.checked(loss, "loss", problem.samples.points)
     values = function(problem.samples.points)
-    checks.finite_array("loss on the samples", np.where(np.abs(values) < _OVERFLOW, values, np.inf))
+    # A `FunctionLoss` has clipped infinite values.
+    checks.finite_array("loss on the samples", np.where(np.abs(values) < HUGE, values, np.inf))
     bracket = ambiguity.solve(problem.samples, function, problem.support)
     unit = float(np.ptp(values))
     worst = bracket.distribution

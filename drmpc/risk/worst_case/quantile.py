@@ -93,9 +93,8 @@ def _centred_quantile(problem: WorstCaseProblem, fitted: AmbiguitySet, risk: flo
     """The worst quantile in the set around the samples."""
     samples = problem.samples
     found: list[tuple[float, Bracket]] = []  # With the quantile that each attains
-    masses = [
-        (1.0, samples.points.min() - samples.scales[0])
-    ]  # What is attained above a level, and that level
+    # What is attained above a level, and that level
+    masses = [(1.0, samples.points.min() - samples.scales[0])]
 
     def bound(level: float) -> float:
         bracket = fitted.solve(samples, Violation.above(level, problem.box), problem.support)

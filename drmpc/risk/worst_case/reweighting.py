@@ -8,14 +8,13 @@ from drmpc._shared.types import Array, Indices
 from drmpc.risk.losses.losses import FunctionLoss
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet
-from drmpc.risk.worst_case.levels import LevelSearch
+from drmpc.risk.worst_case.levels import LevelSearch, share_of_low
 
 _MOST_LEVELS = 60
 _TIE_BREAK = 1e-4  # A trace of slope under the level, which breaks ties in favour of the larger values
 # As shares of the range of the values:
 _GAP = 1e-5
 _JUST_UNDER = 1e-9
-_TINY = 1e-300
 
 
 class _Trial(NamedTuple):
@@ -80,7 +79,7 @@ class Reweighting:
                 low = middle
             else:
                 high = middle
-            share = np.clip((risk - high.mass_above) / max(low.mass_above - high.mass_above, _TINY), 0, 1)
+            share = share_of_low(risk, low.mass_above, high.mass_above)
             mixture = high.weights + share * (low.weights - high.weights)
             candidates = [best, _tail(middle.weights, order, risk), _tail(mixture, order, risk)]
             best = max(candidates, key=lambda weights: weights @ values)

@@ -52,9 +52,8 @@ _LEAST_GAP_FACTOR = 0.1
 
 _MOST_PROVEN = 6  # In more dimensions branch and bound ends with nothing to show.
 _SOLVER_SHARE = 0.03  # Of the gap, left to the finite solver
-_UNPROVEN_SHARE = (
-    1.0  # And where only the attained value is of use, which errs by far less than the dual function
-)
+# And where only the attained value is of use, which errs by far less than the dual function
+_UNPROVEN_SHARE = 1.0
 _RETRY_GAPS = 10  # A bracket of more gaps than this is tried again without the far atom.
 _CEILING_TOLERANCE = 0.1  # A witness's ceiling only limits a bet, so a rough one will do.
 _NO_MASS = 1e-12  # The far atom's weight is round-off under this.
@@ -197,9 +196,8 @@ def _effort(table: Array | None, dimension: int, *, for_fresh_samples: bool) -> 
 
 def _ball_on(support: Box, kernel: Kernel, centre: Samples, radius: float) -> Ball:
     """The ball that shapes the dual function."""
-    centre = Samples(
-        support.clip(centre.points), centre.weights
-    )  # A centroid can be rounded off the support.
+    # A centroid can be rounded off the support.
+    centre = Samples(support.clip(centre.points), centre.weights)
     norm = float(centre.weights @ kernel.expand(centre.points, *centre))
     return Ball(kernel, centre, max(radius, _LEAST_RADIUS * math.sqrt(norm)), norm)
 

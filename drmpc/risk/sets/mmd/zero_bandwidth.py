@@ -21,9 +21,8 @@ from drmpc.risk.sets.witness import Witness
 
 NO_SPREAD = "The samples that set the bandwidth are all equal, so it is 0: the kernel tells all points apart."
 
-_CLOUD = np.linspace(0, 1e-3, 1000)[
-    :, None
-]  # Steps past the peak, as shares of its distance from the samples
+# Steps past the peak, as shares of its distance from the samples
+_CLOUD = np.linspace(0, 1e-3, 1000)[:, None]
 
 
 class PointKernel(Kernel):

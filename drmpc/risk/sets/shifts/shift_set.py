@@ -20,7 +20,7 @@ from drmpc._shared.frozen import FrozenDict
 from drmpc._shared.types import Array, Indices
 from drmpc.risk.losses.losses import Loss, Violation
 from drmpc.risk.losses.regions import Box, Polytope, Support
-from drmpc.risk.losses.samples import DIVERGED, Samples
+from drmpc.risk.losses.samples import Samples, without_diverged
 from drmpc.risk.search.loss_maximum import find_peak
 from drmpc.risk.sets.base import AmbiguitySet, Bracket, Form, MarginBounds
 from drmpc.risk.sets.covered_shifts import CoveredShifts
@@ -254,10 +254,8 @@ class ShiftSet(AmbiguitySet):
     def _moves(self, samples: Samples, support: Box) -> Moves:
         """A run that diverged has no part in the mean and the standard deviation."""
         mean, spread = self._unnamed_sizes()
-        kept = (samples.points < DIVERGED).all(axis=1)
-        if kept.any() and not kept.all():
-            samples = Samples(samples.points[kept], samples.weights[kept] / samples.weights[kept].sum())
-        return Moves(samples.mean, mean * samples.spread, spread, support)
+        finite = without_diverged(samples) or samples
+        return Moves(finite.mean, mean * finite.spread, spread, support)
 
     # What cannot be proven, or has no meaning
 
