@@ -6,8 +6,9 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array
+from drmpc.control.solvers.smoothness import applies
 from drmpc.modeling import ControlProblem, Uncertainty
-from drmpc.modeling.dynamics import has_no_jumps
+from drmpc.modeling.dynamics import JUMPS
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK, concatenated, depends
 
 
@@ -79,13 +80,15 @@ def _check_structure(problem: ControlProblem, uncertainty: Uncertainty) -> None:
 
 def _as_affine(expression: ca.SX, symbols: list[ca.SX], drawn: ca.SX, nominal: Array) -> Affine | None:
     """None unless the slopes in the state and the input are constant, and the same for every draw."""
-    x, u, _ = symbols
+    x, u, p = symbols
     slopes = [ca.jacobian(expression, x), ca.jacobian(expression, u)]
     if depends(ca.horzcat(*slopes), ca.vertcat(x, u, drawn)):
         return None
-    # A jump has no slope. With the parameters fixed, only those that the state or the input decides are left.
-    at_nominal = ca.substitute(expression, symbols[2], ca.SX(nominal))
-    if not has_no_jumps(ca.Function("at_nominal", [x, u], [at_nominal])):
+    # A jump has no slope. The draws stay symbols here, since a nominal value of 0 would hide that of w · sign(x).
+    known = [
+        entry if depends(entry, drawn) else value for entry, value in zip(p.nonzeros(), nominal, strict=True)
+    ]
+    if applies(JUMPS, ca.substitute(expression, p, concatenated(known)), ca.vertcat(x, u)):
         return None
     function = ca.Function("parts", symbols, [*slopes, expression])
     on_state, on_input, offset = (part.full() for part in function(0, 0, nominal))

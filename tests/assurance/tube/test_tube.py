@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import casadi as ca
 import numpy as np
 import pytest
 from scipy import linalg, stats
@@ -140,14 +141,34 @@ def test_threads_give_the_same_plans(tube):
         assert list(pool.map(outcome, states)) == alone
 
 
-@pytest.mark.parametrize("edge", [-0.5, 0.5, 1e4])
-def test_a_jump_on_either_side_is_refused(edge):
+def integrator_tube(disturbance):
     model = dr.Model.discrete(
-        lambda v: {"x": v.x + v.u + v.w + 0.1 * (v.x < edge)},
+        lambda v: {"x": v.x + v.u + disturbance(v)},
         states=["x"],
         inputs=["u"],
-        parameters={"w": 0.0},
+        parameters={"w": 0.0, "friction": 0.0},
     )
     problem = dr.ControlProblem(model, 3, stage_cost=lambda v: v.x**2 + v.u**2, state_bounds={"x": (-1, 1)})
+    noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+    return dr.TubeMPC(problem, noise, ambiguity=dr.KLBall(0.0), max_risk=0.1, steps=3, samples=500)
+
+
+@pytest.mark.parametrize(
+    "disturbance",
+    [
+        lambda v: v.w + 0.1 * (v.x < -0.5),
+        lambda v: v.w + 0.1 * (v.x < 0.5),
+        lambda v: v.w + 0.1 * (v.x < 1e4),
+        lambda v: v.w * (v.x > 0.5),  # An error near 0 would never meet it.
+        lambda v: v.w * ca.sign(v.u),
+        lambda v: ca.if_else(v.x > 0.5, v.w, 0),
+    ],
+)
+def test_a_jump_that_the_state_or_the_input_decides_is_refused(disturbance):
     with pytest.raises(ValueError, match="plant is linear"):
-        dr.TubeMPC(problem, dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)}), ambiguity=BALL, max_risk=0.1)
+        integrator_tube(disturbance)
+
+
+def test_a_jump_in_the_draws_alone_is_an_additive_disturbance():
+    tube = integrator_tube(lambda v: 0.2 * (v.w > 0) + v.friction * ca.sign(v.x))
+    assert tube.backoff[:, 0] == pytest.approx([0.0, 0.2], abs=1e-3)
