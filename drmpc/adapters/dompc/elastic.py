@@ -19,16 +19,14 @@ from drmpc.adapters.dompc.solution import NlpSolution, own_outcome
 from drmpc.adapters.dompc.structure import Structure
 from drmpc.control import Status
 from drmpc.control.solvers.locks import IPOPT_LOCK
+from drmpc.control.solvers.nlp_calls import QUIET_BONMIN, QUIET_CASADI, QUIET_IPOPT
 
 _ROOM = 1e-6  # The share by which the second solve may exceed a violation, since IPOPT needs an interior
-_OPTIONS = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False}
-_IPOPT = {
-    "print_level": 0,
-    "sb": "yes",
+_IPOPT = QUIET_IPOPT | {
     "max_iter": 500,  # The program is always feasible, so a solve that needs more is lost.
     "bound_relax_factor": 0.0,  # A limit that can be kept is kept exactly.
 }
-_BONMIN = {"print_level": 0, "sb": "yes", "bb_log_level": 0, "nlp_log_level": 0, "nlp_log_at_root": 0}
+_BONMIN = QUIET_BONMIN | {"nlp_log_level": 0, "nlp_log_at_root": 0}
 
 
 class _Limits(NamedTuple):
@@ -64,9 +62,10 @@ class ElasticNlp:
             "g": ca.vertcat(values[len(nlp.scaling) :], ca.DM(signs) * limited / units - slacks),
         }
         if not len(nlp.integers):
-            return ca.nlpsol("elastic", "ipopt", program, _OPTIONS | {"ipopt": _IPOPT})
+            return ca.nlpsol("elastic", "ipopt", program, QUIET_CASADI | {"ipopt": _IPOPT})
         discrete = np.isin(np.arange(program["x"].numel()), nlp.integers).tolist()
-        return ca.nlpsol("elastic", "bonmin", program, _OPTIONS | {"bonmin": _BONMIN, "discrete": discrete})
+        options = QUIET_CASADI | {"bonmin": _BONMIN, "discrete": discrete}
+        return ca.nlpsol("elastic", "bonmin", program, options)
 
     def solve(self, given: Array, lower: Array, upper: Array, guess: Array) -> NlpSolution:
         """The solution that violates the bounds least. If only the second solve fails, that of the first."""

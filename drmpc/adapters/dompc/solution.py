@@ -9,6 +9,7 @@ import numpy as np
 from drmpc._shared.types import Array
 from drmpc.adapters.dompc.foreign import flat
 from drmpc.control import Status
+from drmpc.control.solvers.nlp_calls import raise_if_interrupted
 
 if TYPE_CHECKING:
     from do_mpc.controller import MPC
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 _USUAL_TOLERANCE = 1e-8  # IPOPT's default for ipopt.tol
 _RESIDUALS = ("inf_pr", "inf_du", "mu")  # Primal and dual infeasibility, and the barrier parameter
 _BUDGETS = ("Maximum_", "LIMIT_EXCEEDED")  # How IPOPT and Bonmin say that time or iterations ran out
-_INTERRUPTED = "NonIpopt_Exception_Thrown"
 
 
 class SolverStats(TypedDict, total=False):
@@ -65,9 +65,8 @@ def read_outcome(stats: SolverStats) -> Outcome:
 
 
 def own_outcome(stats: SolverStats) -> Outcome:
-    """The outcome of a solve that drmpc started. CasADi turns Ctrl-C into a status, which is raised again."""
-    if stats.get("return_status") == _INTERRUPTED:
-        raise KeyboardInterrupt
+    """The outcome of a solve that drmpc started. Ctrl-C during it is raised again."""
+    raise_if_interrupted(stats)
     return read_outcome(stats)
 
 

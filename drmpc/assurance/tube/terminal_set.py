@@ -7,6 +7,7 @@ import scipy
 from drmpc._shared.types import Array
 from drmpc.assurance.tube.linear_plant import Affine, LinearPlant
 from drmpc.control.solvers.locks import IPOPT_LOCK
+from drmpc.control.solvers.nlp_calls import QUIET_CASADI, QUIET_IPOPT, raise_if_interrupted
 from drmpc.modeling import ControlProblem
 from drmpc.modeling.expressions.symbols import SYMBOLIC_LOCK
 
@@ -14,7 +15,6 @@ _KEPT_CLEARANCE = (
     0.05  # Of the largest possible one. A steady state on a limit has no invariant set around it.
 )
 _MOST_STEPS = 300  # Each adds faces to the QP, and a stable loop within bounded limits needs far fewer.
-_QUIET = {"ipopt.print_level": 0, "ipopt.sb": "yes", "print_time": 0}
 
 
 def steady_state(plant: LinearPlant, limits: Affine) -> tuple[Array, Array]:
@@ -71,8 +71,9 @@ def _cheapest(
             "f": problem.stage_function(x, u, problem.model.nominal, z, u),
             "g": ca.vertcat(balance @ y, normals @ y),
         }
-        solver = ca.nlpsol("steady", "ipopt", program, _QUIET)
+        solver = ca.nlpsol("steady", "ipopt", program, QUIET_CASADI | {"ipopt": QUIET_IPOPT})
         found = solver(x0=start, lbg=lower, ubg=upper)
+        raise_if_interrupted(solver.stats())
         return found["x"].full().ravel() if solver.stats()["success"] else start
 
 

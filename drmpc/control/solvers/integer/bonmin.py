@@ -18,6 +18,7 @@ from drmpc.control.solvers.integer.containment import contained_bonmin
 from drmpc.control.solvers.integer.sequences import checked, mean_moves, moves_near, replayed
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.locks import IPOPT_LOCK
+from drmpc.control.solvers.nlp_calls import QUIET_BONMIN, QUIET_CASADI
 from drmpc.control.solvers.nonlinear.ipopt_program import (
     IpoptProgram,
     build_program,
@@ -34,12 +35,8 @@ _NAME = "bonmin"
 _KEPT_PROGRAMS = 2
 _COST_TOLERANCE = 1e-6  # Relative, on how far the user's own cost may lie above the program's.
 _NO_PLAN = 1e50  # Bonmin's cost where it found none.
-_QUIET = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False}
-_OPTIONS = {
+_OPTIONS = QUIET_BONMIN | {
     "algorithm": "B-BB",
-    "print_level": 0,
-    "sb": "yes",
-    "bb_log_level": 0,
     "tol": 1e-9,
     "constr_viol_tol": 1e-10,
     "bound_relax_factor": 1e-10,  # A row that a fixed integer meets exactly would leave IPOPT no interior.
@@ -166,4 +163,4 @@ def _bonmin(program: IpoptProgram, places: Indices, budget: Budget) -> ca.Functi
     discrete = np.isin(np.arange(program.solver.numel_in("x0")), places)
     options = {"discrete": discrete.tolist(), "bonmin": _OPTIONS | {"time_limit": budget.seconds_left()}}
     with SYMBOLIC_LOCK:
-        return ca.nlpsol("mixed", "bonmin", program.solver.oracle(), _QUIET | options)
+        return ca.nlpsol("mixed", "bonmin", program.solver.oracle(), QUIET_CASADI | options)

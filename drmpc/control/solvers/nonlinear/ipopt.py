@@ -11,6 +11,7 @@ from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.infeasibility import confirmed
 from drmpc.control.solvers.iterate import Iterate, Step
 from drmpc.control.solvers.locks import IPOPT_LOCK
+from drmpc.control.solvers.nlp_calls import QUIET_CASADI, QUIET_IPOPT, raise_if_interrupted
 from drmpc.control.solvers.nonlinear.ipopt_program import (
     IpoptProgram,
     Units,
@@ -32,17 +33,12 @@ _MOST_LOG_RESCALING = math.log(100)  # Units that are further off cost the resul
 _FALLBACK_SECONDS = 5.0
 _FALLBACK_SECONDS_PER_SCENARIO = 0.1
 _FALLBACK_SUBSTEPS = 64  # IPOPT's program has every substep written out.
-_OPTIONS = {
-    "print_time": False,
-    "show_eval_warnings": False,
-    "calc_lam_p": False,
-    "ipopt.print_level": 0,
-    "ipopt.sb": "yes",
-    "ipopt.tol": 1e-10,
-    "ipopt.constr_viol_tol": 1e-10,
-    "ipopt.acceptable_constr_viol_tol": 1e-10,
-    "ipopt.bound_relax_factor": 0.0,
-    "ipopt.max_iter": 500,
+_OPTIONS = QUIET_IPOPT | {
+    "tol": 1e-10,
+    "constr_viol_tol": 1e-10,
+    "acceptable_constr_viol_tol": 1e-10,
+    "bound_relax_factor": 0.0,
+    "max_iter": 500,
 }
 
 
@@ -82,10 +78,10 @@ class IpoptSolver:
         if solution.status is Status.INFEASIBLE or not budget.allows():
             return solution
         end = Iterate.at(start.task, solution.w, start.substeps)
-        if (
-            not end.is_finite
-            or np.abs(np.log(Units.at(end).w / Units.at(start).w)).max() < _MOST_LOG_RESCALING
-        ):
+        if not end.is_finite:
+            return solution
+        rescaling = np.abs(np.log(Units.at(end).w / Units.at(start).w)).max()
+        if rescaling < _MOST_LOG_RESCALING:
             return solution
         again = self._call(end, budget, lifts=True)
         if solution.usable:
@@ -102,9 +98,8 @@ class IpoptSolver:
             statistics = program.solver.stats()
             w = program.expand(found["x"], arguments["p"]).full()
             duals = found["lam_g"].full().ravel()
+        raise_if_interrupted(statistics)
         reason = statistics["return_status"]
-        if reason == "NonIpopt_Exception_Thrown":
-            raise KeyboardInterrupt  # CasADi turns Ctrl-C into this status.
         budget.used += statistics.get("iter_count", 0)
 
         change = w - start.point[: stages.m]
@@ -127,7 +122,8 @@ class IpoptSolver:
 
     def _program(self, start: Iterate, budget: Budget, *, lifts: bool) -> IpoptProgram:
         def build() -> IpoptProgram:
-            return build_program(start.task, start.substeps, self._options(start.task, budget), lifts=lifts)
+            options = QUIET_CASADI | {"ipopt": self._options(start.task, budget)}
+            return build_program(start.task, start.substeps, options, lifts=lifts)
 
         if budget.limited:  # CasADi fixes the options, and so what is left of the budget, when it builds.
             return build()
@@ -136,9 +132,9 @@ class IpoptSolver:
     def _options(self, task: Task, budget: Budget) -> dict[str, object]:
         options: dict[str, object] = dict(_OPTIONS)
         if budget.iterations < math.inf:
-            options["ipopt.max_iter"] = max(int(budget.iterations) - budget.used, 0)
+            options["max_iter"] = max(int(budget.iterations) - budget.used, 0)
         if budget.deadline < math.inf:
-            options["ipopt.max_wall_time"] = budget.seconds_left()
+            options["max_wall_time"] = budget.seconds_left()
         return options
 
 
@@ -153,4 +149,4 @@ class IpoptFallback(IpoptSolver):
 
     def _options(self, task: Task, budget: Budget) -> dict[str, object]:
         seconds = _FALLBACK_SECONDS + _FALLBACK_SECONDS_PER_SCENARIO * task.count
-        return super()._options(task, budget) | {"ipopt.max_cpu_time": seconds}
+        return super()._options(task, budget) | {"max_cpu_time": seconds}
