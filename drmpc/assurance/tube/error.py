@@ -19,6 +19,7 @@ _UNSATURATED_SHARE = 0.995  # Of the feedback at each step, which the reserve is
 _MOST_RESERVE = 0.3  # Of an input's range, on each side
 _LOOK_AHEAD = 300  # A feedback that stays saturated for so many undisturbed steps has lost the error.
 _WIDTH = 1.5  # Times the largest sampled error. Of n other runs, fewer than one passes even that error.
+UNREACHED = 1e-12  # An error under this share of the largest is no effect of any draw.
 _ROUND_OFF = 1e-6  # Of the largest width: what a state that no draw reaches may still be off by
 
 
@@ -137,11 +138,16 @@ class ErrorLoop:
         problem = self.plant.problem
         errors = np.zeros((problem.model.nx, draws.count))
         effort = np.zeros(problem.model.nu)
+        largest_error = 0.0
         rank = int(_UNSATURATED_SHARE * draws.count)
         for step in range(draws.steps):
             feedback = self.gain @ errors
             effort = np.maximum(effort, np.partition(np.abs(feedback), rank, axis=1)[:, rank])
             errors = self._disturbed(errors, feedback, draws, step)
+            largest_error = max(largest_error, np.abs(errors).max())
+        # An input that no draw calls on still meets round-off, which must not saturate it.
+        on_largest = np.abs(self.gain).sum(axis=1) * largest_error
+        effort = np.where(effort > UNREACHED * on_largest, effort, _ROUND_OFF * on_largest)
         is_free = np.isinf(problem.input_lower) & np.isinf(problem.input_upper)
         spare = _MOST_RESERVE * (problem.input_upper - problem.input_lower)
         return np.where(is_free, np.inf, np.minimum(effort, spare))

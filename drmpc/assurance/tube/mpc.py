@@ -142,7 +142,7 @@ class TubeMPC(BaseController):
         tuning = holdout.tuning(0, self.steps)
         loop, runs = ErrorLoop.fit(plant, self.gain, tuning.draws)
         backoff = find_backoffs(problem, requirement, self._raised(loop, tuning.draws, runs.margins), tuning)
-        program = NominalProgram(loop, backoff[:, -1])
+        program = NominalProgram(loop, backoff[:, -1], runs.peaks)
 
         fresh = holdout.certifying(0, self.steps)
         margins = self._raised(loop, fresh.draws, loop.sample(fresh.draws).margins)

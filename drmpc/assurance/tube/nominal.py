@@ -18,7 +18,7 @@ import numpy as np
 from drmpc._shared.types import Array, Mask
 from drmpc.assurance.tube.error import ErrorLoop, ErrorPath
 from drmpc.assurance.tube.linear_plant import Affine
-from drmpc.assurance.tube.terminal_set import invariant_set, steady_state
+from drmpc.assurance.tube.terminal_set import invariant_set, steady_state, typical_sizes
 from drmpc.control import Plan
 from drmpc.control.scenario.mpc import ScenarioMPC
 from drmpc.modeling import Constraint, ControlProblem, Model
@@ -34,6 +34,7 @@ class NominalProgram:
     Args:
         loop: The error's feedback, with the plant.
         largest_backoff: (row,).
+        peaks: The largest sampled error of each state, (nx,).
 
     Attributes:
         steady_state: The centre of the terminal set.
@@ -44,7 +45,7 @@ class NominalProgram:
         ValueError: If there is no steady state within the limits, or no invariant set around it.
     """
 
-    def __init__(self, loop: ErrorLoop, largest_backoff: Array) -> None:
+    def __init__(self, loop: ErrorLoop, largest_backoff: Array, peaks: Array) -> None:
         self._loop = loop
         self._problem = loop.plant.problem
         self._bounds = _input_limits(self._problem)
@@ -56,9 +57,11 @@ class NominalProgram:
             np.vstack([margins.on_input, self._bounds.on_input]),
             np.concatenate([margins.offset + largest_backoff, self._bounds.offset + self._reserved]),
         )
-        self.steady_state, rest = steady_state(loop.plant, limits)
+        unit = typical_sizes(loop.plant.step, peaks)
+        self.steady_state, rest = steady_state(loop.plant, limits, unit)
         normals = limits.on_state + limits.on_input @ loop.gain
-        faces, room = invariant_set(loop.closed_loop, normals, -limits(self.steady_state, rest))
+        at_rest = limits(self.steady_state, rest)
+        faces, room = invariant_set(loop.closed_loop, normals, -at_rest, unit[: len(peaks)])
         self.terminal_set = (faces, room + faces @ self.steady_state)
 
         self._mpc = ScenarioMPC(self._as_problem())

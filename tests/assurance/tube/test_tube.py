@@ -172,3 +172,60 @@ def test_a_jump_that_the_state_or_the_input_decides_is_refused(disturbance):
 def test_a_jump_in_the_draws_alone_is_an_additive_disturbance():
     tube = integrator_tube(lambda v: 0.2 * (v.w > 0) + v.friction * ca.sign(v.x))
     assert tube.backoff[:, 0] == pytest.approx([0.0, 0.2], abs=1e-3)
+
+
+def cart_tube(length, pace, push):
+    """The same cart with these sizes of a position, a speed and a force."""
+
+    def step(v):
+        change = 0.2 * (v.force / push + v.w)
+        moved = 0.2 * v.speed / pace + 0.1 * change
+        return {"position": v.position + length * moved, "speed": v.speed + pace * change}
+
+    problem = dr.ControlProblem(
+        dr.Model.discrete(step, states=["position", "speed"], inputs=["force"], parameters={"w": 0.0}),
+        6,
+        stage_cost=lambda v: (v.position / length - 2) ** 2 + 0.01 * (v.force / push) ** 2,
+        state_bounds={"position": (-5 * length, length), "speed": (-2 * pace, 2 * pace)},
+        input_bounds={"force": (-3 * push, 3 * push)},
+    )
+    return dr.TubeMPC(problem, NOISE, ambiguity=dr.KLBall(0.0), max_risk=0.1, steps=8, samples=500)
+
+
+@pytest.mark.parametrize("sizes", [(1e-9, 1e-9, 1e-3), (1e-8, 1.0, 1e5), (1e6, 1e-4, 1e3)])
+def test_the_terminal_set_is_invariant_in_any_units(sizes):
+    tube = cart_tube(*sizes)
+    unit = np.array(sizes[:2])
+    faces, room = tube.terminal_set
+    gain = tube.gain * unit / sizes[2]
+    closed_loop = np.array([[1, 0.2], [0, 1]]) + np.array([[0.02], [0.2]]) @ gain
+    rng = np.random.default_rng(0)
+    offsets = rng.uniform(-2, 2, (20_000, 2)) * 10 ** rng.uniform(-5, 0, (20_000, 1))
+
+    def is_inside(offsets):
+        return ((tube.steady_state + offsets * unit) @ faces.T <= room).all(axis=1)
+
+    assert 100 < is_inside(offsets).sum() < len(offsets)
+    assert is_inside(offsets[is_inside(offsets)] @ closed_loop.T).all()
+    assert 0.8 < tube.steady_state[0] / sizes[0] < 1
+
+
+def test_round_off_in_a_part_that_no_draw_reaches_does_not_end_the_tube():
+    model = dr.Model.discrete(
+        lambda v: {"rough": 0.9 * v.rough + v.first + v.w, "calm": 0.95 * v.calm + v.second},
+        states=["rough", "calm"],
+        inputs=["first", "second"],
+        parameters={"w": 0.0},
+    )
+    problem = dr.ControlProblem(
+        model,
+        8,
+        stage_cost=lambda v: (v.rough - 2) ** 2 + (v.calm - 2) ** 2 + v.first**2 + v.second**2,
+        state_bounds={"rough": (-2, 2), "calm": (-1, 1)},
+        input_bounds={"first": (-2, 2), "second": (-1, 1)},
+    )
+    tube = dr.TubeMPC(problem, NOISE, ambiguity=dr.KLBall(0.0), max_risk=0.1, steps=5, samples=500)
+    plan = tube.plan([0.0, 0.3])
+    for age in range(1, 5):
+        plan = tube.plan(plan.states[1] + [0.0, 1e-15], previous=plan)
+        assert plan.memory.nominal_plan.step == age
