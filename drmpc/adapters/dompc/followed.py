@@ -63,9 +63,8 @@ class Trials:
                     self._latest = list(map(self._follower.after, self._latest, steps))
                 values = np.array([history.present for history in self._latest])
                 inputs = np.array([step.applied for step in steps])
-            except (
-                Exception
-            ):  # A function need not be defined for made-up values. Nothing is known of it then.
+            except Exception:
+                # A function need not be defined for made-up values. Nothing is known of it then.
                 self._latest = []
         self._values.append(values)
         self._inputs.append(inputs)

@@ -27,9 +27,7 @@ _LEAST_LEVEL = 0.1  # As a share of the usual one, just before the alarm
 # out of reach for so many steps, or for most of a young account, may come back for good, so all its misses are.
 _IDLE_STEPS = 300
 _CHARGE_MEMORY = 50  # Misses
-_LEAST_CHARGED_SHARE = (
-    0.25  # An active limit is never planned to be missed at more than 4 times the allowed rate.
-)
+_LEAST_CHARGED_SHARE = 0.25  # So misses are never planned at more than 4 times the allowed rate.
 _RESERVE_WAITS = 20.0  # A reserve fades over so many mean waits between two allowed violations.
 _MOST_RESERVE = 10.0  # Spreads. Where so much has not helped, the plant has no room to give.
 _CALM_WAITS = 2.0  # Errors of 0 are learnt from for so many mean waits between two allowed violations.

@@ -15,9 +15,7 @@ from drmpc._shared.types import Array
 from drmpc.control.account import ErrorHistory
 from drmpc.modeling.read_only import read_only
 
-WINDOW = (
-    150  # Errors that set the centre and the spread. An upset leaves no trace in them after so many steps.
-)
+WINDOW = 150  # Errors that set the centre and the spread. After so many steps an upset has left no trace.
 _LATEST = 20  # Errors that show a sudden change
 _LEAST_ERRORS = 8  # Fewer say too little of the spread.
 _GLITCHES = 2  # So many extremes on each side of a full window do not count in its spread.

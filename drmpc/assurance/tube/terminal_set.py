@@ -131,7 +131,7 @@ def invariant_set(closed_loop: Array, normals: Array, room: Array, unit: Array) 
 
 def _support(faces: Array, offsets: Array, direction: Array) -> float:
     """The largest direction · e with faces · e ≤ offsets."""
-    # With no integers this is `linprog`'s solver, at half the overhead.
+    # With no integers this is `linprog`'s solver, with less overhead.
     found = scipy.optimize.milp(-direction, constraints=(faces, -np.inf, offsets), bounds=(-np.inf, np.inf))
     return -found.fun if found.success else np.inf
 

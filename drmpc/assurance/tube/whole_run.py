@@ -76,9 +76,8 @@ def certify_run(
     if absent:
         notes.append(f"No input moves these in time, so they are not certified: {', '.join(absent)}.")
 
-    kept = np.maximum(
-        backoff - round_off_tolerances(problem)[:, None], 0
-    )  # Even by a solver that ends a hair off
+    # What is kept even by a solver that ends a hair off
+    kept = np.maximum(backoff - round_off_tolerances(problem)[:, None], 0)
     first = listed & (np.cumsum(listed, axis=1) == 1)
     return Certificate.assess(
         _entries(problem, requirement, margins - kept[:, :, None], samples),

@@ -54,10 +54,8 @@ def condensed(node: LinearNode, task: Task, base: Array, substeps: int) -> Conde
     steps, copies, lines, size = nodes.slopes.shape
     if steps * copies * max(lines, size) * base.size > _MAX_ENTRIES:
         return None
-    if (
-        amplification(functools.reduce(np.matmul, nodes.dynamics[-2::-1, 0, :, : task.stages.n]))
-        > _MAX_GROWTH
-    ):
+    transition = functools.reduce(np.matmul, nodes.dynamics[-2::-1, 0, :, : task.stages.n])
+    if amplification(transition) > _MAX_GROWTH:
         return None
     values = _shifted(task, nodes.lines)
     by_moves = _sensitivity(task, nodes, base.size)
@@ -102,9 +100,8 @@ def _sensitivity(task: Task, nodes: Expansion, decisions: int) -> Array:
     for step, block in enumerate(stages.problem.block_of_step.tolist()):
         here = sensitivity[step]
         here[:, n:, block * nu : (block + 1) * nu] = identity
-        if (
-            gains is not None and copies > 1
-        ):  # Otherwise no input changes a scenario's distance from the mean.
+        # Where all scenarios have the same matrices, no input changes their distance from the mean.
+        if gains is not None and copies > 1:
             states = here[:, : gains.shape[2]]
             here[:, n:] += gains[step] @ (states - np.tensordot(task.weights, states, 1))
         sensitivity[step + 1, :, :n] = nodes.dynamics[step] @ here

@@ -22,8 +22,8 @@ from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
 
 _NAME = "enumeration"
-_MAX_VALUES = 4_000_000  # In the nodes of one step: 32 MB, and some tens of milliseconds.
-_FEW_VALUES = 1_000_000
+_MAX_VALUES = 4_000_000  # In the nodes of one step: 32 MB.
+_FEW_VALUES = 1_000_000  # Likewise, where a linear search can take over
 _STRICT = 0.1 * ROUND_OFF  # Relative to a row's scale. A violation under this is none.
 _UNTIMED = 64  # So few sequences take too little time to foresee that of more.
 

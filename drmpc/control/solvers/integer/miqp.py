@@ -25,9 +25,8 @@ _MAX_RANGE = 2**16  # Of an integer. With more bits, the lowest is lost in the r
 _BIAS = 1e-6  # The free minimiser lies 1 / this away, which costs as many digits.
 _PROXIMAL = 1e-3  # Relative to the slope. It loses few digits, and still lets the step undo most of the bias.
 _DEFINITE = 1e-4  # The least eigenvalue that the bits are given, relative to their own cost.
-_LEAST_COST = (
-    _BIAS / _DEFINITE
-)  # Of a bit. With less curvature than a slack, it would hide that slack in a row.
+# Of a bit. With less curvature than a slack, it would hide that slack in a row.
+_LEAST_COST = _BIAS / _DEFINITE
 _MOST_CONCAVE = 1e3  # A lower eigenvalue comes from a product with a continuous input, which no λ mends.
 _MOST_PRICE = 1e3  # Relative to the cost's unit. At 1e4 and more, DAQP was seen to cut off the optimum.
 _OUTGROWN = 10.0  # A cost's unit is fit for penalties within this factor.

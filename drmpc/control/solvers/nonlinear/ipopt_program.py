@@ -47,9 +47,8 @@ class Units(NamedTuple):
 class IpoptProgram(NamedTuple):
     solver: ca.Function
     expand: ca.Function  # (variables, parameters) -> w at every node
-    measure: (
-        ca.Function | None
-    )  # If it is lifted, (w, data, unit) -> the kinks, and `spans` of heights and outputs
+    # If it is lifted, (w, data, unit) -> the kinks, and `spans` of heights and outputs
+    measure: ca.Function | None
 
     def scaled_at(self, start: Iterate) -> tuple[Units, Array]:
         """The units, and the first heights. At a kink the slopes are 0, so those of its pieces set the units."""

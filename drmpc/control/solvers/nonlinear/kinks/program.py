@@ -144,7 +144,7 @@ class LiftedProgram:
         is_pinned = self._here.is_pinned.repeat(2, axis=0)
         where = self._has_own_height.repeat(2, axis=0).reshape(values.shape) & (is_larger | ~is_pinned)
         index = self.qp.add_rows(where, -values / self._units.outputs[pieces, None], is_equation=is_pinned)
-        self.put_outputs(pieces, index, 1 / self._units.outputs[pieces, None])
+        self._put_outputs(pieces, index, 1 / self._units.outputs[pieces, None])
         return index
 
     def _add_rows(self, room: Array) -> list[Member]:
@@ -165,10 +165,10 @@ class LiftedProgram:
                 weights = np.tile(tail, self._stages.horizon + 1)
                 members.append(Member(index.repeat(count, axis=1), weights, index[:, :, None]))
         for member in members:
-            self.put_outputs(rows, member.of_nodes, member.weights / self._units.outputs[rows, None])
+            self._put_outputs(rows, member.of_nodes, member.weights / self._units.outputs[rows, None])
         return members
 
-    def put_outputs(self, outputs: slice, index: Indices, weights: Array) -> None:
+    def _put_outputs(self, outputs: slice, index: Indices, weights: Array) -> None:
         """Add the changes of these outputs, times their `weights`, to the QP's rows `index`, (output, node)."""
         output, variable = self._node.slopes.T
         chosen = (output >= outputs.start) & (output < outputs.stop)

@@ -74,9 +74,8 @@ class SparseQP:
         place = np.argsort(order)
         equations = np.count_nonzero(is_equation)
         bounds = np.concatenate(self._bounds)
-        scales = np.maximum(
-            np.abs(bounds), 1.0
-        )  # Beside a huge slack, Clarabel's regularisation stalls the run.
+        # Beside a huge slack, Clarabel's regularisation stalls the run.
+        scales = np.maximum(np.abs(bounds), 1.0)
         bounds = (bounds / scales)[order]
         rows, columns, values = self.matrix.triplets()
         values = values / scales[rows]
@@ -102,7 +101,7 @@ class SparseQP:
 
 
 def _where(kept: Mask, values: np.ndarray | float) -> np.ndarray:
-    """The `values`, broadcast to the mask, where it is set. This is several times quicker than `np.broadcast_to`."""
+    """The `values`, broadcast to the mask, where it is set. On small arrays `np.broadcast_to` is slower."""
     return np.where(kept, values, values)[kept]
 
 
