@@ -101,8 +101,8 @@ class SparseQP:
 
 
 def _where(kept: Mask, values: np.ndarray | float) -> np.ndarray:
-    """The `values`, broadcast to the mask, where it is set. On small arrays `np.broadcast_to` is slower."""
-    return np.where(kept, values, values)[kept]
+    """The `values`, broadcast to the mask, where it is set."""
+    return np.broadcast_to(values, kept.shape)[kept]
 
 
 def _numbered(where: Mask, first: int) -> Indices:
