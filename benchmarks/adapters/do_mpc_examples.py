@@ -1,13 +1,17 @@
 """Certifies every MPC example of do-mpc along its own loop, and checks the rollouts against its Simulator.
 
 python -m benchmarks.adapters.do_mpc_examples PATH_OF_A_DO_MPC_CHECKOUT [--only NAME ...] [--steps MOST]
+
+The exit code is 1 if `from_do_mpc` does not repeat an example's own inputs.
 """
 
 import argparse
+import sys
 import warnings
 from collections import Counter
 from dataclasses import replace
 from time import process_time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +22,23 @@ from drmpc._shared.text import percent
 
 SAMPLES = 2000
 STANDARD = {"ambiguity": dr.MMDBall(radius=0.01), "max_risk": 0.05, "samples": SAMPLES}
-COLUMNS = (
-    "example | constraints | scope | worst risk | verdicts | solve, ms | certify, ms | share | same inputs | "
-    "error, 1 step | error, horizon | sampling"
+RISK_COLUMNS = ("constraints found", "scope", "worst risk", "verdicts, by step")
+TIME_COLUMNS = (
+    "solve, ms",
+    "certify, ms",
+    "certify / solve",
+    "error, one step",
+    "error, horizon",
+    "sampling",
 )
+
+
+class Measured(NamedTuple):
+    """One example's cells in the two tables."""
+
+    risks: list
+    times: list
+    has_same_inputs: bool
 
 
 def timed(function, *arguments):
@@ -91,19 +108,20 @@ def measure(checkout, name, most_steps):
     row, _, risk = max((plan.certificate for plan in solved), key=lambda worst: worst[2])
     kinds = Counter(("soft " if one.penalty else "") + one.kind for one in controller.constraints.values())
     solving, certifying = times.mean(axis=0)
-    return [
-        name,
+    risk_cells = [
         ", ".join(f"{count} {kind}" for kind, count in kinds.items()),
         solved[0].scope.replace("_", " "),
         f"{percent(risk)} `{row}`",
         ", ".join(f"{count} {kind}" for kind, count in Counter(plan.verdict.kind for plan in plans).items()),
+    ]
+    time_cells = [
         f"{1e3 * solving:.0f}",
         f"{1e3 * certifying:.1f}",
         f"{certifying / solving:.2f}",
-        "yes" if same_inputs(controller, plans) else "NO",
         *(f"{error:.0e}" for error in errors(mpc, example, solved)),
         f"{sampling_ratio(mpc, example, solved[len(solved) // 2]):.0f}×",
     ]
+    return Measured(risk_cells, time_cells, same_inputs(controller, plans))
 
 
 def main():
@@ -113,15 +131,24 @@ def main():
     parser.add_argument("--steps", type=int, default=1000, help="cut each example's loop to this many")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # Failed solves are counted as "no plan".
-    header(*COLUMNS.split(" | "))
+    header("example", *RISK_COLUMNS)
+    measured = {}
     for name in arguments.only:
         try:
             with quiet():
-                cells = measure(arguments.checkout, name, arguments.steps)
+                measured[name] = measure(arguments.checkout, name, arguments.steps)
         except ModuleNotFoundError as error:
-            cells = [name, f"needs {error.name}"]
-        line(*cells)
+            line(name, f"skipped, since it needs {error.name}")
+        else:
+            line(name, *measured[name].risks)
+    print()
+    header("example", *TIME_COLUMNS)
+    for name, result in measured.items():
+        line(name, *result.times)
+    different = [name for name, result in measured.items() if not result.has_same_inputs]
+    print(f"\nExamples on which from_do_mpc gave other inputs: {', '.join(different) or 'none'}.")
+    return int(bool(different))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -94,7 +94,7 @@ def build(checkout, name):
         return runpy.run_path(str(folder / f"template_{kind}.py"))[f"template_{kind}"]
 
     if name.startswith("tools/pytorch"):
-        import torch
+        import torch.nn
 
         network = torch.nn.Sequential(torch.nn.Linear(3, 10), torch.nn.Tanh(), torch.nn.Linear(10, 2))
         network.load_state_dict(torch.load(folder / "model_weights.pth", weights_only=True))

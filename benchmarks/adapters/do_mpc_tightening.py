@@ -8,7 +8,6 @@ With --audit, fixed back-offs are searched for and validated, in place of tighte
 import argparse
 import warnings
 
-import numpy as np
 from scipy import stats
 
 import drmpc as dr
@@ -40,11 +39,10 @@ def tightening(name, design, uncertainty, limit, **run):
     with quiet():
         study = dr.simulate(controllers, uncertainty, **run, seed=1)
     for label, result in study.items():
-        rate, risk = result.violation_rate(limit), result.certified_risk(limit)
+        rate = result.violation_rate(limit)
         cells = [
             name,
             label,
-            f"{np.nanmax(risk):.1%}",
             f"{rate.value:.1%} (at most {rate.upper:.1%})",
             f"{result.violated(limit).mean(axis=0).max():.1%}",
             f"{result.violated().mean():.1%}",
@@ -64,16 +62,7 @@ def main():
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if not arguments.audit:
-        header(
-            "example",
-            "controller",
-            "certified risk",
-            "violations",
-            "worst step",
-            "any limit",
-            "verdicts",
-            "cost",
-        )
+        header("example", "controller", "violations", "worst step", "any limit", "verdicts", "cost")
     for name in arguments.only:
         noise, uncertainty, x0, steps, limit = CASES[name]
         design = dr.from_do_mpc(build(arguments.checkout, name), noise=noise)

@@ -5,7 +5,9 @@
 The reference is `oracle.mpc()`, unedited. The exit code is 1 if any input differs.
 """
 
+import contextlib
 import importlib.util
+import io
 import sys
 import warnings
 
@@ -14,9 +16,7 @@ import numpy as np
 import drmpc as dr
 
 STEPS = 60
-SAME_INPUT = (
-    1e-6  # The oracle sets mpc.u0 after its initial guess, so IPOPT starts its first solve elsewhere.
-)
+SAME_INPUT = 1e-6  # The oracle sets mpc.u0 after its initial guess, so its first solve starts elsewhere.
 
 
 def _box(low, high):
@@ -108,8 +108,11 @@ def main():
     print("| environment | steps | largest difference of an input |\n|---|---|---|")
     gaps = []
     for name, parameters in cases().items():
-        states, inputs = oracle(make_env, parameters).mpc()
-        ours = adapted_inputs(oracle(make_env, parameters), states)
+        with contextlib.redirect_stderr(
+            io.StringIO()
+        ):  # CasADi warns of each trial point with an empty tank.
+            states, inputs = oracle(make_env, parameters).mpc()
+            ours = adapted_inputs(oracle(make_env, parameters), states)
         gaps.append(np.abs(ours - inputs[: len(ours)]).max())
         print(f"| {name} | {STEPS} | {gaps[-1]:.2g} |")
     return int(not all(gap <= SAME_INPUT for gap in gaps))

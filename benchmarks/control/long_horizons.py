@@ -34,6 +34,7 @@ PLANTS = {
 }
 STEPS = 10  # Warm ones
 ACTIVE = 1e-6  # A limit is active within this distance.
+HAS_ACADOS = importlib.util.find_spec("acados_template") is not None
 LARGE = [(name, inputs, {}) for name in PLANTS for inputs in (5, 50)]
 LARGE += [
     ("rod", 100, {}),
@@ -105,7 +106,7 @@ def beside_acados(mpc, plans):
 
 def large_row(name, inputs, options):
     mpc, plans, first, warm, megabytes = closed_loop(name, (100, inputs, 100), options)
-    has_peer = not options and importlib.util.find_spec("acados_template") is not None
+    has_peer = not options and HAS_ACADOS
     return (
         name,
         inputs,
@@ -120,6 +121,8 @@ def large_row(name, inputs, options):
 
 
 def large():
+    if not HAS_ACADOS:
+        print("acados is skipped, since acados_template is not installed.\n")
     ours = ("active rows / bounds", "to first plan, s", "warm step, s", "slowest, s", "MB")
     header("plant", "inputs", "scenarios", *ours, "acados, s", "inputs apart")
     for case in LARGE:

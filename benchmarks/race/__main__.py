@@ -26,6 +26,8 @@ def main():
     parser.add_argument("--steps", type=int, default=60)
     options = parser.parse_args()
     has_acados = importlib.util.find_spec("acados_template") is not None
+    if not has_acados:
+        print("acados is skipped, since acados_template is not installed.\n")
     heats = [("acados", scenarios) for scenarios in options.scenarios if has_acados]
     heats += [("fatrop", 1)] if 1 in options.scenarios else []
 
