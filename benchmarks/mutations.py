@@ -57,15 +57,15 @@ MUTATIONS = (
     Mutation(
         "keep a refuted support",
         "assurance/certifying/margins.py",
-        "(summary.top > entries.ends[:, 1]) | (summary.diverged > 0), 1]",
-        "summary.diverged > 0, 1]",
+        "if has_diverged or top > ends[entry, 1]:",
+        "if has_diverged:",
         "The set cannot move mass to where rollouts have been seen.",
     ),
     Mutation(
         "trust structure over spread",
         "assurance/certifying/margins.py",
-        "entries.certain[~is_constant | (summary.diverged > 0)]",
-        "entries.certain[summary.diverged > 0]",
+        "if has_diverged or not is_negligible(spread, limits.tolerances[entry]):",
+        "if has_diverged:",
         "A margin that a random policy moves counts as certain, with a risk of 0.",
     ),
     Mutation(
