@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from drmpc._shared.frozen import unchecked
 from drmpc._shared.per_thread import PerThread
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers.compiled.trajectories import Scenarios, conform, fill_means, simulate
@@ -124,7 +125,9 @@ class Task:
         fill_means(w, self.weights, first_of_step, problem.input_lower, problem.input_upper, states, inputs)
         if problem.model.integer:  # A mean of equal numbers has round-off.
             inputs = rounded(inputs, problem.model.integer_mask)
-        return states, Policy(inputs) if self.gain is None else Policy(inputs, self.gain.copy(), states)
+        if self.gain is None:
+            return states, unchecked(Policy, {"inputs": inputs})
+        return states, unchecked(Policy, {"inputs": inputs, "gain": self.gain.copy(), "reference": states})
 
     def first_states(self) -> Array:
         """Each scenario's whole state at step 0, (nx, count). The inputs in transit are known exactly."""
