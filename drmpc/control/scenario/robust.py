@@ -100,7 +100,9 @@ class Robust:
             if not budget.allows():
                 status = Status.OUT_OF_BUDGET if new_tails else Status.FEASIBLE
                 return _stopped(solution, status, "the budget ran out before the worst case was found"), cuts
-            start = Start(solution.w, solution.substeps, solution.curved, start.may_restart, conforms=True)
+            start = start._replace(
+                w=solution.w, substeps=solution.substeps, curved=solution.curved, conforms=True
+            )
         status = Status.FAILED if new_tails else Status.FEASIBLE
         return _stopped(solution, status, f"the worst case did not settle in {_MAX_ROUNDS} rounds"), cuts
 

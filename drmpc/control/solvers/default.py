@@ -35,7 +35,7 @@ from drmpc.control.solvers.task import Task
 _SAME_VIOLATION = 0.1  # Relative. Two starts whose least violations are this close found the same one.
 _CHEAPER = 1e-6  # Relative. A second optimum that gains less than this is the same one.
 _NEARBY = 1e-2  # Relative, in gaps, violations and cost.
-_SECOND_START_ITERATIONS = 60  # There is a plan already, so a start that wanders is cut short.
+_OPTIONAL_ITERATIONS = 60  # A run that takes more wanders, and seldom gains anything.
 
 
 class SqpSolver:
@@ -94,7 +94,7 @@ class SqpSolver:
 
     def _solve_nonlinear(self, task: Task, start: Start, budget: Budget) -> Solution:
         warm = None if start.w is None else _run(task, start, budget)
-        if warm is not None and warm.usable:
+        if warm is not None and (warm.usable or warm.status is Status.OUT_OF_BUDGET):
             return warm
         solution, is_final = self._multistart(task, warm, start, budget)
         if is_final:
@@ -143,15 +143,8 @@ class SqpSolver:
         """A cold start may end on a saddle or in a poor valley, so one more is tried unless time is short."""
         if budget.limited or first.conclusive or task.stages.is_convex_quadratic:
             return first
-
-        def attempt(start: Start) -> Solution:
-            share = budget.at_most(_SECOND_START_ITERATIONS)
-            solution = SQP.of(task).run(start, share)
-            budget.used = share.used
-            return solution
-
         start = _cold_start(task, task.off_centre(first.substeps), first.substeps, first.curved)
-        second = refined_after(attempt(start), task, start, attempt)
+        second = _run(task, start._replace(is_optional=True), budget)
         is_cheaper = second.usable and second.cost < first.cost - _CHEAPER * abs(first.cost)
         return second if is_cheaper and second.status in (Status.SOLVED, first.status) else first
 
@@ -191,7 +184,10 @@ def _run(task: Task, start: Start, budget: Budget) -> Solution:
     """SQP from one start, with as many substeps as its solution needs."""
 
     def attempt(start: Start) -> Solution:
-        return SQP.of(task).run(start, budget)
+        share = budget.at_most(_OPTIONAL_ITERATIONS) if start.is_optional else budget
+        solution = SQP.of(task).run(start, share)
+        budget.used = share.used
+        return solution
 
     return refined_after(attempt(start), task, start, attempt)
 

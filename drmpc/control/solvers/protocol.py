@@ -42,6 +42,7 @@ class Start(NamedTuple):
         curved: The earlier solution's `curved`.
         may_restart: Whether other starts are worth trying if the task is locally infeasible from `w`.
         conforms: Whether `w` has every scenario, and already starts at the task's state and follows its policy.
+        is_optional: Whether the caller has a plan already, so that a run which wanders may be cut short.
     """
 
     w: Array | None
@@ -49,6 +50,7 @@ class Start(NamedTuple):
     curved: bool = False
     may_restart: bool = True
     conforms: bool = False
+    is_optional: bool = False
 
     def guess(self, task: Task) -> Array | None:
         """`w` as a guess for this task, (m, H + 1, count)."""

@@ -10,6 +10,7 @@ from scipy import stats
 from scipy.optimize import linprog, minimize
 
 import drmpc as dr
+from benchmarks.race.plants import quadrotor
 from models import masses, van_der_pol
 
 LEAST = "the plan that violates least"
@@ -218,6 +219,16 @@ def test_a_model_without_a_value_falls_back_on_the_earlier_plan_or_the_last_inpu
     assert_array_equal(recovery.inputs, first.inputs[[1, 2, 2]])
     lost = dr.Plan.create(mpc.problem, [1.0], None, dr.Status.FAILED).applied([7.0])
     assert_array_equal(recovery_of(mpc, [-1.0], previous=lost).u, [3.0])
+
+
+def test_a_tie_break_that_wanders_is_cut_short():
+    # Far above its ceiling, a quadrotor can only cut its thrust. Its attitude then has no effect, and is a saddle.
+    above = np.zeros(12)
+    above[:3] = [1.0, 1.0, 1.5]
+    recovery = dr.ScenarioMPC(quadrotor().problem).plan(above).recovery
+    assert LEAST in recovery.message
+    assert recovery.u[0] == pytest.approx(0, abs=1e-6)
+    assert recovery.iterations < 150
 
 
 def test_a_cost_without_a_value_leaves_the_least_violation():

@@ -139,8 +139,9 @@ class _Search:
         scale = self.measure.cost_scale(least.solution.w)
         if not 0 < scale < np.inf:
             return least
+        start = _restart(least)._replace(is_optional=True)
         for price, rise in _TIE_BREAKS:
-            found = self._solve(self.kept, price * scale, _restart(least), has_cost=True)
+            found = self._solve(self.kept, price * scale, start, has_cost=True)
             if found is None:
                 break
             if found.violation <= least.violation + rise * (1 + least.violation):
