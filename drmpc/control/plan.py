@@ -176,7 +176,9 @@ class Plan:
         step, last_input = clock(problem, previous)
         step = fields.get("step", step)
         has_inputs = status in _WITH_INPUTS
-        policy = Policy(_read_inputs(problem, inputs)) if has_inputs else None
+        policy = None
+        if has_inputs:
+            policy = Policy(problem.whole_inputs("inputs", input_sequence("inputs", problem, inputs)))
         defaults = {
             "step": step,
             "last_input": last_input,
@@ -315,13 +317,14 @@ def _nominal_draws(problem: ControlProblem) -> Draws:
     return Uncertainty().draw(problem.model, 1, problem.horizon, 0)
 
 
-def _read_inputs(problem: ControlProblem, inputs: ArrayLike | None) -> Array:
-    sequence = finite_array("inputs", inputs)
+def input_sequence(argument: str, problem: ControlProblem, inputs: ArrayLike | None) -> Array:
+    """The `inputs` that a user gave as this `argument`, as a new (H, nu) array. A single input may come flat."""
+    sequence = finite_array(argument, inputs)
     shape = (problem.horizon, problem.model.nu)
     is_flat_single_input = problem.model.nu == 1 and sequence.shape == (problem.horizon,)
     if sequence.shape != shape and not is_flat_single_input:
-        raise ValueError(f"inputs must have shape (horizon, nu) = {shape}, got {sequence.shape}")
-    return problem.whole_inputs("inputs", sequence.reshape(shape).copy())
+        raise ValueError(f"{argument} must have shape (horizon, nu) = {shape}, got {sequence.shape}")
+    return sequence.reshape(shape).copy()
 
 
 def clock(problem: ControlProblem, previous: Plan | None) -> tuple[int, Array]:

@@ -1,25 +1,23 @@
 """Scenario MPC."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drmpc._shared.checks import count, finite_array, number, unknown_name
-from drmpc._shared.frozen import unchecked
+from drmpc._shared.checks import count, number, unknown_name
 from drmpc._shared.types import Array, Json, Parameters, Values
 from drmpc.control.controller import BaseController
 from drmpc.control.deadline import deadline_after
-from drmpc.control.plan import Plan, Status, clock, transit_after
+from drmpc.control.plan import Plan, clock, input_sequence, transit_after
 from drmpc.control.planning_data import declare
 from drmpc.control.scenario import sizing
-from drmpc.control.scenario.diagnosis import explain, remark
 from drmpc.control.scenario.discarding import solve_discarding
 from drmpc.control.scenario.gain import RICCATI, checked_gain, checked_name, gain_at
 from drmpc.control.scenario.gain_search import GainSearch
-from drmpc.control.scenario.recovery.search import Recovered, Recovery
+from drmpc.control.scenario.plans import as_plan, with_recovery
+from drmpc.control.scenario.recovery.search import Recovery
 from drmpc.control.scenario.robust import Cuts, Robust
 from drmpc.control.scenario.scenarios import Sampled, Scenarios, Widened, checked_seed
 from drmpc.control.scenario.warm_start import Solved, WarmStart
@@ -27,7 +25,6 @@ from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.policies import POLICIES
 from drmpc.control.solvers.protocol import Start, Structure
 from drmpc.control.solvers.registry import solver_type
-from drmpc.control.solvers.solution import Solution, scenario_mean
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
 from drmpc.modeling import ControlProblem, Draws, Policy, Uncertainty
@@ -253,7 +250,7 @@ class ScenarioMPC(BaseController):
         """
         if guess is None or isinstance(guess, Plan):
             return self._plan(x, previous, parameters, backoff, guess, recovers=True)
-        inputs = _guessed_inputs(self.problem, guess)
+        inputs = input_sequence("guess", self.problem, guess)
         return self._plan(x, previous, parameters, backoff, None, recovers=True, inputs=inputs)
 
     def replan(
@@ -312,13 +309,11 @@ class ScenarioMPC(BaseController):
             solved = self._solve(task, start, share, warm.cuts)
         budget.used = share.used
         task, solution, _ = solved
-        plan = self._as_plan(task, solution, step, budget.used, warm.after(solved, w))
+        plan = as_plan(task, solution, step, budget.used, warm.after(solved, w), declare(self.planning_data))
         if solution.usable or not recovers:
             return plan
         recovered = self._recovery.find(task, solution, w, _kept_policy(guess or previous, step), budget)
-        return replace(
-            plan, recovery=self._as_recovery(plan, task, recovered, budget.used - plan.iterations, warm)
-        )
+        return with_recovery(plan, task, recovered, budget.used - plan.iterations, warm)
 
     def _scenarios_for(self, step: int, parameters: Parameters | None) -> Draws:
         """The scenarios of a plan. They follow a filter's estimates; any other value would be replaced by them."""
@@ -363,63 +358,6 @@ class ScenarioMPC(BaseController):
         task, solution = solve_discarding(self._solver, task, start, budget, self.discard)
         return Solved(task, solution, None)
 
-    def _as_plan(self, task: Task, solution: Solution, step: int, iterations: int, warm: WarmStart) -> Plan:
-        problem = self.problem
-        nx = problem.model.nx
-        if solution.usable:
-            states, policy = task.mean_policy(solution.w)
-            message = remark(task, solution)
-        else:
-            states = np.full((problem.horizon + 1, nx), np.nan)
-            policy = None
-            message = explain(task, solution)
-        fields = {
-            "problem": problem,
-            "x": task.x[:nx],
-            "in_transit": task.x[nx:],
-            "status": solution.status,
-            "policy": policy,
-            "step": step,
-            "last_input": task.last_input,
-            "parameters": task.known,
-            "backoff": dict(zip(problem.rows, task.backoff, strict=False)),
-            "states": states[:, :nx],
-            "cost": solution.cost,
-            "message": message,
-            "margins": solution.margins,
-            "scope": self._policy.scope,
-            "substeps": solution.substeps,
-            "support": tuple(solution.multiplier_sums.nonzero()[0].tolist()),
-            "discarded": task.discarded,
-            "iterations": iterations,
-            "solver": solution.solver,
-            "planning_data": declare(self.planning_data),
-            "draws": task.draws,
-            "warm_start": warm,
-        }
-        return unchecked(Plan, fields)
-
-    @np.errstate(all="ignore")  # The scenarios may have run away.
-    def _as_recovery(
-        self, failed: Plan, task: Task, recovered: Recovered, iterations: int, warm: WarmStart
-    ) -> Plan:
-        best = recovered.best
-        solution = best.solution
-        return replace(
-            failed,
-            status=Status.RECOVERY,
-            policy=best.policy,
-            states=scenario_mean(solution.w, task.weights)[: self.problem.model.nx].T.copy(),
-            cost=solution.cost,
-            message=recovered.message,
-            margins=solution.margins,
-            substeps=solution.substeps,
-            support=tuple(solution.multiplier_sums.nonzero()[0].tolist()),
-            iterations=iterations,
-            solver=solution.solver,
-            warm_start=warm._replace(w=recovered.next_start, substeps=solution.substeps, cuts=None),
-        )
-
 
 def _check_horizon(problem: ControlProblem) -> None:
     for name, delay in problem.model.delay.items():
@@ -428,19 +366,6 @@ def _check_horizon(problem: ControlProblem) -> None:
                 f"{name!r} acts after {delay} steps, so a plan over a horizon of {problem.horizon} never sees its "
                 f"effect; use a horizon well above {delay}"
             )
-
-
-def _guessed_inputs(problem: ControlProblem, guess: ArrayLike) -> Array:
-    """(H, nu). A single input may come as a flat sequence."""
-    inputs = finite_array("guess", guess)
-    shape = (problem.horizon, problem.model.nu)
-    if inputs.ndim == 1:
-        inputs = inputs[:, None]
-    if inputs.shape != shape:
-        raise ValueError(
-            f"guess must be a Plan, or inputs of shape (horizon, nu) = {shape}, got {np.shape(guess)}"
-        )
-    return inputs
 
 
 def _kept_policy(earlier: Plan | None, step: int) -> Policy | None:

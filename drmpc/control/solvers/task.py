@@ -148,18 +148,18 @@ class Task:
         conform(self.compiled(), self.x, self.last_input, w.reshape(len(w), -1))
         return w
 
-    def constant_guess(self, u: Array) -> Array:
-        """The present state and the input `u` at every node."""
+    def constant_guess(self, u: Array | None = None) -> Array:
+        """The present state and the input `u` at every node. By default that is the last input."""
         stages = self.stages
         w = np.empty((stages.m, stages.horizon + 1, self.count))
         w[: stages.nx] = self.first_states()[:, None]
-        w[stages.n :] = u[:, None, None]
+        w[stages.n :] = (self.last_input if u is None else u)[:, None, None]
         return self.conform(w)
 
     def following(self, inputs: Array, substeps: int) -> Array:
         """The trajectories under one sequence of inputs, (H, nu), which is first brought within its bounds."""
         open_loop = self if self.gain is None else replace(self, gain=None)
-        w = open_loop.constant_guess(self.last_input)
+        w = open_loop.constant_guess()
         w[self.stages.n :, :-1] = inputs.T[:, :, None]
         return open_loop.simulated(open_loop.conform(w), substeps)
 
