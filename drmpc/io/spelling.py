@@ -16,13 +16,18 @@ EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is a fraction or a t
 FRACTION = re.compile(r"[-+]?(?:0?|[1-9]\d*|\d{1,3}(?:([.,])\d{3})+)(?!\1)(?P<mark>[.,])\d+(?:[eE][-+]?\d+)?")
 
 WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
-# 2024-01-31, 31.01.2024, 1/31/24, 31-Jan-24, Jan 31, 2024 and 31JAN2024
-DATE = (
-    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
-    r"|\d{1,4}[-/. ]*[A-Za-z]{3,9}[-/., ]*\d{2,4}"
-    r"|[A-Za-z]{3,9}[-/. ]+\d{1,2}[-/., ]+\d{2,4}"
+_DIGITS_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"  # 2024-01-31, 31.01.2024 and 1/31/24
+# 31-Jan-24, 31JAN2024 and Jan 31, 2024
+_WORDED_DATE = r"\d{1,4}[-/. ]*MONTH[-/., ]*(?:\d\d){1,2}|MONTH[-/. ]+\d{1,2}[-/., ]+(?:\d\d){1,2}"
+DATE = f"{_DIGITS_DATE}|{_WORDED_DATE.replace('MONTH', '[A-Za-z]{3,9}')}"
+# Without a time of day, only the month tells a date from a tag such as 10TIC01 or 10-TIC-01.
+_ENGLISH_MONTH = (
+    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    "|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
-DATE_ALONE = re.compile(rf"{WEEKDAY}(?:{DATE})(?: 00:00:00)?")  # A spreadsheet's date has that time.
+_FOREIGN_DATE = r"\d\d?[-/. ]+[A-Za-z][a-z]{2,8}[-/., ]+(?:\d\d){1,2}"  # 31-Okt-24
+_SURE_DATE = f"{_DIGITS_DATE}|{_WORDED_DATE.replace('MONTH', _ENGLISH_MONTH)}|{_FOREIGN_DATE}"
+DATE_ALONE = re.compile(rf"{WEEKDAY}(?:{_SURE_DATE})(?: 00:00:00)?")  # A spreadsheet's date has that time.
 DATE_AND_TIME = re.compile(rf"{WEEKDAY}(?:{DATE})(?:[\s,:_]+\d+:|[T ]\d\d).*|\d{{8}}[T ]\d\d:?\d\d.*")
 TIME_ALONE = re.compile(r"(?:\d+ days?,? )?\d+:\d\d.*")
 

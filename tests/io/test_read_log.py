@@ -276,3 +276,20 @@ def test_a_tag_in_another_spelling_is_named_and_not_mixed_in():
     )
     np.testing.assert_array_equal(log["T"], [135, np.nan, 136])
     assert any("not read: 't'" in note for note in log.attrs["notes"])
+
+
+@pytest.mark.parametrize(
+    "names", [["10TIC101", "20-FIC-02"], ["TIC-10-01", "10SEP101"], ["Tank 1.25", "2MARK10"]]
+)
+def test_tags_that_are_shaped_like_dates_are_names(tmp_path, names):
+    expected = CLEAN.set_axis(names, axis=1)
+    header, rows = expected.to_csv().split("\n", 1)
+    path = tmp_path / "log.csv"
+    path.write_text(f"{header}\n,degC,kg/h\n{rows}", encoding="utf-8")
+    assert_same(read(path), expected)
+    assert_same(read(expected.reset_index().melt("time", var_name="Tag")), expected)
+
+
+def test_a_date_with_a_foreign_month_is_refused_and_not_passed_over():
+    with pytest.raises(ValueError, match="31-Okt-24"):
+        dr.read_log({"Date": ["31-Okt-24"] * 2, "Time": ["08:00", "09:00"], "T": [1.5, 2.5]})
