@@ -5,6 +5,7 @@ import pytest
 from scipy import linalg, stats
 
 import drmpc as dr
+from drmpc.estimation.state_error import PilotErrors
 from tests.studies.toys import aiming_at, assert_same, integrator, noise, tightened
 
 A, B = np.array([[1.0, 0.1], [0.0, 0.9]]), np.array([[0.0], [0.1]])
@@ -133,3 +134,15 @@ def test_a_study_refuses_a_filter_whose_states_or_step_would_be_misread(states, 
     ekf = dr.ExtendedKalmanFilter(cart(states, dt), dr.Uncertainty(), {"s": 0.1})
     with pytest.raises(ValueError, match=message):
         dr.simulate(controller, dr.Uncertainty(), x0=[0, 1], steps=2, episodes=1, estimator=ekf)
+
+
+def test_trial_errors_keep_their_tails_beside_steps_with_no_error_or_only_a_bias():
+    errors = np.random.default_rng(0).normal(size=(4000, 4, 1))
+    errors[:, 0] = 0.0  # The first state is known.
+    errors[:, 1] = -0.3 + 0.01 * errors[:, 1]  # The estimate lags.
+    errors[0, 3] = np.inf
+    pilot = PilotErrors(errors)
+    first, lagging, noisy = (pilot.at(step).sample(np.random.default_rng(1), 20_000) for step in (0, 1, 3))
+    assert not first.any()
+    assert (lagging.mean(), lagging.std()) == pytest.approx((-0.3, 0.01), rel=0.05)
+    assert np.mean(noisy > stats.norm.ppf(0.95)) == pytest.approx(0.05, abs=0.008)
