@@ -191,3 +191,12 @@ def test_many_disturbances_that_each_move_their_neighbours_are_recovered():
     fit = dr.fit_disturbances(problem, log, ["w"], memory=0, cycles=[], spread=[])
     (stretch,) = fit.stretches(log)
     assert np.corrcoef(stretch.innovations["w_15_innovation"], w[:-1, 15])[0, 1] == pytest.approx(1)
+
+
+def test_an_observer_is_chosen_after_a_long_outage_at_the_start():
+    truth = noise(8000)
+    level = np.where(np.arange(8000) < 5500, np.nan, remembered(truth, 0.9))
+    log = {"level": level, "pump": np.zeros(8000)}
+    fit = dr.fit_disturbances(tank(), log, measure=["level"], cycles=[], spread=[])
+    found = fit.stretches(log)[-1].innovations["level_error_innovation"]
+    assert np.corrcoef(found, truth[-len(found) :])[0, 1] > 0.99

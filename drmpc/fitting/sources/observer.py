@@ -85,7 +85,8 @@ class Observer(Source):
         self._start = np.where(np.isnan(guess), linear.state, guess)
         probes = np.concatenate([np.repeat(linear.state[:, None], len(u), axis=1), u.T, p.T])
         self._substeps = accurate_substeps(model, probes)
-        self.gain, self._settling = self._best_gain(linear, noise, rows[:_TRIAL_ROWS], is_whole[:_TRIAL_ROWS])
+        trial = _trial_rows(is_whole)
+        self.gain, self._settling = self._best_gain(linear, noise, rows[trial], is_whole[trial])
         self._own_gain = self.gain.copy()
         self._own_gain[self._states] = np.eye(layout.size)[self._state_readings]
 
@@ -175,6 +176,13 @@ class Observer(Source):
     def readings(self, x: ca.SX, p: ca.SX, last: ca.SX) -> dict[str, ca.SX]:
         y = self._readings(x - self.correction(last), p) + last
         return {name: y[place] for name, place in self._layout.items() if name in self.model.outputs}
+
+
+def _trial_rows(is_whole: Mask) -> slice:
+    """The first block that is no outage: it has at least half as many whole rows as any."""
+    counts = np.add.reduceat(is_whole, np.arange(0, len(is_whole), _TRIAL_ROWS))
+    block = int(np.argmax(2 * counts >= counts.max()))
+    return slice(block * _TRIAL_ROWS, (block + 1) * _TRIAL_ROWS)
 
 
 @symbolic
