@@ -10,7 +10,14 @@ from drmpc._shared.checks import number
 if TYPE_CHECKING:
     import pandas as pd
 
-_USUAL_UNITS = ("1ms", "1s", "1min", "1h", "1D")
+# Each with the ways in which a model's `units` may name it
+_USUAL_UNITS = {
+    "1ms": ("ms", "millisecond", "milliseconds"),
+    "1s": ("s", "sec", "second", "seconds"),
+    "1min": ("min", "minute", "minutes"),
+    "1h": ("h", "hr", "hour", "hours"),
+    "1D": ("d", "day", "days"),
+}
 _CALENDAR = ("1D", "7D")
 _SAME_STEP = 1e-3  # Relative. It allows for a dt such as 0.1667 for ten minutes.
 _ON_GRID = 0.25  # In steps: how late or early a reading may be taken
@@ -33,13 +40,20 @@ class Clock:
     dt: float
 
     @classmethod
-    def of(cls, index: "pd.Index", dt: float, time_unit: str | timedelta | None) -> "Clock":
-        """The clock of a log from `read_log`, once its sampling period has been checked against `dt`."""
+    def of(cls, index: "pd.Index", dt: float, time_unit: str | timedelta | None, label: str = "") -> "Clock":
+        """The clock of a log from `read_log`, once its sampling period has been checked against `dt`.
+
+        The `label` that the model gives to its time stands in for a missing `time_unit`, if it names a usual unit.
+        """
         import pandas as pd
 
         if isinstance(index, pd.DatetimeIndex):
             step = index[1] - index[0]
-            units = _USUAL_UNITS if time_unit is None else [time_unit]
+            if time_unit is None:
+                time_unit = next(
+                    (unit for unit, names in _USUAL_UNITS.items() if label.lower() in names), None
+                )
+            units = list(_USUAL_UNITS) if time_unit is None else [time_unit]
             if not any(_is_same(step / _duration("time_unit", unit), dt) for unit in units):
                 unit = "in any usual unit of time" if time_unit is None else f"in units of {time_unit}"
                 raise ValueError(

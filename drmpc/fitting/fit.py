@@ -66,7 +66,7 @@ def fit_disturbances(
         spread: What the spread follows: "time" for the cycles, "recent" for the size of the latest surprises,
             "level" for the last value, or known quantities by name. [] for a constant one.
         time_unit: The unit of the model's dt, such as "1h", against which a log with dates is checked. By default
-            any of a millisecond, a second, a minute, an hour and a day will do.
+            that of the model's `units`, or else any of a millisecond, a second, a minute, an hour and a day.
         x0: With `measure`, a rough state for the log's start, or a part of one by name.
         **options: Those of `read_log`, such as `time` or `timezone`.
 
@@ -112,7 +112,7 @@ def fit_disturbances(
         raise ValueError(
             f"fitting needs at least {_LEAST_ROWS} rows, and thousands to be useful; the log has {len(frame)}"
         )
-    clock = Clock.of(frame.index, model.dt, time_unit)
+    clock = Clock.of(frame.index, model.dt, time_unit, model.units.get("time", ""))
     table = Table.of(frame, model, [*(stated or ()), *drivers])
     labels = arguments.read_known(model, table, names, stated)
     labels = list(dict.fromkeys(labels + arguments.read_known(model, table, names, drivers)))

@@ -286,6 +286,15 @@ def test_bad_input_is_refused_with_its_cause(log, options, message):
         dr.fit_disturbances(tank(), log, **{"names": ["rain"]} | options)
 
 
+def test_dates_are_checked_against_the_unit_that_the_model_gives_its_time():
+    log = hourly({"rain": noise(500)})
+    in_minutes = tank(model_options={"units": {"time": "min"}})
+    with pytest.raises(ValueError, match="dt = 1 in units of 1min"):
+        dr.fit_disturbances(in_minutes, log, ["rain"])
+    for problem, unit in [(in_minutes, "1h"), (tank(model_options={"units": {"time": "hours"}}), None)]:
+        assert dr.fit_disturbances(problem, log, ["rain"], time_unit=unit).first_time == log.index.shift()[-1]
+
+
 def test_a_skew_that_follows_the_forecast_leaves_each_step_its_own_risk():
     """Both sides have a spread of their own. With one law for all steps, the risk at a high forecast is over 6%."""
     forecast = np.random.default_rng(1).uniform(-1, 1, 12_000)
