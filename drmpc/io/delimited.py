@@ -25,10 +25,8 @@ if TYPE_CHECKING:
 COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
 _HEAD_CHARACTERS = 10_000_000  # Room for a header of 100,000 names and some rows
 _CHUNK_CELLS = 500_000  # Bounds the memory of columns that are not asked for.
-_EXACT_FLOATS_FROM = (
-    3,
-    1,
-)  # Earlier versions of pandas drop digits unless asked not to, and later ones warn if asked.
+# Earlier versions of pandas drop digits unless asked not to, and later ones warn if asked.
+_EXACT_FLOATS_FROM = (3, 1)
 _SUMMARY = re.compile(r"(?:total|totals|sum|mean|average|min|max|minimum|maximum|count):?", re.IGNORECASE)
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]

@@ -11,8 +11,7 @@ from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling import Draws, Model, Uncertainty
 from drmpc.modeling.recorded import Key
-from drmpc.modeling.uncertainty import JointDraws
-from drmpc.shifts.shifted import Seed
+from drmpc.modeling.uncertainty import JointDraws, Seed
 
 
 def flatten(draws: Draws) -> Array:

@@ -11,7 +11,6 @@ from drmpc.assurance.certified import CertifiedMPC
 from drmpc.control import Plan
 from drmpc.modeling import Draws
 from drmpc.risk.losses.losses import FunctionLoss
-from drmpc.risk.losses.regions import Box
 from drmpc.risk.losses.samples import Samples
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.worst_case.probability import worst_case_probability
@@ -29,13 +28,11 @@ _STRETCHES = 200  # Candidate outcomes along each of the two most extreme sample
 _MOST_STRETCH = 4.0  # They lie up to this many times as far from the mean.
 _LEAST_SAMPLES = 100
 _MOST_SAMPLES = 100_000
-_SWEEPS = (
-    3  # Over the draws, each of which answers the others. Further ones gain less than the sampling error.
-)
+# Over the draws, each of which answers the others. Further ones gain less than the sampling error.
+_SWEEPS = 3
 _TRIALS = 100_000  # They count a risk of 5% to within 0.15 points.
-_TIE_BREAK = (
-    1e-9  # Of two outcomes that are equally likely to violate, the one with the larger margin is worse.
-)
+# Of two outcomes that are equally likely to violate, the one with the larger margin is worse.
+_TIE_BREAK = 1e-9
 
 
 def worst_case_shift(
@@ -150,9 +147,10 @@ class _Target(NamedTuple):
 
     def possible(self, margins: Array) -> Indices:
         """The samples, and those of the stretched outcomes after them whose margins lie in the support."""
-        problem = self.plan.problem
         is_possible = np.isfinite(margins)
-        support = _support(self.controller, self.row, problem.groups[problem.rows.index(self.row)])
+        support = self.controller.support
+        if isinstance(support, Mapping):
+            support = self.plan.problem.by_row(support).get(self.row)
         if support is not None:
             is_possible &= (margins >= support.lower) & (margins <= support.upper)
         is_possible[: self.drawn.count] = True
@@ -233,12 +231,6 @@ def _with_stretched_extremes(values: Array, margins: Array) -> Array:
     factors = np.tile(np.linspace(0, _MOST_STRETCH, _STRETCHES), 2)
     centre = values.mean(axis=1, keepdims=True)
     return np.hstack([values, centre + factors * (values[:, extremes] - centre)])
-
-
-def _support(controller: CertifiedMPC, row: str, constraint: str) -> Box | None:
-    if isinstance(controller.support, Mapping):
-        return controller.support.get(row, controller.support.get(constraint))
-    return controller.support
 
 
 def _nearest(values: Array, targets: Array) -> Indices:

@@ -14,6 +14,7 @@ _SHORT_JUMP = 0.6  # An extra row between two steps makes at least one jump that
 _REGULAR = 0.8  # With fewer regular ones a log has no step of its own. Random times have under half.
 _NEARLY_ALL = 0.9
 _ERRORS = 6  # Median deviations of a median, by which the step may differ from a round number
+_LAST_BITS = 4  # Of the largest time, which a difference of two times may be off by
 
 
 class Uneven(ValueError):
@@ -96,9 +97,8 @@ def _usual_step(jumps: Array, largest_time: float) -> float:
         step = short  # Most rows are missing.
     single = jumps[np.round(jumps / step) == 1]
     step = np.quantile(single, 0.5, method="lower")
-    tolerance = _ERRORS * np.median(np.abs(single - step)) / np.sqrt(len(single)) + 4 * np.spacing(
-        largest_time
-    )
+    error = np.median(np.abs(single - step)) / np.sqrt(len(single))
+    tolerance = _ERRORS * error + _LAST_BITS * np.spacing(largest_time)
     rounded = (float(f"{step:.{digits}g}") for digits in (1, 2, 3))
     return next((number for number in rounded if abs(number - step) <= tolerance), float(step))
 
