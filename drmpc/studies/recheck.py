@@ -7,7 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Mask
-from drmpc.results.records import PlanFacts, Records
+from drmpc.assurance.certified import CertifiedMPC
+from drmpc.assurance.wrapping import unwrapped
+from drmpc.control.scenario.mpc import ScenarioMPC
+from drmpc.results.records import STATUSES, PlanFacts, Records
+from drmpc.studies.handover import design_of
 from drmpc.studies.loop import Loop
 
 _ROUND_OFF = 1e-9  # What another machine may differ by, as a share of the largest value
@@ -16,6 +20,7 @@ _BUDGET = 10.0  # CPU seconds for each controller. Slower functions would make r
 _LONGEST_RUN = 1_024  # Episodes that are checked at once
 _LOG_STEPS = 200  # Of a backtest. To run all of its one episode again would make resuming pointless.
 _PATHS = ("states", "inputs", "margins", "stage_costs", "statuses", "estimates")
+_CUT_SHORT = [STATUSES.index("feasible"), STATUSES.index("out of budget")]
 _BY_STEP = (*_PATHS, "certified", "backoffs")
 
 
@@ -46,10 +51,13 @@ def recheck(loop: Loop, stored: Stored) -> tuple[str | None, PlanFacts]:
     """
     facts = PlanFacts()
     until = None if loop.sampler.log is None else _LOG_STEPS
+    is_repeatable = not _depends_on_clock(loop, stored)
     for episode in _telling(stored):
         episodes = range(episode, episode + 1)
         again, told = loop.run(episodes, until=until)
         facts = facts.merged(told)
+        if not is_repeatable:
+            break
         if until is None:
             difference = _rerun_difference(loop, stored, episodes, again)
         else:
@@ -65,6 +73,16 @@ def recheck(loop: Loop, stored: Stored) -> tuple[str | None, PlanFacts]:
         if difference or process_time() > deadline:
             return difference, facts
     return None, facts
+
+
+def _depends_on_clock(loop: Loop, stored: Stored) -> bool:
+    """Whether a time limit had a say in the stored plans, so that the same controller would now make others."""
+    certified = unwrapped(loop.controller)
+    if isinstance(certified, CertifiedMPC) and certified.time_limit is not None:
+        return True
+    design = design_of(loop.controller)
+    has_limit = isinstance(design, ScenarioMPC) and design.time_limit is not None
+    return has_limit and bool(np.isin(stored.records.statuses, _CUT_SHORT).any())
 
 
 def _telling(stored: Stored) -> list[int]:

@@ -123,3 +123,16 @@ def test_another_study_is_not_mixed_in(tmp_path, allowed):
             dr.simulate(controller, uncertainty, out=tmp_path, **SIZES)
     dr.simulate(retuned, noise(), out=tmp_path, overwrite=True, **SIZES)
     assert_same(dr.load(tmp_path), dr.simulate(retuned, noise(), **SIZES))
+
+
+def test_a_study_under_a_time_limit_resumes_although_its_plans_would_now_differ(tmp_path):
+    def timed(problem=None):
+        return tightened(problem, samples=None, time_limit=0.05)
+
+    sizes = SIZES | {"episodes": 2}
+    first = dr.simulate(timed(), noise(), out=tmp_path, **sizes)
+    first["controller"].certified[:] += 0.01  # As if the clock had left time for fewer samples
+    first.save(tmp_path, overwrite=True)
+    assert_same(dr.simulate(timed(), noise(), out=tmp_path, **sizes), first)
+    with pytest.raises(FileExistsError, match="stage costs"):
+        dr.simulate(timed(integrator(stage_cost=lambda v: v.x**2)), noise(), out=tmp_path, **sizes)
