@@ -252,6 +252,14 @@ def to_json(audits: Sequence[Audit]) -> str:
     return json.dumps(record, indent=1, allow_nan=False) + "\n"
 
 
+def count_in(path: Path) -> int:
+    """How many audits the record in this file holds; 0 if there is no such record."""
+    try:
+        return len(json.loads(path.read_bytes())["audits"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return 0
+
+
 def _start(place: Mapping[str, object]) -> Mapping[str, float]:
     """A place's first state, by name."""
     return cast("Mapping[str, float]", place["x0"])

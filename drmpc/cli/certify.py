@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import drmpc as dr
-from drmpc.audits.result import overall_outcome, to_json
+from drmpc.audits.result import count_in, overall_outcome, to_json
 from drmpc.cli.auditing import audit_design, audit_log
 from drmpc.cli.exits import Exit
 from drmpc.cli.log_flags import LogFlags
@@ -134,7 +134,7 @@ def certify(
     asked = given(max_risk=max_risk, max_joint_risk=max_joint_risk)
     asked |= given(ambiguity=_set(ambiguity, radius, sizes), confidence=confidence)
     if out is not None:
-        for path in (out / RECORD, out / REPORT, *_further_reports(out)):
+        for path in (out / RECORD, out / REPORT, *out.glob(_FURTHER_REPORT.format("[0-9]"))):
             check_free(path, overwrite)
 
     with _diverted() if json else nullcontext():
@@ -168,20 +168,18 @@ def _set(kind: str | None, radius: float | None, sizes: Options) -> dr.Ambiguity
 
 def _write(audits: list[dr.Audit], folder: Path, overwrite: bool) -> list[Path]:
     """One record of all the audits, and a report of each."""
+    if overwrite:  # No report outlives its record, even if the new ones are never finished.
+        for path in _reports(folder, count_in(folder / RECORD)):
+            path.unlink(missing_ok=True)
     written = [write_atomically(folder / RECORD, to_json(audits).encode(), overwrite=overwrite)]
-    for number, audit in enumerate(audits, start=1):
-        name = REPORT if number == 1 else _FURTHER_REPORT.format(number)
-        written.append(audit.report(folder / name, overwrite=overwrite))
-    for path in _further_reports(folder):
-        if overwrite and path not in written:  # It belongs to the record that was replaced.
-            path.unlink()
+    for audit, path in zip(audits, _reports(folder, len(audits)), strict=True):
+        written.append(audit.report(path, overwrite=overwrite))
     return written
 
 
-def _further_reports(folder: Path) -> list[Path]:
-    return [
-        path for path in folder.glob(_FURTHER_REPORT.format("*")) if path.stem.partition("-")[2].isdigit()
-    ]
+def _reports(folder: Path, count: int) -> list[Path]:
+    """Those of so many audits."""
+    return [folder / (_FURTHER_REPORT.format(index + 1) if index else REPORT) for index in range(count)]
 
 
 @contextmanager

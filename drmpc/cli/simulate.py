@@ -81,15 +81,18 @@ def presented(run: Callable[[], dr.Study], out: Path | None, overwrite: bool) ->
         else:
             complain("interrupted. The same command resumes the study.")
         return Exit.INTERRUPTED
+    if out is not None and overwrite:  # Should drawing be cut off, these must not pass for the new study's.
+        for name in (PLOT, REPORT):
+            (out / name).unlink(missing_ok=True)
     print(study)
     if out is not None:
         # What stands here shows this same study, since another was refused above. The user may have edited it.
         plot = out / PLOT
         page = out / REPORT
-        if overwrite or not plot.exists():
-            write_atomically(plot, png(study.plot()), overwrite=overwrite)
-        if overwrite or not page.exists():
-            study.report(page, overwrite=overwrite)
+        if not plot.exists():
+            write_atomically(plot, png(study.plot()))
+        if not page.exists():
+            study.report(page)
         print(f"\nPlot: {plot}\nReport: {page}")
     stranded = [name for name, simulation in study.items() if simulation.stranded.any()]
     if stranded:

@@ -75,10 +75,11 @@ def test_results_are_written_and_never_replaced_unasked(tmp_path, capsys):
     assert main(command) == 0
     assert json.loads(capsys.readouterr().out) == json.loads((tmp_path / "out/audit.json").read_text())
     assert "temperature &lt;= 140" in (tmp_path / "out/report.html").read_text()
-    for name in ("report-2.html", "report-mine.html"):
+    (tmp_path / "out/audit.json").write_text('{"audits": [{}, {}]}')
+    for name in ("report-2.html", "report-2025.html"):
         (tmp_path / "out" / name).touch()
     assert (main(command), main([*command, "--overwrite"])) == (2, 0)
-    assert [path.name for path in tmp_path.glob("out/report-*")] == ["report-mine.html"]
+    assert [path.name for path in tmp_path.glob("out/report-*")] == ["report-2025.html"]
 
 
 @pytest.mark.parametrize("mode", [[], ["--states", "4"]])
