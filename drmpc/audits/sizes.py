@@ -8,14 +8,8 @@ from drmpc.risk.certificates.certify import certify
 from drmpc.risk.certificates.requirement import Requirement
 
 _FIRST_LOOK = 100  # The fewest that show a risk of 5%, if none violates
-_AMPLE = (
-    1_000,
-    2_000,
-    5_000,
-    10_000,
-    20_000,
-    50_000,
-)  # With fewer, a skewed margin's floor is often too high.
+# With fewer, a skewed margin's floor is often too high.
+_AMPLE = (1_000, 2_000, 5_000, 10_000, 20_000, 50_000)
 _PATIENCE = 4  # An undecided audit goes on to this many times the ample number.
 _MOST_STEPS = 5_000_000  # It does so only up to so many steps in all, which bounds its memory.
 _FLOOR_SHARE = 0.75  # With ample episodes the floor takes up at most this share of the allowed risk.

@@ -27,9 +27,8 @@ if TYPE_CHECKING:
 _BOUND_COLOUR = COLOURS[0]
 _WORST_COLOUR = COLOURS[1]
 _NEAR = 0.6  # The view reaches this share of the samples' range beyond them.
-_LIGHT = (
-    0.002  # So little mass, in a tail of the samples or on one worst-case point, may fall outside the view.
-)
+# So little mass, in a tail of the samples or on one worst-case point, may fall outside the view.
+_LIGHT = 0.002
 _WORTH_A_NOTE = 5e-4  # The legend tells of more mass than this outside the view.
 _TITLE_DIGITS = 4
 _LINE_POINTS = 1000

@@ -36,9 +36,8 @@ class Timeline:
     def __init__(self, simulation: Simulation, axes: "Axes", points: int, most: int) -> None:
         self._times = times_on(axes, simulation)
         jumps = np.diff(self._times[:points])
-        is_long = (jumps > _LONG_GAP * (self._times[-1] - self._times[0])) & _is_gap(self._times)[
-            : len(jumps)
-        ]
+        span = self._times[-1] - self._times[0]
+        is_long = (jumps > _LONG_GAP * span) & _is_gap(self._times)[: len(jumps)]
         self._resumed = np.flatnonzero(is_long) + 1
         length = math.ceil(points / most)
         # The windows share out what is left over: a short one at the end would show a rate that is mostly noise.

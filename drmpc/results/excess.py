@@ -19,12 +19,10 @@ from drmpc._shared.types import Array, Mask
 from drmpc.results.simulation import Simulation
 from drmpc.results.study import StudyData
 
-FALSE_ALARM = (
-    0.05  # Of calling any excess of one controller more than chance, while its certificates are true
-)
-_ODDS = 1 + np.geomspace(
-    0.05, 1000, 12
-)  # From a slight excess in many steps to one violation that was ruled out
+# Of calling any excess of one controller more than chance, while its certificates are true
+FALSE_ALARM = 0.05
+# From a slight excess in many steps to one violation that was ruled out
+_ODDS = 1 + np.geomspace(0.05, 1000, 12)
 
 
 class Excess(NamedTuple):

@@ -287,7 +287,7 @@ class Simulation:
     def _rate(
         self, estimate: Callable[[np.ndarray, float], Interval], by_episode: np.ndarray, confidence: float
     ) -> Interval:
-        if evidence.suffice(self.held_out):
+        if self.has_evidence:
             return estimate(by_episode[self.held_out], self.at_each_look(confidence))
         return Interval(estimate(by_episode, confidence).value, 0.0, 1.0)
 

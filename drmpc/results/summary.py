@@ -23,9 +23,8 @@ class ControllerSummary(NamedTuple):
     controller: str
     violation_rate: Interval
     episode_rate: Interval
-    certified_risk: (
-        float  # The mean over all steps, for the constraint where it is highest. NaN if one has none.
-    )
+    # The mean over all steps, for the constraint where it is highest. NaN if one has none.
+    certified_risk: float
     met: float  # The share of plans whose certificate holds
     cost: Interval
     cost_difference: Interval  # From the first controller, paired by episode
@@ -73,7 +72,9 @@ def controller_summaries(study: StudyData, confidence: float) -> list[Controller
 def _controller_summary(study: StudyData, name: str, confidence: float) -> ControllerSummary:
     simulation = study[name]
     first = next(iter(study))
-    comparable = simulation.cost_class == study[first].cost_class
+    cost_difference = _NO_INTERVAL
+    if simulation.cost_class == study[first].cost_class:
+        cost_difference = study.cost_difference(name, first, confidence=confidence)
     certified = [simulation.certified_risk(row).mean() for row in simulation.rows]
     verdicts = simulation.verdict_counts()
     return ControllerSummary(
@@ -83,9 +84,7 @@ def _controller_summary(study: StudyData, name: str, confidence: float) -> Contr
         certified_risk=float(np.max(certified)) if certified else np.nan,
         met=verdicts.get("met", 0) / sum(verdicts.values()) if verdicts else np.nan,
         cost=simulation.cost(confidence=confidence),
-        cost_difference=study.cost_difference(name, first, confidence=confidence)
-        if comparable
-        else _NO_INTERVAL,
+        cost_difference=cost_difference,
         failed_solves=int(simulation.failed.sum()),
         lost_episodes=int((~simulation.completed).sum()),
         time_median=_skipping_nan(np.median, simulation.times),

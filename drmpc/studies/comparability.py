@@ -9,9 +9,8 @@ from drmpc._shared.types import Array
 from drmpc.studies.loop import Loop
 
 _POINTS = 4
-_REACH = (
-    0.05  # The points lie within this share of the first state and input, where the model is surely valid.
-)
+# The points lie within this share of the first state and input, where the model is surely valid.
+_NEAR = 0.05
 _SAME_STEP = 1e-2  # Two discretisations of one plant may differ by this share of a step.
 _ROUND_OFF = 1e-9  # Relative, between two ways to write the same function
 _REPEATABLE = 1e-12  # Relative, between two calls of one function
@@ -30,7 +29,7 @@ def _points(loop: Loop) -> _Points:
     rng = np.random.default_rng(0)
 
     def around(centre: Array) -> Array:
-        return centre + _REACH * rng.uniform(size=(len(centre), _POINTS)) * np.where(centre, centre, 1.0)
+        return centre + _NEAR * rng.uniform(size=(len(centre), _POINTS)) * np.where(centre, centre, 1.0)
 
     p = loop.sampler.first_parameters(problem)[:, 0]
     return _Points(around(drawn.x0), around(problem.initial_input[:, None]), p)

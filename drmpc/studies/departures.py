@@ -10,16 +10,15 @@ from drmpc.modeling.expressions.layout import entry_labels
 from drmpc.results.simulation import Simulation
 from drmpc.studies.loop import Loop
 from drmpc.studies.plant import inputs_acting
-from drmpc.studies.premises import reached_rows, with_draws
+from drmpc.studies.premises import compared_episodes, reached_rows, with_draws
 from drmpc.studies.tails import own_draws, worst_tail
 
-_COMPARED_STEPS = 20_000  # Of the study's own
 _SAME_STEP = 1e-6  # Of a state's largest value. It is far above the error of an accurate integration.
 
 
 def departures(loop: Loop, simulation: Simulation, rows: list[str]) -> list[str]:
     """The premises of the certificates of `rows` that the study's own steps are seen to break."""
-    episodes = range(min(simulation.episodes, _COMPARED_STEPS // simulation.steps + 1))
+    episodes = compared_episodes(simulation.episodes, simulation.steps)
     p = loop.sampler.met(loop.plant.problem, episodes)
     return [*_of_model(loop, simulation, episodes, p), *_of_draws(loop, set(rows), p)]
 

@@ -21,7 +21,7 @@ from drmpc.results.records import PlanFacts, Records
 from drmpc.studies.loop import Loop
 from drmpc.studies.plant import inputs_acting, inputs_before
 
-_COMPARED_STEPS = 20_000  # Two constraints that agree on so many steps of a study count as one.
+_COMPARED_STEPS = 20_000  # A premise that holds on so many steps of a study is taken to hold on all.
 _SAME_MARGIN = 1e-9  # Relative to the row's largest margin
 
 
@@ -129,21 +129,25 @@ def _is_linear_and_normal(loop: Loop) -> bool:
     return is_unshifted and has_normal_noise and is_linear
 
 
+def compared_episodes(episodes: int, steps: int) -> range:
+    """The first of so many `episodes` of so many `steps`, on which premises are checked."""
+    return range(min(episodes, _COMPARED_STEPS // steps + 1))
+
+
 def _certified_rows(loop: Loop, records: Records) -> set[str]:
     """The judged rows that have the same margins, on the study's own steps, as the controller's rows of that name."""
     judge = loop.plant.problem
     planned = loop.controller.problem
     if judge is planned:
         return set(planned.rows)
-    steps = loop.sampler.steps
-    count = min(len(records.states), _COMPARED_STEPS // steps + 1)
-    x = records.states[:count].T
-    u = records.inputs[:count].T
-    drawn = loop.sampler.take(range(count))
-    known, known_next = loop.sampler.known(judge, range(count))
+    episodes = compared_episodes(len(records.states), loop.sampler.steps)
+    x = records.states[: len(episodes)].T
+    u = records.inputs[: len(episodes)].T
+    drawn = loop.sampler.take(episodes)
+    known, known_next = loop.sampler.known(judge, episodes)
     p = loop.sampler.parameters(drawn, known)
     p_next = loop.sampler.parameters(drawn, known_next)
-    planned_known, planned_known_next = loop.sampler.known(planned, range(count))
+    planned_known, planned_known_next = loop.sampler.known(planned, episodes)
     planned_p = with_draws(loop, planned_known, p)
     planned_p_next = with_draws(loop, planned_known_next, p_next)
 

@@ -119,9 +119,8 @@ def study_settings(
         "max_joint_risk": conditions.max_joint_risk,
         "versions": versions(),
     }
-    settings["identity"] = {key: settings[key] for key in _IDENTIFYING if key in settings} | _fingerprint(
-        loops
-    )
+    identifying = {key: settings[key] for key in _IDENTIFYING if key in settings}
+    settings["identity"] = identifying | _fingerprint(loops)
     return json.loads(json.dumps(settings))  # As it will be when it is loaded
 
 

@@ -20,9 +20,8 @@ from drmpc.risk.certificates.certify import certify
 from drmpc.risk.sets.base import AmbiguitySet
 from drmpc.risk.sets.shifts.shift_set import ShiftSet
 
-_TAILS = np.array(
-    [0.005, 0.02, 0.05, 0.15]
-)  # The shares of the controller's draws at which coverage is checked
+# The shares of the controller's draws at which coverage is checked
+_TAILS = np.array([0.005, 0.02, 0.05, 0.15])
 _FALSE_ALARM = 0.025  # Of saying that a set does not cover draws that it does
 _DRAWS = 20_000  # Of a controller's source that is no recorded data
 

@@ -26,9 +26,8 @@ _LEAST_SECONDS = 1e-6  # A coarse clock may show no time at all.
 _WATCH_SECONDS = 1  # How often a worker looks whether its parent still lives
 _BATCH_STEPS = 250_000  # Bounds a batch's memory.
 _BATCH_PLANS = 64  # Each episode of a batch keeps its last plan and certificate alive.
-_FIXED_BATCH = (
-    256  # The last bits of a user's own matrix products may depend on the batch, so it must not vary.
-)
+# The last bits of a user's own matrix products may depend on the batch, so it must not vary.
+_FIXED_BATCH = 256
 
 
 class _Unpacked(NamedTuple):

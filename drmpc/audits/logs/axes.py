@@ -133,9 +133,8 @@ def _memory(values: Array) -> tuple[float, float]:
         return 0.0, np.inf
     of_neighbours = np.square(np.diff(ranks, axis=0)).mean(axis=0)
     total = of_any_two.sum()
-    return float(abs(1 - of_neighbours.sum() / total)), float(
-        np.sqrt(of_any_two @ of_any_two / len(ranks)) / total
-    )
+    standard_error = np.sqrt(of_any_two @ of_any_two / len(ranks)) / total
+    return float(abs(1 - of_neighbours.sum() / total)), float(standard_error)
 
 
 def _rows_differ(margins: Array, level: float) -> bool:
