@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Json
+from drmpc.audits.evidence import each_step
 from drmpc.control import Plan
 from drmpc.results.simulation import Simulation
 from drmpc.risk.certificates.certificate import Certificate
@@ -33,12 +34,22 @@ class Spot(NamedTuple):
 
 def weak_spot(certificate: Certificate) -> Spot:
     """The highest risk as a share of what is allowed; or, if every risk is just the floor, the least room."""
-    name, step, risk = certificate.worst
-    any_violation = np.concatenate(list(certificate.empirical.values()))[certificate.judged].any()
-    if any_violation or not certificate.holds or _is_above_floor(certificate):
-        joint_share = certificate.joint / (certificate.max_joint_risk or np.inf)
-        return Spot(name, step, risk, rank=(max(risk / certificate.allowed[name], joint_share), 0.0))
-    return _least_room(certificate)
+    observed = np.concatenate(list(certificate.empirical.values()))[certificate.judged]
+    if not observed.any() and certificate.holds and not _is_above_floor(certificate):
+        return _least_room(certificate)
+    risks = np.concatenate(list(certificate.risk.values()))[certificate.judged]
+    shares = risks / each_step(certificate).allowed
+    # From few samples many bounds are alike, and then the one that is violated most is the weakest.
+    place = int(np.lexsort((-observed, -shares))[0])
+    joint_share = certificate.joint / (certificate.max_joint_risk or np.inf)
+    return _spot(certificate, place, rank=(max(float(shares[place]), joint_share), 0.0))
+
+
+def _spot(certificate: Certificate, place: int, rank: tuple[float, float], room: float | None = None) -> Spot:
+    """At this place among the judged figures."""
+    figures = [(name, index) for name, steps in certificate.steps.items() for index in range(len(steps))]
+    name, index = figures[certificate.judged[place]]
+    return Spot(name, int(certificate.steps[name][index]), float(certificate.risk[name][index]), rank, room)
 
 
 def _is_above_floor(certificate: Certificate) -> bool:
@@ -56,11 +67,8 @@ def _least_room(certificate: Certificate) -> Spot:
     with np.errstate(all="ignore"):
         rooms = np.nan_to_num(-summary.mean / summary.spread, posinf=np.inf)
     judged_rooms = rooms[certificate.listed[certificate.judged]]
-    figures = [(name, index) for name, steps in certificate.steps.items() for index in range(len(steps))]
-    name, index = figures[certificate.judged[judged_rooms.argmin()]]
     room = float(judged_rooms.min())
-    step = int(certificate.steps[name][index])
-    return Spot(name, step, float(certificate.risk[name][index]), rank=(0.0, -room), room=room)
+    return _spot(certificate, int(judged_rooms.argmin()), rank=(0.0, -room), room=room)
 
 
 def state_row(plan: Plan, spot: Spot | None) -> dict[str, Json]:

@@ -157,3 +157,12 @@ def test_a_limit_that_is_passed_between_the_instants_is_named(speed, is_said):
     audit = dr.audit(idle, NOISE, x0=[0, speed], steps=2, **ASKED)
     assert audit.holds
     assert ("between the sampling instants, 100% of 100 episodes violate" in audit.verdict) == is_said
+
+
+def test_among_equal_bounds_the_one_that_is_violated_is_the_weakest():
+    log = {"far": [[0.0, 0.3], [0.1, 0.4], [0.2, 0.5]], "near": [[0.5, 0.6], [1.5, 0.7], [2.5, 0.8]]}
+    audit = dr.certify_log(
+        log, ["far <= 1", "near <= 1"], dr.TotalVariationBall(0.9), max_risk=0.1, rows="runs"
+    )
+    assert audit.certificate.risk["far <= 1"][0] == audit.certificate.risk["near <= 1"][0] == 1
+    assert "weakest on 'near <= 1'" in audit.verdict
