@@ -6,8 +6,11 @@ Times are the means over warm closed-loop steps. The controllers that are compar
 """
 
 import argparse
+import contextlib
 import json
+import multiprocessing
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -21,16 +24,15 @@ from benchmarks.plants import header, line, timed
 
 FIXED = {"samples": 5000}
 STEPS = 30
-PEER_SECONDS = 3.0  # A loop beside do-mpc ends once that has taken so long,
-LEAST_PEER_STEPS = 3  # but not before so many warm steps.
+PEER_SECONDS = 60.0  # Of processor time, for do-mpc's whole loop
 
 
 def milliseconds(seconds):
     return f"{1e3 * seconds:,.3g} ms" if seconds < 1 else f"{1e3 * seconds:,.0f} ms"
 
 
-def mean_ratio(ratios, columns):
-    line("**geometric mean**", *[""] * (columns - 2), f"**{statistics.geometric_mean(ratios):.1f}×**")
+def mean_ratio(ratios, columns, sign=""):
+    line("**geometric mean**", *[""] * (columns - 2), f"**{sign}{statistics.geometric_mean(ratios):.1f}×**")
 
 
 def kept_kilobytes(own, safe):
@@ -74,36 +76,68 @@ def fixed(plants, episodes, before):
     mean_ratio(ratios, 6)
 
 
-def default(plants):
-    """With default samples, beside do-mpc on the same scenarios and states."""
+def serve_peer(connection, mpc, x0, seconds):
+    """Answer each state with do-mpc's success and time. The timer ends this process, even inside IPOPT."""
     from benchmarks.control import do_mpc_peer
 
-    header("plant", "steps", "met", "do-mpc solved", "plain", "certified", "do-mpc", "do-mpc / certified")
+    peer = do_mpc_peer.controller(mpc, x0)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    for _ in range(STEPS):
+        _, step_seconds = timed(peer.make_step, connection.recv())
+        connection.send([peer.solver_stats["success"], step_seconds])
+
+
+def beside_peer(own, safe, peer_seconds):
+    """For each step of one loop, our (met, plain time, certified time); and do-mpc's answers, as far as it got."""
+    connection, peers_end = multiprocessing.Pipe()
+    peer = multiprocessing.get_context("fork").Process(
+        target=serve_peer, args=(peers_end, safe.controller, own.x0, peer_seconds)
+    )
+    peer.start()
+    peers_end.close()
+    plain = None
+    ours = []
+    theirs = []
+    for plan, seconds in designs.closed_loop(own, safe, STEPS, 0):
+        plain, plain_seconds = timed(safe.controller.plan, plan.x, previous=plain)
+        ours.append([plan.verdict == "met", plain_seconds, seconds])
+        with contextlib.suppress(EOFError, ConnectionError):
+            connection.send(plan.x)
+            theirs.append(connection.recv())
+    peer.join()
+    if peer.exitcode not in (0, -signal.SIGPROF):
+        raise RuntimeError(f"do-mpc's process ended with the code {peer.exitcode}")
+    return np.array(ours), np.array(theirs)
+
+
+def default(plants, peer_seconds):
+    """With default samples, beside do-mpc on the same scenarios and states.
+
+    Where do-mpc does not finish its loop in `peer_seconds`, the ratio is that time over our whole loop's, the cold
+    first step included. That is a lower bound.
+    """
+    header("plant", "met", "do-mpc solved", "plain", "certified", "do-mpc", "do-mpc / certified")
     ratios = []
+    sign = ""
     for name in plants or designs.NONLINEAR:
         own, safe = designs.certified(name)
         list(designs.closed_loop(own, safe, STEPS, 1))
-        peer = do_mpc_peer.controller(safe.controller, own.x0)
-        plain = None
-        records = []
-        for plan, seconds in designs.closed_loop(own, safe, STEPS, 0):
-            plain, plain_seconds = timed(safe.controller.plan, plan.x, previous=plain)
-            _, peer_seconds = timed(peer.make_step, plan.x)
-            outcomes = [plan.verdict == "met", peer.solver_stats["success"]]
-            records.append([*outcomes, plain_seconds, seconds, peer_seconds])
-            if plan.step >= LEAST_PEER_STEPS and np.sum(records, axis=0)[-1] > PEER_SECONDS:
-                break
-        met, solved, *times = np.mean(records[1:], axis=0)
-        ratios.append(times[2] / times[1])
-        line(
-            name,
-            len(records) - 1,
-            f"{met:.0%}",
-            f"{solved:.0%}",
-            *map(milliseconds, times),
-            f"{ratios[-1]:.0f}×",
-        )
-    mean_ratio(ratios, 8)
+        ours, theirs = beside_peer(own, safe, peer_seconds)
+        met, plain, certified = ours[1:].mean(axis=0)
+        if len(theirs) == STEPS:
+            share, seconds = theirs[1:].mean(axis=0)
+            ratios.append(seconds / certified)
+            solved = f"{share:.0%}"
+            peer = milliseconds(seconds)
+            ratio = f"{ratios[-1]:.0f}×"
+        else:
+            sign = "over "
+            ratios.append(peer_seconds / ours[:, -1].sum())
+            solved = f"{len(theirs)} steps in {peer_seconds:g} s"
+            peer = sign + milliseconds(peer_seconds / STEPS)
+            ratio = f"{sign}{ratios[-1]:.0f}×"
+        line(name, f"{met:.0%}", solved, milliseconds(plain), milliseconds(certified), peer, ratio)
+    mean_ratio(ratios, 7, sign)
 
 
 def linear(plants, episodes):
@@ -132,11 +166,12 @@ def main():
     parser.add_argument("--plants", nargs="+")
     parser.add_argument("--episodes", type=int, default=1)
     parser.add_argument("--before", default=os.path.dirname(dr.__path__[0]), help="by default this one")
+    parser.add_argument("--peer-seconds", type=float, default=PEER_SECONDS)
     options = parser.parse_args()
     if "fixed" in options.tables:
         fixed(options.plants, options.episodes, options.before)
     if "default" in options.tables:
-        default(options.plants)
+        default(options.plants, options.peer_seconds)
     if "linear" in options.tables:
         linear(options.plants, options.episodes)
 

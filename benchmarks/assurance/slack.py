@@ -172,6 +172,11 @@ def coverage(trials=300):
 
 
 def time(steps=60):
+    """The plain and the certified step take turns.
+
+    Fixed samples have a loop of their own. Between the others they would empty the processor's caches for the
+    certified step, whose solve would then fill them for the plain one.
+    """
     header(
         "plant",
         "set",
@@ -184,22 +189,21 @@ def time(steps=60):
     )
     for plant in KINDS["linear"]:
         module = importlib.import_module(f"models.{plant}")
-        certified(module, SETS["MMD 0.01"]).plan(module.x0)  # Compiles
         for set_name in ("radius 0", "MMD 0.01"):
+            for samples in (None, 5000):  # Compiles and loads all that the loops need
+                list(closed_loop(module, certified(module, SETS[set_name], samples=samples), steps, 0))
             safe, building = timed(certified, module, SETS[set_name])
             building += timed(safe.plan, module.x0)[1]
-            fixed = safe.replace(samples=5000)
+            fixed = [seconds for _, seconds in closed_loop(module, safe.replace(samples=5000), steps, 0)]
             seconds = []
             met = []
             plain = None
-            other = None
             for plan, own_seconds in closed_loop(module, safe, steps, 0):
                 plain, plain_seconds = timed(safe.controller.plan, plan.x, previous=plain)
-                other, other_seconds = timed(fixed.plan, plan.x, previous=other)
-                seconds.append([plain_seconds, own_seconds, other_seconds])
+                seconds.append([plain_seconds, own_seconds, fixed[plan.step]])
                 met.append(plan.verdict == "met")
             means = 1e3 * np.mean(seconds[1:], axis=0)
-            cells = [f"{mean:.2f} ms" for mean in means]
+            cells = [f"{mean:.3g} ms" for mean in means]
             line(
                 plant,
                 set_name,
