@@ -175,20 +175,19 @@ class CertifiedMPC(BaseController):
 
     def settings(self) -> dict[str, Json]:
         """What the record of a study or an audit says of it."""
+        requirement = self._certifier.requirement
         own: dict[str, Json] = {
-            "max_joint_risk": self._certifier.requirement.max_joint_risk,
+            "max_joint_risk": requirement.max_joint_risk,
             "samples": self.samples,
-            "confidence": self._certifier.requirement.confidence,
+            "confidence": requirement.confidence,
             "tighten": text(self.tighten) if isinstance(self.tighten, BackoffRule) else bool(self.tighten),
             "scope": self.scope,
-            "space": None
-            if self._certifier.requirement.space == "margin"
-            else self._certifier.requirement.space,
+            "space": None if requirement.space == "margin" else requirement.space,
             "time_limit": self.time_limit,
             "seed": self.seed,
             "wraps": self._inner.settings(),
         }
-        shared = recorded_settings(self._certifier.requirement, self.uncertainty)
+        shared = recorded_settings(requirement, self.uncertainty)
         return super().settings() | shared | {name: value for name, value in own.items() if value is not None}
 
     def __repr__(self) -> str:
@@ -275,9 +274,8 @@ class CertifiedMPC(BaseController):
                     rule,
                     self.time_limit,
                 )
-                self.plan(
-                    x, parameters=parameters, backoff=backoff, covariance=covariance
-                )  # Loads what is left
+                # One step under the limit loads what is left.
+                self.plan(x, parameters=parameters, backoff=backoff, covariance=covariance)
         return plan
 
     def _on_estimate(

@@ -11,7 +11,6 @@ import numpy as np
 
 from drmpc._shared.types import Indices, Mask
 from drmpc.modeling import ControlProblem, Uncertainty
-from drmpc.modeling.expressions.layout import Layout
 from drmpc.modeling.expressions.tape import Program
 
 PLAN = 1
@@ -54,9 +53,9 @@ def margin_flags(
     """
     model = problem.model
     instructions = problem.compiled("instructions of a step", lambda: _instructions(problem))
-    drawn = _named(model.parameters, [*uncertainty.constant, *uncertainty.per_step])
+    drawn = model.parameters.mask([*uncertainty.constant, *uncertainty.per_step])
     parameters = np.where(drawn, DRAWS, PLAN * varying.parameters).tolist()
-    states = (PLAN * varying.states | DRAWS * _named(model.states, list(uncertainty.initial_state))).tolist()
+    states = (PLAN * varying.states | DRAWS * model.states.mask(uncertainty.initial_state)).tolist()
     inputs = PLAN
     flags = np.empty((len(problem.rows), steps), np.int64)
     for step in range(steps):
@@ -74,13 +73,6 @@ def margin_flags(
         states = following
         inputs = next_inputs
     return flags
-
-
-def _named(layout: Layout, names: list[str]) -> Mask:
-    mask = np.zeros(layout.size, bool)
-    for name in names:
-        mask[layout[name]] = True
-    return mask
 
 
 def _instructions(problem: ControlProblem) -> list[_Instruction]:

@@ -42,9 +42,6 @@ class Calibrator:
         problem = certifier.problem
         self._is_recorded = bool(certifier.uncertainty.row_counts)
         self._is_possible = can_calibrate(certifier)
-        self._has_profile = np.zeros(problem.model.np, bool)
-        for name in problem.profiles:
-            self._has_profile[problem.model.parameters[name]] = True
         fit_error = certifier.uncertainty.fit_error
         self._is_fitted = self._is_recorded and fit_error is not None
         self._may_take_rows = not (is_hurried and (self._is_fitted or certifier.uncertainty.trajectories))
@@ -145,12 +142,13 @@ class Calibrator:
         """For plans whose states, profiles and `moved` parameters differ; with None, for those of one step."""
 
         def find() -> Indices:
+            problem = replayer.problem
             varying = self._within_a_step
             if moved is not None:
-                parameters = self._has_profile.copy()
+                parameters = problem.model.parameters.mask(problem.profiles)
                 parameters[list(moved)] = True
-                varying = Varying(np.ones(replayer.problem.model.nx, bool), parameters)
-            return margin_flags(replayer.problem, replayer.uncertainty, varying, steps, later_inputs)
+                varying = Varying(np.ones(problem.model.nx, bool), parameters)
+            return margin_flags(problem, replayer.uncertainty, varying, steps, later_inputs)
 
         return self._flags.get((replayer, moved, steps, later_inputs), find)
 

@@ -183,9 +183,8 @@ class Certifier:
         check_estimated(estimated_constants(plan), self.uncertainty, self.requirement.space)
         check_known_values(plan, self.uncertainty, draws)
         if plan.replay is not None and (self.scope or plan.scope) == "first_step" and draws.steps > 1:
-            plan = replace(
-                plan, replay=None
-            )  # No later input moves these steps, so a slow policy is not asked.
+            # No later input moves these steps, so a slow policy is not asked.
+            plan = replace(plan, replay=None)
         with Ledger() as ledger:
             rollout = plan.rollout(draws, steps=draws.steps)
             rises = self._margins.fit_rises(plan, samples, rollout.margins, fit_limits)

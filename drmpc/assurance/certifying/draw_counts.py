@@ -51,7 +51,7 @@ def count_draws(
         return np.logical_or.accumulate(influence.of_parameters(group, steps, feedback=feedback), axis=1)
 
     uncertain_states = np.asarray(draws.initial_state.any(axis=1))
-    in_estimate = _mask(model.parameters, estimated or ())
+    in_estimate = model.parameters.mask(estimated or ())
     if estimated is None:
         for states in _groups(model.states, uncertainty.initial_state, uncertain_states):
             add_single(influence.of_state(states, steps, feedback=feedback))
@@ -68,7 +68,7 @@ def count_draws(
             add_single(reached_by_lasting(group))
 
     each_step = [name for name in uncertainty.per_step if name not in trajectories]
-    drawn = np.isin(parameters, draws.per_step_index) & ~_mask(model.parameters, trajectories)
+    drawn = np.isin(parameters, draws.per_step_index) & ~model.parameters.mask(trajectories)
     for group in _groups(model.parameters, each_step, drawn):
         lags = influence.of_parameters(group, steps, feedback=feedback)
         per_entry += np.cumsum(lags, axis=1)  # The entry at step j holds the draw of step j − lag.
@@ -99,15 +99,8 @@ def _steps_that_count(lags: Mask) -> int:
 def _groups(layout: Layout, names: Iterable[str], drawn: Mask) -> list[Mask]:
     """The entries of each name, and then those that are `drawn` under no name."""
     names = list(names)
-    unnamed = drawn & ~_mask(layout, names)
-    return [_mask(layout, [name]) for name in names] + ([unnamed] if unnamed.any() else [])
-
-
-def _mask(layout: Layout, names: Iterable[str]) -> Mask:
-    mask = np.zeros(layout.size, bool)
-    for name in names:
-        mask[layout[name]] = True
-    return mask
+    unnamed = drawn & ~layout.mask(names)
+    return [layout.mask([name]) for name in names] + ([unnamed] if unnamed.any() else [])
 
 
 def joint_names(model: Model, uncertainty: Uncertainty) -> tuple[str, ...]:

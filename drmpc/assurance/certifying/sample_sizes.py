@@ -23,9 +23,8 @@ _USUAL_LOOKS = 3  # So many decide most tightened plans.
 _HURRIED = (16_000, 8_000, 4_000, 2_000, 1_000, 500, 250, 100)  # What a time limit may leave
 _MOST_STREAMED = 10**11  # Days of work
 _LEAST_CALIBRATION = 10_000
-_MOST_CALIBRATION = (
-    1_000_000  # They place a quantile of Student's t with 3 degrees to 0.01 standard deviations.
-)
+# They place a quantile of Student's t with 3 degrees to 0.01 standard deviations.
+_MOST_CALIBRATION = 1_000_000
 
 # For a small risk: how many violations the samples should hold at that risk
 _TUNING_VIOLATIONS = 60

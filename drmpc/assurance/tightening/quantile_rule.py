@@ -45,9 +45,8 @@ _NEARER = 0.97  # The same, where the certificate can draw more samples and so t
 _NEAR_FLOOR = 3.0  # Close to the floor, that band is measured on this many times the aim's height above it.
 _NARROW = 0.04  # So does a bracket this wide, in standard deviations.
 _TAIL_SLOPE = 2.3  # Of the logarithm of a normal tail, per standard deviation, where a few percent remain
-_LEAST_RATIO = (
-    0.02  # A risk at the floor counts as this share of the aim's height, which bounds a Newton step.
-)
+# A risk at the floor counts as this share of the aim's height, which bounds a Newton step.
+_LEAST_RATIO = 0.02
 _COLD_START = 2.6  # Standard deviations above the mean at which a first search starts
 _UNDER_SAMPLES = 0.1  # The first bracket starts this many standard deviations under the least margin.
 _REMEASURE_AT = 2  # After so many misses the margins have changed their shape, so the floor may have too.

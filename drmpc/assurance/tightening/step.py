@@ -103,9 +103,8 @@ class TightenedStep:
 
         def recover(extra: Array, guess: Plan | None) -> Plan:
             plan = solve(extra, None)
-            is_rushed = (
-                time.perf_counter() >= self._schedule.due
-            )  # Then it is no better than the one at hand.
+            # A recovery that ran out of time is no better than the one at hand.
+            is_rushed = time.perf_counter() >= self._schedule.due
             return plan if is_rushed else plan.recovery or plan
 
         schedule = self._schedule

@@ -23,9 +23,8 @@ _SAME_SHAPE = 2.7  # In standard deviations, over the root of the samples: about
 _FAR = 0.4  # A quantile so many standard deviations under its limit needs no precise value,
 _LIKE_SHAPE = 0.25  # as long as the shape has moved by no more than this.
 _NEIGHBOURS = 4  # In steps
-_SAME_SIZE = (
-    0.05  # The share by which the allowed risk may move, and the spread for a set with units of its own
-)
+# The share by which the allowed risk may move, and the spread for a set with units of its own
+_SAME_SIZE = 0.05
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from drmpc._shared.checks import as_array, count, finite_array, known_names
 from drmpc._shared.frozen import Frozen, FrozenDict
-from drmpc._shared.types import Array, Parameters
+from drmpc._shared.types import Array, Mask, Parameters
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,6 +73,13 @@ class Layout(Frozen, Mapping[str, slice]):
     def width(self, name: str) -> int:
         """The number of entries of one quantity."""
         return self[name].stop - self[name].start
+
+    def mask(self, names: Iterable[str]) -> Mask:
+        """The entries of some quantities."""
+        mask = np.zeros(self.size, bool)
+        for name in names:
+            mask[self[name]] = True
+        return mask
 
     def widths(self) -> dict[str, int]:
         """The number of entries of each quantity."""

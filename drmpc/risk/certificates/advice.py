@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from drmpc._shared.text import percent
+from drmpc._shared.text import percent, round_down
 from drmpc._shared.types import Indices
 from drmpc.risk.certificates.margin_table import MarginTable
 from drmpc.risk.certificates.requirement import MOST_MARGINS
@@ -22,6 +22,7 @@ _LEAST_GAIN = 1.5  # Advice to take fewer samples more than this would be lost i
 # With no violation among n samples, a bound with confidence is a few times ln(1/δ) / n above the set's own.
 _AMPLE_SAMPLES = 20
 _MODERATE_SAMPLES = 10
+_DIGITS = 2  # Of a figure that is advised
 _WITHOUT_FLOOR = "a set that has no floor, such as a KLBall or a ShiftSet without outliers"
 
 
@@ -78,20 +79,22 @@ def floor_advice(
     if ambiguity.radius is not None and not (entries.on_draws and ambiguity.shift_sizes):
         radius = largest_radius(ambiguity, lambda ball: entries.floors(ball, chosen, delta)[0] <= goal)
         if radius:
-            options.append(f"a radius of at most {_round_down(radius):g}")
+            options.append(f"a radius of at most {round_down(radius, _DIGITS):g}")
     if delta is not None:
         set_floor = entries.floors(ambiguity, chosen, None)[0]  # Without the sampling error
         if set_floor < goal:
             options += _more_samples(entries, entry, floor - set_floor, goal - set_floor, delta)
         elif not options and ambiguity.radius is not None:
-            radius = _round_down(ambiguity.radius * goal / set_floor / 2)
+            radius = round_down(ambiguity.radius * goal / set_floor / 2, _DIGITS)
             samples = _round_up(-_MODERATE_SAMPLES * math.log(delta) / goal)
             if _is_accepted(entries, samples):
                 options.append(f"a radius of {radius:g} with about {samples:,} samples")
     if entries.floors(ambiguity, chosen, None)[0] >= goal:
         outliers = ambiguity.shift_sizes.outliers if ambiguity.shift_sizes else 0.0
         options.append(
-            f"outliers of at most {_round_down(outliers * goal / floor):g}" if outliers else _WITHOUT_FLOOR
+            f"outliers of at most {round_down(outliers * goal / floor, _DIGITS):g}"
+            if outliers
+            else _WITHOUT_FLOOR
         )
     if len(first_entries) and entries.floors(ambiguity, first_entries, delta).max() <= goal:
         samples = entries.planned or entries.counts[first_entries].min()
@@ -117,13 +120,7 @@ def _is_accepted(entries: MarginTable, samples: int) -> bool:
     return samples <= (entries.most_samples or MOST_MARGINS // len(entries.values))
 
 
-def _round_down(value: float) -> float:
-    """To two digits."""
-    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
-    return math.floor(value / unit) * unit
-
-
 def _round_up(value: float) -> int:
-    """To two digits, and a whole number."""
-    unit = 10 ** max(math.floor(math.log10(value)) - 1, 0)
+    """To `_DIGITS` digits, and a whole number."""
+    unit = 10 ** max(math.floor(math.log10(value)) + 1 - _DIGITS, 0)
     return math.ceil(value / unit) * unit

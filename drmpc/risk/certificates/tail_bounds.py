@@ -192,10 +192,8 @@ class WitnessedTail(Tail):
         )
         high = bisect_left(range(LEVELS), True, lo=int(lowest), key=passes)
         low = high - 1
-        if (
-            high == LEVELS or low not in predicted
-        ):  # The prediction crosses nowhere, so the band's levels serve.
-            return list(self.levels[::-1])
+        if high == LEVELS or low not in predicted:
+            return list(self.levels[::-1])  # The prediction crosses nowhere, so the band's levels serve.
         length_per_risk = (self.levels[high] - self.levels[low]) / (predicted[low] - predicted[high])
         crossing = self.levels[low] + (predicted[low] - allowed) * length_per_risk
         standard_error = min(math.sqrt(allowed / size) * length_per_risk, self._fitting.std() / 2)
