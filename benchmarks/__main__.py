@@ -9,6 +9,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
@@ -72,8 +73,12 @@ def main(arguments=None):
             continue
         print(f"\n## {name}", flush=True)
         command = [sys.executable, "-m", known[name], *inputs]
-        if not options.list and subprocess.run(command, cwd=FOLDER.parent, env=settings).returncode:
+        if options.list:
+            continue
+        began = time.perf_counter()
+        if subprocess.run(command, cwd=FOLDER.parent, env=settings).returncode:
             failed.append(name)
+        print(f"\n{name} took {time.perf_counter() - began:.0f} s.", flush=True)
     if failed:
         print(f"\nFailed: {', '.join(failed)}")
     return int(bool(failed))

@@ -22,7 +22,9 @@ def test_a_failure_is_reported_and_the_rest_still_run(capfd, monkeypatch):
         everything, "runnable", lambda: {name: f"benchmarks.{name}" for name in ("missing", "scaling_plants")}
     )
     assert everything.main([]) == 1
-    assert capfd.readouterr().out.split("\n\n")[1:] == ["## scaling_plants", "Failed: missing\n"]
+    lines = capfd.readouterr().out.splitlines()
+    assert "## scaling_plants" in lines
+    assert lines[-1] == "Failed: missing"
 
 
 def test_an_unknown_name_is_refused(capsys):

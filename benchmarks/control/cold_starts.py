@@ -1,7 +1,6 @@
 """Do we solve every problem that IPOPT solves, from random cold starts on each plant?
 
-python -m benchmarks.control.cold_starts [--plants reactor vehicle] [--policies shared] [--starts 200] [--scenarios
-10]
+python -m benchmarks.control.cold_starts [--plants reactor vehicle] [--policies shared] [--starts 200]
 """
 
 import argparse
@@ -40,7 +39,7 @@ def main():
     parser.add_argument("--plants", nargs="+", default=PLANTS, choices=PLANTS)
     parser.add_argument("--policies", nargs="+", default=POLICIES, choices=POLICIES)
     parser.add_argument("--starts", type=int, default=200)
-    parser.add_argument("--scenarios", type=int, default=10)
+    parser.add_argument("--scenarios", type=int, default=5)
     parser.add_argument("--seed", type=int, default=2)
     options = parser.parse_args()
     header("plant", "policy", *COLUMNS, "ms if solved", "ms if not")

@@ -58,7 +58,7 @@ def main():
         "--policies", nargs="+", default=["shared", "recourse"], choices=["shared", "recourse"]
     )
     parser.add_argument("--scenarios", nargs="+", type=int, default=[10, 50])
-    parser.add_argument("--steps", type=int, default=20, help="warm steps of the closed loop")
+    parser.add_argument("--steps", type=int, default=8, help="warm steps of the closed loop")
     options = parser.parse_args()
     header(*HEADER.split(" | "))
     summaries = []

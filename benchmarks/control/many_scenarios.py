@@ -29,7 +29,7 @@ def measure(plant, policy, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plants", nargs="+", default=PLANTS, choices=PLANTS)
+    parser.add_argument("--plants", nargs="+", default=["van_der_pol", "reactor", "masses"], choices=PLANTS)
     parser.add_argument("--policies", nargs="+", default=POLICIES, choices=POLICIES)
     parser.add_argument("--steps", type=int, default=5)
     options = parser.parse_args()

@@ -236,8 +236,8 @@ def outcomes(seed: int) -> list[str]:
 
 
 if __name__ == "__main__":
-    total = int(sys.argv[1]) if len(sys.argv) > 1 else 300
-    first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+    total = int(sys.argv[1]) if len(sys.argv) > 1 else 400
+    first = int(sys.argv[2]) if len(sys.argv) > 2 else 10_000  # The solver was developed on lower ones.
     counts: Counter[str] = Counter()
     for seed in range(first, first + total):
         found = outcomes(seed)

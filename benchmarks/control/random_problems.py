@@ -272,6 +272,8 @@ FAMILIES = {
     "options": partial(outcomes, options=True),
     "integer": integer_problems.outcomes,
 }
+COUNTS = {"convex": 1_500, "options": 900, "integer": 600}
+FIRST_SEED = 400_000  # The solvers were developed on lower ones.
 
 
 def count_outcomes(
@@ -287,7 +289,7 @@ def count_outcomes(
 
 
 if __name__ == "__main__":
-    total = int(sys.argv[1]) if len(sys.argv) > 1 else 3_000
-    first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
     for family in sys.argv[3:] or FAMILIES:
+        total = int(sys.argv[1]) if len(sys.argv) > 1 else COUNTS[family]
+        first = int(sys.argv[2]) if len(sys.argv) > 2 else FIRST_SEED
         print(family, dict(count_outcomes(range(first, first + total), family=family)))

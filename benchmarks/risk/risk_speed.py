@@ -82,7 +82,8 @@ def finite_case(dimension, seed):
 
 def finite():
     if "ECOS" not in cp.installed_solvers():
-        sys.exit("This comparison needs ECOS: pip install ecos")
+        print("The finite program is skipped, since it needs ECOS: pip install ecos")
+        return
     header("dimension", "ours", "cvxpy + Clarabel, full factor", "best of three, low rank", "least ratio")
     ratios = []
     for dimension in (1, 2, 4, 8):
