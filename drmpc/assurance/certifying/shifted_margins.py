@@ -15,7 +15,7 @@ from drmpc.assurance.holdout.holdout import SampleSet
 from drmpc.control import Plan
 from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.modeling import Draws, Model, Policy, Uncertainty
-from drmpc.modeling.enclosure import DrawRanges, MarginRanges, enclose, integration_errors
+from drmpc.modeling.enclosure.margins import DrawRanges, MarginRanges, enclose, integration_errors
 from drmpc.modeling.expressions.layout import Layout, spread
 from drmpc.modeling.moments import (
     MOMENT_SAMPLES,

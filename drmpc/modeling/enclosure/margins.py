@@ -14,13 +14,13 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.modeling.draws import Draws
-from drmpc.modeling.enclosed_step import EnclosedStep
+from drmpc.modeling.enclosure.step import EnclosedStep
+from drmpc.modeling.enclosure.zonotope import Zonotope
 from drmpc.modeling.error_budget import error_bounds, is_affordable
 from drmpc.modeling.policy import Policy
 from drmpc.modeling.problem import ControlProblem
 from drmpc.modeling.rollout_tape import PolicyScan
 from drmpc.modeling.step_gains import step_gains
-from drmpc.modeling.zonotope import Zonotope
 
 _BATCH_VALUES = (
     200_000  # Of all generators in a batch of samples, so that they stay near the processor's cache

@@ -1,0 +1,1 @@
+"""Proven bounds on the margins of samples whose draws may move."""
