@@ -108,6 +108,14 @@ def test_fmax_does_not_bring_back_a_state_that_is_nan_or_has_run_away(through):
     assert_array_equal(np.isfinite(tape(points)[0]), [True, False, False, False])
 
 
+def test_every_part_of_a_long_tape_knows_which_samples_are_sound():
+    x = ca.SX.sym("x", 2)
+    outputs = [ca.fmax(index * x[0] / x[1], 1) for index in range(1, 400)]
+    points = np.array([[0.0, np.nan, 2.0], [0.0, 1.0, 1.0]])
+    expected = [[1, np.nan, 2 * index] for index in range(1, 400)]
+    assert_array_equal(Tape([x], ca.vertcat(*outputs))(points), expected)
+
+
 @ENGINES
 def test_fmax_does_not_hide_an_algebraic_variable_without_a_root(through):
     model = dr.Model.discrete(

@@ -57,4 +57,4 @@ def extreme(op: int, a: Vector, b: Vector, is_sound: Truths | None) -> Vector:
     is_first = a > b if op == ca.OP_FMAX else a < b
     if is_sound is None:
         return (is_first | a.is_nan()).choose(a, b)
-    return (is_first | (b.is_nan() & is_sound) | (a.is_nan() & ~is_sound)).choose(a, b)
+    return is_sound.choose(b, a).is_nan().choose(a, is_first.choose(a, b))

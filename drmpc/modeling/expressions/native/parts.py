@@ -63,6 +63,16 @@ class Parts:
         for row, index in results.items():
             self._stored_in.setdefault(index, []).append(row)
         self._place_passed_values()
+        # The first part with an fmin or fmax finds the sound lanes, and leaves them in a row for the later ones.
+        self._extreme_parts = sorted(
+            {
+                index // _PART_LENGTH
+                for index, instruction in enumerate(self._instructions)
+                if instruction.op in operations.EXTREMES
+            }
+        )
+        self._soundness_row = self.rows
+        self.rows += len(self._extreme_parts) > 1
         if self._tabled:
             self.spans.append(_TABLES)
 
@@ -124,21 +134,33 @@ class Parts:
                 return rows.body.vector(constant)
             return rows.load(row if op == ca.OP_INPUT else self._stored_in[index][0])
 
+        is_sound = self._soundness(rows, span.start // _PART_LENGTH)
         for index in span:
             instruction = self._instructions[index]
             if instruction.op not in _LEAVES:
-                values[index] = self._apply(
-                    index, [value_of(operand) for operand in instruction.operands], rows
-                )
+                operands = [value_of(operand) for operand in instruction.operands]
+                values[index] = self._apply(index, operands, rows.body, is_sound)
             for row in self._stored_in.get(index, ()):
                 rows.store(row, value_of(index))
 
-    def _apply(self, index: int, operands: list[Vector], rows: "_Rows") -> Vector:
+    def _soundness(self, rows: "_Rows", part: int) -> Truths | None:
+        """The lanes in which no row that the listing reads is NaN or has run away, if this part needs them."""
+        if part not in self._extreme_parts:
+            return None
+        if part != self._extreme_parts[0]:
+            return rows.load(self._soundness_row) > 0.0
+        read = {instruction.row for instruction in self._instructions if instruction.op == ca.OP_INPUT}
+        is_sound = reduce(and_, (abs(rows.load(row)) < RUNAWAY for row in sorted(read)))
+        if len(self._extreme_parts) > 1:
+            rows.store(self._soundness_row, is_sound.choose(1.0, 0.0))
+        return is_sound
+
+    def _apply(self, index: int, operands: list[Vector], body: Body, is_sound: Truths | None) -> Vector:
         op, sources, _, row, table = self._instructions[index]
         if table is not None:
             return look_up(table, operands)[row]
         may_round_otherwise = index not in self._precision.exact
-        rows.body.may_fuse = may_round_otherwise
+        body.may_fuse = may_round_otherwise
         if op == ca.OP_DIV and may_round_otherwise:
             divisor = self._instructions[sources[1]]
             if divisor.op == ca.OP_CONST and _MODERATE[0] < abs(divisor.constant) < _MODERATE[1]:
@@ -150,15 +172,11 @@ class Parts:
             return evaluate(operations.LIBRARY[op], *operands)
         if op in operations.EXTREMES:
             left, right, *lookups = operands
-            if index in self._behind_failure:
+            if is_sound is None or index in self._behind_failure:
                 return operations.extreme(op, left, right, None)
-            is_sound = reduce(and_, (~value.is_nan() for value in lookups), rows.is_sound(self._read_rows))
+            is_sound = reduce(and_, (~value.is_nan() for value in lookups), is_sound)
             return operations.extreme(op, left, right, is_sound)
         raise Unsupported
-
-    @cached_property
-    def _read_rows(self) -> list[int]:
-        return [instruction.row for instruction in self._instructions if instruction.op == ca.OP_INPUT]
 
     @cached_property
     def _behind_failure(self) -> set[int]:
@@ -190,7 +208,6 @@ class _Rows:
     def __init__(self, body: Body, stride: int) -> None:
         self.body = body
         self._stride = stride
-        self._is_sound: Truths | None = None
 
     def load(self, row: int) -> Vector:
         """No part reads a row before it writes it, so one load of a row serves the whole part."""
@@ -247,12 +264,6 @@ class _Rows:
         whole = self.body.value(f"fptosi double {row} to i64")
         pointer = self.body.value(f"getelementptr [{self._stride} x double], ptr %lanes, i64 {whole}")
         return f"ptr {pointer}, align 8"
-
-    def is_sound(self, read_rows: list[int]) -> Truths:
-        """The lanes in which none of the rows that a listing reads is NaN or has run away."""
-        if self._is_sound is None:
-            self._is_sound = reduce(and_, (abs(self.load(row)) < RUNAWAY for row in read_rows))
-        return self._is_sound
 
     def _address(self, row: int) -> str:
         pointer = self.body.value(f"getelementptr double, ptr %lanes, i64 {row * self._stride}")
