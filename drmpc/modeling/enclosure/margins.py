@@ -2,9 +2,9 @@
 
 A draw may be any  centre + a · stretch + b · drift  with |a| ≤ 1 and |b| ≤ 1. Each entry has one a for the whole
 run, and a new b at every step. What a step carries is then held in a zonotope, with a generator for each a, each b,
-and each remainder of a linearised step. A step multiplies the generators by its slopes, so a stable loop damps the old
-ones, as it does real errors. Affine steps whose feedback does not saturate leave no remainder, and then the bounds
-are attained.
+and each remainder of a linearised step that is not negligible. A step multiplies the generators by its slopes, so a
+stable loop damps the old ones, as it does real errors. Affine steps whose feedback does not saturate leave no
+remainder, and then the bounds are attained.
 """
 
 from dataclasses import replace
@@ -12,22 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from drmpc._shared.types import Array
+from drmpc._shared.lanes import PANEL
+from drmpc._shared.types import Array, Indices
 from drmpc.modeling.draws import Draws
+from drmpc.modeling.enclosure.propagation import Feedback, Propagation, propagate
 from drmpc.modeling.enclosure.step import EnclosedStep
-from drmpc.modeling.enclosure.zonotope import Zonotope
+from drmpc.modeling.enclosure.zonotope import LinearMap, Zonotope
 from drmpc.modeling.error_budget import error_bounds, is_affordable
+from drmpc.modeling.expressions.native.runner import Runner
 from drmpc.modeling.policy import Policy
 from drmpc.modeling.problem import ControlProblem
 from drmpc.modeling.rollout_tape import PolicyScan
 from drmpc.modeling.step_gains import step_gains
 
-_BATCH_VALUES = (
-    200_000  # Of all generators in a batch of samples, so that they stay near the processor's cache
-)
-_LEAST_BATCH = 256  # With fewer samples, Python's overhead shows.
-_MOST_BATCH = 8192
-_MEMORY = 24  # Generators for each variable. Older ones join a remainder, so that long runs stay quick.
+_MEMORY = 24  # Generators for each variable. Older ones join the box, so that long runs stay quick.
 _MOST_DOUBLINGS = 6  # Of the planned substeps. The error that is then left is added to the margins.
 _MOST_DOUBLINGS_AT_JUMPS = 3  # There each one only halves the error.
 
@@ -65,65 +63,85 @@ def enclose(
     problem: ControlProblem, scan: PolicyScan, policy: Policy, ranges: DrawRanges, substeps: int
 ) -> MarginRanges:
     """The bounds for the scan of a `policy`, as it is integrated with `substeps`, over all instants that it reads."""
-    laws = _feedback_laws(problem, scan, policy, ranges.centre)
-    key = ("enclosure", scan.bound(ranges.centre).tape)
-    step = problem.compiled(key, lambda: EnclosedStep(problem, scan, ranges.centre, feedback=bool(laws)))
-    rows = len(problem.rows)
-    shape = (rows, policy.steps, ranges.centre.count)
-    bounds = MarginRanges(np.empty(shape), np.empty(shape))
-    batch = slice(0, 0)
-    per_batch = _LEAST_BATCH
-    while batch.stop < ranges.centre.count:
-        batch = slice(batch.stop, batch.stop + per_batch)
-        centre = ranges.centre.select(batch)
-        stretch = ranges.stretch.select(batch)
-        zonotope = _first_zonotope(scan, DrawRanges(centre, stretch, ranges.drift))
-        is_lost = np.zeros(centre.count, bool)
-        for index, shared in enumerate(scan.per_step):
-            size = len(zonotope.centre)
-            if laws:
-                zonotope = zonotope.with_feedback(*laws[index], problem.input_lower, problem.input_upper)
-            zonotope = zonotope.with_draws(
-                centre.per_step[index], stretch.per_step[index], ranges.drift.per_step[index]
-            )
-            linear = step(shared, zonotope.centre, zonotope.radii(), substeps)
-            image = zonotope.mapped(linear.centre, linear.slopes)
-            zonotope = image.rows(slice(size)).with_remainder(linear.remainder[:size], most=_MEMORY * size)
-
-            is_lost |= linear.is_lost
-            reach = image.rows(slice(size, None)).radii() + linear.remainder[size:]
-            low = np.fmax(linear.centre[size:] - reach, linear.low).reshape(-1, rows, centre.count)
-            high = np.fmin(linear.centre[size:] + reach, linear.high).reshape(-1, rows, centre.count)
-            bounds.lowest[:, index, batch] = np.where(is_lost, -np.inf, low.min(axis=0))
-            bounds.highest[:, index, batch] = np.where(is_lost, np.inf, high.max(axis=0))
-        per_sample = max(zonotope.own[:, :, 0].size, 1)  # A linear plant has few, and so takes large batches.
-        per_batch = min(max(_BATCH_VALUES // per_sample, _LEAST_BATCH), _MOST_BATCH)
-    return bounds
-
-
-def _feedback_laws(
-    problem: ControlProblem, scan: PolicyScan, policy: Policy, draws: Draws
-) -> list[tuple[Array, Array]]:
-    """For each step, the offset and the gain on the zonotope's variables. Empty without feedback."""
-    if policy.gain is None or policy.reference is None:
-        return []
-    gains = step_gains(policy.gain, policy.steps)
-    offsets = policy.inputs - np.einsum("kij,kj->ki", gains, policy.reference[: policy.steps])
-    # A gain acts on the state and then the inputs in transit, which a scan carries in the other order.
-    on_carried = np.roll(gains, problem.model.dead_time.size, axis=2)
-    padding = ((0, 0), (0, 0), (0, problem.model.nu + len(draws.constant)))
-    return list(zip(offsets, np.pad(on_carried, padding), strict=True))
+    draws = ranges.centre
+    step = _enclosed_step(problem, scan, draws, policy.gain is not None, substeps)
+    start = _in_panels(scan.start(draws)[scan.carried.start :])
+    axes, lengths = _first_generators(scan, ranges)
+    feedback = _feedback(problem, policy)
+    inputs = len(feedback.lower)
+    drifts = ranges.drift.per_step[: policy.steps, :, 0].copy()
+    variables = len(start) + inputs + drifts.shape[1]
+    most_generators = _MEMORY * len(start)
+    # Besides those: the first ones, the drifts once they are no longer common, and what one step takes from the box.
+    room = most_generators + drifts.shape[1] + len(axes) + drifts.size + variables
+    shape = (len(problem.rows), policy.steps, start.shape[1])
+    run = Propagation(
+        step=Runner(step.tape),
+        linear=LinearMap(step.starts, step.columns),
+        margin_rows=step.margin_rows,
+        feedback=feedback,
+        zonotope=Zonotope(variables, most_own=room, most_common=drifts.size),
+        most_generators=most_generators,
+        shared=np.ascontiguousarray(scan.per_step),
+        start=start,
+        start_axes=axes,
+        start_lengths=_in_panels(lengths),
+        centres=_in_panels(draws.per_step),
+        stretches=_in_panels(ranges.stretch.per_step),
+        drifts=drifts,
+        lowest=np.empty(shape),
+        highest=np.empty(shape),
+        health=np.empty(PANEL),
+    )
+    run.step.substeps = substeps
+    propagate(run)
+    return MarginRanges(run.lowest[:, :, : draws.count], run.highest[:, :, : draws.count])
 
 
-def _first_zonotope(scan: PolicyScan, ranges: DrawRanges) -> Zonotope:
-    """What a scan carries, less the roughness, and then the constant draws."""
-    stretch, drift = np.zeros((2, scan.carried.stop + len(ranges.centre.constant), ranges.centre.count))
-    for lengths, part in ((stretch, ranges.stretch), (drift, ranges.drift)):
-        lengths[scan.states] = part.initial_state
-        lengths[scan.carried.stop :] = part.constant
-    kept = slice(scan.carried.start, None)
-    centre = scan.start(ranges.centre)
-    return Zonotope.of(centre[kept], [stretch[kept], drift[kept]], draws=len(ranges.centre.per_step_index))
+def _enclosed_step(
+    problem: ControlProblem, scan: PolicyScan, draws: Draws, feedback: bool, substeps: int
+) -> EnclosedStep:
+    one_substep = substeps == 1
+    return problem.compiled(
+        ("enclosure", scan.bound(draws).tape, one_substep),
+        lambda: EnclosedStep(problem, scan, draws, feedback=feedback, one_substep=one_substep),
+    )
+
+
+def _in_panels(values: Array) -> Array:
+    """A copy whose last sample is repeated until it fills a panel."""
+    count = values.shape[-1]
+    return values.take(np.arange(count + -count % PANEL), axis=-1, mode="clip")
+
+
+def _first_generators(scan: PolicyScan, ranges: DrawRanges) -> tuple[Indices, Array]:
+    """The stretches and drifts of the state's error and the constants: the variable of each, and its lengths."""
+    constants = scan.carried.stop + np.arange(len(ranges.centre.constant))
+    places = np.append(np.arange(scan.states.start, scan.states.stop), constants) - scan.carried.start
+    stretch, drift = (np.concatenate([part.initial_state, part.constant]) for part in ranges[1:])
+    lengths = np.concatenate([stretch, np.broadcast_to(drift, stretch.shape)])
+    is_moved = lengths.any(axis=1)
+    return np.tile(places, 2)[is_moved], lengths[is_moved]
+
+
+def _feedback(problem: ControlProblem, policy: Policy) -> Feedback:
+    """The policy's law on the first variables, which are the whole state."""
+    gains = np.empty((policy.steps, 0, 0))
+    offsets = np.empty((policy.steps, 0))
+    if policy.gain is not None and policy.reference is not None:
+        gains = step_gains(policy.gain, policy.steps)
+        offsets = policy.inputs - np.einsum("kij,kj->ki", gains, policy.reference[: policy.steps])
+        # A gain acts on the state and then the inputs in transit, which a scan carries in the other order.
+        gains = np.roll(gains, problem.model.dead_time.size, axis=2)
+    _, inputs, states = gains.shape
+    return Feedback(
+        law=LinearMap(states * np.arange(inputs + 1), np.tile(np.arange(states), inputs)),
+        offsets=np.ascontiguousarray(offsets),
+        gains=np.ascontiguousarray(gains).reshape(policy.steps, -1),
+        lower=problem.input_lower[:inputs].copy(),
+        upper=problem.input_upper[:inputs].copy(),
+        chords=np.empty(PANEL),
+    )
 
 
 def integration_errors(

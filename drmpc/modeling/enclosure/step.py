@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
 
-from drmpc._shared.types import Array, Indices, Mask
+from drmpc._shared.types import Indices
 from drmpc.modeling.draws import Draws
 from drmpc.modeling.expressions.affine_form import AffineForm
 from drmpc.modeling.expressions.affine_loops import follow_tape
 from drmpc.modeling.expressions.affine_rules import Term
 from drmpc.modeling.expressions.native.scan import PER_BOTH, PER_SAMPLE, PER_STEP
 from drmpc.modeling.expressions.native.tables import Unsupported
-from drmpc.modeling.expressions.native.vectors import RUNAWAY
-from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.expressions.tape import Program, Tape, nonzeros
 from drmpc.modeling.problem import ControlProblem
 from drmpc.modeling.rollout_tape import PolicyScan
 
@@ -26,43 +24,35 @@ _CANNOT_FOLLOW = (
 )
 
 
-class Linearised(NamedTuple):
-    """The results of a step: within `remainder` of `centre` + `slopes` · the variables' offsets.
-
-    Attributes:
-        centre: (result, sample).
-        slopes: (result, variable, sample). The last axis has one entry if all samples agree.
-        remainder: (result, sample).
-        low: (margin, sample), by interval arithmetic. It is the sharper bound for an input that saturates.
-        high: Likewise.
-        is_lost: (sample,), where some result may be undefined or run away. The other fields say nothing there.
-    """
-
-    centre: Array
-    slopes: Array
-    remainder: Array
-    low: Array
-    high: Array
-    is_lost: Mask
-
-
 class EnclosedStep:
     """The step of a scan.
 
     Its variables are what is carried, the constant draws, the inputs if feedback makes them vary, and the step's
-    draws. Its results are the first two of these a step on, and then the margins.
+    draws. Its results are the first two of these, which last, a step on, and then the margins. Each result is within
+    its remainder of  centre + slopes · the variables' offsets.
 
     Args:
         problem: What is replayed.
         scan: Gives the step.
         draws: Say which quantities are drawn.
         feedback: Whether the scan's policy has a gain. It is then left to the caller, who knows more than a box.
+        one_substep: Whether the tape need only serve for a single substep.
+
+    Attributes:
+        tape: From a row of the scan's `per_step` and the centres and radii of a box, to the results' centres, their
+            remainders and their slopes, and then the margins' lows and highs by interval arithmetic. Those are the
+            sharper bounds for an input that saturates.
+        starts: Where each row of slopes begins, and where the last one ends. The first rows are those that last.
+        columns: The variable of each slope.
+        margin_rows: For each margin, the row that holds its slopes or their negatives.
 
     Raises:
         ValueError: If the step holds an operation that cannot be followed.
     """
 
-    def __init__(self, problem: ControlProblem, scan: PolicyScan, draws: Draws, *, feedback: bool) -> None:
+    def __init__(
+        self, problem: ControlProblem, scan: PolicyScan, draws: Draws, *, feedback: bool, one_substep: bool
+    ) -> None:
         tape, sources = scan.bound(draws)
         carried = scan.carried
         carried_size = carried.stop - carried.start
@@ -81,41 +71,47 @@ class EnclosedStep:
             PER_STEP: per_step,
         }
         inputs = [memory[kind][row] for kind, row in sources.tolist()]
+        wanted = list(range(carried.start, tape.size))
         program = Program()
         try:
-            terms = follow_tape(tape, inputs, list(range(carried.start, tape.size)), program, radii)
+            terms = follow_tape(tape, inputs, wanted, program, radii, one_substep=one_substep)
         except Unsupported:
             raise ValueError(_CANNOT_FOLLOW) from None
         terms[carried_size:carried_size] = variables[carried_size:lasting]
         forms = [term if isinstance(term, AffineForm) else variables[0].exactly(term) for term in terms]
-        slopes = ca.horzcat(*(form.slopes for form in forms)).T
         margins = forms[lasting:]
-        parts = [
-            [form.centre for form in forms],
-            slopes.nonzeros(),
-            [form.remainder for form in forms],
-            [form.low for form in margins],
-            [form.high for form in margins],
-        ]
-        self._tape = Tape(
-            [shared, centres, radii], ca.vertcat(*(value for part in parts for value in part)), program
+        distinct, self.margin_rows = _distinct_slopes(forms[:lasting], margins)
+        slopes = ca.horzcat(*distinct)
+        results = ca.vertcat(
+            *(form.centre for form in forms),
+            *(form.remainder for form in forms),
+            nonzeros(slopes),
+            *(form.low for form in margins),
+            *(form.high for form in margins),
         )
-        self._starts: Indices = np.cumsum([len(part) for part in parts[:-1]])
-        self._shape = slopes.shape
-        self._places = slopes.sparsity().get_triplet()
+        self.tape = Tape([shared, centres, radii], ca.cse(results), program)
+        self.starts = np.array(slopes.sparsity().colind(), np.int64)
+        self.columns = np.array(slopes.sparsity().row(), np.int64)
 
-    def __call__(self, shared: Array, centres: Array, radii: Array, substeps: int) -> Linearised:
-        """For one row of the scan's `per_step`, and boxes that are (variable, sample)."""
-        values = self._tape(shared, centres, radii, substeps=substeps)
-        is_lost = ~(np.abs(values[: self._starts[2]]).max(axis=0) < RUNAWAY)
-        if is_lost.any():
-            values[:, is_lost] = 0.0
-        centre, entries, remainder, low, high = np.split(values, self._starts)
-        if (entries == entries[:, :1]).all():
-            entries = entries[:, :1]
-        slopes = np.zeros((*self._shape, entries.shape[1]))
-        slopes[self._places] = entries
-        return Linearised(centre, slopes, remainder, low, high, is_lost)
+
+def _distinct_slopes(lasting: list[AffineForm], margins: list[AffineForm]) -> tuple[list[ca.SX], Indices]:
+    """The rows of slopes, and that of each margin. A state's two limits need no rows beside its own."""
+    rows = [form.slopes for form in lasting]
+    known = {_identity(slopes): row for row, slopes in enumerate(rows)}
+    places = []
+    for form in margins:
+        row = known.get(_identity(form.slopes), known.get(_identity(-form.slopes), len(rows)))
+        if row == len(rows):
+            known[_identity(form.slopes)] = row
+            rows.append(form.slopes)
+        places.append(row)
+    return rows, np.array(places, np.int64)
+
+
+def _identity(slopes: ca.SX) -> tuple[tuple[int, int], ...]:
+    """The same for the same expressions, as long as they live."""
+    nodes = (entry.element_hash() for entry in slopes.nonzeros())
+    return tuple(zip(slopes.sparsity().row(), nodes, strict=True))
 
 
 def _with_inputs(problem: ControlProblem, per_step: list[Term], inputs: list[AffineForm]) -> list[Term]:

@@ -1,145 +1,222 @@
-"""For each sample, the points  centre + Σ εⱼ generatorⱼ  with all |εⱼ| ≤ 1."""
+"""For each sample of a panel, the points  centre + Σ εⱼ generatorⱼ + box  with all |εⱼ| ≤ 1, in compiled code.
 
-from dataclasses import dataclass, replace
+A linear map takes each generator to its image, which loses nothing, and the box to a box around its image, which is
+cheap. So what is added goes into the box, and becomes a generator only once it is large enough to matter.
+"""
 
-import numpy as np
+from drmpc._shared.jit import helper, helper_inline
+from drmpc._shared.lanes import (
+    PANEL,
+    aligned_zeros,
+    fma,
+    largest,
+    load_panel,
+    spread_panel,
+    store,
+    total,
+)
+from drmpc._shared.structs import Cube, Integers, Matrix, Struct
+from drmpc._shared.types import Array, Indices
 
-from drmpc._shared.jit import jit
-from drmpc._shared.types import Array
+_PAIR = 2  # Generators are mapped in pairs, which share the loads of the slopes.
+# Of a variable's radius. A side of the box that is longer becomes a generator. A box grows where the plant turns or
+# feedback cancels, and ten times this share widens some bounds by several per cent.
+_NEGLIGIBLE = 1e-4
 
 
-@dataclass(frozen=True, eq=False)
-class Zonotope:
-    """The zonotopes of a batch of samples.
+class LinearMap(Struct):
+    """A sparse matrix for each sample, by rows, and what it last made of a zonotope.
+
+    Args:
+        starts: Where each row's entries begin, and where the last one's end.
+        columns: The variable of each entry.
+
+    Attributes:
+        slopes: (entry, sample).
+        radii: (row, sample), those of the image, with its box.
+        box: (row, sample), that box.
+        common_radii: Working memory, like `images`.
+    """
+
+    starts: Integers
+    columns: Integers
+    slopes: Matrix
+    radii: Matrix
+    box: Matrix
+    common_radii: Matrix
+    images: Cube
+
+    def __init__(self, starts: Indices, columns: Indices) -> None:
+        rows = len(starts) - 1
+        super().__init__(
+            starts=starts,
+            columns=columns,
+            slopes=aligned_zeros(len(columns), PANEL),
+            radii=aligned_zeros(rows, PANEL),
+            box=aligned_zeros(rows, PANEL),
+            common_radii=aligned_zeros(rows, PANEL),
+            images=aligned_zeros(_PAIR, rows, PANEL),
+        )
+
+
+class Zonotope(Struct):
+    """The zonotopes of a panel of samples.
+
+    Args:
+        variables: How many it has.
+        most_own: The generators that it must have room for.
+        most_common: How many of those may be common ones.
 
     Attributes:
         centre: (variable, sample).
-        own: Generators, (variable, generator, sample). The first are the stretches of the per-step draws, whose ε
-            all steps share.
-        common: Generators that are the same for all samples, (variable, generator). A linear plant keeps its drifts
-            here, at no cost for each sample.
-        lasting: How many of the first `own` ones are never given up.
+        radii: The half widths of the box that encloses it all, (variable, sample).
+        box: The half widths of its own box, likewise.
+        own: Generators, (generator, variable, sample), oldest first.
+        common: Generators that are the same for all samples, side by side in the lanes. A linear plant keeps its
+            drifts here.
+        own_count: How many of the former are in use, and `common_count` of the latter.
     """
 
-    centre: Array
-    own: Array
-    common: Array
-    lasting: int
+    centre: Matrix
+    radii: Matrix
+    box: Matrix
+    own: Cube
+    own_count: int
+    common: Cube
+    common_count: int
 
-    @classmethod
-    def of(cls, centre: Array, boxes: list[Array], draws: int) -> "Zonotope":
-        """The sum of boxes, each (variable, sample) half widths, with room for the stretches of so many `draws`."""
-        room = np.zeros((len(centre), draws, centre.shape[1]))
-        own = np.concatenate([room, *map(_along_axes, boxes)], axis=1)
-        return cls(centre, own, np.zeros((len(centre), 0)), own.shape[1])
-
-    def radii(self) -> Array:
-        """The half widths of the enclosing boxes, (variable, sample)."""
-        radii: Array = np.abs(self.own).sum(axis=1) + np.abs(self.common).sum(axis=1, keepdims=True)
-        return radii
-
-    def rows(self, variables: slice) -> "Zonotope":
-        return replace(
-            self, centre=self.centre[variables], own=self.own[variables], common=self.common[variables]
+    def __init__(self, variables: int, most_own: int, most_common: int) -> None:
+        super().__init__(
+            centre=aligned_zeros(variables, PANEL),
+            radii=aligned_zeros(variables, PANEL),
+            box=aligned_zeros(variables, PANEL),
+            own=aligned_zeros(most_own + _PAIR, variables, PANEL),
+            common=aligned_zeros(most_common // PANEL + _PAIR, variables, PANEL),
         )
 
-    def with_draws(self, centre: Array, stretch: Array, drift: Array) -> "Zonotope":
-        """With a step's draws as further variables. Each is (draw, sample), and `drift` has one sample."""
-        draws = np.arange(len(centre))
-        own = np.zeros((len(centre), *self.own.shape[1:]))
-        own[draws, draws] = stretch
-        drifts = _along_axes(np.concatenate([np.zeros((len(self.centre), 1)), drift]))[:, :, 0]
-        longer = self._joined(
-            Zonotope(centre, own, np.zeros((len(centre), self.common.shape[1])), self.lasting)
-        )
-        return replace(longer, common=np.hstack([longer.common, drifts]))
 
-    def with_feedback(self, offset: Array, gain: Array, lower: Array, upper: Array) -> "Zonotope":
-        """With clip(offset + gain · variables) as further variables.
-
-        Over the range of its argument, the clip is its chord, give or take the gaps at the two bounds.
-        """
-        raw = self.mapped(offset[:, None] + gain @ self.centre, gain[:, :, None])
-        radii = raw.radii()
-        low = raw.centre - radii
-        high = raw.centre + radii
-        lower = lower[:, None]
-        upper = upper[:, None]
-        is_free = (low >= lower) & (high <= upper)
-        if is_free.all():
-            return self._joined(raw)
-
-        points = np.array([low, high, np.clip(lower, low, high), np.clip(upper, low, high)])
-        clipped = np.clip(points, lower, upper)
-        chord = np.divide(clipped[1] - clipped[0], high - low, out=np.zeros_like(low), where=high > low)
-        offsets = clipped - chord * (points - raw.centre)
-        least = offsets.min(axis=0)
-        most = offsets.max(axis=0)
-        raw = raw._all_own()
-        inputs = replace(raw, centre=(least + most) / 2, own=chord[:, None] * raw.own)
-        gaps = np.where(is_free, 0.0, (most - least) / 2)
-        return (
-            self._all_own()._joined(inputs).with_remainder(np.concatenate([np.zeros_like(self.centre), gaps]))
-        )
-
-    def mapped(self, centre: Array, slopes: Array) -> "Zonotope":
-        """The image under (result, variable, sample) `slopes`, around a new `centre`. One sample may stand for all."""
-        if slopes.shape[2] == 1:
-            matrix = slopes[:, :, 0]
-            return Zonotope(
-                centre, np.tensordot(matrix, self.own, axes=1), matrix @ self.common, self.lasting
-            )
-        own = _product(slopes, np.ascontiguousarray(self._all_own().own))
-        return Zonotope(centre, own, np.zeros((len(centre), 0)), self.lasting)
-
-    def with_remainder(self, remainder: Array, most: int | None = None) -> "Zonotope":
-        """Plus a box of (variable, sample) half widths, which takes in the oldest generators beyond the `most`."""
-        count = self.own.shape[1]
-        kept_from = self.lasting if most is None else max(self.lasting, count - most)
-        remainder = remainder + np.abs(self.own[:, self.lasting : kept_from]).sum(axis=1)
-        if kept_from == self.lasting and not remainder.any():
-            return self
-        parts = [self.own[:, : self.lasting], self.own[:, kept_from:], _along_axes(remainder)]
-        return replace(self, own=np.concatenate(parts, axis=1))
-
-    def _joined(self, other: "Zonotope") -> "Zonotope":
-        """The variables of both, whose generators have the same ε."""
-        centre = np.concatenate([self.centre, other.centre])
-        own = np.concatenate([self.own, other.own])
-        return Zonotope(centre, own, np.concatenate([self.common, other.common]), self.lasting)
-
-    def _all_own(self) -> "Zonotope":
-        if not self.common.shape[1]:
-            return self
-        common = np.broadcast_to(self.common[:, :, None], (*self.common.shape, self.own.shape[2]))
-        return replace(self, own=np.concatenate([self.own, common], axis=1), common=self.common[:, :0])
+@helper
+def clear(generators: Array, first: int, count: int, first_variable: int) -> None:
+    """Zero `count` generators from the `first` on, in their entries from `first_variable` on."""
+    for generator in range(first, first + count):
+        for variable in range(first_variable, generators.shape[1]):
+            store(generators, (generator, variable, 0), spread_panel(0.0))
 
 
-@jit
-def _product(slopes: Array, generators: Array) -> Array:
-    """Each sample's `slopes`, (result, variable, sample), times its `generators`. Most slopes of a plant are 0."""
-    results, variables, samples = slopes.shape
-    is_used = np.zeros((results, variables), np.bool_)
-    for result in range(results):
-        for variable in range(variables):
-            for sample in range(samples):
-                is_used[result, variable] |= slopes[result, variable, sample] != 0
-    image = np.zeros((results, generators.shape[1], samples))
-    for generator in range(generators.shape[1]):
-        for result in range(results):
-            total = image[result, generator]
-            for variable in range(variables):
-                if is_used[result, variable]:
-                    slope = slopes[result, variable]
-                    length = generators[variable, generator]
-                    for sample in range(samples):
-                        total[sample] += slope[sample] * length[sample]
-    return image
+@helper
+def new_generator(zonotope: Zonotope) -> int:
+    """The index of a further own generator, which is 0."""
+    clear(zonotope.own, zonotope.own_count, 1, 0)
+    zonotope.own_count += 1
+    return zonotope.own_count - 1
 
 
-def _along_axes(lengths: Array) -> Array:
-    """A generator along each variable that has some length in the (variable, sample) `lengths`."""
-    axes = np.flatnonzero(lengths.any(axis=1))
-    generators = np.zeros((len(lengths), len(axes), lengths.shape[1]))
-    generators[axes, np.arange(len(axes))] = lengths[axes]
-    return generators
+@helper
+def add_common(zonotope: Zonotope, variable: int, length: float) -> None:
+    """Add a generator along one variable, of the same length for all samples."""
+    place = zonotope.common_count // PANEL
+    lane = zonotope.common_count % PANEL
+    if not lane:
+        clear(zonotope.common, place, 1, 0)
+    zonotope.common[place, variable, lane] = length
+    zonotope.common_count += 1
+
+
+@helper
+def make_all_own(zonotope: Zonotope) -> None:
+    """Give each sample its own copy of the common generators."""
+    for index in range(zonotope.common_count):
+        for variable in range(len(zonotope.centre)):
+            length = zonotope.common[index // PANEL, variable, index % PANEL]
+            store(zonotope.own, (zonotope.own_count, variable, 0), spread_panel(length))
+        zonotope.own_count += 1
+    zonotope.common_count = 0
+
+
+@helper
+def unbox(zonotope: Zonotope, first: int, end: int) -> None:
+    """Turn the box's sides along these variables into generators, unless they are negligible for all samples."""
+    for variable in range(first, end):
+        side = load_panel(zonotope.box, (variable, 0))
+        if largest(side - _NEGLIGIBLE * load_panel(zonotope.radii, (variable, 0))) > 0:
+            store(zonotope.own, (new_generator(zonotope), variable, 0), side)
+            store(zonotope.box, (variable, 0), spread_panel(0.0))
+
+
+@helper
+def box_oldest(zonotope: Zonotope, first: int, most: int) -> None:
+    """Of the own generators from the `first` on, keep the `most` newest. The box takes in the others."""
+    own = zonotope.own
+    excess = zonotope.own_count - first - most
+    if excess <= 0:
+        return
+    for generator in range(first, zonotope.own_count):
+        for variable in range(len(zonotope.centre)):
+            length = load_panel(own, (generator, variable, 0))
+            if generator < first + excess:
+                store(zonotope.box, (variable, 0), load_panel(zonotope.box, (variable, 0)) + abs(length))
+            else:
+                store(own, (generator - excess, variable, 0), length)
+    zonotope.own_count -= excess
+
+
+@helper_inline
+def common_places(zonotope: Zonotope) -> int:
+    """How much of `common` is in use."""
+    return (zonotope.common_count + PANEL - 1) // PANEL
+
+
+@helper
+def transform(zonotope: Zonotope, linear: LinearMap, first: int, count: int) -> None:
+    """Replace `count` variables from the `first` on by the first rows of the image. Their centres are the caller's."""
+    if zonotope.common_count and _differs_by_sample(linear):
+        make_all_own(zonotope)
+    _map_generators(linear, zonotope.own, zonotope.own_count, first, count, linear.radii)
+    _map_generators(linear, zonotope.common, common_places(zonotope), first, count, linear.common_radii)
+    for row in range(len(linear.radii)):
+        side = spread_panel(0.0)
+        for entry in range(linear.starts[row], linear.starts[row + 1]):
+            slope = load_panel(linear.slopes, (entry, 0))
+            side = fma(abs(slope), load_panel(zonotope.box, (linear.columns[entry], 0)), side)
+        common = total(load_panel(linear.common_radii, (row, 0)))
+        store(linear.box, (row, 0), side)
+        store(linear.radii, (row, 0), load_panel(linear.radii, (row, 0)) + side + common)
+    for row in range(count):
+        store(zonotope.box, (first + row, 0), load_panel(linear.box, (row, 0)))
+        store(zonotope.radii, (first + row, 0), load_panel(linear.radii, (row, 0)))
+
+
+@helper_inline
+def _differs_by_sample(linear: LinearMap) -> bool:
+    gaps = spread_panel(0.0)
+    for entry in range(len(linear.slopes)):
+        gaps = gaps + abs(load_panel(linear.slopes, (entry, 0)) - linear.slopes[entry, 0])
+    return total(gaps) != 0
+
+
+@helper
+def _map_generators(
+    linear: LinearMap, generators: Array, used: int, first: int, count: int, radii: Array
+) -> None:
+    """As `transform`, for the first `used` of `generators`. `radii` gets the sum of the sizes of their images."""
+    starts = linear.starts
+    columns = linear.columns
+    slopes = linear.slopes
+    images = linear.images
+    for row in range(len(radii)):
+        store(radii, (row, 0), spread_panel(0.0))
+    clear(generators, used, used % _PAIR, 0)
+    for generator in range(0, used, _PAIR):
+        for row in range(len(radii)):
+            one = spread_panel(0.0)
+            other = spread_panel(0.0)
+            for entry in range(starts[row], starts[row + 1]):
+                slope = load_panel(slopes, (entry, 0))
+                one = fma(slope, load_panel(generators, (generator, columns[entry], 0)), one)
+                other = fma(slope, load_panel(generators, (generator + 1, columns[entry], 0)), other)
+            store(images, (0, row, 0), one)
+            store(images, (1, row, 0), other)
+            store(radii, (row, 0), load_panel(radii, (row, 0)) + (abs(one) + abs(other)))
+        for row in range(count):
+            store(generators, (generator, first + row, 0), load_panel(images, (0, row, 0)))
+            store(generators, (generator + 1, first + row, 0), load_panel(images, (1, row, 0)))

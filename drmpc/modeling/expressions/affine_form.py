@@ -77,11 +77,15 @@ class AffineForm:
 
     def scaled(self, factor: ca.SX) -> "AffineForm":
         """The product with a factor that is the same all over the box."""
+        size = ca.fabs(factor)
+        positive = (factor + size) / 2
+        negative = factor - positive
         return AffineForm(
             factor * self.centre,
             factor * self.slopes,
-            ca.fabs(factor) * self.remainder,
-            *hull([factor * self.low, factor * self.high]),
+            size * self.remainder,
+            positive * self.low + negative * self.high,
+            positive * self.high + negative * self.low,
             self.radii,
         )
 

@@ -13,7 +13,7 @@ from drmpc.modeling.expressions._segments import Segment
 from drmpc.modeling.expressions.affine_form import AffineForm
 from drmpc.modeling.expressions.affine_rules import Term, followed
 from drmpc.modeling.expressions.native.listing import Listing, read
-from drmpc.modeling.expressions.tape import Program, Tape
+from drmpc.modeling.expressions.tape import SUBSTEPS, Program, Tape
 
 Memory = dict[int, Term]
 # The variables on which a value has a slope; None if it is fixed
@@ -21,9 +21,13 @@ Pattern = tuple[int, ...] | None
 
 
 def follow_tape(
-    tape: Tape, inputs: list[Term], wanted: list[int], program: Program, radii: ca.SX
+    tape: Tape, inputs: list[Term], wanted: list[int], program: Program, radii: ca.SX, *, one_substep: bool
 ) -> list[Term]:
-    """The `wanted` outputs of a tape, as expressions of a new `program`. See `followed` for what is refused."""
+    """The `wanted` outputs of a tape, as expressions of a new `program`. See `followed` for what is refused.
+
+    With `one_substep` they hold for that number alone, and are far shorter. A loop must carry every slope that any
+    number of turns can give, while a single turn links each state only to its neighbours.
+    """
     *loops, outputs = tape.segments
     last = _listing(outputs, wanted)
     needed = _rows_read(last)
@@ -35,10 +39,13 @@ def follow_tape(
             needed |= _rows_read(first) | _rows_read(turn)
             stages.append((rows, first, turn, update.turns))
 
-    memory: Memory = dict(enumerate([program.fraction, *inputs]))
+    memory: Memory = dict(enumerate([ca.SX(1) if one_substep else program.fraction, *inputs]))
     for rows, first, turn, turns in reversed(stages):
         loop = _Loop(turn, rows, memory, radii)
-        memory |= dict(zip(rows, loop.run(followed(first, memory), turns, program), strict=True))
+        before = followed(first, memory)
+        is_single = one_substep and turns == SUBSTEPS
+        after = loop.after_turn(before) if is_single else loop.run(before, turns, program)
+        memory |= dict(zip(rows, after, strict=True))
     return followed(last, memory)
 
 
@@ -77,7 +84,7 @@ class _Loop:
         patterns = [_pattern(term) for term in start]
         while True:  # Dependence spreads from row to row, so this is repeated until it has settled.
             symbols = ca.SX.sym("trial", self._packed(start, patterns).numel())
-            following = self._after_turn(self._unpacked(symbols, patterns))
+            following = self.after_turn(self._unpacked(symbols, patterns))
             wider = [
                 _joined(pattern, _pattern(term)) for pattern, term in zip(patterns, following, strict=True)
             ]
@@ -86,11 +93,12 @@ class _Loop:
             patterns = wider
 
         def update(carried: ca.SX) -> ca.SX:
-            return ca.substitute(self._packed(following, patterns), symbols, carried)
+            return ca.cse(ca.substitute(self._packed(following, patterns), symbols, carried))
 
         return self._unpacked(program.loop(self._packed(start, patterns), update, turns), patterns)
 
-    def _after_turn(self, carried: list[Term]) -> list[Term]:
+    def after_turn(self, carried: list[Term]) -> list[Term]:
+        """The rows' terms one turn later."""
         size = self._radii.numel()
         remainders = ca.vertcat(*(term.remainder if isinstance(term, AffineForm) else 0 for term in carried))
         radii = ca.vertcat(self._radii, remainders)
@@ -99,7 +107,7 @@ class _Loop:
             if not isinstance(term, AffineForm):
                 return term
             slopes = ca.vertcat(term.slopes, ca.SX(len(carried), 1))
-            if own is None:
+            if own is None or term.remainder.is_zero():
                 return replace(term, slopes=slopes, radii=radii)
             slopes[size + own] = 1
             return replace(term, slopes=slopes, remainder=ca.SX(0), radii=radii)

@@ -71,6 +71,51 @@ def test_an_affine_margin_attains_its_bounds_for_each_entry_by_name():
     np.testing.assert_allclose(table.values[-1], worst, atol=1e-12)
 
 
+@pytest.mark.parametrize("gain", [None, np.array([[-0.1, -0.3]])], ids=["shared", "feedback"])
+def test_a_linear_plant_attains_both_bounds_over_a_long_run(gain):
+    """There are more drifts than a nonlinear plant keeps generators for, and the samples fill no whole panel."""
+    steps = 100
+    A = np.array([[0.9, 0.4], [-0.4, 0.9]])
+    B = np.array([[0.0], [1.0]])
+    model = dr.Model.linear(A, B, E=[1.0, 0.5])
+    task = dr.ControlProblem(model, steps, state_bounds={"x": (-1, 1)})
+    policy = dr.Policy(np.zeros((steps, 1)), gain, np.zeros((steps, 2)))
+    plan = replace(dr.Plan.create(task, [0, 0], policy.inputs), policy=policy)
+    noise = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)})
+    draws = noise.draw(model, 21, steps, rng=0)
+    lowest, highest = enclosed(plan, noise, draws)
+
+    loop = A if gain is None else A + B @ gain
+    effects = np.column_stack(
+        [np.linalg.matrix_power(loop, lag) @ [1.0, 0.5] for lag in reversed(range(steps))]
+    )
+    ends = [effects @ moved(noise, model, draws, "per_step", spread, 0)[:, 0] for spread in (0, 1.2)]
+    drift = 0.3 * moments(noise, model, "per_step").deviation * np.abs(effects).sum(axis=1, keepdims=True)
+    least = np.minimum(*ends) - drift
+    most = np.maximum(*ends) + drift
+    np.testing.assert_allclose(lowest[:, -1], np.vstack([-1 - most, least - 1]), atol=1e-12)
+    np.testing.assert_allclose(highest[:, -1], np.vstack([-1 - least, most - 1]), atol=1e-12)
+
+
+def test_remainders_too_small_for_a_generator_still_add_up():
+    """x⁺ = x + w + c w² rises with each draw, so the widest shift upwards is the worst."""
+    steps = 40
+    curvature = 1e-4
+    model = dr.Model.discrete(
+        lambda v: {"x": v.x + v.u + v.w + curvature * v.w**2}, states=["x"], inputs=["u"], parameters={"w": 0}
+    )
+    task = dr.ControlProblem(model, steps, state_bounds={"x": (None, 0)})
+    noise = dr.Uncertainty(per_step={"w": stats.uniform(0, 1)})
+    draws = noise.draw(model, 20, steps, rng=0)
+    draws = replace(draws, per_step=0.5 + draws.per_step)
+    _, highest = enclosed(dr.Plan.create(task, [0], np.zeros(steps)), noise, draws)
+
+    w = moved(noise, model, draws, "per_step", 1.2, 0.3)[:, 0]
+    worst = np.cumsum(w + curvature * w**2, axis=0)
+    assert (highest[0] >= worst - 1e-12).all()
+    assert (highest[0] < worst + curvature * steps).all()
+
+
 @pytest.mark.parametrize("delay", [0, 1])
 def test_no_shift_leaves_the_bounds_of_a_nonlinear_plant_whose_feedback_saturates(delay):
     def following(x, y, u, a, w):
