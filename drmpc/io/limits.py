@@ -3,7 +3,7 @@
 from pathlib import Path
 
 MAX_BYTES = 2_000_000_000
-MAX_UNPACKED_TEXT = 500_000_000  # Only unpacking tells the size, and this much takes a second or two.
+MAX_UNPACKED_TEXT = 500_000_000  # Less than for plain text, since only unpacking tells the size.
 MAX_UNPACKED_WORKBOOK = 200_000_000  # About 5 million cells, all of which become Python objects.
 MAX_VALUES = 50_000_000
 

@@ -6,6 +6,7 @@ from scipy import stats
 
 import drmpc as dr
 from drmpc.fitting.held_out import held_out_rows
+from drmpc.fitting.process import estimate
 from drmpc.fitting.table import Table
 from tests.fitting.plants import bursty, certified, hourly, noise, remembered, replayed, tank, weather
 
@@ -284,6 +285,13 @@ def test_units_do_not_matter():
 def test_bad_input_is_refused_with_its_cause(log, options, message):
     with pytest.raises(ValueError, match=message):
         dr.fit_disturbances(tank(), log, **{"names": ["rain"]} | options)
+
+
+def test_the_error_counts_only_the_rows_that_a_wide_regression_had_room_for(monkeypatch):
+    rain = remembered(noise(16_000), 0.8)
+    whole = fit_rain(rain, cycles=[])
+    monkeypatch.setattr(estimate, "_MOST_VALUES", 200_000)  # Room for every second stretch
+    assert fit_rain(rain, cycles=[]).spread_error == pytest.approx(np.sqrt(2) * whole.spread_error, rel=0.1)
 
 
 def test_dates_are_checked_against_the_unit_that_the_model_gives_its_time():
