@@ -16,6 +16,7 @@ from drmpc.risk.sets.mmd.lattice import (
     SPACING,
     LatticeBall,
     Table,
+    Window,
     fit_table,
     histogram,
     window_around,
@@ -27,6 +28,7 @@ from drmpc.risk.statistics.bounds import fitting_slack, split
 SMALLEST_RADIUS = 2e-3  # Under it the lattice is too coarse to be tight.
 
 _POINTS_PER_INTERVAL = 3
+_NO_COLUMNS = np.arange(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,12 @@ def interval_witness(ball: LatticeBall, intervals: Array, limit: float, ends: Ar
 
 
 def _fitted_table(ball: LatticeBall, ordered: Array, lower: float, upper: float, slack: float) -> Table:
+    """`_table`, by way of `_bounds` with nothing to test. An entry of its own would compile the solver twice."""
     shelf = shelf_for(ball.radius, slack)
-    return _compiled_table(KERNEL, shelf, ball, ordered, float(lower), float(upper), float(slack))
+    fitting = ordered[None]
+    ends = np.array([[lower, upper]], float)
+    *_, table = _bounds(KERNEL, shelf, ball, fitting, fitting, _NO_COLUMNS, ends, float(slack), 0.0)
+    return table
 
 
 def lattice_bounds(
@@ -113,7 +119,7 @@ def lattice_bounds(
     fitting.sort(axis=1)
     shelf = shelf_for(ball.radius, slack)
     margins = np.require(margins, float, ["C", "W"])  # Each other kind of array would be compiled for.
-    risk, bandwidth, violated = _bounds(
+    risk, bandwidth, violated, _ = _bounds(
         KERNEL, shelf, ball, fitting, margins, tested, np.array(ends, float), slack, delta or 0.0
     )
     return MarginBounds(checked_upper(risk, violated, scale=1.0), bandwidth)
@@ -130,20 +136,22 @@ def _bounds(
     ends: Array,
     slack: float,
     delta: float,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, Table]:
     """For each entry: the risk, the bandwidth, and the share of violations in the samples that it was tested on.
 
     `fitting` has the sorted samples that choose the witness, and `tested` the columns of the `margins` that test it.
     With a `delta` of 0 the ball is around the samples themselves, and the witness is only averaged.
+    The last entry's table is returned too.
     """
     risk = np.empty(len(fitting))
     bandwidth = np.empty(len(fitting))
     violated = np.empty(len(fitting))
     testing = np.empty(len(tested))
+    table = _no_table(0.0)
     for entry in range(len(fitting)):
         table = _table(kernel, shelf, ball, fitting[entry], ends[entry, 0], ends[entry, 1], slack)
         bandwidth[entry] = table.window.bandwidth
-        if table.window.size == 0:
+        if table.window.size == 0 or len(tested) == 0:
             risk[entry] = np.nan
             violated[entry] = 0.0
             continue
@@ -156,7 +164,7 @@ def _bounds(
             tally = _tally(table, testing)
             risk[entry] = tested_bound(fitted, tally, tally.size, table.ceiling, table.price, delta)
         violated[entry] = _share_between(testing, max(ends[entry, 0], 0.0), ends[entry, 1])
-    return risk, bandwidth, violated
+    return risk, bandwidth, violated, table
 
 
 @helper_allocating
@@ -166,11 +174,16 @@ def _table(
     """For the `ordered` margins, whose support is [lower, upper]. Its window has no nodes if they do not suit."""
     window = window_around(ball, ordered, lower, upper, slack)
     if window.size == 0:
-        return Table(window, np.empty(0), 0.0, 1.0)
+        return _no_table(window.bandwidth)
     is_standard = ball.bandwidth == 0 and ball.scale == 1 and lower == -np.inf and upper == np.inf
     if slack > 0 and is_standard and looks_normal(ordered, window.bandwidth):
         return normal_table(kernel, shelf, ball.radius, ordered[len(ordered) // 2], window.bandwidth, slack)
     return fit_table(kernel, ordered, window, ball.radius, slack)
+
+
+@helper_allocating
+def _no_table(bandwidth: float) -> Table:
+    return Table(Window(0.0, bandwidth, 0, 0.0, 0.0, 0.0), np.empty(0), 0.0, 1.0)
 
 
 @helper
@@ -188,6 +201,4 @@ def _tally(table: Table, samples: Array) -> Tally:
     return Tally(table.values, weights, len(samples))
 
 
-# For Python to call
-_compiled_table = jit(_table)
-_compiled_tally = jit(_tally)
+_compiled_tally = jit(_tally)  # For Python to call
