@@ -67,10 +67,15 @@ def tracked_shifts(
         shifts, quantiles = needed_shifts(entries, wanted, requirement, allowed, caution, known.quantiles)
         return shifts, Tracked(known.gap, known.shape, known.spread, known.allowed, caution, quantiles)
 
+    if not wanted.any():
+        return np.full(len(wanted), -np.inf), known
+
     summary = entries.summary
     anchor = np.full(len(wanted), np.nan)
     rank = int((1 - _ANCHOR_SHARE) * entries.values.shape[1])
-    anchor[wanted] = np.partition(entries.values[wanted], rank, axis=1)[:, rank]
+    margins = entries.values[wanted]
+    margins.partition(rank, axis=1)
+    anchor[wanted] = margins[:, rank]
     unit = np.where(summary.spread > 0, summary.spread, np.nan)
     anchor[anchor == np.inf] = np.nan  # So many diverged.
     shape = (anchor - summary.mean) / unit
@@ -89,6 +94,8 @@ def tracked_shifts(
     if not searched.any():
         return shifts, known
 
+    # The many samples cost far more than a search on them, and entries that only borrow so far are often next.
+    searched |= wanted & np.isnan(known.gap) & ~entries.certain
     found, quantiles = needed_shifts(precise(), searched, requirement, allowed, caution, known.quantiles)
     shifts[searched] = found[searched]
     is_learned = searched & np.isfinite(shape)
