@@ -164,7 +164,9 @@ def _step_tape(problem: ControlProblem, feedback: bool, instants: int) -> Tape:
     start = [x, u, p, z, ca.vertcat(previous, in_transit)]
     margins = problem.transition_margins(program, start, x_next, p_next)
     inner = _inner_margins(problem, program, start, acting, instants)
-    return Tape(inputs, ca.vertcat(roughness, transit_next, x_next, u, margins, *inner), program)
+    outputs = ca.vertcat(roughness, transit_next, x_next, u, margins, *inner)
+    # Each stage of an integrator waits for the one before.
+    return Tape(inputs, outputs, program, registers=1 if model.integrator is None else 2)
 
 
 def _inner_margins(

@@ -128,11 +128,14 @@ def nonzeros(matrix: ca.SX) -> ca.SX:
 class Tape:
     """`outputs` as a function of `inputs`, for many samples at once. The sample axis is last.
 
-    Each call has its own working memory, so threads can share a tape.
+    Each call has its own working memory, so threads can share a tape. Its code works on 1 or 2 vector `registers`
+    of samples side by side. Two give the same results, and are faster where operations wait for each other.
     """
 
     @symbolic
-    def __init__(self, inputs: Sequence[ca.SX], outputs: ca.SX, program: Program | None = None) -> None:
+    def __init__(
+        self, inputs: Sequence[ca.SX], outputs: ca.SX, program: Program | None = None, *, registers: int = 1
+    ) -> None:
         self.sizes = [part.numel() for part in inputs]
         self.size = outputs.numel()
         total = sum(self.sizes)
@@ -140,7 +143,7 @@ class Tape:
         self.segments = _segments(inputs, outputs, program or Program())
         self._engine: NativeEngine | CasadiEngine
         try:
-            self._engine = NativeEngine(self.segments)
+            self._engine = NativeEngine(self.segments, registers)
         except Unsupported:
             self._engine = CasadiEngine(self.segments, total)
 

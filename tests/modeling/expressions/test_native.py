@@ -128,3 +128,10 @@ def test_code_in_a_reference_cycle_is_freed_before_its_context(monkeypatch):
     del cycle
     gc.collect()
     assert freed[-2:] == [llvm.ExecutionEngine, llvm.ContextRef]
+
+
+def test_two_registers_give_the_same_bits_as_one():
+    x = ca.SX.sym("x")
+    outputs = ca.vertcat(ca.sin(x), ca.exp(-x * x), ca.if_else(x > 1, ca.log(x), ca.sqrt(1 - x)))
+    points = np.geomspace(1e-3, 1e12, 37)[None]
+    assert np.array_equal(Tape([x], outputs, registers=2)(points), Tape([x], outputs)(points))

@@ -28,7 +28,7 @@ class _Loaded(NamedTuple):
 
 
 class NativeEngine:
-    """Writes the assembly at once, and compiles it on first use in each process.
+    """Writes the assembly at once, and compiles it on first use in each process. `registers` is as in `Tape`.
 
     Attributes:
         assembly: In LLVM's language. It suits any processor.
@@ -37,7 +37,7 @@ class NativeEngine:
         Unsupported: If a segment holds an operation that only CasADi has.
     """
 
-    def __init__(self, segments: list[Segment]) -> None:
+    def __init__(self, segments: list[Segment], registers: int = 1) -> None:
         first_result = segments[0].function.numel_in(0)
         # Segments that share a function share its code.
         distinct = list({id(segment.function): segment for segment in segments}.values())
@@ -51,7 +51,7 @@ class NativeEngine:
         block = min(max(fitting, _SMALLEST_BLOCK), _LARGEST_BLOCK)
         stride = block + LINE_DOUBLES  # An odd number of lines spreads the rows over all sets of the cache.
         self._optimise = sum(len(listing.instructions) for listing in listings) <= _LONGEST_OPTIMISED
-        module = Module(host().lanes)
+        module = Module(registers * host().lanes)
 
         self._names: list[str] = []
         code = {}
