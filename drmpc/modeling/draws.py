@@ -86,3 +86,19 @@ class Draws:
             self.per_step_index,
             {kind: used.take(picked, axis=-1) for kind, used in self.rows.items()},
         )
+
+
+@dataclass(frozen=True, eq=False)
+class JointDraws(Draws):
+    """Draws whose state error at each step belongs with that step's disturbance.
+
+    Attributes:
+        errors: The state errors, (steps, nx, count).
+    """
+
+    errors: Array | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.errors is not None:
+            vars(self).update(errors=read_only(self.errors))

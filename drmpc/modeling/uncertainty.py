@@ -1,7 +1,6 @@
 """What is not known: distributions, drawing functions and recorded data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +16,6 @@ from drmpc.modeling.draws import Draws
 from drmpc.modeling.expressions.layout import by_name
 from drmpc.modeling.fit_error import FitError
 from drmpc.modeling.model import Model
-from drmpc.modeling.read_only import read_only
 from drmpc.modeling.recorded import SCENARIO, STEP, Key
 from drmpc.modeling.samplers import Sampler, as_sampler
 
@@ -303,19 +301,3 @@ def _joined(blocks: list[Array], steps: int, count: int) -> Array:
         return np.empty((steps, 0, count))
     joined = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
     return np.ascontiguousarray(joined)
-
-
-@dataclass(frozen=True, eq=False)
-class JointDraws(Draws):
-    """Draws whose state error at each step belongs with that step's disturbance.
-
-    Attributes:
-        errors: The state errors, (steps, nx, count).
-    """
-
-    errors: Array | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.errors is not None:
-            vars(self).update(errors=read_only(self.errors))

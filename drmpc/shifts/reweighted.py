@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from drmpc._shared.frozen import Frozen
 from drmpc._shared.types import Array, Indices
 from drmpc.modeling import Draws, Model, Uncertainty
+from drmpc.modeling.draws import JointDraws
 from drmpc.modeling.recorded import Key
-from drmpc.modeling.uncertainty import JointDraws, Seed
+from drmpc.modeling.uncertainty import Seed
 
 
 def flatten(draws: Draws) -> Array:

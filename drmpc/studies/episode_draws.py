@@ -10,8 +10,8 @@ from drmpc.assurance.holdout.shared_rows import used_rows
 from drmpc.control.planning_data import PlanningData, UsedRows
 from drmpc.estimation.sensor import Sensor
 from drmpc.modeling import ControlProblem, Draws, Model
+from drmpc.modeling.draws import JointDraws
 from drmpc.modeling.recorded import SCENARIO, STEP
-from drmpc.modeling.uncertainty import JointDraws
 from drmpc.studies.conditions import Conditions
 from drmpc.studies.starts import first_states
 
