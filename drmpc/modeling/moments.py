@@ -59,7 +59,7 @@ def group_values(draws: Draws, group: str) -> Array:
 def group_places(uncertainty: Uncertainty, model: Model, draws: Draws, group: str) -> dict[str, list[int]]:
     """The rows of each name in the group's array of draws."""
     if group == "initial_state":
-        return {name: list(range(model.nx)[model.states[name]]) for name in uncertainty.initial_state}
+        return {name: model.states.entries([name]) for name in uncertainty.initial_state}
     names = uncertainty.constant if group == "constant" else uncertainty.per_step
     drawn = draws.constant_index if group == "constant" else draws.per_step_index
-    return {name: [drawn.index(entry) for entry in range(model.np)[model.parameters[name]]] for name in names}
+    return {name: [drawn.index(entry) for entry in model.parameters.entries([name])] for name in names}

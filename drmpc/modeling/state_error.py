@@ -42,7 +42,7 @@ class EstimatedConstants(FrozenDict[str, Array]):
         """`scenarios` in which each estimated constant has the estimate as its mean, and no more than its doubt."""
         values = scenarios.constant.copy()
         for name, estimate in self.items():
-            entries = range(model.np)[model.parameters[name]]
+            entries = model.parameters.entries([name])
             for index, mean, deviation in zip(entries, estimate, self.deviations[name], strict=True):
                 if index not in scenarios.constant_index:
                     continue
@@ -85,7 +85,7 @@ class StateError:
         if not self.constants:
             return replace(draws, initial_state=errors)
         estimates = np.concatenate(list(self.constants.values()))
-        estimated = [index for name in self.constants for index in range(model.np)[model.parameters[name]]]
+        estimated = model.parameters.entries(self.constants)
         rows = dict(zip(draws.constant_index, draws.constant, strict=True))
         rows.update(zip(estimated, estimates[:, None] + errors[model.nx :], strict=True))
         return replace(

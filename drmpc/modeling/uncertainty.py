@@ -266,12 +266,11 @@ class Uncertainty(Frozen):
                 values = self._samplers[key](rng, length, layout.shape(name), count)
             else:
                 values = recorded.values_at(key, self._records[key], used, length, layout.width(name))
-            place = layout[name]
             if group == "initial_state":
-                initial_state[place] = values[0]
+                initial_state[layout[name]] = values[0]
             else:
                 blocks[group].append(values)
-                index[group] += range(place.start, place.stop)
+                index[group] += layout.entries([name])
         return Draws(
             initial_state,
             _joined(blocks["constant"], 1, count)[0],

@@ -57,4 +57,4 @@ def realised_margins(plan: Plan, x_next: Array, uncertainty: Uncertainty, distur
 
 
 def _drawn_entries(model: Model, uncertainty: Uncertainty) -> list[int]:
-    return [entry for name in uncertainty.per_step for entry in range(model.np)[model.parameters[name]]]
+    return model.parameters.entries(uncertainty.per_step)

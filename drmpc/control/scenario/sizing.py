@@ -54,8 +54,8 @@ def count_for_risk(
 def drawn_entries(problem: ControlProblem, uncertainty: Uncertainty | None) -> tuple[int, ...]:
     """The entries of the flat parameter vector that `uncertainty` draws."""
     names = () if uncertainty is None else (*uncertainty.constant, *uncertainty.per_step)
-    places = [place for name, place in problem.model.parameters.items() if name in names]
-    return tuple(entry for place in places for entry in range(place.start, place.stop))
+    parameters = problem.model.parameters
+    return tuple(parameters.entries(name for name in parameters if name in names))
 
 
 def check_memory(stages: Stages, policy: PolicyKind, scenarios: int) -> None:

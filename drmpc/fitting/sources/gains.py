@@ -73,7 +73,7 @@ class Linearisation:
         self.state = _steady_state(model, read, u, p, y.mean(axis=0), guess)
         point = (self.state, u, p)
         by_all = step(*point, substeps=model.substeps_for(*point)).reshape(-1, model.nx).T
-        entries = [model.nx + entry for name in names for entry in range(model.np)[model.parameters[name]]]
+        entries = [model.nx + entry for entry in model.parameters.entries(names)]
         self._transition = by_all[:, : model.nx]
         self._effects = by_all[:, entries]
         self._output = read(self.state, p).reshape(-1, y.shape[1]).T[:, 1:] / self._units[:, None]

@@ -37,14 +37,14 @@ class Parameters(Source):
         self.model = model
         self.replaced = list(names)
         self._nominal = nominal
-        self._entries = np.concatenate([np.arange(model.np)[model.parameters[name]] for name in names])
+        self._entries = np.array(model.parameters.entries(names))
         self.labels = [model.parameters.labels[entry] for entry in self._entries]
         labels = model.parameters.labels
         logged = [name for name in names if all(label in table for label in labels[model.parameters[name]])]
         self.measured: Mapping[str, int] = model.states.widths() | {
             name: model.parameters.width(name) for name in logged
         }
-        self._logged = [entry for name in logged for entry in range(model.np)[model.parameters[name]]]
+        self._logged = model.parameters.entries(logged)
         self._recovered = np.array([entry for entry in self._entries if entry not in self._logged], int)
         self.needs_states = len(self._recovered) > 0
         self.description = "recovered from the states and inputs" if self.needs_states else "as logged"

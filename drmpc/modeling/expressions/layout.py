@@ -85,6 +85,10 @@ class Layout(Frozen, Mapping[str, slice]):
         """The number of entries of each quantity."""
         return {name: self.width(name) for name in self}
 
+    def entries(self, names: Iterable[str]) -> list[int]:
+        """The places of these quantities in the flat vector, in the order of `names`."""
+        return [entry for name in names for entry in range(self.size)[self[name]]]
+
     def shape(self, name: str) -> Shape:
         """The rows and columns of a matrix, and the width of any other quantity."""
         return self.matrices.get(name) or self.width(name)

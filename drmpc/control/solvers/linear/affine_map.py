@@ -204,7 +204,7 @@ class AffineMap:
 def _profiled(stages: Stages) -> Indices:
     """The parameters that have a profile, or none if they would make z too long."""
     model = stages.problem.model
-    entries = [entry for name in stages.problem.profiles for entry in range(model.np)[model.parameters[name]]]
+    entries = model.parameters.entries(stages.problem.profiles)
     fits = len(entries) * (stages.horizon + 1) <= _MAX_PROFILE_ENTRIES
     return np.array(entries if fits else [], dtype=int)
 
