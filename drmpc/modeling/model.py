@@ -455,8 +455,9 @@ class Model(Frozen):
             (nx,), or (nx, n) if an argument has samples. A sample that runs away is not finite.
 
         Raises:
-            ValueError: If a shape or a name does not fit.
+            ValueError: If a shape or a name does not fit, or `substeps` is under 1.
         """
+        first = self._substeps(substeps)
         arguments = self.batch(x, u, p)
         tape = self.step_tape
         if self.integrator is None:
@@ -464,7 +465,7 @@ class Model(Frozen):
         points = tape.stack(*arguments)
         if self.refines:
             accuracy = self.accuracy * LENIENCE if substeps else self.accuracy
-            result = refined_step(tape, self.integrator, points, substeps or 1, accuracy)
+            result = refined_step(tape, self.integrator, points, first, accuracy)
         else:
             result = fixed_step(self.integrator, points, self.substeps)
         return result if any(argument.ndim == 2 for argument in arguments) else result[:, 0]
@@ -548,7 +549,10 @@ class Model(Frozen):
         Args:
             substeps: How many it takes; by default the model's. `substeps_for` tells how many a point needs.
         """
-        return self.step_tape.function(substeps or self.substeps)
+        return self.step_tape.function(self._substeps(substeps))
+
+    def _substeps(self, given: int | None) -> int:
+        return self.substeps if given is None else count("substeps", given)
 
     def rhs_function(self) -> ca.Function | None:
         """The CasADi function (x, u, p) -> x', or None for a discrete model."""

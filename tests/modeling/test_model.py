@@ -216,3 +216,12 @@ def test_a_pandas_row_is_read_by_name_and_a_mapping_may_hold_samples():
 def test_a_model_knows_in_what_it_is_affine(rate, drawn, is_affine):
     model = dr.Model.discrete(lambda v: {"x": rate(v)}, states=["x"], inputs=["u"], parameters={"a": 1.0})
     assert model.is_affine_in(drawn) == is_affine
+
+
+@pytest.mark.parametrize("substeps", [-1, 0])
+def test_a_step_refuses_fewer_than_one_substep(substeps):
+    model = scalar(lambda v: {"x": v.u - v.x**2})
+    with pytest.raises(ValueError, match="substeps"):
+        model.step([1.0], [0.0], substeps=substeps)
+    with pytest.raises(ValueError, match="substeps"):
+        model.step_function(substeps)
