@@ -41,7 +41,9 @@ def tightened(problem, uncertainty=None, **options):
 @case
 def model_step(states=4, samples=5000):
     model = plant.problem(states).model
-    return partial(model.step, 348 + normal(states, samples), [500, 500])
+    step = partial(model.step, 348 + normal(states, samples), [500, 500])
+    step()  # Compiles the model. Else only a new number of states would pay for that.
+    return step
 
 
 def _scenario_mpc(policy, linear, scenarios=20, horizon=15, states=4, constraints=2):
