@@ -214,7 +214,8 @@ class Model(Frozen):
             delay: Dead time: by an input's name or an entry's label, the steps that pass before a command acts.
                 Equations and outputs see the input that acts. Costs and constraints see the commanded one.
             units: By a quantity's name or an entry's label, its unit, and under "time" that of `dt`. They label
-                reports and plots, and nothing is converted or checked.
+                reports and plots, and nothing is converted. Only `fit_disturbances` checks a log's dates against
+                the unit of "time".
 
         Raises:
             TypeError: If a function branches in Python on a symbol, or returns no expression.
