@@ -7,8 +7,8 @@
 4. Under "auto" and without a budget, IPOPT.
 5. If the problem is not smooth, a descent among plans that meet every constraint.
 
-Whatever ends INFEASIBLE is tried again with other scales. Where the SQP stalls on a kink of the model that is as
-good as the optimum, step 5 follows at once.
+Whatever ends INFEASIBLE is tried again with other scales, and so is a penalty that round-off may have caused.
+Where the SQP stalls on a kink of the model that is as good as the optimum, step 5 follows at once.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.solvers import work
 from drmpc.control.solvers.budget import Budget
-from drmpc.control.solvers.infeasibility import confirmed
+from drmpc.control.solvers.confirmation import confirmed, confirmed_penalty, may_miss_penalty
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.linear.solver import LinearSolver
 from drmpc.control.solvers.locks import symbolic_property
@@ -61,6 +61,7 @@ class SqpSolver:
         self._structure = structure
         self._mean = MeanProgram(structure)
         self._fallback: IpoptFallback | None = None
+        self._may_miss_penalty = may_miss_penalty(stages)
         self._riccati_first = work.prefers_riccati(stages) and self._mean.applies
         _ = stages.on_tree() if self._riccati_first else self._linear  # The first plan need not build these.
 
@@ -70,12 +71,12 @@ class SqpSolver:
 
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         solution = self._solve(task, start, budget)
-        if solution.status is Status.SOLVED:
+        if solution.status is Status.SOLVED and not self._may_miss_penalty:
             return solution
-        if solution.status is Status.INFEASIBLE:
-            solution = confirmed(
-                solution, task, budget, lambda other, first: self._solve(other, first, budget)
-            )
+        attempt = partial(self._solve, budget=budget)
+        if solution.status is Status.SOLVED:
+            return confirmed_penalty(solution, task, budget, attempt)
+        solution = confirmed(solution, task, budget, attempt)
         if not _may_descend(task, solution):
             return solution
         starts = [solution.w, start.guess(task), *_cold_guesses(task, solution.substeps)]

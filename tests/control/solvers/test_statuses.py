@@ -100,6 +100,23 @@ def test_round_off_in_an_input_is_no_unit_beside_a_steep_one(cost, best):
         assert_allclose(plan.u, best, atol=1e-6)
 
 
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("bend", [0.0, 1e-9])
+def test_an_input_that_has_settled_to_round_off_still_avoids_a_penalty(policy, bend):
+    model = dr.Model.discrete(lambda v: {"x": v.u + bend * v.u**3}, states=["x"], inputs=["u"])
+    problem = dr.ControlProblem(
+        model,
+        2,
+        stage_cost=lambda v: v.u**2,
+        terminal_cost=lambda v: 0 * v.x,
+        constraints={"limit": dr.Constraint(lambda v: v.x <= 1, soft=3.0)},
+    )
+    mpc = dr.ScenarioMPC(problem, policy=policy, gain=[[0.0]] if policy == "feedback" else None)
+    plan = mpc.plan([0.0], guess=[1e-20, -1e-20], backoff={"limit": 3.0})
+    assert plan.status is dr.Status.SOLVED
+    assert_allclose(plan.inputs, -1.5, atol=1e-5)  # The least of u² + 3 (u + 2)
+
+
 def test_a_band_of_no_width_is_feasible_under_a_linear_cost():
     model = dr.Model.discrete(lambda v: {"T": v.T + 0.05 * (5 - v.T) + 1.5 * v.u}, states=["T"], inputs=["u"])
     held = [1, 2, 3, 5, 6, 7, 9, 10, 11]

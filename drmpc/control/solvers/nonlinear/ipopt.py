@@ -8,7 +8,7 @@ from drmpc._shared.cache import Cache
 from drmpc.control.plan import Status
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
-from drmpc.control.solvers.infeasibility import confirmed
+from drmpc.control.solvers.confirmation import confirmed
 from drmpc.control.solvers.iterate import Iterate, Step
 from drmpc.control.solvers.locks import IPOPT_LOCK
 from drmpc.control.solvers.nlp_calls import QUIET_CASADI, QUIET_IPOPT, raise_if_interrupted
