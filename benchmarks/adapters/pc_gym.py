@@ -108,9 +108,8 @@ def main():
     print("| environment | steps | largest difference of an input |\n|---|---|---|")
     gaps = []
     for name, parameters in cases().items():
-        with contextlib.redirect_stderr(
-            io.StringIO()
-        ):  # CasADi warns of each trial point with an empty tank.
+        # CasADi warns of each trial point with an empty tank.
+        with contextlib.redirect_stderr(io.StringIO()):
             states, inputs = oracle(make_env, parameters).mpc()
             ours = adapted_inputs(oracle(make_env, parameters), states)
         gaps.append(np.abs(ours - inputs[: len(ours)]).max())

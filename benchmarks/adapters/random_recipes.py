@@ -143,9 +143,8 @@ def _set_limits(mpc, recipe, rng):
     u = mpc.model.u["u"]
     mpc.bounds["lower", "_u", "u"] = -2
     most = rng.uniform(0.5, 2, recipe.shape)
-    mpc.bounds["upper", "_u", "u"] = (
-        np.ceil(most) if recipe.integer == "all" else most
-    )  # Bonmin needs whole ones.
+    # Bonmin needs whole ones.
+    mpc.bounds["upper", "_u", "u"] = np.ceil(most) if recipe.integer == "all" else most
     if recipe.integer == "one beside the others":
         mpc.bounds["lower", "_u", "boost"] = 0
         mpc.bounds["upper", "_u", "boost"] = 1

@@ -46,9 +46,8 @@ def mirrored_noise(problem):
 def kite_loss():
     problem = kite.problem()
     plain = dr.ScenarioMPC(problem)
-    nominal = dr.ScenarioMPC(problem, solver="ipopt").plan(
-        kite.x0
-    )  # From rest, SQP ends in a poorer optimum.
+    # From rest, SQP ends in a poorer optimum.
+    nominal = dr.ScenarioMPC(problem, solver="ipopt").plan(kite.x0)
     draws = kite.uncertainty().draw(problem.model, FRESH_SAMPLES, problem.horizon, 1)
     print(f"The nominal plan has a mean thrust of {-nominal.cost:.2f} kN.\n")
     header("gain", "loss by the authors' measure", "planned loss", "loss on fresh draws", "cold plan, ms")

@@ -30,9 +30,8 @@ Matrix = Annotated[Array, types.float64[:, ::1]]
 Cube = Annotated[Array, types.float64[:, :, ::1]]
 Integers = Annotated[Indices, types.int64[::1]]
 IntegerTable = Annotated[Indices, types.int64[:, ::1]]
-Offsets = Annotated[
-    NDArray[np.uint64], types.uint64[::1]
-]  # As indices, these need no test for negative ones.
+# As indices, these need no test for negative ones.
+Offsets = Annotated[NDArray[np.uint64], types.uint64[::1]]
 Hook = Annotated[Callable[[int], int], HookType()]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _BY_ADDRESS: "weakref.WeakValueDictionary[int, Struct]" = weakref.WeakValueDictionary()

@@ -178,9 +178,8 @@ class UserController(BaseController):
                 "controller that makes it or to Plan.create"
             )
         if plan.solved and plan.applied_input is not None:
-            plan = plan.with_first_input(
-                plan.applied_input
-            )  # Callers apply `u`, so that is what they certify.
+            # Callers apply `u`, so that is what they certify.
+            plan = plan.with_first_input(plan.applied_input)
         # A wrapper may choose among plans by their certificates, whose samples then have a say too.
         compared = [look.rows for look in ledger.looks] if len(ledger.looks) > 1 else []
         depth = max((look.depth + 1 for look in ledger.looks), default=0)

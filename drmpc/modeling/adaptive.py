@@ -26,9 +26,8 @@ _ROUNDS = _OPENING + 100 * _CYCLE
 # Shares of the step. A sample that gains less in a long round slides along a jump, or is stuck at a pole.
 _SLIDING = 1e-4
 _STUCK = 1e-11
-_SLIDING_MISFIT = (
-    0.02  # Of how far its rates could take a state: fixed substeps that differ by more have failed.
-)
+# Of how far its rates could take a state: fixed substeps that differ by more have failed.
+_SLIDING_MISFIT = 0.02
 _POLE_PACE = 1e4  # A state that has become this many times faster has stalled at a pole, and not on a jump.
 _ROUGH_SUBSTEPS = MAX_SUBSTEPS // 4
 

@@ -16,9 +16,8 @@ METHODS = ("auto", "rk4", "implicit")
 
 _STIFF = 20.0  # Fastest rate × dt from which the implicit method is cheaper than explicit substeps.
 _STIFF_ACCURACY = 1e-4  # The accuracy at which that holds.
-_MOST_STIFF_FACTOR = (
-    25.0  # Beyond this multiple, explicit substeps come near their limit for stability alone.
-)
+# Beyond this multiple, explicit substeps come near their limit for stability alone.
+_MOST_STIFF_FACTOR = 25.0
 _GRADING = 3  # Implicit substep i of n ends at (i / n)³ of the step.
 
 _NEWTON_TURNS = 20

@@ -13,9 +13,8 @@ from drmpc.modeling.integrators import Rate, factorise
 _EXPLICIT_COUNTS = (2, 4, 6, 8)
 _IMPLICIT_COUNTS = (2, 6, 10, 14)
 _EXPLICIT_GAIN = 16.0  # Gragg's last count cuts the error by (8 / 2)², even without its gain in order.
-_DRIFT_WEIGHT = (
-    0.01  # Enough to stop a drift of the size of the change, and too little to slow a smooth plant.
-)
+# Enough to stop a drift of the size of the change, and too little to slow a smooth plant.
+_DRIFT_WEIGHT = 0.01
 
 SHORTEST = 2.0**-46  # Of the step. The clock cannot resolve much less, so such an attempt is always accepted.
 _SAFETY = 0.85  # Makes the next attempt likely to be accepted.
@@ -42,9 +41,8 @@ class Progress(NamedTuple):
 
 class _Run(NamedTuple):
     change: ca.SX
-    smoothing: (
-        ca.SX
-    )  # What the final mean adds to the change, without the fast modes that it is there to damp
+    # What the final mean adds to the change, without the fast modes that it is there to damp
+    smoothing: ca.SX
     z: ca.SX
 
 

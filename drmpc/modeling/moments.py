@@ -12,9 +12,8 @@ from drmpc.modeling.uncertainty import Uncertainty
 
 MOMENT_SAMPLES = 50_000  # A mean is then right to about 0.005 standard deviations.
 _LEAST_TRAJECTORIES = 100  # However long they are, since their steps may depend on each other.
-_SET_ASIDE_PART = (
-    5  # One recorded row in this many. Fewer give poor moments, and more leave little to certify.
-)
+# One recorded row in this many. Fewer give poor moments, and more leave little to certify.
+_SET_ASIDE_PART = 5
 _SET_ASIDE_STREAM = 7_000_011  # No controller's seed shares it.
 
 

@@ -199,9 +199,8 @@ class Rollout:
         self.errors = error_bounds(coarse[rows], fine[rows]).max(axis=2, keepdims=True)
         if not is_affordable(self.problem, self.margins, self.errors):
             return False
-        if (
-            model.dynamics.has_jumps and not model.refines
-        ):  # A state that chatters is accurate in no scale of its own.
+        # A state that chatters is accurate in no scale of its own.
+        if model.dynamics.has_jumps and not model.refines:
             return True
 
         paths = (self._start(probes)[:, None], coarse[: model.nx], fine[: model.nx])

@@ -38,9 +38,8 @@ def test_white_noise_adds_no_state_and_an_autoregression_only_its_lags():
     responses = model.observe(np.eye(3), [0.0])["rain"][0]
     np.testing.assert_allclose(responses - responses[0], [0, 1.2, -0.4], atol=0.06)
     assert agreement(found(fit, {"rain": rain}), truth) > 0.998
-    assert fit.mean_error == pytest.approx(
-        np.sqrt((3 + 6) / 1800), rel=0.1
-    )  # Three weights, and room for six
+    # Three weights, and room for six
+    assert fit.mean_error == pytest.approx(np.sqrt((3 + 6) / 1800), rel=0.1)
 
 
 @pytest.mark.parametrize("period", [24, 37.3])
@@ -140,9 +139,8 @@ def fit_many(w, **options):
 def test_among_many_disturbances_each_finds_what_it_follows():
     truth = noise((6000, 12))
     w = np.column_stack([remembered(one, 0.999) for one in truth.T])
-    w[:, 10] = truth[:, 10] + 0.3 * np.roll(
-        truth[:, 0], 8
-    )  # Two lags of the first, neither of which tells alone
+    # Two lags of the first, neither of which tells alone
+    w[:, 10] = truth[:, 10] + 0.3 * np.roll(truth[:, 0], 8)
     w[:, 11] = 0.05 * truth[:, 11] + np.roll(w[:, 10], 2)
     fit = fit_many(w)
     for entry in range(12):

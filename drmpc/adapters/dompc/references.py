@@ -21,13 +21,14 @@ _LIBRARIES = {
     "torch",
 }
 _LOOK_UPS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR")
+# With these, any string may name an attribute.
 _BY_STRING = {
     "getattr",
     "setattr",
     "attrgetter",
     "vars",
     "__dict__",
-}  # With these, any string may name an attribute.
+}
 
 
 class References:

@@ -61,9 +61,8 @@ def test_integer_inputs_are_converted_and_tightened():
     noisy = dr.from_do_mpc(mpc, noise=["x"])
     noise = dr.Uncertainty(per_step={"x_noise": stats.norm(0, 0.2)})
     asked = {"ambiguity": dr.KLBall(0.001), "max_risk": 0.05, "scope": "first_step"}
-    assert noisy.plan([0.7]).u == [
-        2
-    ]  # It leads to 2.63, which the noise takes over the limit in 27% of cases.
+    # It leads to 2.63, which the noise takes over the limit in 27% of cases.
+    assert noisy.plan([0.7]).u == [2]
     plan = dr.CertifiedMPC(noisy, noise, tighten=True, **asked).plan([0.7])
     assert plan.u == [1]
     assert plan.certificate.holds

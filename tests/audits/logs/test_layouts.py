@@ -7,9 +7,8 @@ from scipy import io as matlab
 
 import drmpc as dr
 
-T = np.random.default_rng(0).normal(135, 1, (60, 4)) + np.array(
-    [0, 10, 0, 0]
-)  # All violate at the second step.
+# All violate at the second step.
+T = np.random.default_rng(0).normal(135, 1, (60, 4)) + np.array([0, 10, 0, 0])
 LONG = pd.DataFrame({"run": np.repeat(np.arange(60), 4), "step": np.tile(np.arange(4), 60), "T": T.ravel()})
 
 

@@ -38,9 +38,8 @@ def worst_mean(kind, losses):
     return radius * price + cp.mean(bound), [losses - price * moving[i] <= bound[i] for i in range(12)]
 
 
-@pytest.mark.filterwarnings(
-    "ignore:Solution may be inaccurate"
-)  # Clarabel still has the five digits compared.
+# Clarabel still has the five digits compared.
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("kind", BALLS)
 @pytest.mark.parametrize("mode", ["cost", "cvar", "both"])
 def test_a_convex_problem_matches_its_dual_in_cvxpy(kind, mode):

@@ -145,6 +145,5 @@ def test_an_optimum_on_a_kink_of_a_table_is_found():
         input_bounds={"u": (0, 3)},
     )
     plan = dr.ScenarioMPC(problem, solver="sqp").plan([0.0])
-    assert plan.inputs[:, 0] == pytest.approx(
-        [1, 1, 1], abs=0.02
-    )  # More flow is worth it up to the kink only.
+    # More flow is worth it up to the kink only.
+    assert plan.inputs[:, 0] == pytest.approx([1, 1, 1], abs=0.02)

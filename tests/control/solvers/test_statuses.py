@@ -176,9 +176,8 @@ def test_a_tank_has_a_plan_from_empty():
     problem = dr.ControlProblem(tank, 6, stage_cost=lambda v: (v.h - 1) ** 2, input_bounds={"u": (0, 2)})
     plan = dr.ScenarioMPC(problem).plan([0.0])
     assert plan.status is dr.Status.SOLVED
-    assert_allclose(
-        plan.inputs[[0, 3], 0], [2, 0.5], atol=1e-3
-    )  # Full flow, and then the outflow at level 1.
+    # Full flow, and then the outflow at level 1.
+    assert_allclose(plan.inputs[[0, 3], 0], [2, 0.5], atol=1e-3)
 
 
 def test_a_nan_names_its_equation():

@@ -14,9 +14,8 @@ from drmpc.control.solvers.gains import finite, first_scenario, input_gains
 from drmpc.control.solvers.stages import INPUT_FLOOR, Stages
 from drmpc.control.solvers.task import Task
 
-_LAST_WEIGHT = (
-    0.5  # Beside the first step's. Of two equal violations the later one can still be planned away.
-)
+# Beside the first step's. Of two equal violations the later one can still be planned away.
+_LAST_WEIGHT = 0.5
 _ACTUATOR_WEIGHT = 1e3  # Where rows on the inputs alone cannot be kept, they still give way last.
 _LEAST_SCALE = 1e-4  # A share of a row's distance from its limit, for one that the inputs hardly move here.
 _LOST = 1e100  # The violation of an entry that is not finite, so that a plan which diverges later is better.

@@ -32,9 +32,8 @@ from drmpc.control.solvers.compiled.dense import combine, dot
 OPTIMAL, INFEASIBLE, BROKE_DOWN, _BLURRED = range(4)
 _IMPLIED = 2  # In `side` and `is_met`: the active constraints imply this one, but for round-off.
 PRIMAL_TOLERANCE = 1e-11  # Relative to `unit` and to `length`.
-_DEPENDENT = (
-    1e-10  # A normal whose part along the active constraints is under this share of it is in their span.
-)
+# A normal whose part along the active constraints is under this share of it is in their span.
+_DEPENDENT = 1e-10
 _ROUND_OFF = 1e-14  # Relative to the terms of a sum.
 _TURNS_PER_CONSTRAINT = 20
 _NONE = -(2**62)

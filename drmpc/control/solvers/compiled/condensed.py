@@ -36,9 +36,8 @@ from drmpc.control.solvers.compiled.passes import (
 from drmpc.control.solvers.compiled.screened import NEAR, ScreenedQP
 from drmpc.control.solvers.compiled.waking import wake
 
-_SUSPECT_GROWTH = (
-    1e3  # If the first input's curvature is this many times a middle one's, the plant may be unstable.
-)
+# If the first input's curvature is this many times a middle one's, the plant may be unstable.
+_SUSPECT_GROWTH = 1e3
 # An elastic step may be this many times longer than an ordinary one.
 _ELASTIC_REACH = 3.0
 _ELASTIC_REACH_UNBOUNDED = 1e3  # Without bounds, nothing tells how far an input may have to move.

@@ -26,9 +26,8 @@ _NEGLIGIBLE_EFFECT = 1e-15  # Relative to the cost.
 # An optimum at exactly 0 has no scale: each step only leaves the round-off of the one before, in the gaps too.
 _VANISHED = 1e-50  # Relative to the largest input so far.
 _SAME_COST = 1e-6  # Relative.
-_SEEN_EFFECT = (
-    0.1  # The weight of the cost's real change, which has round-off in it, beside the predicted one.
-)
+# The weight of the cost's real change, which has round-off in it, beside the predicted one.
+_SEEN_EFFECT = 0.1
 _WAKING = 1e3  # An input that grows by this factor was round-off, and its size alone kept the step short.
 _FAR_MOVE = 1e-4  # Relative. States that move further may meet other slopes, even if the inputs stayed.
 LONGEST_LAST_STEP = _STEP_TOLERANCE / _LEAST_REMAINDER

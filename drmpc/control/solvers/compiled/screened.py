@@ -53,9 +53,8 @@ _FLAT_PROXIMAL = 1e-12  # Relative to the Hessian, where there is no gradient to
 _SLACK_CURVATURE = 1e-5
 _LEAST_SLACK_CURVATURE = 1e-8
 _MOST_SLACK_CURVATURE = 1e-3
-_STRICT, _TOLERANT, _ELASTIC = range(
-    3
-)  # How far a hard row may be violated: not, by its tolerance, by a slack.
+# How far a hard row may be violated: not, by its tolerance, by a slack.
+_STRICT, _TOLERANT, _ELASTIC = range(3)
 
 
 class ScreenedQP(Struct):
@@ -71,13 +70,11 @@ class ScreenedQP(Struct):
     """
 
     worst: Hook  # Fills `worst_values` and `worst_keys` with each group's largest row at `d`, which is 0 if given 1.
-    gather: (
-        Hook  # Fills `dense.matrix` and `bound` with the gradients and values at 0, from the given row on.
-    )
+    # Fills `dense.matrix` and `bound` with the gradients and values at 0, from the given row on.
+    gather: Hook
     begin: Hook  # Takes in the rows that are near at 0, those that were active before, and if given 1 all so far.
-    regularise: (
-        Hook  # Adds to the Hessian's diagonal, for a linear cost and for `damping`. 0 if it is not finite.
-    )
+    # Adds to the Hessian's diagonal, for a linear cost and for `damping`. 0 if it is not finite.
+    regularise: Hook
     factorise: Hook  # 0 if the Hessian is not definite.
     solve: Hook
     least_violation: Hook

@@ -48,9 +48,8 @@ def _active_set(qp: ScreenedQP, unit: Array) -> tuple[Array, Array]:
     """The hard rows and the bounds that were active, as unit normals @ (d / unit) = targets."""
     dense = qp.dense
     size = len(unit)
-    active = np.flatnonzero(
-        np.isinf(qp.penalties[qp.keys[: qp.actives] // qp.members])
-    )  # They were taken in first.
+    # The rows that were active have been taken in first.
+    active = np.flatnonzero(np.isinf(qp.penalties[qp.keys[: qp.actives] // qp.members]))
     pinned = np.flatnonzero(np.abs(dense.side[:size]) == 1)
     ends = np.where(dense.side[:size] > 0, dense.upper[:size], dense.lower[:size]) / unit
     normals = np.concatenate([dense.matrix[active, :size] * unit, np.eye(size)[pinned]])

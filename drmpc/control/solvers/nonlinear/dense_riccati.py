@@ -10,9 +10,8 @@ from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.nonlinear._dense_riccati import factorise, substitute
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
 
-_WIDE = (
-    0.1  # BLAS squares a row faster than a list of products does, if it has over this share of the variables.
-)
+# BLAS squares a row faster than a list of products does, if it has over this share of the variables.
+_WIDE = 0.1
 _NARROW = 4  # Up to so many variables a row is never wide.
 
 

@@ -14,9 +14,8 @@ from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
 _MAX_ITERATIONS = 100
 _MAX_FLIPS = 8  # Factorisations with a negative pivot, before the QP counts as not convex.
 _SUSPECT_FLIPS = 2  # More than these explain a run that does not converge.
-_STALLED = (
-    0.02  # Step lengths below this, a few times over, mean that the start was too far from the solution.
-)
+# Step lengths below this, a few times over, mean that the start was too far from the solution.
+_STALLED = 0.02
 _SHORT_PREDICTOR = 0.3  # The predictor's second-order terms mislead when less than this can be taken.
 _LEAST_TARGET = 1e-17  # Relative to the cost.
 # A step goes at least this share of the way to the boundary, and stops at least this share short of it.
@@ -25,9 +24,8 @@ _FROM_BOUNDARY = 1e-6
 
 # A run ends when the last Newton step, relative to the inputs, is under its accuracy.
 _ACCURACY = 1e-7
-_LOOSENESS = (
-    1e-3  # A long SQP step on a nonlinear problem needs only this accuracy, relative to its own length.
-)
+# A long SQP step on a nonlinear problem needs only this accuracy, relative to its own length.
+_LOOSENESS = 1e-3
 _RESIDUAL_SHARE = 1e-3  # The share of the accuracy that is left to the residual, and to the complementarity.
 _COMPLEMENTARITY_SHARE = 1e-2
 _NO_COMPLEMENTARITY = 1e-15  # Under this, further steps are round-off.
@@ -101,9 +99,8 @@ class InteriorPoint:
         """The relative size of the Newton step `change` if it ends the run, and else None."""
         stages = self.qp.stages
         looseness = 0.0 if stages.is_linear_quadratic else _LOOSENESS
-        if not residual < _RESIDUAL_SHARE * (
-            looseness + _ACCURACY
-        ):  # The same test as below, at its loosest.
+        # The same test as below, at its loosest.
+        if not residual < _RESIDUAL_SHARE * (looseness + _ACCURACY):
             return None
         moves = np.abs(total[stages.n :]).max(axis=1)
         extent = np.maximum(self.qp.size[stages.n :], moves)

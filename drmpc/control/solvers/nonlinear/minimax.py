@@ -57,9 +57,8 @@ class Minimax(CondensedSteps):
         self.differences = self.mixtures.costs - costliest
         step.mixture[:] = costliest
         weights = costliest if self.blend is None else self.blend
-        self.condensing.weights[:] = (
-            1.0 if kind == EXACT_HESSIAN else weights
-        )  # That one is weighted already.
+        # The exact Hessian is weighted already.
+        self.condensing.weights[:] = 1.0 if kind == EXACT_HESSIAN else weights
         qp.scale[-1] = np.abs(self.costs).max() or 1.0
         outcome = condensed.propose(self.compiled, kind)
         if outcome != PROPOSED:

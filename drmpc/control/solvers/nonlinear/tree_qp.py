@@ -14,9 +14,8 @@ from drmpc.control.solvers.iterate import Hessian
 from drmpc.control.solvers.stages import Stages
 
 _LEAST_PIVOT = 1e-12  # Relative to the cost.
-_NEARLY_ACTIVE = (
-    0.1  # A row this share of the expected distance from its limit starts with a full multiplier.
-)
+# A row this share of the expected distance from its limit starts with a full multiplier.
+_NEARLY_ACTIVE = 0.1
 
 
 @dataclass(frozen=True, eq=False)

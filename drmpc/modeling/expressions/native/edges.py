@@ -28,9 +28,8 @@ _EDGES = _JUMPS_AND_ROOTS | {ca.OP_INV: slice(0, 1), ca.OP_DIV: slice(1, 2)}
 
 _NEVER_NEGATIVE = _operations("SQ FABS EXP SQRT HYPOT")
 _KEEP_SIGN = _operations("ADD MUL DIV TWICE")
-_ONLY_BELOW_ZERO = _operations(
-    "SQRT LOG1P"
-)  # Their edges are out of reach of an operand that is never negative.
+# Their edges are out of reach of an operand that is never negative.
+_ONLY_BELOW_ZERO = _operations("SQRT LOG1P")
 
 
 class Precision(NamedTuple):

@@ -27,10 +27,8 @@ from drmpc.modeling.expressions.native.vectors import RUNAWAY, Body, Module, Tru
 _PART_LENGTH = 600
 _MOST_LEAF_RESULTS = 600  # A store for each of more would take longer to compile than it could ever save.
 _TABLES = range(0)  # The span of the part that writes those instead
-_MODERATE = (
-    1e-100,
-    1e100,
-)  # A divisor in this range has a reciprocal that is far from overflow and underflow.
+# A divisor in this range has a reciprocal that is far from overflow and underflow.
+_MODERATE = (1e-100, 1e100)
 _LEAVES = (ca.OP_CONST, ca.OP_INPUT)  # Each part reads these for itself.
 
 

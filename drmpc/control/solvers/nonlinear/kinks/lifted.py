@@ -26,10 +26,10 @@ from drmpc.control.solvers.solution import NO_KEYS, NO_MULTIPLIERS
 
 _PROXIMAL = 1e-12  # Curvature that keeps a variable without any cost from drifting off.
 _MOST_RESCALING = 1e3  # Inputs that end further than this factor from their units lack digits.
-_MOST_CURVATURE = (
-    1e3  # In the cost's unit, curvature counts for at most so many times the cost and its slopes,
-)
-_LEAST_COUNTED = 1e-5  # and for at least this share of itself.
+# In the cost's unit, curvature counts for at most so many times the cost and its slopes,
+# and for at least this share of itself.
+_MOST_CURVATURE = 1e3
+_LEAST_COUNTED = 1e-5
 _STATIONARY = 1e-10  # A step that promises less than this share of the cost's scale is the QP's round-off.
 _NEGATIVE = -1e-12  # Relative to the cost's unit. Curvature above this is round-off.
 
