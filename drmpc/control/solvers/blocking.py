@@ -38,11 +38,6 @@ class Blocking:
         self.holds = len(self.starts) < problem.horizon
         self.decisions = len(self.starts) * problem.model.nu
 
-    @staticmethod
-    def of(problem: ControlProblem) -> "Blocking":
-        """The blocks of `problem`, shared by all of its controllers."""
-        return problem.compiled("blocking", lambda: Blocking(problem))
-
     def held(self, inputs: Array) -> Array:
         """A new (H, nu) array, in which each step has the first of its block's `inputs`."""
         return inputs.take(self.first_of_step, axis=0)

@@ -198,7 +198,7 @@ def _cold_start(task: Task, w: Array, substeps: int, curved: bool) -> Start:
 
 
 def _cold_guesses(task: Task, substeps: int) -> Iterator[Array]:
-    yield task.constant_guess(task.last_input)
+    yield task.constant_guess()
     yield task.off_centre(substeps)
 
 

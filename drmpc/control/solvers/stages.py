@@ -82,7 +82,7 @@ class Stages:
         self.n = self.nx + (model.nu if problem.uses_previous else 0)
         self.m = self.n + model.nu
         self.involved = _involved(problem, self.m)
-        self.blocking = Blocking.of(problem)
+        self.blocking = Blocking(problem)
         self.bound_rows = bound_rows
         self.has_cost = has_cost
         self.working_memory: PerThread[Any] = PerThread()

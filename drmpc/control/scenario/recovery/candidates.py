@@ -9,7 +9,6 @@ from drmpc._shared.types import Array
 from drmpc.control.plan import Status
 from drmpc.control.scenario.recovery.measure import Measure
 from drmpc.control.scenario.robust import Robust
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.protocol import Start
 from drmpc.control.solvers.solution import Solution
 from drmpc.control.solvers.task import Task
@@ -60,7 +59,7 @@ class Judge:
         rollout = Rollout(
             stages.problem, x, policy, task.draws, task.known, task.last_input, substeps, in_transit
         )
-        w = task.constant_guess(task.last_input)
+        w = task.constant_guess()
         inputs = rollout.inputs.transpose(1, 0, 2)
         w[: model.nx] = rollout.states.transpose(1, 0, 2)
         w[model.nx : stages.nx] = model.dead_time.transit_along(in_transit, inputs)
@@ -77,7 +76,7 @@ class Judge:
         if policy.reference is None:
             w = task.following(policy.inputs, substeps)
         else:
-            w = task.constant_guess(task.last_input)
+            w = task.constant_guess()
             w[: stages.nx, 1 : stages.horizon] = policy.reference[1 : stages.horizon].T[:, :, None]
             w[stages.n :, :-1] = policy.inputs.T[:, :, None]
             w = task.simulated(w, substeps)
@@ -143,7 +142,7 @@ def _padded(policy: Policy, task: Task) -> Policy:
     problem = task.stages.problem
     steps = np.arange(problem.horizon)
     inputs = np.clip(policy.inputs.take(steps, axis=0, mode="clip"), problem.input_lower, problem.input_upper)
-    inputs = rounded(Blocking.of(problem).held(inputs), problem.model.integer_mask)
+    inputs = rounded(task.stages.blocking.held(inputs), problem.model.integer_mask)
     if task.gain is None or policy.reference is None:
         return Policy(inputs)
     return Policy(inputs, task.gain.copy(), policy.reference.take(steps, axis=0, mode="clip"))

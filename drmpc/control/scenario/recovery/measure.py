@@ -33,7 +33,7 @@ class Measure:
         stages = task.stages
         self._task = task
         self._substeps = substeps
-        here = first_scenario(task, task.constant_guess(task.last_input), substeps)
+        here = first_scenario(task, task.constant_guess(), substeps)
         row_gains, state_gains = input_gains(here)
         distance = np.where(here.shift > -np.inf, np.abs(here.values[stages.rows] + here.shift), 0.0)
         distance = finite(distance.max(axis=1))

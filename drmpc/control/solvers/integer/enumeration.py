@@ -13,7 +13,6 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.control.plan import Status
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.budget import Budget
 from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.integer.sequences import checked, replayed
@@ -73,8 +72,8 @@ def _enumerated(first: Iterate, budget: Budget, values: int, *, may_drop: bool) 
         return None
     ranges = map(np.arange, problem.input_lower, problem.input_upper + 1)
     choices = np.array(list(itertools.product(*ranges)))
-    starts = Blocking.of(problem).starts.tolist()
-    origin = task.constant_guess(task.last_input)[None, : stages.n, 0]
+    starts = stages.blocking.starts.tolist()
+    origin = task.constant_guess()[None, : stages.n, 0]
     sequences = _Sequences(np.empty((1, 0, stages.nu)), origin, np.zeros(1), np.zeros(1))
     is_complete = True
     for step in range(stages.horizon + 1):

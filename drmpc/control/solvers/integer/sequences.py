@@ -4,7 +4,6 @@ import numpy as np
 
 from drmpc._shared.types import Array
 from drmpc.control.plan import Status
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.compiled.tolerances import ROUND_OFF
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.solution import Solution, scenario_mean
@@ -15,7 +14,7 @@ from drmpc.modeling.step_gains import step_gains
 
 def mean_moves(task: Task, w: Array) -> Array:
     """The scenarios' mean inputs in a `Solution.w`, one for each block, (block, nu)."""
-    return scenario_mean(w[task.stages.n :], task.weights).T[Blocking.of(task.stages.problem).starts]
+    return scenario_mean(w[task.stages.n :], task.weights).T[task.stages.blocking.starts]
 
 
 def moves_near(task: Task, w: Array) -> Array:

@@ -51,7 +51,7 @@ class IntegerSolver:
     def solve(self, task: Task, start: Start, budget: Budget) -> Solution:
         w = start.guess(task)
         if w is None:
-            w = task.constant_guess(task.last_input)
+            w = task.constant_guess()
         search = partial(self._search, budget=budget)
         solution = refined(task, w, start.substeps, search, cold=start.w is None)
         while _rests_on_rough_steps(task, solution):

@@ -13,7 +13,6 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Array, Indices
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.growth import amplification
 from drmpc.control.solvers.stages import Stages
 from drmpc.control.solvers.task import Task
@@ -61,7 +60,7 @@ class AffineMap:
     def __init__(self, stages: Stages) -> None:
         steps = stages.horizon + 1
         self.stages = stages
-        self.blocking = Blocking.of(stages.problem)
+        self.blocking = stages.blocking
         with SYMBOLIC_LOCK:
             self.profiled = _profiled(stages)
             entries = stages.data_entries(self.profiled.tolist())

@@ -61,7 +61,7 @@ class LinearSolver:
         try:
             return _CondensedQP(self, task, start.w).solve(budget)
         except QPFailure as failure:
-            return Solution(Status.FAILED, _NAME, task.constant_guess(task.last_input), message=str(failure))
+            return Solution(Status.FAILED, _NAME, task.constant_guess(), message=str(failure))
 
     def compiled_qp(self, stages: Stages, slopes: Slopes) -> AffineQP:
         """This thread's, with no active rows yet. It keeps the Hessian's factor while the `slopes` stay."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from drmpc._shared.lanes import LANES, PANEL, aligned_zeros
 from drmpc._shared.structs import Hook, bound
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.compiled import condensed, condensing
 from drmpc.control.solvers.compiled.nodes import Proposal
 from drmpc.control.solvers.compiled.screened import ScreenedQP
@@ -33,7 +32,7 @@ class CondensedSteps:
         rows = len(stages.names)
         self.workspace = workspace
         self.step = step
-        self.blocking = Blocking.of(stages.problem)
+        self.blocking = stages.blocking
         self.qp = ScreenedQP(self.blocking.decisions, rows + extra_rows, steps)
         seed = aligned_zeros(stages.m, workspace.size)
         self.condensing = condensing.Condensing(

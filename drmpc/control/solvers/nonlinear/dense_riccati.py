@@ -6,7 +6,6 @@ import numpy as np
 import scipy
 
 from drmpc._shared.types import Array, Indices, Mask
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.nonlinear._dense_riccati import factorise, substitute
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
 
@@ -32,7 +31,7 @@ class DenseRiccati:
         n = stages.n
         m = stages.m
         nodes = qp.values.shape[1]
-        blocking = Blocking.of(stages.problem)
+        blocking = stages.blocking
         carried = m if blocking.holds else n
         self._qp = qp
         self._continues = blocking.continues

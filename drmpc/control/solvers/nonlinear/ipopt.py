@@ -62,7 +62,7 @@ class IpoptSolver:
         """The outcome from one start."""
         w = start.guess(task)
         if w is None:
-            w = task.constant_guess(task.last_input)
+            w = task.constant_guess()
         return refined(task, w, start.substeps, lambda first: self._run(first, budget), cold=True)
 
     def _run(self, start: Iterate, budget: Budget) -> Solution:

@@ -8,7 +8,6 @@ import casadi as ca
 import numpy as np
 
 from drmpc._shared.types import Array, Indices
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.task import Task
 from drmpc.modeling.step_gains import step_gains
 
@@ -25,7 +24,7 @@ class InputLayout:
     def __init__(self, task: Task) -> None:
         stages = task.stages
         self._task = task
-        self._blocking = Blocking.of(stages.problem)
+        self._blocking = stages.blocking
         self.decision: Indices = self._blocking.of_step.repeat(task.count)
         if task.policy.has_recourse:  # The scenarios share the first block.
             scenario = np.tile(np.arange(task.count), stages.horizon)

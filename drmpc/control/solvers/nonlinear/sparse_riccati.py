@@ -11,7 +11,6 @@ import numpy as np
 
 from drmpc._shared.types import Array, Indices
 from drmpc.control.solvers._node_loops import accumulate
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.nonlinear._riccati import factorise, substitute
 from drmpc.control.solvers.nonlinear.tree_qp import TreeQP
 from drmpc.control.solvers.stages import Stages
@@ -39,7 +38,7 @@ class SparseRiccati:
         key = ("riccati patterns", stages.bound_rows, stages.has_cost)
         self._qp = qp
         self._products = stages.problem.compiled(key, lambda: _list_products(stages))
-        self._continues = Blocking.of(stages.problem).continues
+        self._continues = stages.blocking.continues
         entries, pattern = qp.hessian
         self._hessian = np.zeros((m * m, qp.values.shape[1]))  # Laid out as `factors` is.
         self._hessian[pattern[:, 1] * m + pattern[:, 2]] = entries[pattern[:, 0]]

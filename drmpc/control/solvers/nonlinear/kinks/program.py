@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from drmpc._shared.types import Array, Indices, Mask
-from drmpc.control.solvers.blocking import Blocking
 from drmpc.control.solvers.iterate import Iterate
 from drmpc.control.solvers.nonlinear.kinks.node import LiftedNode, Linearisation
 from drmpc.control.solvers.nonlinear.kinks.sparse_qp import SparseQP, SparseSolution
@@ -50,7 +49,7 @@ class LiftedProgram:
         self._node = node
         self._here = here
         self._units = units
-        self._blocking = Blocking.of(self._stages.problem)
+        self._blocking = self._stages.blocking
         self._has_own_height = self._own_heights()
         self.qp = SparseQP()
         self.columns = self._add_variables()
