@@ -52,7 +52,8 @@ def main(arguments=None):
     parser.add_argument("--wind", type=existing, help="see models/wind.py")
     parser.add_argument("--tanks", type=existing, help="see benchmarks/fitting/fit_tanks.py")
     parser.add_argument("--list", action="store_true", help="only say what would run")
-    options, known = parser.parse_args(arguments), runnable()
+    options = parser.parse_args(arguments)
+    known = runnable()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no benchmark {', '.join(unknown)}. Known: {', '.join(known)}")
 

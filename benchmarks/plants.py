@@ -38,8 +38,12 @@ def design(plant, policy, scenarios):
 
 def closed_loop(module, mpc, steps, seed):
     """Yield each step's plan and its time. The first is a cold start."""
-    problem, model, rng = mpc.problem, mpc.problem.model, np.random.default_rng(seed)
-    draws, x, plan = mpc.uncertainty.draw(model, 1, steps, rng), np.array(module.x0), None
+    problem = mpc.problem
+    model = mpc.problem.model
+    rng = np.random.default_rng(seed)
+    draws = mpc.uncertainty.draw(model, 1, steps, rng)
+    x = np.array(module.x0)
+    plan = None
     for step in range(steps):
         measured = x - mpc.uncertainty.draw(model, 1, 0, rng).initial_state[:, 0]
         plan, seconds = timed(mpc.plan, measured, previous=plan)

@@ -32,7 +32,8 @@ def run_case(name, sizes):
     call = CASES[name](**sizes)
     gc.collect()
     gc.freeze()  # A pass over all that the imports made takes longer than many a case.
-    began, repeats = used()[0], 0
+    began = used()[0]
+    repeats = 0
     while not repeats or used()[0] - began < 0.05:
         call()
         repeats += 1
@@ -40,7 +41,8 @@ def run_case(name, sizes):
 
 
 def run_refusal(name):
-    call, began = REFUSALS[name](), used()[0]
+    call = REFUSALS[name]()
+    began = used()[0]
     try:
         call()
     except ValueError as error:

@@ -12,8 +12,10 @@ import drmpc as dr
 from benchmarks import scaling_plants as plant
 from benchmarks.scaling_plants import ASKED, draughts, start
 
-ROOT, BALL = Path(__file__).resolve().parent.parent, ASKED["ambiguity"]
-CASES, REFUSALS = {}, {}
+ROOT = Path(__file__).resolve().parent.parent
+BALL = ASKED["ambiguity"]
+CASES = {}
+REFUSALS = {}
 
 
 def case(function):
@@ -61,7 +63,8 @@ for _policy in ("shared", "feedback", "recourse"):
 
 @case
 def scenario_mpc_robust(scenarios=50, horizon=15):
-    problem, robust = plant.problem(horizon=horizon), {"robust_cost": BALL, "robust_cvar": BALL}
+    problem = plant.problem(horizon=horizon)
+    robust = {"robust_cost": BALL, "robust_cvar": BALL}
     return lambda: two_plans(
         dr.ScenarioMPC(problem, draughts(), scenarios=scenarios, cvar_risk=0.2, **robust)
     )
@@ -75,7 +78,8 @@ def certified_mpc(samples=5000, horizon=15, states=4, constraints=2):
 
 @case
 def certified_mpc_recorded(rows=20_000):
-    problem, data = plant.problem(), (0.05 * normal(rows)).round(3)
+    problem = plant.problem()
+    data = (0.05 * normal(rows)).round(3)
     return lambda: two_plans(tightened(problem, dr.Uncertainty(per_step={"draught": data})))
 
 
@@ -131,7 +135,8 @@ def from_classifier(rows=300):
     from sklearn.svm import SVC
 
     points = normal(rows, 2)
-    svc, problem = SVC().fit(points, points.sum(axis=1) + normal(rows, seed=1) < 2), plant.problem(2)
+    svc = SVC().fit(points, points.sum(axis=1) + normal(rows, seed=1) < 2)
+    problem = plant.problem(2)
 
     def call():
         decision = dr.from_classifier(svc)
@@ -180,7 +185,8 @@ def largest_radius(samples=5000, steps=20):
 
 
 def _worst_cases(ambiguity, samples=1000):
-    margins, box = normal(samples, mean=-2.5), dr.Box(-10, 5)
+    margins = normal(samples, mean=-2.5)
+    box = dr.Box(-10, 5)
     return lambda: (
         dr.worst_case_probability(margins, ambiguity),
         dr.worst_case_quantile(margins, ambiguity, risk=0.1),
@@ -331,7 +337,8 @@ def shift(episodes=1000, steps=20):
 
 @case
 def sweep(shifts=3, episodes=50):
-    policy, means = plant.policy(plant.problem()), {"mean": np.linspace(0, 1, shifts).tolist()}
+    policy = plant.policy(plant.problem())
+    means = {"mean": np.linspace(0, 1, shifts).tolist()}
     return partial(dr.sweep, policy, draughts(), shift=means, x0=start(), steps=20, episodes=episodes)
 
 
@@ -343,13 +350,15 @@ def worst_case_shift(samples=5000, constraints=2):
 
 @case
 def shift_monitor(samples=3000, residuals=1000, dimensions=1):
-    before, after = normal(samples, dimensions), normal(residuals, dimensions, seed=1)
+    before = normal(samples, dimensions)
+    after = normal(residuals, dimensions, seed=1)
     return lambda: dr.ShiftMonitor(before, BALL).observe(after)
 
 
 @case
 def audit_of_states(starts=10, samples=5000):
-    mpc, box = dr.ScenarioMPC(plant.problem()), dr.Box(start() - 5, start())
+    mpc = dr.ScenarioMPC(plant.problem())
+    box = dr.Box(start() - 5, start())
     return partial(dr.audit, mpc, draughts(), x0=box, states=starts, samples=samples, **ASKED)
 
 
@@ -361,7 +370,8 @@ def audit_in_closed_loop(episodes=1000, steps=20):
 
 @case
 def certify_log(runs=1000, steps=20, constraints=2):
-    log, limits = {"T": normal(runs, steps, mean=345)}, [f"T <= {350 + k}" for k in range(constraints)]
+    log = {"T": normal(runs, steps, mean=345)}
+    limits = [f"T <= {350 + k}" for k in range(constraints)]
     return partial(dr.certify_log, log, limits, **ASKED)
 
 

@@ -52,7 +52,8 @@ def do_mpc_design(states=4, horizon=15):
     import do_mpc
 
     model = do_mpc.model.Model("continuous")
-    T, power = model.set_variable("_x", "T", (states, 1)), model.set_variable("_u", "power", (2, 1))
+    T = model.set_variable("_x", "T", (states, 1))
+    power = model.set_variable("_u", "power", (2, 1))
     model.set_rhs("T", heating(T, power, model.set_variable("_p", "draught")))
     model.setup()
     mpc = do_mpc.controller.MPC(model)

@@ -17,7 +17,8 @@ path = dr.option("data", help="a log of times, forecasts and actual loads")
 options = {name: dr.option(name, None) for name in READING}
 errors = battery.read_errors(path, **options, encoding=dr.option("encoding", "utf-8-sig"))
 
-calibrate, run = dr.option("calibrate", None), dr.option("run", None)
+calibrate = dr.option("calibrate", None)
+run = dr.option("run", None)
 before = (
     battery.during(errors, calibrate)
     if calibrate

@@ -6,7 +6,8 @@ drmpc simulate controllers/building.py --out out/
 import drmpc as dr
 from models import building
 
-modelled, problem = building.uncertainty(), building.problem()
+modelled = building.uncertainty()
+problem = building.problem()
 scenario = dr.ScenarioMPC(problem, modelled, scenarios=5)
 # The ball sits on each draw. The last hour of a plan holds 25, which puts 5% out of reach, so the applied input
 # is certified.

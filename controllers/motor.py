@@ -6,7 +6,8 @@ drmpc simulate controllers/motor.py --out out/
 import drmpc as dr
 from models import motor
 
-modelled, problem = motor.uncertainty(), motor.problem()
+modelled = motor.uncertainty()
+problem = motor.problem()
 scenario = dr.ScenarioMPC(problem, modelled, scenarios=5)
 ball = dr.MMDBall(radius=0.01)
 controllers = {

@@ -6,7 +6,8 @@ drmpc simulate controllers/van_der_pol.py --out out/
 import drmpc as dr
 from models import van_der_pol
 
-modelled, hard = van_der_pol.uncertainty(), van_der_pol.problem()
+modelled = van_der_pol.uncertainty()
+hard = van_der_pol.problem()
 # A soft wall lets a controller come back after an outlier has carried it too far for any plan.
 problem = hard.replace(
     constraints=hard.constraints | {"wall": dr.Constraint(hard.constraints["wall"], soft=1e3)}

@@ -6,7 +6,8 @@ drmpc simulate controllers/vehicle.py --out out/
 import drmpc as dr
 from models import vehicle
 
-modelled, problem = vehicle.uncertainty(), vehicle.problem()
+modelled = vehicle.uncertainty()
+problem = vehicle.problem()
 feedback = dr.ScenarioMPC(problem, modelled, scenarios=5, policy="feedback")
 # The ball sits on the margin one step ahead, which holds one gust. On each draw of a whole plan, 2% of outliers
 # would put 5% out of reach from the second step on.

@@ -7,7 +7,8 @@ from scipy import stats
 import drmpc as dr
 
 model = do_mpc.model.Model("continuous")
-level, pump = model.set_variable("_x", "level"), model.set_variable("_u", "pump")
+level = model.set_variable("_x", "level")
+pump = model.set_variable("_u", "pump")
 model.set_rhs("level", pump - model.set_variable("_p", "drain") * level**0.5)
 model.setup()
 

@@ -9,7 +9,8 @@ import drmpc as dr
 from models import double_integrator as plant
 
 episodes = int(sys.argv[1]) if len(sys.argv) > 1 else 3
-problem, noise = plant.problem(), plant.uncertainty()
+problem = plant.problem()
+noise = plant.uncertainty()
 scenario = dr.ScenarioMPC(problem, noise, scenarios=34, policy="feedback", seed=0)
 
 

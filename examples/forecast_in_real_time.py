@@ -27,7 +27,9 @@ uncertainty = dr.Uncertainty(per_step={"error": stats.norm(0, 0.03)})
 mpc = dr.ScenarioMPC(problem, uncertainty, scenarios=30, policy="feedback", fresh=True, time_limit=0.02)
 mpc.plan([1.0])  # The first plan loads the compiled code, so it is made before the loop.
 
-rng, level, plan = np.random.default_rng(0), np.array([1.0]), None
+rng = np.random.default_rng(0)
+level = np.array([1.0])
+plan = None
 for step in range(16):
     forecast = 0.2 * np.sin(0.3 * (step + np.arange(13))) ** 2
     plan = mpc.plan(level, previous=plan, parameters={"rain": forecast})

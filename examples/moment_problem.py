@@ -6,7 +6,8 @@ import numpy as np
 import drmpc as dr
 from drmpc.reporting import plot_risk_curve, plot_worst_case
 
-draws, safe = np.random.RandomState(0).randn(100), dr.Box(upper=2.5)
+draws = np.random.RandomState(0).randn(100)
+safe = dr.Box(upper=2.5)
 kernel = sum(dr.GaussianKernel(scale * 1.19) for scale in (0.25, 0.5, 1, 2, 4))
 figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
 
@@ -17,7 +18,8 @@ few = dr.worst_case_probability(
 plot_worst_case(few, axes[0, 0])
 
 # The paper's grid gives a lower bound. Only the whole line gives a certificate.
-radii, ball = np.linspace(0, 0.5, 11), dr.MMDBall(0, kernel)
+radii = np.linspace(0, 0.5, 11)
+ball = dr.MMDBall(0, kernel)
 plot_risk_curve(dr.risk_curve(draws, ball, radii, safe=safe), axes[0, 1], label="the whole line (proven)")
 on_grid = dr.risk_curve(draws, ball, radii, safe=safe, support=np.linspace(0, 5, 100))
 plot_risk_curve(on_grid, axes[0, 1], label="100 grid points, as in the paper")

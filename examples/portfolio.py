@@ -5,7 +5,9 @@ import numpy as np
 
 import drmpc as dr
 
-rng, means, spreads = np.random.default_rng(0), np.array([0.03, 0.08]), np.array([0.03, 0.1])
+rng = np.random.default_rng(0)
+means = np.array([0.03, 0.08])
+spreads = np.array([0.03, 0.1])
 support = dr.Box(means - 4 * spreads, means + 4 * spreads)
 returns = support.clip(rng.normal(means, spreads, (1000, 2)))
 shifted = rng.normal(means - 0.3 * spreads, 1.3 * spreads, (100_000, 2))

@@ -6,8 +6,11 @@ import numpy as np
 import drmpc as dr
 
 rng = np.random.default_rng(0)
-nominal, change, target = rng.normal(size=(10, 10)), rng.normal(size=(10, 10)), rng.normal(size=10)
-samples, theta = rng.uniform(-0.5, 0.5, 10), cp.Variable(10)
+nominal = rng.normal(size=(10, 10))
+change = rng.normal(size=(10, 10))
+target = rng.normal(size=10)
+samples = rng.uniform(-0.5, 0.5, 10)
+theta = cp.Variable(10)
 
 
 def loss(xi):

@@ -3,7 +3,8 @@
 import drmpc as dr
 from models import van_der_pol
 
-problem, uncertainty = van_der_pol.problem(), van_der_pol.uncertainty()
+problem = van_der_pol.problem()
+uncertainty = van_der_pol.uncertainty()
 wider = dr.shift(uncertainty, spread=2)
 
 for radius in (0.0, 0.02, 0.1):

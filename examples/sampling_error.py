@@ -5,7 +5,8 @@ import numpy as np
 
 import drmpc as dr
 
-rng, counts = np.random.default_rng(0), np.array([16, 64, 256, 512])
+rng = np.random.default_rng(0)
+counts = np.array([16, 64, 256, 512])
 figure, panels = plt.subplots(1, 2, figsize=(10, 4), layout="constrained", sharey=True)
 for axes, (name, ball) in zip(
     panels, {"MMD": dr.MMDBall(0), "Wasserstein": dr.WassersteinBall(0)}.items(), strict=True

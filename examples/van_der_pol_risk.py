@@ -6,7 +6,9 @@ import numpy as np
 import drmpc as dr
 from models import van_der_pol
 
-problem, uncertainty, ball = van_der_pol.problem(), van_der_pol.uncertainty(), dr.MMDBall(0.01)
+problem = van_der_pol.problem()
+uncertainty = van_der_pol.uncertainty()
+ball = dr.MMDBall(0.01)
 mpc = dr.ScenarioMPC(problem, uncertainty, scenarios=20, seed=0)
 plan = mpc.plan(van_der_pol.x0)
 states = plan.rollout(mpc.draws()).states  # (step, state, scenario)

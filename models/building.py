@@ -17,7 +17,8 @@ AIR_HEATER, AIR_ENVELOPE, ENVELOPE_OUTSIDE = 1.5, 1.0, 4.5  # K/kW
 
 
 def rates(v):
-    heating, loss = (v.heater - v.air) / AIR_HEATER, (v.air - v.envelope) / AIR_ENVELOPE
+    heating = (v.heater - v.air) / AIR_HEATER
+    loss = (v.air - v.envelope) / AIR_ENVELOPE
     return {
         "air": (heating - loss + v.sun + v.gains) / AIR,
         "heater": (v.power - heating) / HEATER,

@@ -10,11 +10,15 @@ from scipy import stats
 
 import drmpc as dr
 
-GRAVITY, CART, POLE = 9.8, 1.0, 0.1
+GRAVITY = 9.8
+CART = 1.0
+POLE = 0.1
 
 
 def rates(v):
-    sine, cosine, mass = ca.sin(v.angle), ca.cos(v.angle), CART + POLE
+    sine = ca.sin(v.angle)
+    cosine = ca.cos(v.angle)
+    mass = CART + POLE
     push = (v.force + v.bump + POLE * v.half_length * v.spin**2 * sine) / mass
     turning = (GRAVITY * sine - cosine * push) / (v.half_length * (4 / 3 - POLE * cosine**2 / mass))
     return {

@@ -12,7 +12,8 @@ import drmpc as dr
 
 
 def model(masses=6):
-    zero, one = np.zeros((masses, masses)), np.eye(masses)
+    zero = np.zeros((masses, masses))
+    one = np.eye(masses)
     springs = np.eye(masses, k=1) + np.eye(masses, k=-1) - 2 * one
     pairs = np.kron(np.eye(masses // 2), [[1.0], [-1.0]])
     return dr.Model.linear(

@@ -9,8 +9,11 @@ from scipy import stats
 
 import drmpc as dr
 
-INDUCTANCE, MOTOR_CONSTANT, INERTIA = 1e-3, 0.1, 0.005
-HEAT_CAPACITY, COOLING = 8.0, 0.8
+INDUCTANCE = 1e-3
+MOTOR_CONSTANT = 0.1
+INERTIA = 0.005
+HEAT_CAPACITY = 8.0
+COOLING = 0.8
 
 
 def rates(v):

@@ -11,7 +11,8 @@ from scipy import stats
 
 import drmpc as dr
 
-FEED_CONCENTRATION, FEED_TEMPERATURE = 5.1, 130.0
+FEED_CONCENTRATION = 5.1
+FEED_TEMPERATURE = 130.0
 HEAT_CAPACITY = 0.9342 * 3.01  # kJ/(l K)
 VOLUME = 10.01  # l
 TRANSFER = 4032.0 * 0.215  # kJ/(h K)
@@ -21,7 +22,8 @@ COOLANT_CAPACITY = 5.0 * 2.0  # kJ/K
 def rates(v):
     kelvin = v.temperature + 273.15
     arrhenius = 1.287e12 * ca.exp(-9758.3 / kelvin)
-    first, second = v.activity * arrhenius * v.reactant, arrhenius * v.product
+    first = v.activity * arrhenius * v.reactant
+    second = arrhenius * v.product
     third = 9.043e9 * ca.exp(-v.activation * 8560.0 / kelvin) * v.reactant**2
     released = -4.2 * first + 11.0 * second + 41.85 * third
     exchanged = TRANSFER * (v.jacket - v.temperature)

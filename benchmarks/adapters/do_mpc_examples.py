@@ -48,8 +48,11 @@ def timed(function, *arguments):
 
 def own_loop(mpc, example, steps):
     """The user's loop on the nominal plant with our one line: its plans, and the two times at each step."""
-    check, plant = dr.watch_do_mpc(mpc, example.uncertainty, **STANDARD, **example.added), Plant(mpc)
-    x, plans, times = np.array(example.x0, dtype=float), [], []
+    check = dr.watch_do_mpc(mpc, example.uncertainty, **STANDARD, **example.added)
+    plant = Plant(mpc)
+    x = np.array(example.x0, dtype=float)
+    plans = []
+    times = []
     for _ in range(steps):
         u, solving = timed(mpc.make_step, x)
         plan, certifying = timed(check)
@@ -74,11 +77,13 @@ def same_inputs(controller, plans):
 
 def errors(mpc, example, plans):
     """The largest difference from the Simulator, relative to each state's size: after a step, and overall."""
-    plant, worst = Plant(mpc, 1e-12), np.zeros(2)
+    plant = Plant(mpc, 1e-12)
+    worst = np.zeros(2)
     for plan in plans[:: len(plans) // 3 + 1]:
         horizon = plan.problem.horizon
         draws = example.uncertainty.draw(plan.problem.model, 4, horizon, plan.step)
-        ours, theirs = plan.rollout(draws).states[1:], plant.replay(plan, draws, horizon)
+        ours = plan.rollout(draws).states[1:]
+        theirs = plant.replay(plan, draws, horizon)
         size = np.abs(theirs).max(axis=(0, 2), keepdims=True)
         relative = np.abs(ours - theirs) / np.maximum(size, 1e-6 * size.max())
         worst = np.maximum(worst, [relative[0].max(), relative.max()])
@@ -87,8 +92,11 @@ def errors(mpc, example, plans):
 
 def sampling_ratio(mpc, example, plan):
     """How many times faster our samples of the whole horizon are. The Simulator's time is from 10 of them."""
-    model, horizon, plant = plan.problem.model, plan.problem.horizon, Plant(mpc)
-    ours, theirs = [], []
+    model = plan.problem.model
+    horizon = plan.problem.horizon
+    plant = Plant(mpc)
+    ours = []
+    theirs = []
     for seed in range(3):
         ours.append(
             timed(lambda s: plan.rollout(example.uncertainty.draw(model, SAMPLES, horizon, s)), seed)[1]

@@ -40,7 +40,9 @@ class Example:
     mpc_arguments: tuple = ()
 
 
-REACTOR, BATCH, MASSES = [0.8, 0.5, 134.14, 130.0], [1.0, 0.5, 0.0, 120.0], [1.03, -0.07, 1.95, -2.81]
+REACTOR = [0.8, 0.5, 134.14, 130.0]
+BATCH = [1.0, 0.5, 0.0, 120.0]
+MASSES = [1.03, -0.07, 1.95, -2.81]
 POLYMER = [10000.0, 853.0, 26.5, 363.15, 363.15, 363.15, 308.15, 308.15, 300.0, 378.0468]
 FEED = between(Y_x=(0.3, 0.5), S_in=(180, 220))
 EXAMPLES = {
@@ -88,7 +90,8 @@ def quiet():
 
 def build(checkout, name):
     """The example's MPC, ready at its first state."""
-    folder, example = Path(checkout) / "examples" / name, EXAMPLES[name]
+    folder = Path(checkout) / "examples" / name
+    example = EXAMPLES[name]
 
     def template(kind):
         return runpy.run_path(str(folder / f"template_{kind}.py"))[f"template_{kind}"]
@@ -124,21 +127,22 @@ class Plant:
             simulator.set_param(integration_tool="collocation", integration_opts=options)
         elif model.model_type == "continuous":
             simulator.set_param(abstol=tolerance, reltol=tolerance)
-        self.tvp, self.p = simulator.get_tvp_template(), simulator.get_p_template()
+        self.tvp = simulator.get_tvp_template()
+        self.p = simulator.get_p_template()
         simulator.set_tvp_fun(lambda now: self.tvp)
         simulator.set_p_fun(lambda now: self.p)
         simulator.setup()
 
     def run(self, x, inputs, parameters):
         """The states that follow `x`. `parameters` has the adapter's flat parameters for each step."""
-        simulator, model, states = self.simulator, self.simulator.model, []
+        simulator = self.simulator
+        model = self.simulator.model
+        states = []
         simulator.reset_history()
         simulator.x0 = np.array(x)
         for u, values in zip(inputs, parameters, strict=False):
-            self.tvp.master, self.p.master = (
-                ca.DM(values[: model.n_tvp]),
-                ca.DM(values[model.n_tvp :][: model.n_p]),
-            )
+            self.tvp.master = ca.DM(values[: model.n_tvp])
+            self.p.master = ca.DM(values[model.n_tvp :][: model.n_p])
             simulator.make_step(u[:, None])
             states.append(simulator.x0.cat.full().ravel())
         return np.array(states)

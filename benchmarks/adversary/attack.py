@@ -31,8 +31,10 @@ class Outcome:
 
 def attack(seed, tamper=lambda upper, empirical: upper):
     """The outcome of one case. `tamper` alters drmpc's bound, to show that the adversary would notice."""
-    case, rng = make_case(seed), np.random.default_rng([7, seed])
-    outcome, start = Outcome(case), time.process_time()
+    case = make_case(seed)
+    rng = np.random.default_rng([7, seed])
+    outcome = Outcome(case)
+    start = time.process_time()
     result, upper, ball = _ask(case)
     outcome.seconds = time.process_time() - start
     measure = _measure(case)
@@ -44,7 +46,8 @@ def attack(seed, tamper=lambda upper, empirical: upper):
     hints = None
     if result is not None:
         hints = Distribution(result.points.reshape(len(result.weights), -1), result.weights)
-        outcome.lower, outcome.dual_checked = result.lower, result.dual is not None
+        outcome.lower = result.lower
+        outcome.dual_checked = result.dual is not None
         outcome.faults += _check_distribution(
             case, ball, hints, abs(measure(hints) - result.lower) - rounding
         )
@@ -56,7 +59,8 @@ def attack(seed, tamper=lambda upper, empirical: upper):
         return outcome
 
     blind, informed = _strike(case, ball, upper, 10 * rounding, outcome.empirical, hints, rng)
-    outcome.blind, best = measure(blind), max(blind, informed, key=measure)
+    outcome.blind = measure(blind)
+    best = max(blind, informed, key=measure)
     outcome.found = measure(best)
     if outcome.found > upper + rounding and ball.overshoot(case.source, best) <= ROUNDING:
         outcome.missed = "confidence" in case.options
@@ -170,19 +174,22 @@ def _strike(case, ball, upper, hair, empirical, hints, rng):
 
 def _strike_cvar(case, ball, hints, rng):
     """CVaR is the least t + E[(x − t)₊] / risk. Bisect on t, and mix the distributions on its two sides."""
-    risk, measure = case.options["risk"], _measure(case)
+    risk = case.options["risk"]
+    measure = _measure(case)
 
     def above(level):
         return Search(case, ball, lambda x: np.maximum(x[:, 0] - level, 0), False, rng)
 
     low = _quantile(case.source, risk) - 0.1 * case.unit
-    high, sides = min(case.source.points.max() + 8 * case.unit, case.upper[0]), {}
+    high = min(case.source.points.max() + 8 * case.unit, case.upper[0])
+    sides = {}
     for _ in range(7):
         level = (low + high) / 2
         found = above(level).run(0)
         heavy = found.weights @ (found.points[:, 0] > level) > risk
         sides[heavy], low, high = found, level if heavy else low, high if heavy else level
-    first, second = sides.get(True, found), sides.get(False, found)
+    first = sides.get(True, found)
+    second = sides.get(False, found)
     blind = max((first.mixed(second, share) for share in np.linspace(0, 1, 21)), key=measure)
     search = above(_quantile(hints, risk))
     return blind, search.improve(search.run(0), 0.01, hints)

@@ -66,7 +66,8 @@ def pick(rng, options):
 
 def make_case(seed):
     rng = np.random.default_rng([2024, seed])
-    function, family = pick(rng, FUNCTIONS), pick(rng, FAMILIES)
+    function = pick(rng, FUNCTIONS)
+    family = pick(rng, FAMILIES)
     if (function, family) == ("certify", "custom"):  # drmpc refuses that.
         function = "probability"
     support = pick(rng, {"whole": 3, "box": 4, "half": 1, "points": 3 * (function != "certify")})
@@ -82,7 +83,8 @@ def make_case(seed):
     count = pick(rng, {1: 1, 2: 2, 7: 15, 20: 40, 45: 35, 300: 3 * (dimension == 1), 1500: dimension == 1})
     count = min(count, 45) if support == "points" or confident else count
     shape = pick(rng, SHAPES.keys())
-    z, limit = SHAPES[shape](rng, (count, dimension)), pick(rng, [0.0, 1.0, *rng.uniform(0.5, 4, 5), 12.0])
+    z = SHAPES[shape](rng, (count, dimension))
+    limit = pick(rng, [0.0, 1.0, *rng.uniform(0.5, 4, 5), 12.0])
     unit = pick(rng, [0.3, 1.0, 3.0] if polynomial else [1e-9, 0.02, 1.0, 1.0, 40.0, 1e9])
     safe = "margin" if function != "probability" or (dimension == 1 and rng.random() < 0.6) else None
     safe = safe or pick(rng, ["box", "polytope", "ellipsoid"] + ["function"] * (family != "wasserstein"))
@@ -108,7 +110,8 @@ def make_case(seed):
         seed, function, family, labels, samples, source, ambiguity, terms, options, lower, upper, extra, unit
     )
     if function == "expectation":
-        name, c = pick(rng, LOSSES.keys()), rng.uniform(0, 2.5)
+        name = pick(rng, LOSSES.keys())
+        c = rng.uniform(0, 2.5)
         if name == "step" and support == "box" and rng.random() < 0.5:
             c = (upper.max() - origin) / unit  # The jump lies on the support's edge.
         case.loss = options["loss"] = lambda x: LOSSES[name]((x - origin) / unit, c)
@@ -123,7 +126,8 @@ def make_case(seed):
 
 def _support(rng, kind, points, unit, options):
     dimension = points.shape[1]
-    lower, upper = np.full(dimension, -np.inf), np.full(dimension, np.inf)
+    lower = np.full(dimension, -np.inf)
+    upper = np.full(dimension, np.inf)
     if kind == "points":
         options["support"] = np.vstack(
             [points, np.median(points, 0) + 2.5 * unit * rng.normal(size=(40, dimension))]
@@ -133,7 +137,8 @@ def _support(rng, kind, points, unit, options):
         room = unit * pick(rng, [0.0, 0.3, 2.0, 2.0, 6.0, 40.0]) * rng.uniform(0.5, 1, (2, dimension))
         ends = [points.min(axis=0) - room[0], points.max(axis=0) + room[1]]
         kept = (True, True) if kind == "box" else pick(rng, [(True, False), (False, True)])
-        lower, upper = ends[0] if kept[0] else lower, ends[1] if kept[1] else upper
+        lower = ends[0] if kept[0] else lower
+        upper = ends[1] if kept[1] else upper
         options["support"] = dr.Box(lower, upper)
     return lower, upper, None
 
@@ -155,11 +160,13 @@ def _safe_set(rng, kind, dimension, origin, unit, limit):
         root = size * (
             np.diag(rng.uniform(0.8, 2, dimension)) + 0.2 * rng.normal(size=(dimension, dimension))
         )
-        centre, inverse = origin + 0.5 * unit * rng.normal(size=dimension), np.linalg.inv(root)
+        centre = origin + 0.5 * unit * rng.normal(size=dimension)
+        inverse = np.linalg.inv(root)
         return dr.Ellipsoid(
             centre, root @ root.T
         ), lambda x: (((x - centre) @ inverse.T) ** 2).sum(axis=1) - 1
-    level, name = pick(rng, [0.3, 0.9]), pick(rng, ["wave", "spike", "ratio", "clipped", "norm", "black box"])
+    level = pick(rng, [0.3, 0.9])
+    name = pick(rng, ["wave", "spike", "ratio", "clipped", "norm", "black box"])
 
     def margin(x):
         return LOSSES[name]((x - origin) / unit, 1.3) - (3 * level + 1 if name == "norm" else level)
@@ -182,7 +189,8 @@ def _ambiguity(rng, family, dimension, unit, stated):
     if family == "sum":
         kinds = ["gaussian", pick(rng, {"gaussian": 4, "matern 2.5": 2, "laplace": 1, "polynomial": 1})]
     plain = len(kinds) == 1 and rng.random() < 0.8
-    terms, kernels = [], []
+    terms = []
+    kernels = []
     for kind in kinds:
         weight = 1.0 if plain else 10 ** rng.uniform(-1, 1)
         kernel, size = _kernel(rng, kind, dimension, unit, may_fit=stated or plain)
@@ -202,10 +210,8 @@ def _kernel(rng, kind, dimension, unit, may_fit):
         ), size
     options = {"bandwidth": size}
     if may_fit and rng.random() < 0.5:
-        size, options = (
-            None,
-            {"bandwidth": pick(rng, [None, None, "per_axis"]), "scale": pick(rng, [1, 1, 0.4, 3])},
-        )
+        size = None
+        options = {"bandwidth": pick(rng, [None, None, "per_axis"]), "scale": pick(rng, [1, 1, 0.4, 3])}
     if kind.startswith("matern"):
         return dr.MaternKernel(smoothness=float(kind[-3:]), **options), size
     return (dr.GaussianKernel if kind == "gaussian" else dr.LaplaceKernel)(**options), size

@@ -13,8 +13,13 @@ class Search:
     """Maximises a mean loss over `ball` around the case's source. With `jumps` the loss is 0 or 1."""
 
     def __init__(self, case, ball, loss, jumps, rng):
-        self.case, self.ball, self.loss, self.jumps, self.rng = case, ball, loss, jumps, rng
-        self.centre, self.dimension = case.source, case.source.points.shape[1]
+        self.case = case
+        self.ball = ball
+        self.loss = loss
+        self.jumps = jumps
+        self.rng = rng
+        self.centre = case.source
+        self.dimension = case.source.points.shape[1]
         self.size = 90 if isinstance(ball, Mmd) else 300  # Fresh points in a pool
         self.cloud = self._cloud()
 
@@ -60,7 +65,8 @@ class Search:
     def _edges(self, pool):
         """Points just past the limit, between safe points and their nearest unsafe ones."""
         unsafe = self.loss(pool) > 0
-        inner, outer = pool[~unsafe], np.vstack([pool[unsafe], self.peaks[self.loss(self.peaks) > 0]])
+        inner = pool[~unsafe]
+        outer = np.vstack([pool[unsafe], self.peaks[self.loss(self.peaks) > 0]])
         if not len(inner) or not len(outer):
             return pool[:0]
         inner = inner if isinstance(self.ball, Wasserstein) else self._some(inner, 10 * self.dimension)
@@ -68,7 +74,8 @@ class Search:
         for _ in range(32):
             middle = (inner + outer) / 2
             crossed = (self.loss(middle) > 0)[:, None]
-            inner, outer = np.where(crossed, inner, middle), np.where(crossed, middle, outer)
+            inner = np.where(crossed, inner, middle)
+            outer = np.where(crossed, middle, outer)
         return outer
 
     def _cloud(self):
@@ -77,7 +84,8 @@ class Search:
         spacing = 1e3 * max(self.ball.width, self.case.unit)
         self._far = 1e3 * spacing
         axes = np.vstack([np.eye(self.dimension), self.rng.normal(size=(4, self.dimension))])
-        lengths, clouds = self._far + spacing * np.arange(_CLOUD)[:, None], []
+        lengths = self._far + spacing * np.arange(_CLOUD)[:, None]
+        clouds = []
         for ray in np.vstack([axes, -axes]):
             points = self.centre.points[0] + lengths * ray / np.linalg.norm(ray)
             if ((points >= self.case.lower) & (points <= self.case.upper)).all():
@@ -100,7 +108,8 @@ def grid(case, rng):
     """A dense set of points of the support, for checking a dual function."""
     if case.extra is not None:
         return case.extra
-    points, dimension = case.source.points, case.source.points.shape[1]
+    points = case.source.points
+    dimension = case.source.points.shape[1]
     low = np.maximum(np.median(points, axis=0) - 15 * case.unit, case.lower)
     high = np.minimum(np.median(points, axis=0) + 15 * case.unit, case.upper)
     axes = np.linspace(low, high, int(8000 ** (1 / dimension))).T

@@ -82,7 +82,8 @@ class Mmd:
 
     def best(self, centre, pool, losses, cloud):
         """Candidates are the pool, the centre itself and the cloud, as embeddings less the centre's."""
-        count, norm = len(pool), _squared_norm(self, centre)
+        count = len(pool)
+        norm = _squared_norm(self, centre)
         inner = np.append(self.gram(pool, centre.points) @ centre.weights, [norm, 0.0])
         gram = np.zeros((count + 2, count + 2))
         gram[:count, :count] = self.gram(pool, pool)
@@ -92,12 +93,14 @@ class Mmd:
         gram += norm - inner - inner[:, None]
         gains = np.append(losses(pool), centre.weights @ losses(centre.points))
         gains = np.append(gains, cloud.loss) if cloud else gains
-        gram, lengths = gram[: len(gains), : len(gains)], lengths[: len(gains)]
+        gram = gram[: len(gains), : len(gains)]
+        lengths = lengths[: len(gains)]
         shares = _trade_off(gram, lengths, gains, self.radius)
         length = np.sqrt(max(shares @ gram @ shares, 0) + 1e-14 * (shares @ lengths) ** 2)
         shares *= min(self.radius / length, 1.0)
         shares[count] += max(1 - shares.sum(), 0)
-        points, weights = [pool, centre.points], [shares[:count], shares[count] * centre.weights]
+        points = [pool, centre.points]
+        weights = [shares[:count], shares[count] * centre.weights]
         if cloud:
             points.append(cloud.points)
             weights.append(np.full(len(cloud.points), shares[-1] / len(cloud.points)))
@@ -115,7 +118,8 @@ def _trade_off(gram, lengths, gains, radius):
     factor, order, rank, _ = dpstrf(gram / np.outer(lengths, lengths), tol=1e-13)
     features = np.empty((rank, len(gram)))
     features[:, order - 1] = np.triu(factor[:rank])
-    unit, regret = lengths.min(), (gains.max() - gains) / (np.ptp(gains) or 1)
+    unit = lengths.min()
+    regret = (gains.max() - gains) / (np.ptp(gains) or 1)
     target = np.append(np.zeros(rank + 1), 1.0)
 
     @lru_cache
@@ -130,7 +134,8 @@ def _trade_off(gram, lengths, gains, radius):
 
     low = high = 0.5 * np.log(radius / unit)
     while slack(high) < 0 and high < 8:
-        low, high = high, high + 1
+        low = high
+        high = high + 1
     while slack(low) > 0 and low > -15:
         low, high = low - 1, low
     if slack(low) * slack(high) >= 0:
@@ -144,7 +149,8 @@ class Wasserstein:
     order: int
 
     def overshoot(self, centre, other):
-        a, b = centre.merged(), other.merged()
+        a = centre.merged()
+        b = other.merged()
         if a.points.shape[1] == 1:  # Quantiles are paired from the far end, where tiny weights may lie.
             tails = [np.cumsum(side.weights[::-1]) for side in (a, b)]
             levels = np.unique(np.concatenate([[0], *tails]))
@@ -154,7 +160,8 @@ class Wasserstein:
             ]
             widths = np.where(np.diff(levels) > 1e-14, np.diff(levels), 0)
             return (widths @ np.abs(ends[0] - ends[1]) ** self.order) ** (1 / self.order) / self.radius - 1
-        n, m = len(a.points), len(b.points)
+        n = len(a.points)
+        m = len(b.points)
         sums = sparse.vstack([sparse.kron(sparse.eye(n), np.ones(m)), sparse.kron(np.ones(n), sparse.eye(m))])
         costs = (cdist(a.points, b.points) / self.radius) ** self.order
         plan = optimize.linprog(costs.ravel(), A_eq=sums, b_eq=1e3 * np.append(a.weights, b.weights))
@@ -163,9 +170,13 @@ class Wasserstein:
     def best(self, centre, pool, losses, cloud):
         """At a price per distance each sample takes its best move. Two such plans are mixed to fit the budget."""
         targets = np.vstack([centre.points, pool])
-        gains, costs = losses(targets), (cdist(centre.points, targets) / self.radius) ** self.order
-        rows, unit = np.arange(len(costs)), np.ptp(gains) or 1.0
-        plans, low, high = {False: (rows, 0.0)}, -60.0, 20.0
+        gains = losses(targets)
+        costs = (cdist(centre.points, targets) / self.radius) ** self.order
+        rows = np.arange(len(costs))
+        unit = np.ptp(gains) or 1.0
+        plans = {False: (rows, 0.0)}
+        low = -60.0
+        high = 20.0
         for _ in range(28):
             choice = (gains - unit * np.exp((low + high) / 2) * costs).argmax(axis=1)
             spent = centre.weights @ costs[rows, choice]
@@ -192,13 +203,17 @@ class KullbackLeibler:
         return special.rel_entr(*_aligned(centre, other)[::-1]).sum() / self.radius - 1
 
     def best(self, centre, pool, losses, cloud):
-        values, best, low, high = losses(centre.points), centre.weights, -20.0, 30.0
+        values = losses(centre.points)
+        best = centre.weights
+        low = -20.0
+        high = 30.0
         values = (values - values.max()) / (np.ptp(values) or 1)
         for _ in range(40):
             weights = centre.weights * np.exp(np.exp((low + high) / 2) * values)
             weights /= weights.sum()
             if special.rel_entr(weights, centre.weights).sum() <= self.radius:
-                best, low = weights, (low + high) / 2
+                best = weights
+                low = (low + high) / 2
             else:
                 high = (low + high) / 2
         return Distribution(centre.points, best)
@@ -212,7 +227,8 @@ class TotalVariation:
         return np.abs(np.subtract(*_aligned(centre, other))).sum() / 2 / self.radius - 1
 
     def best(self, centre, pool, losses, cloud):
-        weights, left = centre.weights.copy(), min(self.radius, 1.0)
+        weights = centre.weights.copy()
+        left = min(self.radius, 1.0)
         for index in np.argsort(losses(centre.points)):
             taken = min(weights[index], left)
             weights[index], left = weights[index] - taken, left - taken
@@ -240,8 +256,10 @@ class Moments:
 
     def best(self, centre, pool, losses, cloud):
         pool = np.vstack([centre.points, pool])
-        features, gains = self.features(centre, pool), losses(pool)
-        sizes, wanted = np.abs(features).max(axis=1), centre.weights @ features[: len(centre.points)]
+        features = self.features(centre, pool)
+        gains = losses(pool)
+        sizes = np.abs(features).max(axis=1)
+        wanted = centre.weights @ features[: len(centre.points)]
         gains = gains / sizes
         plan = optimize.linprog(-gains / (np.ptp(gains) or 1), A_eq=features.T / sizes, b_eq=wanted)
         if plan.x is None:

@@ -14,9 +14,16 @@ import drmpc as dr
 from benchmarks.adversary.sets import Cloud, Distribution, Mmd, Term
 from benchmarks.plants import header, line
 
-DECAY, NOISE, WALL, HORIZON, MAX_RISK = 0.9, 0.1, 1.0, 5, 0.05
+DECAY = 0.9
+NOISE = 0.1
+WALL = 1.0
+HORIZON = 5
+MAX_RISK = 0.05
 SPREADS = NOISE * np.sqrt(np.cumsum(DECAY ** (2 * np.arange(HORIZON))))
-MMD, WASSERSTEIN, KL, VARIATION = 0.005, 0.0005, 0.002, 0.01
+MMD = 0.005
+WASSERSTEIN = 0.0005
+KL = 0.002
+VARIATION = 0.01
 
 SOURCES = {
     "SciPy, 2,000 draws": lambda rng: stats.norm(0, NOISE),
@@ -62,7 +69,8 @@ def mmd_table():
         found = ball.best(centre, pool, lambda x: 1.0 * (x[:, 0] > room), cloud)
         return found.weights @ (found.points[:, 0] > room)
 
-    rooms, widths = [*np.arange(0, 4, 0.25), 4, 5, 6], np.linspace(0.4, 1.0, 5)
+    rooms = [*np.arange(0, 4, 0.25), 4, 5, 6]
+    widths = np.linspace(0.4, 1.0, 5)
     return interpolate.RectBivariateSpline(
         rooms, widths, np.log([[worst(r, w) for w in widths] for r in rooms])
     )
@@ -92,7 +100,8 @@ def problem():
 
 
 def true_risks(plan, truth):
-    x, risks = plan.x[0], []
+    x = plan.x[0]
+    risks = []
     for u, spread, bandwidth in zip(
         plan.inputs[:, 0], SPREADS, plan.certificate.bandwidth["wall"], strict=True
     ):
@@ -121,7 +130,8 @@ def count(source, name, repeats, steps, *, scenarios=10, **options):
             seed=shared_seed,
             **options,
         )
-        x, plan = 0.0, None
+        x = 0.0
+        plan = None
         for _ in range(steps):
             plan = safe.plan([x], previous=plan)
             risks = true_risks(plan, truth)

@@ -37,7 +37,8 @@ def write_logs(folder, rows):
     import pandas as pd
     from scipy import io, signal
 
-    rng, index = np.random.default_rng(0), np.arange(rows)
+    rng = np.random.default_rng(0)
+    index = np.arange(rows)
     series = signal.lfilter([0.44], [1, -0.9], rng.normal(size=(6, rows)))
     logged = {"temperature": 135 + series[0], "level": 1 + 0.1 * series[1]}
     frame = pd.DataFrame(logged | {f"other{k}": series[k] for k in range(2, 6)}).round(4)
@@ -108,7 +109,8 @@ def main():
             "| log | size, MB | exit code | seconds | peak, MB | pandas alone, seconds |\n" + "|---" * 6 + "|"
         )
         for name, options in CASES.items():
-            path, peer = Path(folder) / name, "-"
+            path = Path(folder) / name
+            peer = "-"
             code, seconds, megabytes = run("-m", "drmpc", "certify", path, *LIMITS, *ASKED, *options)
             if path.suffix == ".csv":
                 dialect = ", sep=';', decimal=','" if name.startswith("semi") else ""

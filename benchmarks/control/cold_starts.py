@@ -19,10 +19,12 @@ SAME_COST = 1e-5
 def compare(plant, policy, starts, scenarios, seed):
     """The counts of `COLUMNS`, and our median seconds for solved and for infeasible starts."""
     module = importlib.import_module(f"models.{plant}")
-    problem, options = module.problem(), {"scenarios": scenarios, "policy": policy}
+    problem = module.problem()
+    options = {"scenarios": scenarios, "policy": policy}
     ours = dr.ScenarioMPC(problem, module.uncertainty(), **options)
     ipopt = dr.ScenarioMPC(problem, module.uncertainty(), **options, solver="ipopt")
-    counts, seconds = Counter(), {True: [], False: []}
+    counts = Counter()
+    seconds = {True: [], False: []}
     for x in np.random.default_rng(seed).uniform(*module.region, (starts, problem.model.nx)):
         plan, taken = timed(ours.plan, x)
         seconds[plan.solved].append(taken)

@@ -37,7 +37,8 @@ def measure(plant, policy, scenarios, steps):
     (module, mpc), our_build = timed(design, plant, policy, scenarios)
     peer, peer_build = timed(do_mpc_peer.controller, mpc, module.x0)
     peers = (peer, do_mpc_peer.controller(mpc, module.x0, tuned=True))
-    times, solved = [], []
+    times = []
+    solved = []
     for plan, seconds in closed_loop(module, mpc, steps + 1, seed=0):
         for peer in peers:
             peer.u0 = plan.last_input
@@ -66,7 +67,8 @@ def main():
         ratios = []
         for plant in (plant for plant in KINDS[kind] if plant in (options.plants or KINDS[kind])):
             case = measure(plant, policy, scenarios, options.steps)
-            ours, peers = case.step[0], case.step[1:]
+            ours = case.step[0]
+            peers = case.step[1:]
             ratios.append(peers / ours)
             line(
                 *(

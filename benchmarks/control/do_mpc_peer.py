@@ -49,8 +49,10 @@ class _Scenarios:
     """Our scenarios as do-mpc's parameters `drawn` and time-varying parameters `timed`."""
 
     def __init__(self, mpc):
-        self.problem, self.draws = mpc.problem, mpc.draws()
-        model, draws = self.problem.model, self.draws
+        self.problem = mpc.problem
+        self.draws = mpc.draws()
+        model = self.problem.model
+        draws = self.draws
         self.shifted = np.flatnonzero(draws.initial_state.any(axis=1)).tolist()
         self.profiled = [i for name in self.problem.profiles for i in range(model.np)[model.parameters[name]]]
         parts = [draws.initial_state[self.shifted], draws.constant, draws.per_step.reshape(-1, draws.count)]
@@ -68,8 +70,11 @@ class _Scenarios:
 
     def unpack(self, drawn, timed, selector=None):
         """The offset of the state and the model's parameters."""
-        model, draws, first = self.problem.model, self.draws, len(self.shifted)
-        offset, p = ca.SX.zeros(model.nx), ca.SX(model.nominal)
+        model = self.problem.model
+        draws = self.draws
+        first = len(self.shifted)
+        offset = ca.SX.zeros(model.nx)
+        p = ca.SX(model.nominal)
         entries = ca.vertsplit(drawn)
         for index, value in zip(self.shifted, entries, strict=False):
             offset[index] = value
@@ -92,7 +97,9 @@ def controller(mpc, x0, *, tuned=False, substeps=None):
     """
     if mpc.policy == "feedback":
         raise ValueError("do-mpc has no feedback policy")
-    problem, model, scenarios = mpc.problem, mpc.problem.model, _Scenarios(mpc)
+    problem = mpc.problem
+    model = mpc.problem.model
+    scenarios = _Scenarios(mpc)
     peer_model, x, u = _peer_model(model, substeps)
     drawn = peer_model.set_variable("_p", "drawn", (len(scenarios.table), 1))
     timed = peer_model.set_variable("_tvp", "timed", (len(scenarios.timed(0)), 1))
@@ -114,7 +121,8 @@ def controller(mpc, x0, *, tuned=False, substeps=None):
     peer.prepare_nlp()
     _add_rows(peer, mpc, scenarios, by_hand)
     peer.create_nlp()
-    peer.x0, peer.u0 = x0, problem.initial_input
+    peer.x0 = x0
+    peer.u0 = problem.initial_input
     if not isinstance(z, int):
         peer.z0 = model.dynamics.guess
     peer.set_initial_guess()
@@ -137,7 +145,8 @@ def _set_inputs(peer, problem, x0):
 
 def _set_limits(peer, problem, scenarios, point):
     """Plain limits become bounds and soft rows `nl_cons`. Return the other rows."""
-    labels, by_hand = problem.model.states.labels, []
+    labels = problem.model.states.labels
+    by_hand = []
     bounds = {"lower": np.full(len(labels), -np.inf), "upper": np.full(len(labels), np.inf)}
     for row, name in enumerate(problem.rows):
         label, side, value = problem.limits.get(name, (None, None, None))
@@ -155,7 +164,8 @@ def _set_limits(peer, problem, scenarios, point):
 
 
 def _set_parameters(peer, scenarios):
-    drawn, timed = peer.get_p_template(scenarios.draws.count), peer.get_tvp_template()
+    drawn = peer.get_p_template(scenarios.draws.count)
+    timed = peer.get_tvp_template()
     drawn.master = ca.DM(scenarios.table.ravel(order="F"))
 
     def at_time(now):
@@ -169,10 +179,13 @@ def _set_parameters(peer, scenarios):
 
 def _add_rows(peer, mpc, scenarios, rows):
     """`nl_cons` hold at steps 0..H-1, so rows are added to the program itself, where ours hold."""
-    problem, variables, given = mpc.problem, peer.opt_x_unscaled, peer.opt_p
+    problem = mpc.problem
+    variables = peer.opt_x_unscaled
+    given = peer.opt_p
     if not rows:
         return
-    drawn, timed = ca.SX.sym("drawn", len(scenarios.table)), ca.SX.sym("timed", len(scenarios.timed(0)))
+    drawn = ca.SX.sym("drawn", len(scenarios.table))
+    timed = ca.SX.sym("timed", len(scenarios.timed(0)))
     selector, (x, u, _, z), before = (
         ca.SX.sym("selector", problem.horizon),
         problem.model.symbols(),

@@ -15,7 +15,8 @@ COUNTS = (250, 500, 1000, 2000)
 
 
 def measure(plant, policy, steps):
-    cells, failed = [], 0
+    cells = []
+    failed = 0
     for count in COUNTS:
         run = [
             (plan.solved, seconds)

@@ -146,7 +146,9 @@ class Reference:
         self.has_recourse = case.policy == "recourse"
         start = ca.SX.sym("x", nx)
         states = [start] * count
-        decisions, margins, inputs = [], [], []
+        decisions = []
+        margins = []
+        inputs = []
         cost = 0
         for step in range(case.horizon):
             planned = ca.SX.sym("u", nu, count if self.has_recourse and step else 1)
@@ -159,7 +161,9 @@ class Reference:
             states = list(map(case.following, states, ca.horzsplit(applied), case.strengths))
             margins.append(ca.vcat([case.limited(x) - case.limit for x in states]))
         cost += sum(map(case.cost, states)) / count
-        decisions, margins, inputs = ca.vcat(decisions), ca.hcat(margins), ca.vcat(inputs)
+        decisions = ca.vcat(decisions)
+        margins = ca.hcat(margins)
+        inputs = ca.vcat(inputs)
 
         worst = margins if self.has_recourse else ca.hcat([ca.mmax(step) for step in ca.horzsplit(margins)])
         price = SOFT_PRICE / worst.shape[0]

@@ -27,7 +27,8 @@ def main():
     options = parser.parse_args()
 
     def controller(**robust):
-        problem, uncertainty = van_der_pol.problem(), van_der_pol.uncertainty()
+        problem = van_der_pol.problem()
+        uncertainty = van_der_pol.uncertainty()
         return dr.ScenarioMPC(
             problem, uncertainty, scenarios=options.scenarios, cvar_risk=options.cvar_risk, **robust
         )
@@ -40,7 +41,9 @@ def main():
         for tuned in (False, True)
     ]
     loops = [closed_loop(van_der_pol, mpc, options.steps + 1, seed=0) for mpc in controllers.values()]
-    ours, theirs, unsolved = [], [], 0
+    ours = []
+    theirs = []
+    unsolved = 0
     for turn in zip(*loops, strict=True):
         ours.append([seconds for _, seconds in turn])
         theirs.append([timed(peer.make_step, turn[0][0].x)[1] for peer in peers])

@@ -118,7 +118,9 @@ class Fatrop:
         inputs = [ca.MX.sym("u", self.nu) for _ in range(horizon)]
         first = ca.MX.sym("first", nx)
 
-        variables, rows, is_equality = [], [], []
+        variables = []
+        rows = []
+        is_equality = []
         cost = arrival(states[-1], stacked.parameters[-1])[1]
         for step, x in enumerate(states):
             variables.append(x)

@@ -25,12 +25,10 @@ MOST_EXACT = 200  # At 500 samples the exact method of `dro` takes over five min
 def least_squares(seed):
     """‖(A0 + ξ A1) θ − b‖²: the variable, the loss, and its mean for ξ uniform within a reach."""
     rng = np.random.default_rng(seed)
-    first, second, target, theta = (
-        rng.normal(size=(10, 10)),
-        rng.normal(size=(10, 10)),
-        rng.normal(size=10),
-        cp.Variable(10),
-    )
+    first = rng.normal(size=(10, 10))
+    second = rng.normal(size=(10, 10))
+    target = rng.normal(size=10)
+    theta = cp.Variable(10)
 
     def mean_loss(value, reach):
         return np.sum((first @ value - target) ** 2) + reach**2 / 3 * np.sum((second @ value) ** 2)
@@ -42,7 +40,8 @@ def direct_program(loss, samples, support, bandwidth, radius):
     """One constraint for each point, and the full factor of their Gram matrix."""
     points = np.concatenate([samples, support])
     factor = moment_programs.full_factor(moment_programs.gaussian(points, points, bandwidth))
-    offset, weights = cp.Variable(), cp.Variable(len(points))
+    offset = cp.Variable()
+    weights = cp.Variable(len(points))
     goal = offset + factor[: len(samples)].mean(axis=0) @ weights + radius * cp.norm(weights)
     constraints = [loss(point) <= offset + row @ weights for point, row in zip(points, factor, strict=True)]
     return cp.Problem(cp.Minimize(goal), constraints).solve(solver=cp.CLARABEL)
@@ -50,7 +49,8 @@ def direct_program(loss, samples, support, bandwidth, radius):
 
 def against_direct(count):
     rng, (_, loss, _) = np.random.default_rng(count), least_squares(1)
-    samples, support = rng.uniform(-0.5, 0.5, (count, 1)), np.linspace(-1, 1, 100)[:, None]
+    samples = rng.uniform(-0.5, 0.5, (count, 1))
+    support = np.linspace(-1, 1, 100)[:, None]
     ours, seconds = timed(
         dr.minimize_worst_case, loss, samples, dr.MMDBall(0.1, dr.GaussianKernel(0.2)), support=support
     )
@@ -69,13 +69,13 @@ def package_class():
 
 def against_package(count, accelerate):
     """Regression on three features. We get the very support points that the package draws."""
-    rng, theta, offset = np.random.default_rng(count), cp.Variable(3), cp.Variable()
+    rng = np.random.default_rng(count)
+    theta = cp.Variable(3)
+    offset = cp.Variable()
     features = rng.uniform(-0.6, 0.6, (count, 3))
     data = np.column_stack([features, features @ [0.5, -0.3, 0.2] + 0.1 * rng.normal(size=count)])
-    support, ball = (
-        np.random.RandomState(0).uniform(-1, 1, (count, 4)),
-        dr.MMDBall(0.1, dr.GaussianKernel(1.0)),
-    )
+    support = np.random.RandomState(0).uniform(-1, 1, (count, 4))
+    ball = dr.MMDBall(0.1, dr.GaussianKernel(1.0))
     ours, seconds = timed(
         dr.minimize_worst_case,
         lambda z: cp.square(z[3] - z[:3] @ theta - offset),

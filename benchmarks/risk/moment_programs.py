@@ -80,7 +80,9 @@ def bracket(gram, centre, losses, radius):
 def random_problem(seed, most=150):
     """A hard finite program: our arguments, and the Gram matrix, centre and losses that state it for cvxpy."""
     rng = np.random.default_rng(seed)
-    dimension, count, extra = rng.integers(1, 11), rng.integers(3, most), rng.integers(1, most)
+    dimension = rng.integers(1, 11)
+    count = rng.integers(3, most)
+    extra = rng.integers(1, most)
     samples = rng.standard_t(rng.choice([2, 5, 50]), (count, dimension)) * rng.uniform(0.3, 3, dimension)
     support = rng.normal(0, 3, (extra, dimension))
     repeated = np.concatenate([samples, support])[rng.integers(count + extra, size=rng.integers(0, 20))]
@@ -106,12 +108,14 @@ def random_problem(seed, most=150):
             lambda z: 1 / (1 + (cdist(z, z) / width) ** 2),
         ),
     ][rng.choice(7, p=[0.4, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1])]
-    direction, smooth = rng.normal(size=dimension), rng.random() < 0.5
+    direction = rng.normal(size=dimension)
+    smooth = rng.random() < 0.5
 
     def loss(x):
         return np.sin(x @ direction) if smooth else (x @ direction > 2 * np.linalg.norm(direction)) * 1.0
 
-    points, radius = np.concatenate([samples, support]), 10 ** rng.uniform(-4, np.log10(2))
+    points = np.concatenate([samples, support])
+    radius = 10 ** rng.uniform(-4, np.log10(2))
     ours = {
         "samples": samples,
         "ambiguity": dr.MMDBall(radius, kernel),

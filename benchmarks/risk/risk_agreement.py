@@ -9,7 +9,11 @@ from benchmarks.risk import moment_programs
 
 
 def main(cases=500):
-    errors, gaps, times, inaccurate, contradicted = [], [], [], 0, 0
+    errors = []
+    gaps = []
+    times = []
+    inaccurate = 0
+    contradicted = 0
     dr.worst_case_expectation(**moment_programs.random_problem(cases)[0])
     for seed in range(cases):
         arguments, literal = moment_programs.random_problem(seed)

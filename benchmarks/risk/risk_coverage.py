@@ -63,7 +63,8 @@ def main():
         for count in (50, 200, 1000, 5000):
             covered, bound, truth = coverage(source, count, 1000, rng)
             print(f"| {name} | {count:,} | {covered:.1%} | {bound:.3f} | {truth:.3f} |")
-    source, ball = stats.norm(-3.5), dr.MMDBall(RADIUS, dr.GaussianKernel(0.675))
+    source = stats.norm(-3.5)
+    ball = dr.MMDBall(RADIUS, dr.GaussianKernel(0.675))
     print(f"\nLimit at 3.5 deviations, bandwidth 0.675, true worst case {true_worst_case(source, 0.675):.4f}")
     print("| samples | confidence=0.95 | bootstrap radius | concentration radius |\n|---|---|---|---|")
     for count in (100, 365, 2000, 10000):

@@ -27,12 +27,11 @@ def peer(samples, support, losses, bandwidth, radius, factorise, solver="CLARABE
 
 
 def entry():
-    rng, ball = np.random.default_rng(1), dr.MMDBall(0.01)
-    margins, few, grid = (
-        rng.normal(-2.5, 1, (5000, 20)),
-        rng.normal(-2.5, 1, 200),
-        np.linspace(-2.5, 2.5, 100),
-    )
+    rng = np.random.default_rng(1)
+    ball = dr.MMDBall(0.01)
+    margins = rng.normal(-2.5, 1, (5000, 20))
+    few = rng.normal(-2.5, 1, 200)
+    grid = np.linspace(-2.5, 2.5, 100)
     theirs = median_time(
         lambda: peer(few, grid, lambda z: 1.0 * (z > 0), 0.675, 0.01, moment_programs.low_rank_factor), 15
     )
@@ -58,9 +57,12 @@ def entry():
 def finite_case(dimension, seed):
     """200 samples and 800 more points. Returns our time, the full program's, and the best low-rank one's."""
     rng = np.random.default_rng([dimension, seed])
-    samples, support = rng.normal(size=(200, dimension)), rng.uniform(-4, 4, (800, dimension))
-    width, radius = np.median(pdist(samples)) / np.sqrt(2), (0.01, 0.05, 0.1)[seed]
-    ball, safe = dr.MMDBall(radius, dr.GaussianKernel(width)), dr.Polytope(np.eye(dimension)[:1], [2.5])
+    samples = rng.normal(size=(200, dimension))
+    support = rng.uniform(-4, 4, (800, dimension))
+    width = np.median(pdist(samples)) / np.sqrt(2)
+    radius = (0.01, 0.05, 0.1)[seed]
+    ball = dr.MMDBall(radius, dr.GaussianKernel(width))
+    safe = dr.Polytope(np.eye(dimension)[:1], [2.5])
 
     def ours():
         return dr.worst_case_probability(samples, ball, safe=safe, support=support)
@@ -129,11 +131,13 @@ def continuous():
 
 
 def large_case(kind, count):
-    rng, ball = np.random.default_rng(0), dr.MMDBall(0.01)
+    rng = np.random.default_rng(0)
+    ball = dr.MMDBall(0.01)
 
     def prepare(size):
         if kind == "support points in four dimensions":
-            samples, support = rng.normal(size=(500, 4)), rng.uniform(-4, 4, (size, 4))
+            samples = rng.normal(size=(500, 4))
+            support = rng.uniform(-4, 4, (size, 4))
             return lambda: dr.worst_case_probability(samples, ball, safe=dr.Box(-3, 3), support=support).gap
         margins = rng.normal(-2.5, 1, size)
         if kind == "margins, `certify`":

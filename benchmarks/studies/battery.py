@@ -16,7 +16,8 @@ from benchmarks.plants import header, line
 from benchmarks.studies.methods import plan_figures
 
 DESIGN = Path(__file__).parents[2] / "controllers" / "battery.py"
-WARM, COLD = "2018-06/2018-11", "2018-12/2019-03,2019-10/2019-12"
+WARM = "2018-06/2018-11"
+COLD = "2018-12/2019-03,2019-10/2019-12"
 
 
 def default_path():
@@ -39,7 +40,8 @@ def main():
     parser.add_argument("--out")
     options = parser.parse_args()
     design = load(options.data)
-    module, tightened = design.module, design.controllers["tightened"]
+    module = design.module
+    tightened = design.controllers["tightened"]
     # The plain controllers are certified too, which leaves their plans as they are.
     controllers = {
         name: controller
@@ -64,7 +66,8 @@ def main():
         "plans met",
     )
     for name, run in study.items():
-        cost, met = run.cost(), run.verdict_counts().get("met", 0) / run.failed.size
+        cost = run.cost()
+        met = run.verdict_counts().get("met", 0) / run.failed.size
         for row in ("shortfall", "surplus"):
             figures = (
                 f"{plan_figures(run, row).mean():.1%}",

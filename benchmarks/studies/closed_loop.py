@@ -20,8 +20,11 @@ import drmpc as dr
 from benchmarks.plants import header, line, peak_megabytes
 from models import van_der_pol
 
-EPISODES, STEPS, SCENARIOS = 200, 30, 20
-PEER_EPISODES, PEER_STEPS = 2, 2000
+EPISODES = 200
+STEPS = 30
+SCENARIOS = 20
+PEER_EPISODES = 2
+PEER_STEPS = 2000
 
 
 def seconds(function, *arguments, **options):
@@ -46,7 +49,8 @@ def peer_loop(mpc, errors, tuned):
     total = 0.0
     for episode in errors:
         controller = do_mpc_peer.controller(mpc, van_der_pol.x0, tuned=tuned)
-        plant, x = do_mpc_peer.simulator(mpc.problem.model, van_der_pol.x0), np.array(van_der_pol.x0)[:, None]
+        plant = do_mpc_peer.simulator(mpc.problem.model, van_der_pol.x0)
+        x = np.array(van_der_pol.x0)[:, None]
         began = time.perf_counter()
         for error in episode:
             x = plant.make_step(controller.make_step(x - error[:, None]))
@@ -57,7 +61,8 @@ def peer_loop(mpc, errors, tuned):
 def mpc(repeats):
     controller = scenario_mpc()
     run = study(controller, PEER_EPISODES)["controller"]
-    errors, scale = run.states[:, :-1] - run.estimates, EPISODES / PEER_EPISODES
+    errors = run.states[:, :-1] - run.estimates
+    scale = EPISODES / PEER_EPISODES
     turns = [
         (
             seconds(study, controller),
@@ -95,7 +100,8 @@ def policy(repeats):
     problem = van_der_pol.problem()
 
     def peer():
-        plant, x = do_mpc_peer.simulator(problem.model, van_der_pol.x0), np.array(van_der_pol.x0)[:, None]
+        plant = do_mpc_peer.simulator(problem.model, van_der_pol.x0)
+        x = np.array(van_der_pol.x0)[:, None]
         began = time.perf_counter()
         for _ in range(PEER_STEPS):
             x = plant.make_step(feedback(x)[:, None])
@@ -108,7 +114,8 @@ def policy(repeats):
         (1_000, True, 1_000),
         (1, False, 20_000),
     ):
-        controller, scale = dr.from_policy(feedback, problem, batched=batched), 1e6 / (episodes * timed)
+        controller = dr.from_policy(feedback, problem, batched=batched)
+        scale = 1e6 / (episodes * timed)
         study(controller, 2)
         turns = [(scale * seconds(study, controller, episodes, timed), peer()) for _ in range(repeats)]
         ours, theirs = np.median(turns, axis=0)

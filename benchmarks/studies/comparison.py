@@ -69,8 +69,10 @@ def cases(options):
         if name == "battery":
             yield from battery_cases(options)
             continue
-        plant, module = PLANTS[name], importlib.import_module(f"models.{name}")
-        problem, modelled = module.problem(plant.horizon), module.uncertainty()
+        plant = PLANTS[name]
+        module = importlib.import_module(f"models.{name}")
+        problem = module.problem(plant.horizon)
+        modelled = module.uncertainty()
         episodes = max(2, round(options.share * plant.episodes))
         arguments = {"x0": plant.x0 or module.x0, "steps": options.steps or plant.steps, "episodes": episodes}
         for shift in options.shifts:
@@ -149,7 +151,8 @@ def calibration(case, plans):
 
 def cell(study, name):
     """The most violated constraint's rate, then the first method's cost or another's excess over it."""
-    run, baseline = study[name], next(iter(study))
+    run = study[name]
+    baseline = next(iter(study))
     rate = max(run.violation_rate(row).value for row in run.rows)
     text = f"**{rate:.1%}**" if rate > MAX_RISK else f"{rate:.1%}"
     text += (

@@ -18,7 +18,9 @@ from benchmarks.studies.methods import MAX_RISK, plan_figures
 from models import van_der_pol
 
 BALL = dr.MMDBall(0.01)
-STEPS, APPROACH, BISECTIONS = 20, 6, 6
+STEPS = 20
+APPROACH = 6
+BISECTIONS = 6
 
 
 def cart():

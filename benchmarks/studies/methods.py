@@ -37,7 +37,8 @@ class GaussianBackoffs:
                 margins.mean(axis=1) - plan.margins[:, 0] + stats.norm.isf(MAX_RISK) * margins.std(axis=1)
             )
             if (again := solve(needed, plan)).solved:
-                plan, carried = again, needed
+                plan = again
+                carried = needed
         return replace(plan, memory=carried)
 
 

@@ -28,7 +28,8 @@ def main():
     options = parser.parse_args()
     design = dr.load_design(Path(__file__).parents[2] / "controllers" / "van_der_pol.py")
     safe = design.controllers["tightened"]
-    problem, modelled = safe.problem, safe.uncertainty
+    problem = safe.problem
+    modelled = safe.uncertainty
 
     plan = safe.plan(design.x0)
     margins = [

@@ -22,7 +22,8 @@ DRAWS = dr.Uncertainty(per_step={"w": stats.norm(0, 0.1)}).draw(MODEL, 7, 4, 0)
 
 
 def integrating(locked=False):
-    total, lock = [0.0], threading.Lock() if locked else None
+    total = [0.0]
+    lock = threading.Lock() if locked else None
 
     def policy(x):
         assert locked == (lock is not None)
@@ -53,7 +54,8 @@ def test_a_memory_is_carried_by_previous_and_by_each_sample(locked):
     assert controller.plan([0.1], previous=cloudpickle.loads(cloudpickle.dumps(second))).u == pytest.approx(
         [-0.2]
     )
-    x, total = np.full(7, 0.4), 1.0
+    x = np.full(7, 0.4)
+    total = 1.0
     for noise in DRAWS.per_step[:, 0]:
         total = total + x
         x = 0.5 * x - 0.1 * total + noise

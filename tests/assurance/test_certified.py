@@ -84,7 +84,8 @@ def test_an_infeasible_start_gives_a_status_and_no_certificate():
 
 
 def test_a_risk_under_the_floor_is_named_and_the_back_off_stays_bounded():
-    safe, plan = certified(max_risk=0.01), None
+    safe = certified(max_risk=0.01)
+    plan = None
     for _ in range(5):
         plan = safe.plan([0.0], previous=plan)
     assert plan.verdict == "floor"
@@ -174,7 +175,8 @@ def test_any_object_with_a_problem_and_a_plan_is_certified():
 
 
 def test_the_ball_on_the_state():
-    plant, noise = van_der_pol.problem(4), van_der_pol.uncertainty()
+    plant = van_der_pol.problem(4)
+    noise = van_der_pol.uncertainty()
     plant = plant.replace(
         constraints={
             "wall": lambda v: v.position <= 1.5,
@@ -205,10 +207,8 @@ def test_tightening_with_the_ball_on_the_state():
 
 
 def test_the_radius_that_covers_a_shift_of_the_uncertainty():
-    safe, wider = (
-        certified(ambiguity=dr.WassersteinBall(0, order=2)),
-        dr.Uncertainty(per_step={"w": stats.norm(0, 2 * SPREAD)}),
-    )
+    safe = certified(ambiguity=dr.WassersteinBall(0, order=2))
+    wider = dr.Uncertainty(per_step={"w": stats.norm(0, 2 * SPREAD)})
     assert safe.covering_radius(safe.plan([0.0]), wider) == pytest.approx(SPREAD * np.sqrt(3), rel=0.06)
 
 

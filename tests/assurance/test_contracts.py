@@ -30,7 +30,8 @@ def test_threads_can_share_a_controller():
         plan = safe.plan([x])
         return plan.inputs.tolist(), plan.certificate.risk["wall"].tolist()
 
-    starts, shared = np.linspace(-1, 0.9, 12), certified(samples=1000)
+    starts = np.linspace(-1, 0.9, 12)
+    shared = certified(samples=1000)
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda x: outcome(shared, x), starts))
     assert together == [outcome(certified(samples=1000), x) for x in starts]

@@ -6,14 +6,18 @@ import numpy as np
 
 def literal_plan(mpc, plan):
     """The optimal cost and mean inputs for the state, scenarios, back-off and discretisation of `plan`."""
-    problem, model, draws = mpc.problem, mpc.problem.model, mpc.draws(plan.step)
-    opti, step, horizon = ca.Opti(), model.step_function(plan.substeps), problem.horizon
+    problem = mpc.problem
+    model = mpc.problem.model
+    draws = mpc.draws(plan.step)
+    opti = ca.Opti()
+    step = model.step_function(plan.substeps)
+    horizon = problem.horizon
     unit = np.nan_to_num(problem.input_upper - problem.input_lower, posinf=1.0)
-    common, slack = (
-        ca.diag(unit) @ opti.variable(model.nu, horizon),
-        opti.variable(len(problem.rows), horizon),
-    )
-    cost, mean_inputs, soft = 0, 0, np.isfinite(problem.penalties)
+    common = ca.diag(unit) @ opti.variable(model.nu, horizon)
+    slack = opti.variable(len(problem.rows), horizon)
+    cost = 0
+    mean_inputs = 0
+    soft = np.isfinite(problem.penalties)
     # Feedback acts on the distance from the mean state, and an equality holds each input within its block.
     means = opti.variable(model.nx, horizon)
     opti.set_initial(means, plan.states[:-1].T)
@@ -24,7 +28,9 @@ def literal_plan(mpc, plan):
     for scenario in range(draws.count):
         own = mpc.policy == "recourse"
         slack = opti.variable(*slack.shape) if own else slack
-        x, before, inputs = plan.x + draws.initial_state[:, scenario], plan.last_input, []
+        x = plan.x + draws.initial_state[:, scenario]
+        before = plan.last_input
+        inputs = []
         states = []
         for k in range(horizon):
             p, p_next = (draws.parameters(plan.parameters[at], k)[:, scenario] for at in (k, k + 1))
@@ -52,7 +58,9 @@ def literal_plan(mpc, plan):
                 elif isinstance(margin, ca.MX):
                     opti.subject_to(margin <= 0)
             cost += problem.stage_function(x, u, p, [], before) / draws.count
-            x, before, inputs = following, u, [*inputs, u]
+            x = following
+            before = u
+            inputs = [*inputs, u]
         cost += problem.terminal_function(x, u, p_next, [], u) / draws.count
         mean_inputs += ca.horzcat(*inputs).T / draws.count
         mean_states += ca.horzcat(*states) / draws.count

@@ -8,7 +8,8 @@ import drmpc as dr
 from drmpc.estimation.state_error import PilotErrors
 from tests.studies.toys import aiming_at, assert_same, integrator, noise, tightened
 
-A, B = np.array([[1.0, 0.1], [0.0, 0.9]]), np.array([[0.0], [0.1]])
+A = np.array([[1.0, 0.1], [0.0, 0.9]])
+B = np.array([[0.0], [0.1]])
 GUSTS = dr.Uncertainty(per_step={"gust": stats.norm(0, 1)}, initial_state={"speed": stats.norm(0, 0.5)})
 
 
@@ -57,7 +58,8 @@ class Trusting:
 @pytest.mark.parametrize("kind", ["none", "plain", "kalman"])
 def test_the_error_of_the_estimate_enters_the_certificate(kind):
     """Half of the error reaches the next state, so the back-off should grow with √(0.1² + (error / 2)²)."""
-    measure, safe = {"x": 0.4}, tightened(scope="first_step")
+    measure = {"x": 0.4}
+    safe = tightened(scope="first_step")
     estimator = {
         "none": None,
         "plain": Trusting(),
@@ -100,7 +102,8 @@ def do_mpc_estimator(kind):
     estimator = getattr(do_mpc.estimator, kind)(model)
     estimator.settings.t_step = 1.0
     if kind == "MHE":
-        estimator.settings.n_horizon, estimator.settings.meas_from_data = 5, True
+        estimator.settings.n_horizon = 5
+        estimator.settings.meas_from_data = True
         estimator.settings.supress_ipopt_output()
         estimator.set_default_objective(np.eye(2), np.array([[400.0]]), P_w=np.array([[100.0]]))
     estimator.setup()

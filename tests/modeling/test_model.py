@@ -13,7 +13,8 @@ from scipy.signal import cont2discrete
 import drmpc as dr
 from models import motor, reactor, van_der_pol
 
-A, B = np.array([[0.0, 1.0], [-2.0, -0.3]]), np.array([[0.0], [1.0]])
+A = np.array([[0.0, 1.0], [-2.0, -0.3]])
+B = np.array([[0.0], [1.0]])
 
 
 def scalar(rhs, **options):
@@ -111,14 +112,17 @@ def test_python_control_names_and_disturbances():
 
 @pytest.mark.parametrize("kind", [ca.SX, ca.MX])
 def test_casadi_functions_with_a_lookup_table(kind):
-    table, x, u = ca.interpolant("table", "linear", [[0, 1, 2]], [0, 1, 4]), kind.sym("x"), kind.sym("u")
+    table = ca.interpolant("table", "linear", [[0, 1, 2]], [0, 1, 4])
+    x = kind.sym("x")
+    u = kind.sym("u")
     model = dr.Model.discrete(ca.Function("f", [x, u], [table(x) + u]), states=["x"], inputs=["u"])
     points = np.linspace(0, 2, 300)
     assert_allclose(model.step(points[None], [1])[0], np.interp(points, [0, 1, 2], [0, 1, 4]) + 1)
 
 
 def test_an_mx_function_that_cannot_be_expanded():
-    x, u = ca.MX.sym("x", 2), ca.MX.sym("u")
+    x = ca.MX.sym("x", 2)
+    u = ca.MX.sym("u")
     function = ca.Function("f", [x, u], [ca.solve(ca.diag(x) + 1, ca.vertcat(u, 1), "qr")])
     model = dr.Model.discrete(function, states={"x": 2}, inputs=["u"])
     assert_allclose(model.step([2, 3], [5]), np.linalg.solve([[3, 1], [1, 4]], [5, 1]))

@@ -35,10 +35,14 @@ def test_a_saturated_feedback_rollout_matches_a_plain_loop(through):
     plan = replace(plan, policy=Policy(plan.inputs, np.array([[-0.8]]), np.array([[5], [0.5], [0.3]])))
     noise = {"constant": {"a": stats.uniform(0.5, 1)}, "per_step": {"w": stats.norm()}}
     draws = dr.Uncertainty(**noise, initial_state={"x": stats.norm()}).draw(plan.problem.model, 300, 3, 0)
-    rollout, x, before, cost = plan.rollout(draws), draws.initial_state[0], 0.0, 0.0
+    rollout = plan.rollout(draws)
+    x = draws.initial_state[0]
+    before = 0.0
+    cost = 0.0
     for step, (planned, reference) in enumerate([(0.5, None), (-0.2, 0.5), (0.1, 0.3)]):
         u = np.clip(planned - 0.8 * (x - reference), -0.6, 0.6) if step else np.full(300, planned)
-        cost, x = cost + x**2, draws.constant[0] * x + u + draws.per_step[step, 0]
+        cost = cost + x**2
+        x = draws.constant[0] * x + u + draws.per_step[step, 0]
         assert_allclose(rollout.margins[:, step], [x - (step + 1), u - before - 0.3], atol=1e-12)
         before = u
     assert_allclose([rollout.states[-1, 0], rollout.costs], [x, cost + x], atol=1e-12)

@@ -21,13 +21,16 @@ from drmpc.results.storage import fingerprint
 from tests.studies.toys import Scripted, aiming_at, integrator, noise, tightened
 
 UNIT = "<i>$\\m$"
-CONSTRAINT, CONTROLLER = '<b>&"', "_<script>document.title='x'</script> $\\oops$ [red]"
+CONSTRAINT = '<b>&"'
+CONTROLLER = "_<script>document.title='x'</script> $\\oops$ [red]"
 
 
 class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
-        self.tags, self.texts, self.links = [], [], []
+        self.tags = []
+        self.texts = []
+        self.links = []
         self.feed(source)
 
     def handle_starttag(self, tag, attributes):

@@ -64,7 +64,9 @@ class Counting:
     """Nominal MPC that is interrupted after so many plans."""
 
     def __init__(self, allowed=np.inf, problem=None):
-        self.inner, self.allowed, self.calls = dr.ScenarioMPC(problem or integrator()), allowed, 0
+        self.inner = dr.ScenarioMPC(problem or integrator())
+        self.allowed = allowed
+        self.calls = 0
         self.problem = self.inner.problem
 
     def plan(self, x, **options):

@@ -12,7 +12,8 @@ def quick_seeds():
     """For each set and function, the first small case with no confidence, on the line or a finite support."""
     seeds = {}
     for case in map(make_case, range(1500)):
-        finite, small = case.extra is not None, 7 <= len(case.samples.points) <= 20
+        finite = case.extra is not None
+        small = 7 <= len(case.samples.points) <= 20
         searching = case.function in ("quantile", "cvar") and case.family not in (
             "gaussian",
             "wasserstein",
@@ -47,6 +48,7 @@ def test_a_bound_that_is_slightly_too_low_is_caught(family):
 
 
 def test_the_adversary_finds_the_closed_form_for_two_points():
-    ball, centre = Mmd(0.1, (Term(1.0, "gaussian", 1.0),)), Distribution(np.zeros((1, 1)), np.ones(1))
+    ball = Mmd(0.1, (Term(1.0, "gaussian", 1.0),))
+    centre = Distribution(np.zeros((1, 1)), np.ones(1))
     found = ball.best(centre, np.array([[0.0], [1.0]]), lambda x: x[:, 0], None)
     assert found.weights @ found.points[:, 0] == pytest.approx(0.1 / np.sqrt(2 - 2 * np.exp(-0.5)), rel=1e-3)

@@ -3,7 +3,8 @@ import pytest
 
 import drmpc as dr
 
-BALL, GOOD = dr.MMDBall(0.01), np.linspace(-3, -1, 20)
+BALL = dr.MMDBall(0.01)
+GOOD = np.linspace(-3, -1, 20)
 PLANE = np.c_[GOOD, GOOD**2]
 
 

@@ -13,7 +13,8 @@ def watch(rng, stream, samples=2000, ball=dr.MMDBall(0.01), **options):  # noqa:
 
 @pytest.mark.parametrize("samples", [60, 2000])
 def test_false_alarms_stay_rare_on_the_edge_of_the_ball(samples):
-    rng, ball = np.random.default_rng(0), dr.MMDBall(0.05, dr.GaussianKernel(0.7))
+    rng = np.random.default_rng(0)
+    ball = dr.MMDBall(0.05, dr.GaussianKernel(0.7))
     edge = dr.explain_radius(ball).mean_shift
     alarms = [watch(rng, rng.normal(edge, 1, 1000), samples, ball, false_alarm=0.2).alarm for _ in range(40)]
     assert np.mean(alarms) <= 0.2
@@ -31,7 +32,8 @@ def test_a_change_after_a_quiet_stretch_is_found(ball, mean, spread):
 
 def test_vectors_one_at_a_time_equal_a_batch():
     rng = np.random.default_rng(2)
-    samples, stream = rng.normal(size=(1000, 2)), rng.normal([0, 1.5], 1, size=(300, 2))
+    samples = rng.normal(size=(1000, 2))
+    stream = rng.normal([0, 1.5], 1, size=(300, 2))
     whole, single = (dr.ShiftMonitor(samples, dr.MMDBall(0.01)) for _ in range(2))
     assert whole.observe(stream)
     assert [single.observe(row) for row in stream].index(True) + 1 == whole.alarm_at
@@ -46,13 +48,15 @@ def test_a_controller_is_watched_through_its_steps_and_refreshed():
         uncertainty=dr.Uncertainty(per_step={"w": np.random.default_rng(0).normal(0, 0.1, 4000)}),
         scope="first_step",
     )
-    monitor, plan = dr.ShiftMonitor.of(safe), safe.plan([0.0])
+    monitor = dr.ShiftMonitor.of(safe)
+    plan = safe.plan([0.0])
     gusts = np.random.default_rng(3).normal(0, 0.25, 2000)
     for gust in gusts[:20]:
         monitor.observe_step(plan, plan.u + gust)
     np.testing.assert_allclose(monitor.recent[:, 0], gusts[:20], atol=1e-9)
     assert monitor.observe(gusts[20:])
-    renewed, wider = monitor.refresh("samples"), monitor.refresh("radius")
+    renewed = monitor.refresh("samples")
+    wider = monitor.refresh("radius")
     assert renewed.controller.plan([0.0]).backoff["top"][0] > 2 * plan.backoff["top"][0]
     assert wider.controller.ambiguity.radius >= dr.mmd(monitor.samples, gusts)
     later = np.random.default_rng(4).normal(0, 0.25, 1000)

@@ -26,7 +26,8 @@ def test_each_shift_gives_the_distribution_that_it_names(options, expected):
 
 
 def test_outliers_replace_their_share_and_leave_the_other_draws():
-    plain, shifted = drawn(BASE), drawn(dr.shift(BASE, outliers=0.02, outlier_size=8))
+    plain = drawn(BASE)
+    shifted = drawn(dr.shift(BASE, outliers=0.02, outlier_size=8))
     hit = plain != shifted
     assert hit.mean() == pytest.approx(0.02, abs=0.003)
     np.testing.assert_allclose(np.unique(shifted[hit]), [-15, 17], atol=0.2)
@@ -86,7 +87,8 @@ def test_a_sweep_runs_every_combination_and_plain_controllers_once():
 
 def test_only_the_tightened_controller_withstands_outliers_inside_its_ball():
     design = dr.load_design("controllers/van_der_pol.py")
-    safe, model = design.controllers["tightened"], van_der_pol.model()
+    safe = design.controllers["tightened"]
+    model = van_der_pol.model()
     plan = safe.plan(design.x0)
     modelled, true = (
         plan.rollout(u.draw(model, 40_000, 1, 0), steps=1).margins[0, 0]

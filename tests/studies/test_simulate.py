@@ -12,7 +12,8 @@ from tests.studies.toys import Scripted, aiming_at, integrator, noise, tightened
 
 def test_rates_costs_and_overshoots_match_their_closed_forms():
     study = dr.simulate({"a": aiming_at(0.9), "b": aiming_at(0.8)}, noise(), x0=[0], steps=10, episodes=4000)
-    a, chance = study["a"], stats.norm.sf(1)
+    a = study["a"]
+    chance = stats.norm.sf(1)
     assert a.states.shape == (4000, 11, 1) and a.inputs.shape == (4000, 10, 1)
     assert a.violation_rate().lower < chance < a.violation_rate().upper < chance + 0.01
     assert a.episode_rate().lower < 1 - (1 - chance) ** 10 < a.episode_rate().upper
@@ -161,7 +162,8 @@ def test_certified_risk_is_recorded_and_the_worst_episode_replays_exactly():
         replay = study.replay(name)
         assert run.violated()[replay.episode].sum() == run.violated().sum(axis=1).max()
         np.testing.assert_array_equal(replay.states, run.states[replay.episode])
-    run, replay = study["safe"], study.replay("safe", 2)
+    run = study["safe"]
+    replay = study.replay("safe", 2)
     assert run.certified_risk("top")[2].tolist() == [plan.certificate.risk["top"][0] for plan in replay.plans]
     assert run.backoffs[2, :, 0].tolist() == [plan.backoff["top"][0] for plan in replay.plans]
     assert run.verdict_counts() == {"met": 20}
@@ -193,7 +195,8 @@ def test_verdicts_and_tidy_tables():
     controllers = {"safe": aiming_at(0.5), "close": aiming_at(0.835), "rash": aiming_at(1)}
     study = dr.simulate(controllers, noise(), x0=[0], steps=10, episodes=200, max_risk=0.05)
     assert [finding.outcome for finding in study.findings()] == ["within", "undecided", "exceeds"]
-    steps, episodes = study.to_frame("step"), study.to_frame("episode")
+    steps = study.to_frame("step")
+    episodes = study.to_frame("episode")
     assert len(steps) == 6000 and len(episodes) == 600 and len(study.to_frame("constraint")) == 3
     summary = study.to_frame().set_index("controller")
     np.testing.assert_allclose(

@@ -19,7 +19,8 @@ SIZES = {"x0": van_der_pol.x0, "steps": 6, "episodes": 9}
 def controllers():
     from benchmarks.control import do_mpc_peer
 
-    problem, uncertainty = van_der_pol.problem(), van_der_pol.uncertainty()
+    problem = van_der_pol.problem()
+    uncertainty = van_der_pol.uncertainty()
     mpc = dr.ScenarioMPC(problem, uncertainty, scenarios=5)
     return {
         "safe": dr.CertifiedMPC(
@@ -70,7 +71,8 @@ def test_an_episode_is_the_same_alone_as_in_a_batch():
 
 
 def test_a_worker_that_dies_loses_nothing(tmp_path):
-    parent, mark = os.getpid(), tmp_path / "died"
+    parent = os.getpid()
+    mark = tmp_path / "died"
 
     def plant(x, u, p):
         if os.getpid() != parent and p["w"] > 0.2 and not mark.exists():

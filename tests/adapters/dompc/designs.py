@@ -17,8 +17,10 @@ DT = 0.1
 def oven_model(symbols="SX", kind="continuous"):
     """An oven that wants to be hotter than its limit of 80."""
     model = do_mpc.model.Model(kind, symbols)
-    temperature, heat = model.set_variable("_x", "T"), model.set_variable("_x", "heat")
-    power, gain = model.set_variable("_u", "power"), model.set_variable("_p", "gain")
+    temperature = model.set_variable("_x", "T")
+    heat = model.set_variable("_x", "heat")
+    power = model.set_variable("_u", "power")
+    gain = model.set_variable("_p", "gain")
     model.set_variable("_tvp", "target")
     rates = {"T": 10 * gain * heat + 2 * power - 0.002 * temperature**2, "heat": 5 * (power - heat)}
     for name, state in (("T", temperature), ("heat", heat)):
@@ -74,7 +76,8 @@ def hot(**options):
 def drain(kind="continuous", symbols="SX", *, lowest_flow=0.0):
     """Two tanks as a DAE: the square of the outflow is the level."""
     model = do_mpc.model.Model(kind, symbols)
-    level, flow = model.set_variable("_x", "level", (2, 1)), model.set_variable("_z", "flow", (2, 1))
+    level = model.set_variable("_x", "level", (2, 1))
+    flow = model.set_variable("_z", "flow", (2, 1))
     rate = ca.vertcat(model.set_variable("_u", "pump"), flow[0]) - flow
     model.set_rhs("level", rate if kind == "continuous" else level + DT * rate)
     model.set_alg("outflow", flow**2 - level)
@@ -94,11 +97,13 @@ def simulator(model, x0, gain=1.0):
     plant.set_param(t_step=DT)
     if model.n_z and model.model_type == "continuous":
         plant.set_param(integration_tool="idas")
-    p, tvp = model.p(gain), plant.get_tvp_template()
+    p = model.p(gain)
+    tvp = plant.get_tvp_template()
     plant.set_p_fun(lambda now: p)
     plant.set_tvp_fun(lambda now: tvp)
     plant.setup()
-    plant.x0, plant.z0 = np.array(x0, dtype=float), np.ones(model.n_z)
+    plant.x0 = np.array(x0, dtype=float)
+    plant.z0 = np.ones(model.n_z)
     plant.set_initial_guess()
     return plant
 
@@ -135,7 +140,9 @@ def drifting(source):
     """An edit that installs a p_fun with a memory."""
 
     def edit(mpc):
-        template, calls, generator = mpc.get_p_template(1), [], (1 + 0.01 * k for k in itertools.count(1))
+        template = mpc.get_p_template(1)
+        calls = []
+        generator = (1 + 0.01 * k for k in itertools.count(1))
 
         def counting(now):
             calls.append(now)

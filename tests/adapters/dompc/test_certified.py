@@ -55,7 +55,8 @@ def test_watching_changes_no_bit_of_the_users_run():
     logs = []
     for watched in (False, True):
         mpc = oven(drifting("generator"), store_full_solution=True)
-        plant, x = simulator(mpc.model, X0), X0
+        plant = simulator(mpc.model, X0)
+        x = X0
         check = dr.watch_do_mpc(mpc, GAIN, **STANDARD) if watched else None
         for step in range(3):
             u = mpc.make_step(x)
@@ -92,7 +93,8 @@ def test_a_silent_failure_is_announced_and_not_certified():
 
 
 def test_an_audit_gives_lines_that_mend_the_users_own_loop():
-    mpc, x0 = oven(n_horizon=3), np.array([79.9, 1.6])
+    mpc = oven(n_horizon=3)
+    x0 = np.array([79.9, 1.6])
     asked = {"ambiguity": dr.KLBall(0.001), "max_risk": 0.2}
     audit = dr.audit(dr.from_do_mpc(mpc), GAIN, x0=x0, steps=1, episodes=60, **asked)
     assert (audit.holds, audit.proposal.verdict) == (False, "met")

@@ -26,8 +26,10 @@ def custom_rate(mpc):
 )
 def test_the_optimum_is_the_same(options):
     mpc = oven(**options)
-    theirs, ours = dr.from_do_mpc(mpc), dr.ScenarioMPC(dr.problem_from_do_mpc(mpc))
-    first, second = theirs.plan(X0), ours.plan(X0)
+    theirs = dr.from_do_mpc(mpc)
+    ours = dr.ScenarioMPC(dr.problem_from_do_mpc(mpc))
+    first = theirs.plan(X0)
+    second = ours.plan(X0)
     assert second.inputs == pytest.approx(first.inputs, abs=2e-3)
     later = theirs.plan(first.states[1], previous=first)
     assert ours.plan(first.states[1], previous=second).inputs == pytest.approx(later.inputs, abs=2e-3)

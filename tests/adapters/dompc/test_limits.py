@@ -9,7 +9,8 @@ import pytest
 import drmpc as dr
 from tests.adapters.dompc.designs import X0, by_hand, drain, hot, oven
 
-INNER, ALL = (1, 2, 3, 4, 5), (1, 2, 3, 4, 5, 6)
+INNER = (1, 2, 3, 4, 5)
+ALL = (1, 2, 3, 4, 5, 6)
 
 
 def found(mpc, **options):
@@ -134,7 +135,8 @@ def test_a_design_that_keeps_its_distance_is_judged_at_the_real_limit():
 )
 def test_pasted_code_does_what_the_back_off_does(build, name, x):
     controller = dr.from_do_mpc(mpc := build())
-    code, expected = controller.backoff_code({name: 0.0625}), controller.plan(x, backoff={name: 0.0625})
+    code = controller.backoff_code({name: 0.0625})
+    expected = controller.plan(x, backoff={name: 0.0625})
     exec(code, {"mpc": mpc})  # noqa: S102
     assert expected.u != controller.plan(x).u
     assert mpc.make_step(x).ravel() == pytest.approx(expected.u, abs=1e-6)

@@ -100,7 +100,8 @@ def test_linear_models_and_integer_inputs(integer, expected):
 
 def test_a_lookup_table_in_an_mx_model():
     model = do_mpc.model.Model("discrete", "MX")
-    x, u = model.set_variable("_x", "x"), model.set_variable("_u", "u")
+    x = model.set_variable("_x", "x")
+    u = model.set_variable("_u", "u")
     model.set_rhs("x", ca.interpolant("loss", "linear", [[0, 1, 4]], [0, 0.5, 1])(x) + u)
     model.setup()
     mpc = start(model, n_horizon=2)
@@ -145,7 +146,8 @@ def test_a_silent_failure_is_reported(options, x, status, message):
 def test_an_optimum_under_an_unreachable_tolerance_is_no_failure():
     mpc = oven(nlpsol_opts={"ipopt.tol": 1e-20, "ipopt.acceptable_iter": 0})
     controller = dr.from_do_mpc(mpc)
-    plan, _ = controller.plan(X0), mpc.make_step(X0)
+    plan = controller.plan(X0)
+    _ = mpc.make_step(X0)
     assert not mpc.solver_stats["success"]
     assert plan.u == pytest.approx(oven().make_step(X0).ravel(), abs=1e-5)
     assert "out of reach" in plan.notes[-1]

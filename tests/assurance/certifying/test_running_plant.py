@@ -191,7 +191,8 @@ def test_recorded_columns_are_used_to_their_end_even_if_they_look_alike():
 
 
 def test_what_would_meet_only_some_of_the_clock_is_refused():
-    mpc, ask = dr.ScenarioMPC(problem()), {"x0": [0.0], "ambiguity": EXACT, "max_risk": 0.05}
+    mpc = dr.ScenarioMPC(problem())
+    ask = {"x0": [0.0], "ambiguity": EXACT, "max_risk": 0.05}
     with pytest.raises(ValueError, match="Run at most 4 steps"):
         dr.audit(mpc, dr.Uncertainty(per_step={"w": DAYS}, period=4), steps=8, **ask)
     with pytest.raises(ValueError, match="change with the clock"):

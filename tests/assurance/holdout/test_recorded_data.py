@@ -7,7 +7,8 @@ import drmpc as dr
 from tests.assurance.plants import SPREAD, certified, problem
 
 RNG = np.random.default_rng(0)
-STEPS, TRAJECTORIES = RNG.normal(0, SPREAD, 3000), RNG.normal(0, SPREAD, (900, 3))
+STEPS = RNG.normal(0, SPREAD, 3000)
+TRAJECTORIES = RNG.normal(0, SPREAD, (900, 3))
 
 
 def recorded(data):
@@ -62,7 +63,8 @@ def test_rows_that_certify_have_no_say_in_the_plan():
 
 def test_later_steps_count_only_samples_that_share_no_row():
     plan = certified(uncertainty=recorded(STEPS), tighten=False).plan([0.0])
-    entries, draws = plan.certificate.entries, certifying_draws(plan)
+    entries = plan.certificate.entries
+    draws = certifying_draws(plan)
     assert entries.counts.tolist() == [3000, 1500, 1000]
     for step, stride in enumerate(entries.strides):
         used = np.sort(draws[: step + 1, entries.independent(stride)].ravel())

@@ -16,7 +16,8 @@ certified = partial(plants.certified, samples=5000)  # A calibration needs no ho
 
 class Logged:
     def __init__(self, inner):
-        self.inner, self.problem = inner, inner.problem
+        self.inner = inner
+        self.problem = inner.problem
 
     def plan(self, x, **options):
         return self.inner.plan(x, **options)
@@ -68,14 +69,16 @@ def test_rows_that_tuned_inside_a_wrapper_are_held_out(wrapper):
 
 @pytest.mark.parametrize("tighten", [False, True])
 def test_rows_behind_the_previous_plan_are_held_out(tighten):
-    first, second = planner(seed=1), planner(seed=2)
+    first = planner(seed=1)
+    second = planner(seed=2)
     plan = certified(second, DATA, tighten=tighten, max_risk=0.2).plan([0.0], previous=first.plan([0.0]))
     assert not certifying_rows(plan) & (planning_rows(first) | planning_rows(second))
 
 
 def test_nested_tighteners_keep_their_rows_from_step_to_step():
     nested = certified(Logged(certified(planner(), DATA, max_risk=0.2)), DATA, max_risk=0.2)
-    plan, counts = None, []
+    plan = None
+    counts = []
     for _ in range(4):
         plan = nested.plan([0.0], previous=plan)
         counts.append((plan.certificate.samples, len(plan.planning_data)))
@@ -84,13 +87,15 @@ def test_nested_tighteners_keep_their_rows_from_step_to_step():
 
 def test_a_wrapper_never_certifies_on_the_draws_of_a_tightener_inside_it():
     inner = certified()
-    own, outer = inner.plan([0.0]), certified(Logged(inner), tighten=False).plan([0.0])
+    own = inner.plan([0.0])
+    outer = certified(Logged(inner), tighten=False).plan([0.0])
     np.testing.assert_array_equal(own.inputs, outer.inputs)
     assert not np.isin(outer.certificate.entries.values, own.certificate.entries.values).any()
 
 
 def test_a_wrapper_keeps_the_scenarios_that_a_rule_acts_on():
-    mpc, rule = dr.ScenarioMPC(problem(), NOISE, scenarios=5), dr.GradientBackoff(0.1)
+    mpc = dr.ScenarioMPC(problem(), NOISE, scenarios=5)
+    rule = dr.GradientBackoff(0.1)
     direct, wrapped = (certified(one, tighten=rule).plan([0.0]) for one in (mpc, Logged(mpc)))
     np.testing.assert_allclose(wrapped.inputs, direct.inputs, atol=1e-9)
 

@@ -16,7 +16,9 @@ class Failing:
     """Fails at every step, and offers the plain controller's plan as its recovery."""
 
     def __init__(self, status):
-        self.inner, self.problem, self.status = dr.ScenarioMPC(problem()), problem(), status
+        self.inner = dr.ScenarioMPC(problem())
+        self.problem = problem()
+        self.status = status
 
     def plan(self, x, **options):
         recovery = replace(self.inner.plan(x, **options), status=self.status)

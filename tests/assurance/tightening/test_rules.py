@@ -31,8 +31,10 @@ def test_the_gradient_rule_keeps_every_scenario_that_far_from_the_curve():
 def test_the_least_majorant_is_that_of_the_literal_program(radius):
     scenarios = np.random.default_rng(0).normal(size=(20, 2))
     points = np.concatenate([scenarios, 1.5 * scenarios, 3 * scenarios])
-    values, factor = np.exp(0.3 * points[:, 0]) - points[:, 1], full_factor(gaussian(points, points, 1.2))
-    offset, weights = cp.Variable(), cp.Variable(60)
+    values = np.exp(0.3 * points[:, 0]) - points[:, 1]
+    factor = full_factor(gaussian(points, points, 1.2))
+    offset = cp.Variable()
+    weights = cp.Variable(60)
     h = offset + factor @ weights
     exact = cp.Problem(cp.Minimize(cp.max(h[:20]) + radius * cp.norm(weights)), [h >= values]).solve(
         solver=cp.CLARABEL

@@ -13,7 +13,9 @@ from models import building, cart_pole, masses, van_der_pol, vehicle
 
 POLICIES = pytest.mark.parametrize("policy", ["shared", "feedback", "recourse"])
 PLANTS = pytest.mark.parametrize("plant", [van_der_pol, building])
-PROBLEM, NOISE, X0 = van_der_pol.problem(), van_der_pol.uncertainty(), van_der_pol.x0
+PROBLEM = van_der_pol.problem()
+NOISE = van_der_pol.uncertainty()
+X0 = van_der_pol.x0
 
 
 def controller(plant=van_der_pol, **options):
@@ -40,7 +42,8 @@ def test_a_rollout_of_its_own_scenarios_reproduces_the_plan(plant, policy):
     mpc = controller(plant, policy=policy)
     plan = mpc.plan(plant.x0)
     plan = mpc.plan(plan.states[1], previous=plan)
-    rollout, problem = plan.rollout(mpc.draws(1)), mpc.problem
+    rollout = plan.rollout(mpc.draws(1))
+    problem = mpc.problem
     assert_allclose(rollout.margins.max(axis=2), plan.margins, atol=1e-7)
     assert (rollout.margins <= problem.tolerances[:, None, None]).all()
     assert_allclose(rollout.states.mean(axis=2), plan.states, atol=1e-7)
@@ -48,7 +51,10 @@ def test_a_rollout_of_its_own_scenarios_reproduces_the_plan(plant, policy):
 
 
 def test_an_undisturbed_plant_rides_its_limit_without_violating_it():
-    mpc, x, plan, margins = dr.ScenarioMPC(PROBLEM), np.array(X0), None, []
+    mpc = dr.ScenarioMPC(PROBLEM)
+    x = np.array(X0)
+    plan = None
+    margins = []
     for _ in range(20):
         plan = mpc.plan(x, previous=plan)
         x = PROBLEM.model.step(x, plan.u, substeps=plan.substeps)
@@ -169,7 +175,8 @@ def test_a_cost_without_a_minimum_or_a_value_gives_no_plan(policy):
 
 @POLICIES
 def test_a_budget_gives_a_feasible_plan_or_none(policy):
-    x, statuses = [12, 0, 0, 10], []
+    x = [12, 0, 0, 10]
+    statuses = []
     for iterations in (1, 3, 5, 50):
         mpc = controller(vehicle, policy=policy, max_iterations=iterations)
         plan = mpc.plan(x)
@@ -194,7 +201,8 @@ def test_no_time_at_all_still_follows_a_previous_plan_that_holds():
 
 
 def test_one_iteration_per_step_accumulates_into_a_plan():
-    mpc, plan = controller(vehicle, max_iterations=1), None
+    mpc = controller(vehicle, max_iterations=1)
+    plan = None
     for _ in range(30):
         plan = mpc.plan([12, 0, 0, 10], guess=plan)
     assert plan.cost == pytest.approx(controller(vehicle).plan([12, 0, 0, 10]).cost, rel=1e-4)

@@ -11,7 +11,9 @@ from scipy import stats
 import drmpc as dr
 from models import van_der_pol
 
-PROBLEM, NOISE, X0 = van_der_pol.problem(), van_der_pol.uncertainty(), van_der_pol.x0
+PROBLEM = van_der_pol.problem()
+NOISE = van_der_pol.uncertainty()
+X0 = van_der_pol.x0
 GAINS = np.append(1 + 0.15 * stats.norm.ppf((np.arange(12) + 0.5) / 12), [0.4, 1.6])
 WEIGHTS = np.append(np.full(12, 1 / 12), [0, 0])
 POINTS = GAINS / GAINS[:12].std()
@@ -26,9 +28,11 @@ BALLS = {
 
 def worst_mean(kind, losses):
     """The dual of the worst mean of `losses`, as an objective and constraints."""
-    level, price = cp.Variable(), cp.Variable(nonneg=True)
+    level = cp.Variable()
+    price = cp.Variable(nonneg=True)
     if kind == "mmd":
-        factor, f = np.linalg.cholesky(np.exp(-(DISTANCE**2) / 0.32)), cp.Variable(14)
+        factor = np.linalg.cholesky(np.exp(-(DISTANCE**2) / 0.32))
+        f = cp.Variable(14)
         return level + WEIGHTS @ factor @ f + 0.1 * cp.norm(f), [losses <= level + factor @ f]
     bound = cp.Variable(12)
     if kind == "kl":
@@ -58,9 +62,13 @@ def test_a_convex_problem_matches_its_dual_in_cvxpy(kind, mode):
         cvar_risk=0.4,
     ).plan([0])
 
-    u, x, losses, constraints = cp.Variable(3), np.zeros(14), 1.0, []
+    u = cp.Variable(3)
+    x = np.zeros(14)
+    losses = 1.0
+    constraints = []
     for step in range(3):
-        x, shift = 0.9 * x + GAINS * u[step], cp.Variable()
+        x = 0.9 * x + GAINS * u[step]
+        shift = cp.Variable()
         losses += cp.square(x - 1) + 0.1 * cp.square(u[step])
         tail, needs = worst_mean(kind, cp.pos(x - limit - shift))
         constraints += [shift + tail / 0.4 <= 0, *needs]
@@ -73,28 +81,32 @@ def test_a_convex_problem_matches_its_dual_in_cvxpy(kind, mode):
 
 @pytest.mark.parametrize("policy", ["shared", "feedback"])
 def test_a_nonlinear_problem_matches_its_dual_in_ipopt(policy):
-    ball, problem = dr.TotalVariationBall(0.1), van_der_pol.problem(horizon=5)
+    ball = dr.TotalVariationBall(0.1)
+    problem = van_der_pol.problem(horizon=5)
     mpc = dr.ScenarioMPC(
         problem, NOISE, scenarios=8, policy=policy, robust_cost=ball, robust_cvar=ball, cvar_risk=0.4
     )
-    plan, opti = mpc.plan(X0), ca.Opti()
+    plan = mpc.plan(X0)
+    opti = ca.Opti()
 
     def worst(losses):  # A share 0.1 moves from the least losses to the largest.
-        top, floor, raised = opti.variable(), opti.variable(), opti.variable(1, 8)
+        top = opti.variable()
+        floor = opti.variable()
+        raised = opti.variable(1, 8)
         opti.subject_to([losses <= top, raised >= losses, raised >= floor])
         return 0.1 * (top - floor) + ca.sum2(raised) / 8
 
-    v, x, costs = opti.variable(5), ca.DM(plan.x[:, None] + mpc.draws().initial_state), 0
+    v = opti.variable(5)
+    x = ca.DM(plan.x[:, None] + mpc.draws().initial_state)
+    costs = 0
     for step in range(5):
         u = v[step] * ca.DM.ones(1, 8)
         if step and policy == "feedback":
             u += ca.DM(plan.policy.gain) @ (x - plan.states[step])
         costs += (x[0, :] - 3) ** 2 + 1e-3 * u**2
-        x, shift, over = (
-            problem.model.step_function(plan.substeps)(x, u, problem.model.nominal),
-            opti.variable(),
-            opti.variable(1, 8),
-        )
+        x = problem.model.step_function(plan.substeps)(x, u, problem.model.nominal)
+        shift = opti.variable()
+        over = opti.variable(1, 8)
         opti.subject_to(
             [
                 opti.bounded(-40, u, 40),

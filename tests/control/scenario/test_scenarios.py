@@ -8,7 +8,8 @@ from scipy import stats
 import drmpc as dr
 from models import van_der_pol
 
-PROBLEM, X0 = van_der_pol.problem(), van_der_pol.x0
+PROBLEM = van_der_pol.problem()
+X0 = van_der_pol.x0
 GUSTS = np.random.default_rng(0).normal(size=(30, 10))
 
 
@@ -74,11 +75,9 @@ def test_the_count_is_the_least_that_meets_the_bound(decisions, discard):
 
 def test_a_chosen_count_keeps_its_risk_with_its_confidence():
     noise = dr.Uncertainty(per_step={"w": stats.norm()})
-    mpc, plan, risks = (
-        dr.ScenarioMPC(push_to_the_limit(), noise, risk=0.1, confidence=0.8, fresh=True),
-        None,
-        [],
-    )
+    mpc = dr.ScenarioMPC(push_to_the_limit(), noise, risk=0.1, confidence=0.8, fresh=True)
+    plan = None
+    risks = []
     for _ in range(1000):
         plan = mpc.plan([0], previous=plan)
         risks.append(stats.norm.cdf(plan.u[0]))

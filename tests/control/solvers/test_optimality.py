@@ -93,7 +93,9 @@ def test_linear_plant_with_profiles_rates_soft_rows_and_backoff(policy, solver, 
 @POLICIES
 @pytest.mark.parametrize("horizon", [1, 12])
 def test_unconstrained_plans_match_riccati(policy, horizon):
-    A, B, x = np.array([[1.0, 1], [0, 1]]), np.array([[0.5], [1]]), np.array([3.0, -1])
+    A = np.array([[1.0, 1], [0, 1]])
+    B = np.array([[0.5], [1]])
+    x = np.array([3.0, -1])
     P = solve_discrete_are(A, B, np.diag([1, 0.5]), [[2]])
     K = -np.linalg.solve(2 + B.T @ P @ B, B.T @ P @ A)
     problem = dr.ControlProblem(CART, horizon, stage_cost=quadratic, terminal_cost=dr.Riccati())
@@ -119,7 +121,8 @@ def test_a_riccati_cost_can_follow_a_reference():
 
 @POLICIES
 def test_a_linear_cost_matches_linprog_and_meets_a_limit_of_zero(policy):
-    price, rising = 2 + np.sin(np.arange(24) / 3), np.tri(24)
+    price = 2 + np.sin(np.arange(24) / 3)
+    rising = np.tri(24)
     model = dr.Model.discrete(lambda v: {"e": v.e + v.p}, states=["e"], inputs=["p"], parameters={"price": 0})
     limits = {"empty": lambda v: v.e >= 0, "full": lambda v: v.e <= 10}
     options = {"constraints": limits, "input_bounds": {"p": (-3, 3)}, "profiles": {"price": price}}
@@ -163,7 +166,8 @@ def test_units_do_not_matter(units, damping, bounded, policy):
 def test_do_mpc_finds_the_same_input_on_the_same_discretisation(plant, policy):
     from benchmarks.control import do_mpc_peer
 
-    problem, x = plant.problem(horizon=8), np.array([17.0, 17, 15] if plant is building else plant.x0)
+    problem = plant.problem(horizon=8)
+    x = np.array([17.0, 17, 15] if plant is building else plant.x0)
     mpc = dr.ScenarioMPC(problem, plant.uncertainty(), scenarios=3, policy=policy)
     plan = mpc.plan(x)
     theirs = do_mpc_peer.controller(mpc, x, substeps=plan.substeps).make_step(x).ravel()

@@ -21,7 +21,8 @@ def by_casadi(x, expression, points):
 
 @pytest.mark.parametrize("name", UNARY.split() + BINARY.split())
 def test_each_operation_matches_casadi(name):
-    x, points = ca.SX.sym("x", 2), np.random.default_rng(0).uniform(-0.9, 0.9, (2, 300))
+    x = ca.SX.sym("x", 2)
+    points = np.random.default_rng(0).uniform(-0.9, 0.9, (2, 300))
     function = getattr(ca, name)
     expression = function(2 * x[0], x[1]) if name in BINARY.split() else function(x[0]) + function(-x[1])
     assert_allclose(Tape([x], expression)(points), by_casadi(x, expression, points), rtol=1e-12, atol=1e-15)
@@ -32,10 +33,12 @@ def test_each_operation_matches_casadi(name):
     st.lists(st.tuples(st.integers(0, 7), st.integers(0, 99), st.integers(0, 99)), min_size=1, max_size=25)
 )
 def test_folding_and_fusing_keep_any_arithmetic(recipe):
-    x, points = ca.SX.sym("x", 3), np.random.default_rng(1).uniform(0.5, 1.5, (3, 40))
+    x = ca.SX.sym("x", 3)
+    points = np.random.default_rng(1).uniform(0.5, 1.5, (3, 40))
     pool = [*ca.vertsplit(x), ca.SX(2.5), ca.SX(-1), ca.SX(0)]
     for kind, first, second in recipe:
-        a, b = pool[first % len(pool)], pool[second % len(pool)]
+        a = pool[first % len(pool)]
+        b = pool[second % len(pool)]
         choices = (a + b, a - b, a * b, a / (1 + b**2), -a, 2 * a, ca.sin(a), ca.if_else(x[0] < 1, a, b))
         pool.append(choices[kind])
     expression = ca.vertcat(*pool[::2], pool[-1])
@@ -48,7 +51,8 @@ def test_a_branch_that_is_not_taken_cannot_give_nan():
 
 
 def test_loops_swap_values_and_carry_derivatives():
-    program, x = Program(), ca.SX.sym("x", 2)
+    program = Program()
+    x = ca.SX.sym("x", 2)
     end = program.loop(x, lambda y: ca.vertcat(y[1], y[0] + program.fraction * ca.sin(y[1])), SUBSTEPS)
     tape = Tape([x], ca.veccat(end, program.jacobian(end, x)), program)
     unrolled = x
@@ -89,6 +93,7 @@ def test_many_constants_and_copies_among_the_results():
 
 
 def test_a_sample_gives_the_same_bits_alone_and_in_a_batch():
-    x, points = ca.SX.sym("x", 3), np.random.default_rng(3).normal(size=(3, 531))
+    x = ca.SX.sym("x", 3)
+    points = np.random.default_rng(3).normal(size=(3, 531))
     tape = Tape([x], ca.vertcat(0.3 * x[0] * x[1] + x[2], 0.7 * x[0] + 0.1, ca.sin(x[1]) / x[2] - 3 * x[0]))
     assert_array_equal(tape(points), np.column_stack([tape(point) for point in points.T]))

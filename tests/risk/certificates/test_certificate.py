@@ -71,10 +71,8 @@ def test_following_the_advice_clears_the_floor():
     for count, max_risk in [(5000, 0.01), (100, 0.05), (50, 0.01)]:
         advice = dr.certify({"a": far[:count]}, BALL, max_risk=max_risk).floor_advice
         assert "floor" in advice
-        radius, samples = (
-            re.search(r"radius of (?:at most )?([\d.e-]+)", advice),
-            re.search(r"about ([\d,]+) samples", advice),
-        )
+        radius = re.search(r"radius of (?:at most )?([\d.e-]+)", advice)
+        samples = re.search(r"about ([\d,]+) samples", advice)
         assert radius or samples
         ball = dr.MMDBall(float(radius[1])) if radius else BALL
         count = (

@@ -10,7 +10,8 @@ from drmpc.risk.dro.expressions import PointExpression
 from drmpc.risk.losses.losses import FunctionLoss
 
 RNG = np.random.default_rng(0)
-SAMPLES, GRID = RNG.uniform(-0.5, 0.5, 10), np.linspace(-1, 1, 30)
+SAMPLES = RNG.uniform(-0.5, 0.5, 10)
+GRID = np.linspace(-1, 1, 30)
 MATRIX = RNG.normal(size=(3, 3))
 
 
@@ -35,7 +36,8 @@ MATRIX = RNG.normal(size=(3, 3))
     ],
 )
 def test_a_batch_equals_the_function_point_by_point(function):
-    theta, points = cp.Variable(3), RNG.normal(size=(6, 3))
+    theta = cp.Variable(3)
+    points = RNG.normal(size=(6, 3))
     batch = PointExpression(lambda point: function(theta, point), "loss", points)
     assert batch.batched
     assert theta.value is None
@@ -95,7 +97,8 @@ def test_the_value_is_the_worst_case_of_the_decision_and_no_neighbour_is_better(
 
 
 def test_checking_at_the_data_alone_is_not_enough():
-    theta, ball = cp.Variable(), dr.MMDBall(np.sqrt(2 - 2 / np.e), dr.GaussianKernel(np.sqrt(2)))
+    theta = cp.Variable()
+    ball = dr.MMDBall(np.sqrt(2 - 2 / np.e), dr.GaussianKernel(np.sqrt(2)))
     result = dr.minimize_worst_case(
         lambda xi: cp.pos(cp.abs(theta + xi[0]) - 1), [0.0], ball, support=dr.Box(-2, 2)
     )
@@ -103,7 +106,8 @@ def test_checking_at_the_data_alone_is_not_enough():
 
 
 def test_radius_zero_is_the_sample_average():
-    theta, points = cp.Variable(2), RNG.normal(size=(30, 2))
+    theta = cp.Variable(2)
+    points = RNG.normal(size=(30, 2))
     result = dr.minimize_worst_case(
         lambda xi: cp.sum_squares(theta - xi), points, dr.MMDBall(0), support=None
     )
@@ -126,7 +130,10 @@ def test_least_squares_shows_the_published_ordering():
 
 
 def test_a_chance_constraint_composes_with_other_constraints():
-    stock, spare, demand, ball = cp.Variable(), cp.Variable(), RNG.normal(5, 1, 200), dr.MMDBall(0.01)
+    stock = cp.Variable()
+    spare = cp.Variable()
+    demand = RNG.normal(5, 1, 200)
+    ball = dr.MMDBall(0.01)
     chance = dr.ChanceConstraint(lambda d: d[0] - stock - spare, risk=0.1, confidence=None)
     result = dr.minimize_worst_case(
         2 * stock + spare, demand, ball, support=dr.Box(0, 10), constraints=[chance, spare <= 1]

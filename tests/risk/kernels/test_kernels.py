@@ -8,7 +8,8 @@ from drmpc.risk.kernels.compression import compress_within
 from drmpc.risk.losses.samples import Samples
 
 RNG = np.random.default_rng(0)
-A, B = RNG.normal(size=(40, 3)), 3 * RNG.normal(size=(25, 3))
+A = RNG.normal(size=(40, 3))
+B = 3 * RNG.normal(size=(25, 3))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,8 @@ def test_the_bandwidth_of_a_large_certificate_is_close_to_the_median():
 
 
 def test_a_bandwidth_per_axis_makes_units_irrelevant():
-    ball, units = dr.MMDBall(0.02, dr.GaussianKernel("per_axis")), np.array([1e-4, 1e5])
+    ball = dr.MMDBall(0.02, dr.GaussianKernel("per_axis"))
+    units = np.array([1e-4, 1e5])
     plain = dr.worst_case_probability(A[:, :2], ball, safe=dr.Box(-2.5, 2.5))
     scaled = dr.worst_case_probability(A[:, :2] * units, ball, safe=dr.Box(-2.5 * units, 2.5 * units))
     assert scaled.upper == pytest.approx(plain.upper, abs=plain.gap + scaled.gap)

@@ -39,7 +39,8 @@ FUNCTIONS = [
 @pytest.mark.parametrize("size", [2.0, 0.1, 1e-3])
 def test_bounds_hold_and_shrink_with_the_box(function, size):
     rng = np.random.default_rng(0)
-    centres, half = rng.uniform(-3, 3, (300, 2)), size * np.array([1.0, 0.6])
+    centres = rng.uniform(-3, 3, (300, 2))
+    half = size * np.array([1.0, 0.6])
     loss = FunctionLoss.checked(function, "loss", centres)
     highest, value, slope = loss.linear_bound(centres, half)
     assert loss.provable
@@ -66,7 +67,8 @@ def test_a_comparison_with_nan_hides_no_loss():
     def loss(x):
         return np.where(np.sqrt(x[:, 0]) < 1, 0, 1.0) * (x[:, 0] < -0.7) * (x[:, 0] > -0.8)
 
-    ball, support = dr.TotalVariationBall(0.1), dr.Box(-1, 0.9)
+    ball = dr.TotalVariationBall(0.1)
+    support = dr.Box(-1, 0.9)
     assert dr.worst_case_expectation([0.4, 0.5, 0.6], ball, loss=loss, support=support).upper >= 0.1
 
 

@@ -27,10 +27,8 @@ SETS = [
 def constraints(ambiguity, weights):
     match ambiguity:
         case dr.WassersteinBall(radius=radius, order=order):
-            flow, costs = (
-                cp.Variable((25, len(POINTS)), nonneg=True),
-                np.abs(MARGINS[:, None] - POINTS) ** order,
-            )
+            flow = cp.Variable((25, len(POINTS)), nonneg=True)
+            costs = np.abs(MARGINS[:, None] - POINTS) ** order
             return [
                 flow.sum(axis=1) == 0.04,
                 flow.sum(axis=0) == weights,
@@ -47,7 +45,8 @@ def constraints(ambiguity, weights):
 
 def literal(ambiguity, losses, risk=None):
     """The largest mean; with `risk`, the largest mean of a part of that size."""
-    weights, part = cp.Variable(len(POINTS), nonneg=True), cp.Variable(len(POINTS), nonneg=True)
+    weights = cp.Variable(len(POINTS), nonneg=True)
+    part = cp.Variable(len(POINTS), nonneg=True)
     rest = [cp.sum(weights) == 1, part <= weights / (risk or 1), cp.sum(part) == 1]
     return cp.Problem(cp.Maximize(losses @ part), constraints(ambiguity, weights) + rest).solve(
         solver=cp.CLARABEL

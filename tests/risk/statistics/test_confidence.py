@@ -51,10 +51,8 @@ def test_a_low_confidence_is_kept_too(ambiguity):
 
 @pytest.mark.parametrize("ambiguity", [dr.MMDBall(0.01, dr.GaussianKernel(0.7)), dr.KLBall(0.01)], ids=repr)
 def test_the_quantile_covers_the_true_one(ambiguity):
-    truth, rng = (
-        dr.worst_case_quantile(normal_quantiles(5000), ambiguity, risk=0.2).lower,
-        np.random.default_rng(0),
-    )
+    truth = dr.worst_case_quantile(normal_quantiles(5000), ambiguity, risk=0.2).lower
+    rng = np.random.default_rng(0)
     found = [
         dr.worst_case_quantile(rng.normal(size=500), ambiguity, risk=0.2, confidence=0.8).upper
         for _ in range(15)
@@ -81,7 +79,9 @@ def test_sorted_input_does_not_bias_the_split():
 
 
 def test_points_in_the_plane_and_other_kernels():
-    rng, ball, safe = np.random.default_rng(0), dr.MMDBall(0.01, dr.GaussianKernel(1.2)), dr.Box(-3, 3)
+    rng = np.random.default_rng(0)
+    ball = dr.MMDBall(0.01, dr.GaussianKernel(1.2))
+    safe = dr.Box(-3, 3)
     truth = dr.worst_case_probability(rng.normal(size=(5000, 2)), ball, safe=safe).lower
     assert (
         truth

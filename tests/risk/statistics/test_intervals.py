@@ -8,7 +8,8 @@ from drmpc.risk.statistics import intervals
 @pytest.mark.parametrize("episodes", [5, 40, 300])
 @pytest.mark.parametrize("burst", [1.0, 0.3, None], ids=["all or nothing", "bursts", "independent"])
 def test_the_rate_is_covered_however_steps_depend(episodes, burst):
-    rng, rate = np.random.default_rng(episodes), 0.03
+    rng = np.random.default_rng(episodes)
+    rate = 0.03
     shape = (150, episodes)
     shares = (
         rng.binomial(30, rate, shape) / 30 if burst is None else burst * (rng.random(shape) < rate / burst)

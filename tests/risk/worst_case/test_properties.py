@@ -70,7 +70,8 @@ def test_unsafe_margins_without_spread_are_certain():
 
 
 def test_a_support_that_ends_at_the_limit_leaves_no_risk():
-    values, support = normal_quantiles(100) - 3, dr.Box(upper=0)
+    values = normal_quantiles(100) - 3
+    support = dr.Box(upper=0)
     for family in (dr.MMDBall, dr.WassersteinBall, dr.KLBall, dr.TotalVariationBall):
         assert dr.worst_case_probability(values, family(0.1), support=support).upper == 0
         assert dr.certify({"a": values}, family(0.1), max_risk=0.01, support=support).joint == 0

@@ -9,7 +9,8 @@ RNG = np.random.default_rng(0)
 
 
 def test_the_radii_of_the_literature_cover_the_source():
-    kernel, source = dr.GaussianKernel(0.7), normal_quantiles(1000)
+    kernel = dr.GaussianKernel(0.7)
+    source = normal_quantiles(1000)
     draws = RNG.normal(size=(100, 200))
     errors = np.array([dr.mmd(draw, source, kernel) for draw in draws])
     assert dr.bootstrap_radius(draws[0], kernel) == pytest.approx(np.quantile(errors, 0.95), rel=0.2)
@@ -21,7 +22,8 @@ def test_the_radii_of_the_literature_cover_the_source():
 
 
 def test_a_covering_radius_bounds_the_risk_of_the_other_data():
-    before, after = RNG.normal(-2.5, 1, 400), RNG.normal(-2, 1.4, 300)
+    before = RNG.normal(-2.5, 1, 400)
+    after = RNG.normal(-2, 1.4, 300)
     for family in (dr.MMDBall, dr.WassersteinBall):
         radius = dr.covering_radius(before, after, family(0))
         assert dr.worst_case_probability(before, family(radius)).upper >= np.mean(after > 0)
@@ -32,7 +34,8 @@ def test_a_covering_radius_bounds_the_risk_of_the_other_data():
 
 @pytest.mark.parametrize(("first", "second"), [((40,), (25,)), ((20, 2), (20, 2)), ((20, 2), (13, 2))])
 def test_wasserstein_distances_match_scipy(first, second):
-    a, b = RNG.normal(size=first), RNG.normal(1, 2, size=second)
+    a = RNG.normal(size=first)
+    b = RNG.normal(1, 2, size=second)
     exact = stats.wasserstein_distance_nd(a.reshape(len(a), -1), b.reshape(len(b), -1))
     assert dr.covering_radius(a, b, dr.WassersteinBall(0)) == pytest.approx(exact)
 
@@ -71,8 +74,10 @@ def test_the_scenario_approach():
 @pytest.mark.parametrize(("offset", "bandwidth"), [(0, 1.0), (6e5, 0.05), (0, 300.0), (0, 1e-3)])
 def test_the_mmd_on_the_line_is_the_sum_over_all_pairs(offset, bandwidth):
     rng = np.random.default_rng(5)
-    a, b = offset + rng.standard_t(3, 700), offset + rng.normal(0.2, 1, 300)
-    points, signs = np.append(a, b), np.append(np.full(700, 1 / 700), np.full(300, -1 / 300))
+    a = offset + rng.standard_t(3, 700)
+    b = offset + rng.normal(0.2, 1, 300)
+    points = np.append(a, b)
+    signs = np.append(np.full(700, 1 / 700), np.full(300, -1 / 300))
     pairs = 3 * np.exp(-0.5 * ((points[:, None] - points) / bandwidth) ** 2)
     kernel = 3 * dr.GaussianKernel(bandwidth)
     assert dr.mmd(a, b, kernel) == pytest.approx(np.sqrt(signs @ pairs @ signs), rel=1e-7)

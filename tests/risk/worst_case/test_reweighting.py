@@ -12,7 +12,8 @@ from drmpc.risk.worst_case.reweighting import Reweighting
 )
 @pytest.mark.parametrize("risk", [0.01, 0.1, 0.4])
 def test_the_weights_attain_the_worst_case(ambiguity, risk):
-    samples, extra = np.random.default_rng(0).normal(size=40), np.linspace(-4, 4, 12)
+    samples = np.random.default_rng(0).normal(size=40)
+    extra = np.linspace(-4, 4, 12)
     values = np.append(samples, extra)
     weights = Reweighting(ambiguity, values[:, None], np.append(np.ones(40), np.zeros(12)))
     mean = dr.worst_case_expectation(samples, ambiguity, loss=lambda x: x[:, 0] ** 2, support=extra)

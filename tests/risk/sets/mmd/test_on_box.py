@@ -84,7 +84,8 @@ def test_in_many_dimensions_upper_is_true_and_said_to_be_loose(kind):
 
 
 def test_a_black_box_gets_a_true_bound_and_a_sharp_attained_value():
-    margins, ball = normal_quantiles(50), dr.MMDBall(0.02)
+    margins = normal_quantiles(50)
+    ball = dr.MMDBall(0.02)
     opaque = dr.worst_case_probability(
         margins, ball, safe=lambda x: np.array([row[0] - 2.5 for row in x.tolist()])
     )
@@ -144,6 +145,7 @@ def test_an_infinite_worst_case_is_reported_with_advice(ambiguity):
 
 @pytest.mark.parametrize("kernel", [dr.LaplaceKernel(), dr.MaternKernel()], ids=repr)
 def test_a_long_support_is_no_worse_than_none(kernel):
-    margins, ball = normal_quantiles(30) - 2.5, dr.MMDBall(0.02, kernel)
+    margins = normal_quantiles(30) - 2.5
+    ball = dr.MMDBall(0.02, kernel)
     whole = dr.worst_case_probability(margins, ball).upper
     assert dr.worst_case_probability(margins, ball, support=dr.Box(upper=30)).upper <= whole + 0.002
