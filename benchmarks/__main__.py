@@ -21,12 +21,14 @@ OUTSIDE_INPUTS = {
     "fit_tanks": ["--tanks"],
     "fit_wind": ["--wind"],
 }
+SERVERS = {"designs"}  # Programs that only a benchmark starts
 
 
 def runnable():
     """The packages and modules here that are programs: name -> module."""
     programs = [path.parent for path in FOLDER.glob("*/__main__.py")]
     programs += [path for path in FOLDER.rglob("[!_]*.py") if '"__main__"' in path.read_text("utf-8")]
+    programs = [path for path in programs if path.stem not in SERVERS]
     modules = {
         path.stem: ".".join(path.relative_to(FOLDER.parent).with_suffix("").parts) for path in programs
     }

@@ -79,7 +79,7 @@ from drmpc.studies.simulate import simulate
 from drmpc.studies.study import Study, load
 from drmpc.studies.sweep import sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Account",
