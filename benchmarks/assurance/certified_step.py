@@ -134,6 +134,8 @@ def default(plants, peer_seconds):
             sign = "over "
             ratios.append(peer_seconds / ours[:, -1].sum())
             solved = f"{len(theirs)} steps in {peer_seconds:g} s"
+            if len(theirs):  # One stalled solve may have taken most of the time.
+                solved += f", median {milliseconds(np.median(theirs[:, 1]))}"
             peer = sign + milliseconds(peer_seconds / STEPS)
             ratio = f"{sign}{ratios[-1]:.0f}×"
         line(name, f"{met:.0%}", solved, milliseconds(plain), milliseconds(certified), peer, ratio)
