@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
-from drmpc._shared._link_only import LinkOnly
+from drmpc._shared._pipelines import Entry, LinkOnly
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -55,7 +55,9 @@ event.register("numba:compile", _CollectorPause())
 def _compile(function: Function, **options: object) -> Function:
     if numba.config.DISABLE_JIT:
         return function
-    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    compiled = numba.njit(
+        function, pipeline_class=Entry, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options
+    )
     with contextlib.suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
         compiled.enable_caching()
     return cast(Function, compiled)
@@ -85,7 +87,7 @@ def jit_bare(function: Function) -> Function:
 
     Its arithmetic is done as written, so every compiled copy of it gives the same bits.
     """
-    return _compile(function, _nrt=False, no_cfunc_wrapper=True)
+    return _compile(function, _nrt=False)
 
 
 def helper(function: Function) -> Function:

@@ -97,10 +97,16 @@ def test_given_samples_stream_and_a_plan_keeps_none():
     safe.replace(samples=100).certify(plan)
     tracemalloc.start()
     certificate = safe.certify(plan)
+    samples = certificate.samples
+    joint = certificate.joint
     gc.collect()
-    kept, peak = tracemalloc.get_traced_memory()
+    held, peak = tracemalloc.get_traced_memory()
+    del safe, plan, certificate
+    gc.collect()
+    in_caches, _ = tracemalloc.get_traced_memory()  # Python's own, of attribute names, take up to 100 kB.
     tracemalloc.stop()
-    assert kept < 40_000
+    assert held - in_caches < 20_000
+    assert in_caches < 150_000
     assert peak < 30_000_000  # All the margins would take 120 MB.
-    assert certificate.samples == 1_500_000
-    assert 1e-3 < certificate.joint < 1.1e-3
+    assert samples == 1_500_000
+    assert 1e-3 < joint < 1.1e-3
