@@ -273,7 +273,7 @@ FAMILIES = {
     "integer": integer_problems.outcomes,
 }
 COUNTS = {"convex": 1_500, "options": 900, "integer": 600}
-FIRST_SEED = 400_000  # The solvers were developed on lower ones.
+FIRST_SEED = 500_000  # The solvers were developed on lower ones.
 
 
 def count_outcomes(

@@ -73,16 +73,9 @@ def _lasting_rows(loop: Loop, facts: PlanFacts) -> set[str]:
     return rows if own is None else rows | reached_rows(loop.controller.problem, own.lasting)
 
 
-def _mask(problem: ControlProblem, parameters: Iterable[str]) -> Mask:
-    mask = np.zeros(problem.model.np, bool)
-    for name in parameters:
-        mask[problem.model.parameters[name]] = True
-    return mask
-
-
 def reached_rows(problem: ControlProblem, parameters: Iterable[str]) -> set[str]:
     """The rows that any of these parameters can move, at once or later."""
-    moving = _mask(problem, parameters)
+    moving = problem.model.parameters.mask(parameters)
     # An effect that arrives at all passes each state at most once on its way.
     reached = problem.influence.of_parameters(moving, problem.model.nx + 1, feedback=False).any(axis=1)
     return {problem.rows[row] for row in np.flatnonzero(reached)}
@@ -94,7 +87,7 @@ def _unforeseen_rows(loop: Loop) -> set[str]:
     problem = loop.controller.problem
     unforeseen = np.zeros(len(problem.rows), bool)
     for name, forecast in loop.forecasts.items():
-        mask = _mask(problem, [name])
+        mask = problem.model.parameters.mask([name])
         reached = problem.influence.of_parameters(mask, problem.horizon, feedback=False).any(axis=1)
         symbols = problem.row_function.sx_in()
         margins = problem.row_function(*symbols)
@@ -199,7 +192,7 @@ def decided_rows(loop: Loop, records: Records) -> list[str]:
     if loop.has_state_error(records):
         return []
     truth = loop.sampler.uncertainty
-    drawn = _mask(problem, [*truth.constant, *truth.per_step])
+    drawn = problem.model.parameters.mask([*truth.constant, *truth.per_step])
     disturbed = problem.influence.of_parameters(drawn, 1, feedback=False)[:, 0]
     if loop.plant.is_function:
         disturbed = disturbed | (problem.offsets == 1)
