@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, Flags
 
 
 class _EntryLibrary(JITCodeLibrary):
@@ -40,7 +40,21 @@ class _HelperLibrary(_EntryLibrary):
         return
 
 
+class _Flags(Flags):
+    """Numba compares them for each overload that it tries of each operator. Here that takes no time."""
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Flags) and self._values == other._values
+
+
 class _Lean(Compiler):
+    def compile_extra(self, function: object) -> object:
+        self.state.flags = _Flags(self.state.flags)
+        return super().compile_extra(function)
+
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
         # Nothing that is compiled here has a closure, and the annotated source would only fill the memory.
