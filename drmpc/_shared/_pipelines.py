@@ -17,14 +17,15 @@ class _EntryLibrary(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._final_module.data_layout
 
+    def finalize(self) -> None:
+        self._linking_libraries = _callers_first(self._linking_libraries)
+        super().finalize()
+
 
 class _HelperLibrary(_EntryLibrary):
     """It keeps a function's assembly for its callers to link, which optimise it and make its machine code."""
 
-    def _optimize_final_module(self) -> None:
-        return
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
 
     def get_pointer_to_function(self, name: str) -> int:
@@ -38,6 +39,21 @@ class _HelperLibrary(_EntryLibrary):
 
     def set_env(self, name: str, environment: object) -> None:
         return
+
+
+def _callers_first(libraries: list[Any]) -> list[Any]:
+    """With all that the helpers among them call. The linker drops a function that nothing has called yet."""
+    callees_first: dict[Any, None] = {}
+
+    def visit(library: Any) -> None:
+        if library not in callees_first:
+            for callee in library._linking_libraries if isinstance(library, _HelperLibrary) else ():
+                visit(callee)
+            callees_first[library] = None
+
+    for library in libraries:
+        visit(library)
+    return list(reversed(callees_first))
 
 
 class _Flags(Flags):

@@ -29,7 +29,7 @@ class _Announcer(event.Listener):
 
 
 class _CollectorPause(event.Listener):
-    """Compiling makes so many objects that collecting garbage meanwhile would take a fifth of the time."""
+    """Garbage is collected only as each function is done. At Python's own pace it takes a fifth of the time."""
 
     paused_for: object = None
 
@@ -42,6 +42,8 @@ class _CollectorPause(event.Listener):
         if ended.data is self.paused_for:
             self.paused_for = None
             gc.enable()
+        elif self.paused_for is not None:
+            gc.collect(0)
 
 
 def _is_ours(compiling: event.Event) -> bool:
