@@ -14,6 +14,8 @@ from numba.core.compiler import Compiler, Flags
 class _EntryLibrary(JITCodeLibrary):
     """It optimises a function once, together with all that it calls, and not alone before that."""
 
+    _linking_libraries: list[Any]
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._final_module.data_layout
 
