@@ -173,7 +173,9 @@ def test_a_search_that_is_cut_short_is_not_solved(monkeypatch):
     assert beam.cost >= enumerated(mpc, 1.5, draining)[0] - 1e-9
 
 
-def test_bonmin_is_silent_and_gives_ctrl_c_back(capfd):
+def test_bonmin_is_silent_and_gives_ctrl_c_back(capfd, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores Ctrl-C.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     problem = with_trim(lambda v: draining(v.x, v.on * (1 + 0.4 * v.trim), v.w), horizon=3)
     mpc = dr.ScenarioMPC(problem)
     with ThreadPoolExecutor(2) as pool:
