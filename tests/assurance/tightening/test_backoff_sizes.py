@@ -8,9 +8,11 @@ import drmpc as dr
 from tests.assurance.plants import NOISE, SPREAD, certified, problem
 
 
-def test_each_constraint_is_backed_off_for_its_own_risk_at_every_step():
+@pytest.mark.parametrize("samples", [None, 20_000], ids=["calibrated", "searched"])
+def test_each_constraint_is_backed_off_for_its_own_risk_at_every_step(samples):
     mpc = dr.ScenarioMPC(problem(ground=lambda v: v.x >= -9))
-    plan = certified(mpc, ambiguity=dr.KLBall(0.0), max_risk={"wall": 0.02, "ground": 0.3}).plan([0.0])
+    allowed = {"wall": 0.02, "ground": 0.3}
+    plan = certified(mpc, ambiguity=dr.KLBall(0.0), max_risk=allowed, samples=samples).plan([0.0])
     risks = stats.norm.sf(1, np.cumsum(plan.inputs[:, 0]), SPREAD * np.sqrt([1, 2, 3]))
     assert ((risks > 0.005) & (risks <= 0.02)).all()
 
